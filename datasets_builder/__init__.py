@@ -1,0 +1,1 @@
+"""From a Hugging Face model to specs, baselines and dataset rows."""

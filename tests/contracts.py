@@ -1,0 +1,144 @@
+"""The twelve fixed tasks, written out as formulas: what tracing must arrive at, and specs for tests that need no model."""
+
+import json
+from fractions import Fraction
+from pathlib import Path
+
+from tfe_trl.spec.model import Dimension, Input, Output, Spec
+from tfe_trl.terms import build as t
+from tfe_trl.terms.term import Sort
+
+CORPUS = Path(__file__).with_name("corpus")
+QWEN, GPT2, SMOL = "Qwen/Qwen3.8-27B", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+M, N, H, K, V, D, R, HEADS, KV_HEADS, BLOCK = map(t.var, "M N H K V D R HEADS KV_HEADS BLOCK".split())
+m, n, h, d, i, j, k = map(t.var, "mnhdijk")
+EPS, SCALE = t.var("eps", Sort.REAL), t.var("scale", Sort.REAL)
+TOKENS = {"M": Dimension(1, 65536, 4096)}
+
+
+def at(tensor, *index):
+    return t.read(tensor, index)
+
+
+def ranged(limit, *shape):
+    return Input(shape, "bf16", -limit, limit)
+
+
+def spec(model, node, family, parameters, inputs, outputs, constexprs, grid=(M,), **rest):
+    fields = {"sizes": {}, "scalars": {}, "domains": TOKENS} | rest
+    return Spec(f"{model}@1.0:{node}", family, tuple(parameters.split()), inputs, outputs, constexprs=constexprs,
+                grid=grid, **fields)  # fmt: skip
+
+
+def mean(body):
+    return t.div(t.binder("sum", k, H, body), H)
+
+
+def normalised(x):
+    return t.div(x(h), t.unary("sqrt", t.add(mean(t.mul(x(k), x(k))), EPS)))
+
+
+def norm(model, node, parameters, values, width, block, eps):
+    inputs = {name: ranged(10_000, M, H) for name in "XR"} | {name: ranged(100, H) for name in "WB"}
+    inputs = {name: tensor for name, tensor in inputs.items() if name in parameters.split()}
+    outputs = {name: Output((M, H), "bf16", (m, h), value) for name, value in values.items()}
+    return spec(model, node, "norm", f"{parameters} eps H BLOCK", inputs, outputs, {"H": width, "BLOCK": block},
+                scalars={"eps": Fraction(eps)})  # fmt: skip
+
+
+def flat(model, node, names, width, value):
+    size = t.mul(width, M)
+    return spec(model, node, "activation", f"{names} Y N BLOCK", {name: ranged(10_000, size) for name in names.split()},
+                {"Y": Output((size,), "bf16", (i,), value)}, {"BLOCK": 2048}, (t.cdiv(size, BLOCK),),
+                sizes={"N": size})  # fmt: skip
+
+
+def row(c):
+    return at("X", m, c)
+
+
+def summed(c):
+    return t.add(row(c), at("R", m, c))
+
+
+def centred(c):
+    return t.sub(row(c), t.div(t.binder("sum", j, H, row(j)), H))
+
+
+def gelu(x):
+    inner = t.mul(t.unary("sqrt", t.div(2, t.PI)), t.add(x, t.mul(t.real("0.044715"), t.mul(t.mul(x, x), x))))
+    return t.mul(t.div(x, 2), t.add(1, t.unary("tanh", inner)))
+
+
+def rope():
+    half, x = t.floordiv(R, 2), at("X", m, h, d)
+    straight, sin = t.mul(x, at("COS", m, d)), at("SIN", m, d)
+    low = t.sub(straight, t.mul(at("X", m, h, t.add(d, half)), sin))
+    high = t.add(straight, t.mul(at("X", m, h, t.sub(d, half)), sin))
+    value = t.ite(t.lt(d, half), low, t.ite(t.lt(d, R), high, x))
+    inputs = {"X": ranged(10_000, M, HEADS, D), "COS": ranged(1, M, R), "SIN": ranged(1, M, R)}
+    return spec(QWEN, "layers[*].attn.q_rope", "rope", "X COS SIN Y HEADS D R BLOCK_H", inputs,
+                {"Y": Output((M, HEADS, D), "bf16", (m, h, d), value)},
+                {"HEADS": 24, "D": 256, "R": 64, "BLOCK_H": 32})  # fmt: skip
+
+
+def embed():
+    inputs = {"IDS": Input((M,), "i64", 0, 248319), "W": ranged(100, t.integer(248320), H)}
+    output = Output((M, H), "bf16", (m, h), at("W", t.read("IDS", [m], Sort.INT), h))
+    return spec(QWEN, "embed", "embedding", "IDS W Y H BLOCK", inputs, {"Y": output}, {"H": 5120, "BLOCK": 8192})
+
+
+def softmax():
+    value = t.div(t.unary("exp", row(n)), t.binder("sum", k, N, t.unary("exp", row(k))))
+    return spec(QWEN, "layers[*].attn.softmax", "softmax", "X Y N BLOCK", {"X": ranged(10_000, M, N)},
+                {"Y": Output((M, N), "bf16", (m, n), value)}, {"BLOCK": 1024}, sizes={"N": N},
+                domains=TOKENS | {"N": Dimension(1, 16384, 4096)})  # fmt: skip
+
+
+def loss():
+    target = t.read("T", [m], Sort.INT)
+    value = t.sub(t.unary("log", t.binder("sum", k, V, t.unary("exp", row(k)))), row(target))
+    inputs = {"X": ranged(10_000, M, V), "T": Input((M,), "i64", 0, 248319, also=(-100,))}
+    output = Output((M,), "f32", (m,), t.ite(t.eq(target, -100), 0, value))
+    return spec(QWEN, "loss", "loss", "X T Y V BLOCK", inputs, {"Y": output}, {"V": 248320, "BLOCK": 4096})
+
+
+def matmul():
+    output = Output((M, N), "bf16", (m, n), t.binder("sum", k, K, t.mul(row(k), at("W", n, k))))
+    return spec(QWEN, "layers[*].mlp.down_proj", "matmul", "X W Y M N K BLOCK_M BLOCK_N BLOCK_K",
+                {"X": ranged(10_000, M, K), "W": ranged(100, N, K)}, {"Y": output},
+                {"N": 5120, "K": 17408, "BLOCK_M": 128, "BLOCK_N": 128, "BLOCK_K": 64},
+                (t.cdiv(M, t.var("BLOCK_M")), t.cdiv(N, t.var("BLOCK_N"))), sizes={"M": M})  # fmt: skip
+
+
+def attention():
+    group, seen = t.floordiv(h, t.floordiv(HEADS, KV_HEADS)), t.add(m, 1)
+    weight = t.unary("exp", t.mul(t.binder("sum", k, D, t.mul(at("Q", m, h, k), at("K", j, group, k))), SCALE))
+    value = t.div(t.binder("sum", j, seen, t.mul(weight, at("V", j, group, d))), t.binder("sum", j, seen, weight))
+    inputs = {"Q": ranged(16, M, HEADS, D), "K": ranged(16, M, KV_HEADS, D), "V": ranged(16, M, KV_HEADS, D)}
+    return spec(QWEN, "layers[*].attn.core", "attention", "Q K V O M scale HEADS KV_HEADS D BLOCK_M BLOCK_N", inputs,
+                {"O": Output((M, HEADS, D), "bf16", (m, h, d), value)},
+                {"HEADS": 24, "KV_HEADS": 4, "D": 256, "BLOCK_M": 64, "BLOCK_N": 32},
+                (t.cdiv(M, t.var("BLOCK_M")), HEADS), sizes={"M": M}, scalars={"scale": Fraction(1, 16)})  # fmt: skip
+
+
+INPUT_NORM, ONE_PLUS_W = "layers[*].input_norm", t.add(1, at("W", h))
+SPECS = {
+    "qwen_norm": norm(QWEN, INPUT_NORM, "X W Y", {"Y": t.mul(normalised(row), ONE_PLUS_W)}, 5120, 8192, "1e-6"),
+    "smol_norm": norm(SMOL, INPUT_NORM, "X W Y", {"Y": t.mul(normalised(row), at("W", h))}, 576, 1024, "1e-5"),
+    "add_norm": norm(QWEN, "layers[*].add_post_norm", "X R W S Y",
+                     {"S": summed(h), "Y": t.mul(normalised(summed), ONE_PLUS_W)}, 5120, 8192, "1e-6"),
+    "layer_norm": norm(GPT2, INPUT_NORM, "X W B Y",
+                       {"Y": t.add(t.mul(normalised(centred), at("W", h)), at("B", h))}, 768, 1024, "1e-5"),
+    "act_mul": flat(QWEN, "layers[*].mlp.act_mul", "G U", 17408,
+                    t.mul(t.mul(at("G", i), t.unary("sigmoid", at("G", i))), at("U", i))),
+    "gelu": flat(GPT2, "layers[*].mlp.act", "X", 3072, gelu(at("X", i))),
+    "rope": rope(), "embed": embed(), "softmax": softmax(), "loss": loss(), "matmul": matmul(), "attention": attention(),
+}  # fmt: skip
+
+
+def corpus_cases():
+    """Each row of the corpus, with its `source` and its `spec`."""
+    rows = [json.loads(line) for index in sorted(CORPUS.glob("*/index.jsonl")) for line in index.read_text().splitlines()]
+    return [r | {"source": (CORPUS / r["file"]).read_text(), "spec": SPECS[r["file"].split("/")[0]]} for r in rows]

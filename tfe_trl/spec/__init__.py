@@ -1,0 +1,1 @@
+"""Specs, their keys and the lock file."""

@@ -1,0 +1,83 @@
+"""What a task asks for: tensors, domain, launch and result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from tfe_trl.terms import build as t
+from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.term import Sort, Term
+
+KERNEL_NAME = "kernel"
+
+Shape = Mapping[str, int]
+"""A value for each free dimension, such as {"M": 3}."""
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A free dimension: any integer in lo..hi."""
+
+    lo: int
+    hi: int
+    timing: int
+
+
+@dataclass(frozen=True)
+class Input:
+    """A read-only tensor whose elements lie in lo..hi or, for integers, are one of `also`."""
+
+    shape: tuple[Term, ...]
+    dtype: str  # as in `tfe_trl.kernel.program.Type`
+    lo: int
+    hi: int
+    also: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Output:
+    """A tensor whose element at `index`, one variable per axis, must equal `value`."""
+
+    shape: tuple[Term, ...]
+    dtype: str
+    index: tuple[Term, ...]
+    value: Term
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Terms name dimensions and `constexprs` as `t.var(name)`, and `scalars` as `t.var(name, Sort.REAL)`."""
+
+    key: str
+    family: str
+    parameters: tuple[str, ...]  # the kernel's, in order; each is in exactly one of the next five
+    inputs: Mapping[str, Input]
+    outputs: Mapping[str, Output]
+    sizes: Mapping[str, Term]  # run-time int32 arguments, over the free dimensions
+    scalars: Mapping[str, Fraction]  # run-time fp32 arguments, at the model's own decimal value
+    constexprs: Mapping[str, int]
+    domains: Mapping[str, Dimension]
+    grid: tuple[Term, ...]
+    num_warps: int = 4
+    num_stages: int = 3
+
+    @property
+    def tensors(self) -> dict[str, Input | Output]:
+        every: dict[str, Input | Output] = {**self.inputs, **self.outputs}
+        return {name: every[name] for name in self.parameters if name in every}
+
+    @property
+    def timing_shape(self) -> dict[str, int]:
+        return {name: dimension.timing for name, dimension in self.domains.items()}
+
+    def bind(self, term: Term, shape: Shape | None = None) -> Term:
+        """`term` with the task's constants, and the dimensions of `shape`, put in."""
+        values = {t.var(name): t.integer(value) for name, value in {**self.constexprs, **(shape or {})}.items()}
+        values |= {t.var(name, Sort.REAL): t.real(value) for name, value in self.scalars.items()}
+        return substitute(term, values)
+
+    def extents(self, terms: tuple[Term, ...], shape: Shape) -> tuple[int, ...]:
+        """A tensor's shape or the grid, as numbers."""
+        return tuple(int(self.bind(term, shape).data) for term in terms)

@@ -1,0 +1,1 @@
+"""One hash-consed term type for specs and for what kernels compute."""

@@ -1,0 +1,201 @@
+"""Constructors for terms. Import as `from tfe_trl.terms import build as t`.
+
+Integers and booleans are simplified as they are built. Reals are kept as written, because the order of a kernel's
+operations decides whether it overflows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+from tfe_trl.terms import integers
+from tfe_trl.terms.integers import by_rank, combine, integer
+from tfe_trl.terms.term import BINDERS, UNBOUNDED, Sort, Term, make
+
+Operand = Term | int | Fraction
+
+UNARY = frozenset({"neg", "abs", "exp", "log", "sqrt", "tanh", "sigmoid", "erf"})
+TRUE = make("bool", Sort.BOOL, data=True)
+FALSE = make("bool", Sort.BOOL, data=False)
+PI = make("pi", Sort.REAL)
+
+
+def real(value: int | Fraction | str) -> Term:
+    return make("real", Sort.REAL, data=Fraction(value))
+
+
+def var(name: str, sort: Sort = Sort.INT, lo: float = -math.inf, hi: float = math.inf) -> Term:
+    """Simplification relies on the bounds, so substitute for a variable only what stays within them."""
+    return make("var", sort, data=(name, lo, hi), bounds=(lo, hi))
+
+
+def read(tensor: str, index: Sequence[Term | int], sort: Sort = Sort.REAL, bounds: tuple[float, float] = UNBOUNDED) -> Term:
+    return make("read", sort, tuple(map(lift, index)), (tensor, *bounds), bounds)
+
+
+def lift(value: Operand) -> Term:
+    if isinstance(value, Term):
+        return value
+    return integer(value) if isinstance(value, int) else real(value)
+
+
+def to_real(value: Operand) -> Term:
+    term = lift(value)
+    if term.sort is Sort.REAL:
+        return term
+    return real(term.data) if term.op == "int" else make("to_real", Sort.REAL, (term,))
+
+
+def _same_sort(left: Operand, right: Operand) -> tuple[Term, Term]:
+    a, b = lift(left), lift(right)
+    return (a, b) if a.sort is b.sort else (to_real(a), to_real(b))
+
+
+def add(left: Operand, right: Operand) -> Term:
+    a, b = _same_sort(left, right)
+    return combine(0, (1, a), (1, b)) if a.sort is Sort.INT else make("add", Sort.REAL, (a, b))
+
+
+def sub(left: Operand, right: Operand) -> Term:
+    a, b = _same_sort(left, right)
+    return combine(0, (1, a), (-1, b)) if a.sort is Sort.INT else make("sub", Sort.REAL, (a, b))
+
+
+def mul(left: Operand, right: Operand) -> Term:
+    a, b = _same_sort(left, right)
+    return integers.multiply(a, b) if a.sort is Sort.INT else make("mul", Sort.REAL, (a, b))
+
+
+def div(left: Operand, right: Operand) -> Term:
+    """Division of reals."""
+    return make("div", Sort.REAL, (to_real(left), to_real(right)))
+
+
+def neg(a: Term) -> Term:
+    return combine(0, (-1, a)) if a.sort is Sort.INT else unary("neg", a)
+
+
+def unary(op: str, a: Operand) -> Term:
+    """A real function named in `UNARY`."""
+    return make(op, Sort.REAL, (to_real(a),))
+
+
+def floordiv(a: Term | int, b: Term | int) -> Term:
+    return integers.floordiv(lift(a), lift(b))
+
+
+def mod(a: Term | int, b: Term | int) -> Term:
+    return integers.mod(lift(a), lift(b))
+
+
+def cdiv(a: Term | int, b: Term | int) -> Term:
+    return floordiv(sub(add(a, b), 1), b)
+
+
+def minimum(left: Operand, right: Operand) -> Term:
+    a, b = _same_sort(left, right)
+    return integers.extremum("min", a, b) if a.sort is Sort.INT else make("min", Sort.REAL, (a, b))
+
+
+def maximum(left: Operand, right: Operand) -> Term:
+    a, b = _same_sort(left, right)
+    return integers.extremum("max", a, b) if a.sort is Sort.INT else make("max", Sort.REAL, (a, b))
+
+
+def _compare(op: str, left: Operand, right: Operand) -> Term:
+    a, b = _same_sort(left, right)
+    if a.sort is Sort.INT:
+        gap = sub(b, a)
+        always, never = {
+            "lt": (gap.lo > 0, gap.hi <= 0),
+            "le": (gap.lo >= 0, gap.hi < 0),
+            "eq": (gap.lo == gap.hi == 0, gap.lo > 0 or gap.hi < 0),
+        }[op]
+        if always or never:
+            return TRUE if always else FALSE
+    return make(op, Sort.BOOL, (a, b))
+
+
+def lt(a: Operand, b: Operand) -> Term:
+    return _compare("lt", a, b)
+
+
+def le(a: Operand, b: Operand) -> Term:
+    return _compare("le", a, b)
+
+
+def eq(a: Operand, b: Operand) -> Term:
+    return _compare("eq", a, b)
+
+
+def below(index: Term, count: Term | int) -> Term:
+    """0 ≤ index < count"""
+    return and_(le(0, index), lt(index, count))
+
+
+def not_(a: Term) -> Term:
+    if a.op == "bool":
+        return FALSE if a.data else TRUE
+    return a.args[0] if a.op == "not" else make("not", Sort.BOOL, (a,))
+
+
+def _connect(op: str, unit: Term, parts: Sequence[Term]) -> Term:
+    flat = {leaf for part in parts for leaf in (part.args if part.op == op else (part,))} - {unit}
+    if any(leaf.op == "bool" or (leaf.op == "not" and leaf.args[0] in flat) for leaf in flat):
+        return not_(unit)
+    if len(flat) < 2:
+        return flat.pop() if flat else unit
+    return make(op, Sort.BOOL, tuple(sorted(flat, key=by_rank)))
+
+
+def and_(*parts: Term) -> Term:
+    return _connect("and", TRUE, parts)
+
+
+def or_(*parts: Term) -> Term:
+    return _connect("or", FALSE, parts)
+
+
+def ite(condition: Term, then: Operand, otherwise: Operand) -> Term:
+    a, b = _same_sort(then, otherwise)
+    if condition is TRUE or (a is b and a.sort is not Sort.REAL):
+        return a
+    if condition is FALSE:
+        return b
+    if a.sort is Sort.BOOL:
+        return or_(and_(condition, a), and_(not_(condition), b))
+    if condition.op == "not":
+        condition, a, b = condition.args[0], b, a
+    return make("ite", a.sort, (condition, a, b), bounds=(min(a.lo, b.lo), max(a.hi, b.hi)))
+
+
+def binder(op: str, variable: Term, count: Term | int, body: Term) -> Term:
+    """The "sum", "maxof" or "exists" of `body` as `variable` runs over 0..count-1."""
+    if op == "exists" and variable not in body.free:
+        return and_(lt(0, count), body)
+    return make(op, body.sort, (variable, lift(count), body))
+
+
+def rebuild(term: Term, args: Sequence[Term]) -> Term:
+    """`term`'s operation on other arguments, simplified as its constructor would."""
+    op = term.op
+    if op == "linear":
+        return combine(term.data[0], *zip(term.data[1], args, strict=True))
+    if op == "product":
+        result = args[0]
+        for factor in args[1:]:
+            result = mul(result, factor)
+        return result
+    if op in BINDERS:
+        return binder(op, *args)
+    if op in _SIMPLIFIED:
+        return _SIMPLIFIED[op](*args)  # type: ignore[operator]
+    return make(op, term.sort, tuple(args), term.data, (term.lo, term.hi))
+
+
+_SIMPLIFIED = {
+    "floordiv": floordiv, "mod": mod, "min": minimum, "max": maximum, "to_real": to_real, "ite": ite,
+    "lt": lt, "le": le, "eq": eq, "and": and_, "or": or_, "not": not_,
+}  # fmt: skip

@@ -1,0 +1,40 @@
+"""Substitution that never captures a variable."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tfe_trl.terms import build as t
+from tfe_trl.terms.term import BINDERS, Term
+
+
+def substitute(term: Term, values: Mapping[Term, Term]) -> Term:
+    """Replace free variables, all at once."""
+    values = {name: value for name, value in values.items() if name in term.free and name is not value}
+    done = dict(values)
+    names = frozenset(values)
+
+    def visit(node: Term) -> Term:
+        if names.isdisjoint(node.free):
+            return node
+        if node not in done:
+            done[node] = under_binder(node) if node.op in BINDERS else t.rebuild(node, [visit(a) for a in node.args])
+        return done[node]
+
+    def under_binder(node: Term) -> Term:
+        variable, count, body = node.args
+        inner = {name: value for name, value in values.items() if name is not variable and name in body.free}
+        if any(variable in value.free for value in inner.values()):
+            inner[variable] = unused(variable, body.free.union(*(value.free for value in inner.values())))
+        elif variable not in names:
+            return t.binder(node.op, variable, visit(count), visit(body))
+        return t.binder(node.op, inner.get(variable, variable), visit(count), substitute(body, inner))
+
+    return visit(term)
+
+
+def unused(variable: Term, taken: frozenset[Term]) -> Term:
+    """`variable`, primed until it is none of `taken`."""
+    while variable in taken:
+        variable = t.var(variable.name + "'", variable.sort, variable.lo, variable.hi)
+    return variable

@@ -1,0 +1,1 @@
+"""Concrete runs of a `Program`: counterexamples and numerics."""

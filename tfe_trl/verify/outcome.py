@@ -1,0 +1,46 @@
+"""What the verifier answers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Verdict(StrEnum):
+    PASS = "PASS"
+    FAILED = "FAILED"
+    UNKNOWN = "UNKNOWN"
+
+
+class Kind(StrEnum):
+    QUICK = "QUICK"
+    PROVED = "PROVED"
+    INVALID = "INVALID"
+    UNSAFE = "UNSAFE"
+    MISMATCH = "MISMATCH"
+    NUMERICS = "NUMERICS"
+    UNSUPPORTED = "UNSUPPORTED"
+    UNPROVED = "UNPROVED"
+    TIMEOUT = "TIMEOUT"
+    ERROR = "ERROR"
+
+    @property
+    def verdict(self) -> Verdict:
+        if self in (Kind.QUICK, Kind.PROVED):
+            return Verdict.PASS
+        if self in (Kind.INVALID, Kind.UNSAFE, Kind.MISMATCH, Kind.NUMERICS):
+            return Verdict.FAILED
+        return Verdict.UNKNOWN
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Plain JSON data about a `Program`. It holds no source text or line, so equal programs can share it."""
+
+    kind: Kind
+    message: str
+    position: int | None = None  # of the op at fault
+    counterexample: dict[str, Any] | None = None  # shape, inputs, tensor, index, expected, actual
+    holds_when: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)

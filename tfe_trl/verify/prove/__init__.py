@@ -1,0 +1,1 @@
+"""Symbolic proof of a `Program` against its spec, for every shape and input."""
