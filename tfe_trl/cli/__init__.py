@@ -1,0 +1,31 @@
+"""The `tfe-trl` command."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from tfe_trl.cli import models, verify
+from tfe_trl.cli.text import printable
+from tfe_trl.errors import TfeError
+
+USAGE_ERROR = 2
+
+app = typer.Typer(
+    help="Turn a model's layers into Triton tasks, and verify kernels for them.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # keys such as layers[*] would be read as markup
+)
+for command in (models.pull, models.tasks, models.show, models.dataset, verify.verify):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="tfe-trl")
+    except (TfeError, OSError) as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(USAGE_ERROR)

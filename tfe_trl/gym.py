@@ -1,0 +1,135 @@
+"""One task as an environment: `reset` gives the task, and `step` judges a kernel for it."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfe_trl.errors import TfeError
+from tfe_trl.reward.completion import kernel_source
+from tfe_trl.reward.gate import Gate, Rollout, Score
+from tfe_trl.reward.latency import Perf
+from tfe_trl.spec import get
+from tfe_trl.spec.model import KERNEL_NAME, Spec
+from tfe_trl.spec.prompt import prompt
+from tfe_trl.verify.outcome import Kind, Verdict
+
+__all__ = ["Env", "StepResult", "Task", "make"]
+
+_RAW_FORMAT = 1
+_ENTRY = re.compile(rf"^(?=(?:@.*\n)+def {KERNEL_NAME}\()", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Task:
+    key: str
+    target: str
+    lang: str
+    kernel_name: str
+    signature: str
+    annotation: str
+    spec: Spec = field(repr=False)
+    prompt: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class StepResult:
+    verdict: Verdict
+    kind: Kind
+    counterexample: dict[str, Any] | None
+    holds_when: str | None
+    latency_us: float | None
+    reward: float
+    lemma_hits: int
+    lemmas_new: int
+    lemma_saved_s: float
+    message: str
+    raw: dict[str, Any] = field(repr=False)
+
+
+class Env:
+    """Made by `make`."""
+
+    def __init__(self, task: Task, gate: Gate) -> None:
+        self._task = task
+        self._gate = gate
+
+    def reset(self) -> Task:
+        return self._task
+
+    def step(self, source: str | list[dict[str, Any]]) -> StepResult:
+        """Judge bare source or a whole completion. None of its Python is run."""
+        return self._judge(kernel_source(source))
+
+    def _judge(self, source: str) -> StepResult:
+        (score,) = self._gate.score([Rollout(source, self._task.spec)])
+        report = score.report
+        return StepResult(
+            verdict=report.verdict,
+            kind=report.kind,
+            counterexample=report.counterexample,
+            holds_when=report.holds_when,
+            latency_us=score.latency.microseconds if score.latency else None,
+            reward=score.reward,
+            lemma_hits=0,
+            lemmas_new=0,
+            lemma_saved_s=0.0,
+            message=report.message,
+            raw=self._raw(score),
+        )
+
+    def _raw(self, score: Score) -> dict[str, Any]:
+        report, latency = score.report, score.latency
+        raw = {
+            "format": _RAW_FORMAT,
+            "key": self._task.key,
+            "level": self._gate.level,
+            "verdict": report.verdict,
+            "kind": report.kind,
+            "message": report.message,
+            "line": report.line,
+            "counterexample": report.counterexample,
+            "holds_when": report.holds_when,
+            "details": report.details,
+            "source": report.text and _annotated(report.text, self._task.annotation),
+            "cache_hit": report.cache_hit,
+            "seconds": report.seconds,
+            "reward": score.reward,
+            "latency_us": latency and latency.microseconds,
+            "timer": latency and latency.timer,
+            "card": latency and latency.card,
+        }
+        # Strict JSON has no NaN or Infinity, so they become strings.
+        return json.loads(json.dumps(raw), parse_constant=str)
+
+
+def _annotated(text: str, annotation: str) -> str:
+    return "import tfe_trl as tfe\n" + _ENTRY.sub(lambda _: f"{annotation}\n", text, count=1)
+
+
+def make(
+    key: str,
+    target: str = "sm_90a",
+    lang: str = "triton",
+    level: str = "quick",
+    unsafe_reward: float = 0.0,
+    perf: Perf = None,
+) -> Env:
+    """The environment of a task in the project's lock. The last three arguments are as for `KernelReward`.
+
+    Example, after `tfe-trl pull openai-community/gpt2`:
+
+        env = make("openai-community/gpt2:layers[*].mlp.act")
+        print(env.reset().prompt)
+        env.step("No idea.").kind  # "INVALID"
+    """
+    if target != "sm_90a":
+        raise TfeError(f'There is no target {target!r}; use target="sm_90a".')
+    if lang != "triton":
+        raise TfeError(f'There is no language {lang!r}; use lang="triton".')
+    gate = Gate(level, unsafe_reward, perf)
+    spec = get(key)
+    task = Task(spec.key, target, lang, KERNEL_NAME, spec.signature, spec.annotation, spec, prompt(spec, target, lang))
+    return Env(task, gate)

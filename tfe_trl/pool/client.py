@@ -1,0 +1,126 @@
+"""The trainer's side of a worker: starting it clean, asking it, and replacing it when it dies."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tfe_trl.errors import TfeError
+from tfe_trl.pool.channel import receive, send
+
+START_SECONDS = 300.0
+GRACE_SECONDS = 10.0
+# A worker inherits only these, so it sees none of the trainer's secrets, nor settings that change what Triton emits.
+_INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "TRITON_PTXAS_PATH")
+_SINGLE_THREADED = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_ARENA_MAX")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Of one job. Processor time is the usual limit, since it does not depend on load; the clock is a backstop."""
+
+    cpu_seconds: int = 30
+    wall_seconds: float = 120.0
+    memory_bytes: int = 2 << 30
+
+
+class Worker:
+    """A warm process that runs `handler.handle(request)` in a fresh child for each request. For one thread at a time."""
+
+    def __init__(self, handler: str = "tfe_trl.pool.job", limits: Limits | None = None) -> None:
+        self.handler = handler
+        self.limits = limits or Limits()
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def run(self, request: dict[str, Any]) -> dict[str, Any]:
+        """The handler's answer, or the `kind` and `message` of what stopped it."""
+        for _ in range(2):  # a job cannot end its worker, so a death is no reason to lose the sample
+            try:
+                if self.process is None:
+                    self._start()
+                return self._ask(request, self.limits.wall_seconds + GRACE_SECONDS)
+            except TimeoutError:
+                self.close()
+                return {"kind": "TIMEOUT", "message": "The verifier's worker stopped answering."}
+            except (EOFError, OSError) as error:
+                self.close()
+                cause = str(error) or "it was killed"
+            except BaseException:  # after Ctrl-C, a late answer must not be taken for the next job's
+                self.close()
+                raise
+        return {"kind": "ERROR", "message": f"The verifier's worker was lost twice: {cause}."}
+
+    def close(self) -> None:
+        process, self.process = self.process, None
+        if process is not None:
+            with process:
+                process.kill()
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _start(self) -> None:
+        self._scratch = tempfile.mkdtemp(prefix="tfe-worker-")
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tfe_trl.pool.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=_environment(self._scratch),
+            cwd="/",
+            start_new_session=True,
+        )
+        settings = {"handler": self.handler, "limits": asdict(self.limits), "parent": os.getpid()}
+        if error := self._ask(settings | {"scratch": self._scratch}, START_SECONDS).get("error"):
+            raise TfeError(f"The verifier could not start; check that tfe-trl is fully installed ({error}).")
+
+    def _ask(self, message: dict[str, Any], seconds: float = math.inf) -> dict[str, Any]:
+        assert self.process and self.process.stdin and self.process.stdout
+        send(self.process.stdin.fileno(), message)
+        return receive(self.process.stdout.fileno(), seconds)
+
+
+def _environment(scratch: str) -> dict[str, str]:
+    # The worker must find the modules that this process found, also through a relative path.
+    paths = [os.path.abspath(path) for path in sys.path if path] + [str(Path(__file__).parents[2])]
+    return {
+        **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+        **dict.fromkeys(_SINGLE_THREADED, "1"),
+        **dict.fromkeys(("HOME", "TMPDIR"), scratch),
+        "PYTHONPATH": os.pathsep.join(paths),
+        "PYTHONHASHSEED": "0",
+        "PYTHONUTF8": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+
+
+_idle: list[Worker] = []
+
+
+@contextmanager
+def borrowed_worker() -> Iterator[Worker]:
+    """One of this process's idle workers, or a new one."""
+    try:
+        worker = _idle.pop()
+    except IndexError:
+        worker = Worker()
+    try:
+        yield worker
+    finally:
+        _idle.append(worker)
+
+
+@atexit.register
+def close_workers() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+os.register_at_fork(after_in_child=_idle.clear)  # two processes on one pipe would read each other's answers

@@ -1,0 +1,34 @@
+"""A small task with a right and a wrong kernel, which a new worker judges to warm itself."""
+
+from tfe_trl.spec.model import Dimension, Input, Output, Spec
+from tfe_trl.terms import build as t
+
+_M, _H, _m, _h, _k = map(t.var, "MHmhk")
+_ROW_SUM = t.binder("sum", _k, _H, t.read("X", (_m, _k)))
+
+SPEC = Spec(
+    key="tfe/rehearsal@1.0:centre",
+    family="norm",
+    parameters=("X", "Y", "H", "BLOCK"),
+    inputs={"X": Input((_M, _H), "bf16", -100, 100)},
+    outputs={"Y": Output((_M, _H), "bf16", (_m, _h), t.sub(t.read("X", (_m, _h)), t.div(_ROW_SUM, _H)))},
+    sizes={},
+    scalars={},
+    constexprs={"H": 48, "BLOCK": 64},
+    domains={"M": Dimension(1, 64, 64)},
+    grid=(_M,),
+)
+
+_RIGHT = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def kernel(X, Y, H: tl.constexpr, BLOCK: tl.constexpr):
+    columns = tl.arange(0, BLOCK)
+    offsets = tl.program_id(0) * H + columns
+    x = tl.load(X + offsets, mask=columns < H, other=0.0).to(tl.float32)
+    tl.store(Y + offsets, x - tl.sum(x, axis=0) / H, mask=columns < H)
+"""
+
+KERNELS = (_RIGHT, _RIGHT.replace("/ H", "/ BLOCK"))

@@ -1,0 +1,61 @@
+"""The results cache: one outcome per kernel and level, and one latency per kernel and card."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from tfe_trl.store.table import Table, fingerprint
+from tfe_trl.verify.outcome import Kind, Outcome
+
+FORMAT = 1  # in the file's name, so that releases which share a folder never read each other's files
+LEVELS = ("quick", "proof")
+_ENGINE_FOLDERS = ("terms", "spec", "kernel", "verify")
+_ENGINE_LIBRARIES = ("triton", "islpy", "numpy", "ml_dtypes")
+
+
+def kernel_identity(spec_text: str, digest: str) -> str:
+    """Equal for kernels with the same TTIR, task and launch, whatever their names and comments."""
+    return fingerprint(spec_text, digest)
+
+
+def source_version(package: Path) -> str:
+    files = sorted(file for folder in _ENGINE_FOLDERS for file in (package / folder).rglob("*.py"))
+    return fingerprint(*(file.read_text(encoding="utf-8") for file in files))
+
+
+@cache
+def engine_version() -> str:
+    """Changes with any of the verifier's source or libraries, so that an upgrade never serves an old PASS."""
+    return fingerprint(source_version(Path(__file__).parent.parent), *map(version, _ENGINE_LIBRARIES))
+
+
+class ResultsCache:
+    def __init__(self, folder: Path) -> None:
+        self._table = Table(folder / f"results-v{FORMAT}.sqlite")
+
+    def outcome(self, identity: str, level: str) -> Outcome | None:
+        fields = self._table.get(_key(identity, level))
+        return None if fields is None else Outcome(**fields | {"kind": Kind(fields["kind"])})
+
+    def keep_outcome(self, identity: str, level: str, outcome: Outcome) -> None:
+        if outcome.kind not in (Kind.TIMEOUT, Kind.ERROR):  # these may say more about the machine than the kernel
+            self._table.add(_key(identity, level), asdict(outcome))
+
+    def drop_outcomes(self, identity: str) -> None:
+        for level in LEVELS:
+            self._table.drop(_key(identity, level))
+
+    def latency(self, identity: str, timer: str, card: str) -> float | None:
+        return self._table.get(_key(identity, timer, card))
+
+    def keep_latency(self, identity: str, timer: str, card: str, latency_us: float) -> float:
+        """The latency to use from now on: another rank's, if it came first."""
+        self._table.add(_key(identity, timer, card), latency_us)
+        return self.latency(identity, timer, card) or latency_us
+
+
+def _key(*parts: str) -> str:
+    return fingerprint(engine_version(), *parts)

@@ -1,0 +1,65 @@
+"""A bounded map from strings to JSON in one SQLite file. Whatever goes wrong with the file is a miss."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import sqlite3
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+BUSY_SECONDS = 2.0
+_SCHEMA = "CREATE TABLE IF NOT EXISTS entries (key TEXT UNIQUE NOT NULL, value TEXT NOT NULL, checksum TEXT NOT NULL)"
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def fingerprint(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each call opens the file anew, so a table is safe across forks, threads and deletion."""
+
+    path: Path
+    capacity: int = 200_000
+
+    def get(self, key: str) -> Any | None:
+        rows = self._run(("SELECT value, checksum FROM entries WHERE key = ?", (key,)))
+        if not rows:
+            return None
+        value, checksum = rows[0]
+        # SQLite does not notice a flipped byte inside a row.
+        if isinstance(value, str) and checksum == fingerprint(key, value):
+            return json.loads(value)
+        self.drop(key)
+        return None
+
+    def add(self, key: str, value: Any) -> None:
+        """The first value of a key stays. The oldest entries make room."""
+        text = json.dumps(value)
+        with suppress(OSError):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._run(
+            ("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", (key, text, fingerprint(key, text))),
+            ("DELETE FROM entries WHERE rowid <= (SELECT max(rowid) FROM entries) - ?", (self.capacity,)),
+        )
+
+    def drop(self, key: str) -> None:
+        self._run(("DELETE FROM entries WHERE key = ?", (key,)))
+
+    def _run(self, *statements: tuple[str, tuple[Any, ...]]) -> list[Any]:
+        """The rows that one transaction selects."""
+        try:
+            with closing(sqlite3.connect(self.path, timeout=BUSY_SECONDS)) as database, database:
+                database.text_factory = lambda data: data.decode(errors="replace")
+                database.execute("PRAGMA synchronous = OFF")
+                database.execute(_SCHEMA)
+                return [row for statement in statements for row in database.execute(*statement)]
+        except (sqlite3.Error, UnicodeDecodeError) as error:  # a message may quote a damaged schema
+            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _DAMAGED:
+                with suppress(OSError):
+                    self.path.unlink()
+            return []
