@@ -1,1 +1,6 @@
-"""Specs, their keys and the lock file."""
+"""Specs: what each task asks for, as locked by `tfe-trl pull`."""
+
+from tfe_trl.spec.lookup import get
+from tfe_trl.spec.model import Spec
+
+__all__ = ["Spec", "get"]

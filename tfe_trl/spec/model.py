@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
+from tfe_trl.spec import text
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term
@@ -34,6 +35,10 @@ class Input:
     lo: int
     hi: int
     also: tuple[int, ...] = ()
+
+    @property
+    def sort(self) -> Sort:
+        return Sort.INT if self.dtype.startswith("i") else Sort.REAL
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,32 @@ class Spec:
     def tensors(self) -> dict[str, Input | Output]:
         every: dict[str, Input | Output] = {**self.inputs, **self.outputs}
         return {name: every[name] for name in self.parameters if name in every}
+
+    @property
+    def constants(self) -> dict[str, int | float]:
+        """The value of each parameter that the model and the launch fix."""
+        every: dict[str, int | float] = {name: float(value) for name, value in self.scalars.items()}
+        every |= self.constexprs
+        return {name: every[name] for name in self.parameters if name in every}
+
+    @property
+    def formula(self) -> str:
+        """One line per output, in Python's notation."""
+        return text.formula(self)
+
+    @property
+    def lean(self) -> str:
+        """A Lean 4 file that defines each output, against the package `Tfe`."""
+        return text.lean(self)
+
+    @property
+    def signature(self) -> str:
+        parameters = (f"{name}: tl.constexpr" if name in self.constexprs else name for name in self.parameters)
+        return f"def {KERNEL_NAME}({', '.join(parameters)}):"
+
+    @property
+    def annotation(self) -> str:
+        return f'@tfe.implements("{self.key}")'
 
     @property
     def timing_shape(self) -> dict[str, int]:

@@ -1,0 +1,239 @@
+"""A spec as versioned JSON data. What is read is untrusted: it is validated in full and never run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import product
+from math import prod
+from typing import Any
+
+from tfe_trl.errors import TfeError
+from tfe_trl.spec.keys import Key
+from tfe_trl.spec.model import KERNEL_NAME, Dimension, Input, Output, Spec
+from tfe_trl.terms import build as t
+from tfe_trl.terms.encoding import MAX_INTEGER, brief, decode, decode_fraction, encode, is_name
+from tfe_trl.terms.term import Sort, Term
+
+FORMAT = 1
+MAX_CHARACTERS = 200_000
+MAX_PARAMETERS = 64
+MAX_RANK = 6
+MAX_DIMENSIONS = 6
+INT32_MAX = 2**31 - 1
+FLOAT_DTYPES = ("bf16", "f16", "f32")
+INTEGER_DTYPES = ("i32", "i64")
+
+_FIELDS = "key family parameters domains constexprs scalars sizes grid num_warps num_stages inputs outputs"
+_RESERVED = {KERNEL_NAME, "tl", "triton", "tfe", "libdevice", "sum", "min", "max", "pi", *t.UNARY}
+
+
+def dumps(spec: Spec) -> str:
+    return json.dumps({"format": FORMAT, **to_data(spec)}, separators=(",", ":"))
+
+
+def loads(text: str) -> Spec:
+    if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
+        raise TfeError(f"A spec is a string of at most {MAX_CHARACTERS} characters, as `tfe-trl dataset` writes it.")
+    return _loads(text)
+
+
+@lru_cache(maxsize=1024)  # every rollout of a task brings the same string
+def _loads(text: str) -> Spec:
+    try:
+        data = parse_json(text)
+        check_format(data, FORMAT, "This spec")
+        return from_data({name: value for name, value in data.items() if name != "format"})
+    except ValueError as error:
+        raise TfeError(f"This is not a valid spec ({error}); rebuild the dataset with `tfe-trl dataset`.") from None
+
+
+def parse_json(text: str | bytes) -> Any:
+    """`json.loads` that refuses a repeated name, and raises only ValueError."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        for name, value in pairs:
+            if name in result:
+                raise ValueError(f"{brief(name)} appears twice")
+            result[name] = value
+        return result
+
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def check_format(data: Any, newest: int, what: str) -> None:
+    found = whole_number(data.get("format") if isinstance(data, dict) else None, "format", 1)
+    if found > newest:
+        raise TfeError(f"{what} has format {found} and this tfe-trl reads up to {newest}: upgrade tfe-trl.")
+
+
+def to_data(spec: Spec) -> dict[str, Any]:
+    def each(terms: tuple[Term, ...]) -> list[Any]:
+        return [encode(term) for term in terms]
+
+    return {
+        "key": spec.key,
+        "family": spec.family,
+        "parameters": list(spec.parameters),
+        "domains": {name: {"lo": d.lo, "hi": d.hi, "timing": d.timing} for name, d in spec.domains.items()},
+        "constexprs": dict(spec.constexprs),
+        "scalars": {name: str(value) for name, value in spec.scalars.items()},
+        "sizes": {name: encode(size) for name, size in spec.sizes.items()},
+        "grid": each(spec.grid),
+        "num_warps": spec.num_warps,
+        "num_stages": spec.num_stages,
+        "inputs": {
+            name: {"shape": each(x.shape), "dtype": x.dtype, "lo": x.lo, "hi": x.hi, "also": list(x.also)}
+            for name, x in spec.inputs.items()
+        },
+        "outputs": {
+            name: {"shape": each(y.shape), "dtype": y.dtype, "index": each(y.index), "value": encode(y.value)}
+            for name, y in spec.outputs.items()
+        },
+    }
+
+
+def from_data(data: Any) -> Spec:
+    """The inverse of `to_data`. Raises ValueError."""
+    data = record(data, "a spec", _FIELDS)
+    domains = {name: _dimension(name, value) for name, value in _named(data, "domains").items()}
+    constexprs = {n: whole_number(value, n, 0, INT32_MAX) for n, value in _named(data, "constexprs").items()}
+    scalars = {name: decode_fraction(value) for name, value in _named(data, "scalars").items()}
+    integers = dict.fromkeys([*domains, *constexprs], Sort.INT)
+    inputs = {name: _input(name, value, integers) for name, value in _named(data, "inputs").items()}
+    scope = integers | dict.fromkeys(scalars, Sort.REAL)
+    spec = Spec(
+        key=_key(data["key"]),
+        family=_name(data["family"]),
+        parameters=tuple(map(_name, sequence(data["parameters"], "parameters", 1, MAX_PARAMETERS))),
+        inputs=inputs,
+        outputs={name: _output(name, value, scope, inputs) for name, value in _named(data, "outputs").items()},
+        sizes={name: _extent(value, integers) for name, value in _named(data, "sizes").items()},
+        scalars=scalars,
+        constexprs=constexprs,
+        domains=domains,
+        grid=tuple(_extent(axis, integers) for axis in sequence(data["grid"], "grid", 1, 3)),
+        num_warps=whole_number(data["num_warps"], "num_warps", 1, 32),
+        num_stages=whole_number(data["num_stages"], "num_stages", 1, 16),
+    )
+    _check_names(spec)
+    _check_extents(spec)
+    return spec
+
+
+def record(data: Any, what: str, fields: str) -> dict[str, Any]:
+    """An object with just these fields."""
+    if not isinstance(data, dict):
+        raise ValueError(f"{what} must be an object")
+    for name in sorted(data.keys() ^ set(fields.split())):
+        raise ValueError(f"{what} has {'an unknown' if name in data else 'no'} field {brief(name)}")
+    return data
+
+
+def sequence(data: Any, what: str, least: int, most: int) -> list[Any]:
+    if not isinstance(data, list) or not least <= len(data) <= most:
+        raise ValueError(f"{what} must be a list of {least} to {most} items")
+    return data
+
+
+def whole_number(data: Any, what: str, lo: int = -MAX_INTEGER, hi: int = MAX_INTEGER) -> int:
+    if type(data) is not int or not lo <= data <= hi:
+        limits = f" in {lo}..{hi}" if hi < MAX_INTEGER else f" of at least {lo}" * (lo > -MAX_INTEGER)
+        raise ValueError(f"{what} must be an integer{limits}, not {brief(data)}")
+    return data
+
+
+def _key(data: Any) -> str:
+    try:
+        return str(Key.parse(data))
+    except TfeError:
+        raise ValueError(f"{brief(data)} is not a spec key") from None
+
+
+def _name(data: Any) -> str:
+    if not is_name(data):
+        raise ValueError(f"{brief(data)} is not a plain name")
+    return str(data)
+
+
+def _named(data: dict[str, Any], field: str) -> dict[str, Any]:
+    most = MAX_DIMENSIONS if field == "domains" else MAX_PARAMETERS
+    if not isinstance(data[field], dict) or len(data[field]) > most:
+        raise ValueError(f"{field} must be an object of at most {most} names")
+    return {_name(name): value for name, value in data[field].items()}
+
+
+def _dimension(name: str, data: Any) -> Dimension:
+    data = record(data, name, "lo hi timing")
+    lo = whole_number(data["lo"], f"the least {name}", 1, INT32_MAX)
+    hi = whole_number(data["hi"], f"the greatest {name}", lo, INT32_MAX)
+    return Dimension(lo, hi, whole_number(data["timing"], f"the timed {name}", lo, hi))
+
+
+def _extent(data: Any, scope: Mapping[str, Sort]) -> Term:
+    term = decode(data, {name: sort for name, sort in scope.items() if sort is Sort.INT}, {})
+    if term.sort is not Sort.INT:
+        raise ValueError("a size must be an integer")
+    return term
+
+
+def _shape(name: str, data: Any, scope: Mapping[str, Sort]) -> tuple[Term, ...]:
+    return tuple(_extent(axis, scope) for axis in sequence(data, f"the shape of {name}", 1, MAX_RANK))
+
+
+def _dtype(name: str, data: Any, allowed: tuple[str, ...]) -> str:
+    if data not in allowed:
+        raise ValueError(f"the dtype of {name} must be one of {', '.join(allowed)}, not {brief(data)}")
+    return str(data)
+
+
+def _input(name: str, data: Any, scope: Mapping[str, Sort]) -> Input:
+    data = record(data, name, "shape dtype lo hi also")
+    dtype = _dtype(name, data["dtype"], FLOAT_DTYPES + INTEGER_DTYPES)
+    lo = whole_number(data["lo"], f"the least value of {name}")
+    hi = whole_number(data["hi"], f"the greatest value of {name}", lo)
+    also = sequence(data["also"], f"the other values of {name}", 0, 8 if dtype in INTEGER_DTYPES else 0)
+    return Input(_shape(name, data["shape"], scope), dtype, lo, hi, tuple(whole_number(v, "a value") for v in also))
+
+
+def _output(name: str, data: Any, scope: Mapping[str, Sort], inputs: Mapping[str, Input]) -> Output:
+    data = record(data, name, "shape dtype index value")
+    shape = _shape(name, data["shape"], scope)
+    index = [_name(axis) for axis in sequence(data["index"], f"the index of {name}", len(shape), len(shape))]
+    if len(set(index) - scope.keys() - inputs.keys() - _RESERVED) < len(index):
+        raise ValueError(f"the index of {name} must have a new name for each axis")
+    tensors = {tensor: (given.sort, len(given.shape)) for tensor, given in inputs.items()}
+    value = decode(data["value"], {**scope, **dict.fromkeys(index, Sort.INT)}, tensors)
+    if value.sort is not Sort.REAL:
+        raise ValueError(f"the value of {name} must be real")
+    return Output(shape, _dtype(name, data["dtype"], FLOAT_DTYPES), tuple(map(t.var, index)), value)
+
+
+def _check_names(spec: Spec) -> None:
+    declared = [*spec.inputs, *spec.outputs, *spec.sizes, *spec.scalars, *spec.constexprs]
+    if sorted(declared) != sorted(set(spec.parameters)) or len(spec.parameters) != len(declared):
+        raise ValueError("each parameter must be declared once, as a tensor, size, scalar or constexpr")
+    for name in sorted(_RESERVED.intersection([*declared, *spec.domains])):
+        raise ValueError(f"the name {name} is reserved")
+    for name in spec.domains:
+        if name in declared and spec.sizes.get(name) is not t.var(name):
+            raise ValueError(f"{name} names both a dimension and something else")
+    if not spec.outputs:
+        raise ValueError("it has no output")
+
+
+def _check_extents(spec: Spec) -> None:
+    """At the corners of the domain: an empty grid or tensor would make any kernel right."""
+    for corner in product(*[(d.lo, d.hi) for d in spec.domains.values()]):
+        shape = dict(zip(spec.domains, corner, strict=True))
+        groups = [(tensor.shape, MAX_INTEGER // 8) for tensor in spec.tensors.values()]
+        groups += [((term,), INT32_MAX) for term in (*spec.sizes.values(), *spec.grid)]
+        for terms, most in groups:
+            extents = [spec.bind(term, shape) for term in terms]
+            if any(e.op != "int" or e.data < 1 for e in extents) or prod(e.data for e in extents) > most:
+                raise ValueError(f"a shape, size or grid is empty or too large at {shape}")

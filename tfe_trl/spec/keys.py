@@ -1,0 +1,54 @@
+"""Spec keys: `MODEL@VERSION:node`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from tfe_trl.errors import TfeError
+from tfe_trl.terms.encoding import brief
+
+# A key is written into prompts, Python strings and commands, so it holds no quote, space or backslash.
+MODEL = r"[A-Za-z0-9_][A-Za-z0-9_.+/-]{0,199}"
+VERSION = r"[0-9]{1,6}\.[0-9]{1,6}"
+NODE = r"[A-Za-z_][A-Za-z0-9_.*\[\]]{0,199}"
+
+_KEY = re.compile(rf"({MODEL})(?:@({VERSION}))?:({NODE})")
+_LAYER = re.compile(r"\[([0-9]+)\]|\.([0-9]+)(?=\.)")
+
+
+@dataclass(frozen=True)
+class Key:
+    model: str
+    version: str | None
+    node: str
+
+    @classmethod
+    def parse(cls, text: str) -> Key:
+        match = _KEY.fullmatch(text.strip()) if isinstance(text, str) else None
+        if match is None:
+            raise TfeError(
+                f"{brief(text)} is not a spec key: write MODEL@VERSION:node, "
+                "as in openai-community/gpt2@1.0:layers[*].input_norm."
+            )
+        return cls(*match.groups())
+
+    def __str__(self) -> str:
+        return f"{self.model}@{self.version}:{self.node}" if self.version else f"{self.model}:{self.node}"
+
+
+def split_layer(node: str) -> tuple[str, int | None]:
+    """`layers[3].x` and `layers.3.x` as (`layers[*].x`, 3)."""
+    match = _LAYER.search(node)
+    if match is None:
+        return node, None
+    return f"{node[: match.start()]}[*]{node[match.end() :]}", int(match[1] or match[2])
+
+
+def suggestion(wanted: str, known: Iterable[str]) -> str:
+    """The clause that ends a message about a mistyped name."""
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = [by_lower_case[name] for name in get_close_matches(wanted.lower(), by_lower_case, n=3, cutoff=0.5)]
+    return f"did you mean {' or '.join(nearest)}?" if nearest else "`tfe-trl tasks` lists what is locked."

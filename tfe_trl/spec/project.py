@@ -1,0 +1,35 @@
+"""Where the lock and the caches are."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from tfe_trl.errors import TfeError
+
+LOCK_NAME = "tfe.lock"
+
+
+def find_project() -> Path | None:
+    """TFE_PROJECT, else the nearest folder upwards that has a lock."""
+    if chosen := os.environ.get("TFE_PROJECT"):
+        return Path(chosen).expanduser().absolute()
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / LOCK_NAME).is_file()), None)
+
+
+def lock_path() -> Path:
+    """The project's lock, which must exist."""
+    project = find_project()
+    if project is None or not (project / LOCK_NAME).is_file():
+        where = f"in {project}, which TFE_PROJECT names" if project else f"in {Path.cwd()} or above it"
+        raise TfeError(f"There is no {LOCK_NAME} {where}: run `tfe-trl pull MODEL` first.")
+    return project / LOCK_NAME
+
+
+def cache_folder() -> Path:
+    """The project's .tfe/, else a folder in the user's cache. It may not exist yet."""
+    project = find_project()
+    if project is not None:
+        return project / ".tfe"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tfe-trl"

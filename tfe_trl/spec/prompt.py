@@ -1,0 +1,47 @@
+"""The prompt of a task. What all tasks share comes first, so that a server can cache it as a prefix."""
+
+from __future__ import annotations
+
+from tfe_trl.spec.model import Input, Output, Spec
+from tfe_trl.spec.text import listed
+from tfe_trl.terms.printing import formula
+
+RULES = """\
+Write a {lang} kernel for {target}, in one Python code block. It is paid only if it is proved right for every shape \
+and input in the domain; faster is better. Rules:
+- Write every output element, equal to the definition over the reals. Inputs are read-only.
+- No access out of bounds, race, int32 overflow, endless loop or use of a masked lane without `other`.
+- Reduce in fp32, round no coarser than the inputs' dtype, and let nothing overflow.
+- Hints such as tl.assume and tl.multiple_of must be true.
+- Only `kernel`, its @triton.jit helpers and constants are kept. The launch is fixed."""
+
+
+def prompt(spec: Spec, target: str = "sm_90a", lang: str = "triton") -> str:
+    return f"{RULES.format(lang=lang.capitalize(), target=target)}\n\n{describe(spec)}"
+
+
+def describe(spec: Spec) -> str:
+    """The task without the rules."""
+    domains = ", ".join(f"{name} in {d.lo}..{d.hi} (timed at {d.timing})" for name, d in spec.domains.items())
+    constants = [f"{name} = {value}".replace("e-0", "e-") for name, value in spec.constants.items()]
+    constants += [f"{name} = {formula(size)}" for name, size in spec.sizes.items() if formula(size) != name]
+    grid = listed(spec.grid) + "," * (len(spec.grid) == 1)
+    return "\n".join(
+        [
+            f"```lean\n{spec.lean}\n```",
+            f"Formula:\n{spec.formula}",
+            "Tensors (contiguous, row-major, 16-byte aligned):",
+            *(_tensor(name, tensor) for name, tensor in spec.tensors.items()),
+            f"Domain: {domains}",
+            f"Constants: {', '.join(constants)}",
+            f"Launch: grid ({grid}), num_warps {spec.num_warps}, num_stages {spec.num_stages}",
+            f"{spec.annotation}\n@triton.jit\n{spec.signature}",
+        ]
+    )
+
+
+def _tensor(name: str, tensor: Input | Output) -> str:
+    head = f"{name}: {tensor.dtype}[{listed(tensor.shape)}]"
+    if isinstance(tensor, Output):
+        return f"{head}, output"
+    return f"{head} in {' or '.join([f'{tensor.lo}..{tensor.hi}', *map(str, tensor.also)])}"
