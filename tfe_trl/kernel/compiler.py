@@ -1,0 +1,112 @@
+"""Triton's front end and back end for sm_90a, driven directly: no GPU, no cache on disk, no JIT specialisation."""
+
+from __future__ import annotations
+
+import ast
+import io
+import linecache
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import cache
+from typing import Any
+
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget
+from triton.compiler.compiler import ASTSource, make_backend
+from triton.runtime.jit import JITFunction
+
+from tfe_trl.kernel.errors import InvalidKernel
+from tfe_trl.kernel.guard import FILE_NAME, guarded
+from tfe_trl.kernel.source import CleanKernel
+from tfe_trl.spec.model import KERNEL_NAME, Spec
+
+TARGET = GPUTarget("cuda", 90, 32)
+ALIGNMENT = 16
+
+_TRITON_TYPES = {"f16": "fp16", "f32": "fp32", "f64": "fp64", "f8e4m3": "fp8e4nv", "f8e5m2": "fp8e5"}
+
+
+class _Function(JITFunction):
+    @property
+    def cache_key(self) -> str:
+        """Triton hashes each function that it calls. Nothing is cached by that hash here, so skip its cost."""
+        return str(self.__name__)
+
+
+@cache
+def backend() -> Any:
+    return make_backend(TARGET)
+
+
+def option_values(spec: Spec) -> dict[str, Any]:
+    return {
+        "num_warps": spec.num_warps,
+        "num_stages": spec.num_stages,
+        "sanitize_overflow": False,
+        "debug": False,
+        "enable_fp_fusion": True,
+    }
+
+
+def options(spec: Spec) -> Any:
+    return backend().parse_options(option_values(spec))
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+        yield
+
+
+def _define(kernel: CleanKernel) -> JITFunction:
+    """Run the cleaned module's top level: our imports, literal constants, and `def`s with literal defaults."""
+    module = ast.parse(kernel.text)
+    functions = [node for node in module.body if isinstance(node, ast.FunctionDef)]
+    for function in functions:
+        function.decorator_list = []
+    lines = io.StringIO(kernel.text).readlines()
+    linecache.cache[FILE_NAME] = (len(kernel.text), None, lines, FILE_NAME)  # where Triton looks for the source
+    names: dict[str, Any] = {"__name__": "tfe_kernel"}
+    exec(compile(module, FILE_NAME, "exec", dont_inherit=True), names)
+    for function in functions:
+        names[function.name] = _Function(names[function.name])
+    return names[KERNEL_NAME]
+
+
+def _parameter_type(name: str, spec: Spec) -> str:
+    if name in spec.tensors:
+        dtype = spec.tensors[name].dtype
+        return f"*{_TRITON_TYPES.get(dtype, dtype)}"
+    return "constexpr" if name in spec.constexprs else "i32" if name in spec.sizes else "fp32"
+
+
+def front_end(kernel: CleanKernel, spec: Spec, aligned_sizes: Iterable[str] = ()) -> tuple[ASTSource, Any]:
+    """The kernel as Triton's source object and as unoptimised TTIR. `aligned_sizes` are multiples of `ALIGNMENT`."""
+    signature = {name: _parameter_type(name, spec) for name in spec.parameters}
+    aligned = [*spec.tensors, *aligned_sizes]
+    attributes = {(spec.parameters.index(name),): [["tt.divisibility", ALIGNMENT]] for name in aligned}
+    context, chosen = ir.context(), options(spec)
+    ir.load_dialects(context)
+    backend().load_dialects(context)
+    codegen, modules = backend().get_codegen_implementation(chosen), backend().get_module_map()
+    with guarded() as progress, quiet():
+        try:
+            source = ASTSource(_define(kernel), signature, dict(spec.constexprs), attributes)
+            return source, source.make_ir(TARGET, chosen, codegen, modules, context)
+        except MemoryError:
+            raise
+        except Exception as error:
+            message = str(progress.refusal or f"Triton cannot compile the kernel: {explain(error)}")
+            raise InvalidKernel(message, kernel.lines.get(progress.line or 0)) from None
+
+
+def explain(error: BaseException) -> str:
+    """The innermost reason of a compile error, short and without paths or addresses."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    text = getattr(error, "error_message", None) or str(error) or type(error).__name__
+    text = re.sub(r"""^\w+\((["'])(.*)\1\)$""", r"\2", str(text)[:2000], flags=re.DOTALL)
+    text = re.sub(r"(?<![\w)])(/[\w.+-]+){2,}| at 0x[0-9a-f]+", "", text)
+    return " ".join(text.split())[:300]

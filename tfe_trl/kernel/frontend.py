@@ -1,0 +1,75 @@
+"""A cleaned kernel to a `Program`, by way of Triton's unoptimised TTIR, and on to a binary."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from triton.backends.compiler import Language
+
+from tfe_trl.kernel import compiler, limits, ttir
+from tfe_trl.kernel.errors import InvalidKernel, UnsupportedKernel
+from tfe_trl.kernel.guard import FILE_NAME
+from tfe_trl.kernel.program import Program
+from tfe_trl.kernel.source import CleanKernel, read_kernel
+from tfe_trl.kernel.structure import build_program
+from tfe_trl.spec.model import Input, Output, Spec
+from tfe_trl.terms import build as t
+
+
+@dataclass(frozen=True, eq=False)
+class Translation:
+    program: Program
+    digest: str  # of the TTIR, without names or locations
+    kernel: CleanKernel
+    spec: Spec
+    unlowered: list[Any]  # Triton's module, until `lower` uses it up
+
+
+def translate(kernel: CleanKernel, spec: Spec) -> Translation:
+    """Raises `InvalidKernel` or `UnsupportedKernel`."""
+    _, module = compiler.front_end(kernel, spec)
+    text = ttir.anonymous(module.str_nodebug())
+    functions = ttir.parse(text, ttir.source_lines(module.str(), FILE_NAME, kernel.lines))
+    program = build_program(functions, tuple(name for name in spec.parameters if name not in spec.constexprs))
+    return Translation(program, ttir.digest(text), kernel, spec, [module])
+
+
+def lower(translation: Translation) -> dict[str, Any]:
+    """Compile to an sm_90a binary, and return facts about it. Raises `InvalidKernel` or `UnsupportedKernel`."""
+    kernel, spec = translation.kernel, translation.spec
+    module = translation.unlowered.pop() if translation.unlowered else compiler.front_end(kernel, spec)[1]
+    options, stages = compiler.options(spec), dict[str, Any]()
+    compiler.backend().add_stages(stages, options, Language.TRITON)
+    facts = {"target": compiler.TARGET, **options.__dict__}
+    for name, stage in stages.items():
+        try:
+            with compiler.quiet():
+                module = stage(module, facts)
+        except (MemoryError, OSError):
+            raise
+        except Exception as error:
+            raise InvalidKernel(f"The kernel does not compile for sm_90a: {compiler.explain(error)}") from None
+        if facts.get("shared", 0) > limits.MAX_SHARED_BYTES:
+            raise InvalidKernel(
+                f"The kernel needs {facts['shared']:,} bytes of shared memory; sm_90a has {limits.MAX_SHARED_BYTES:,}."
+            )
+    return {"shared_bytes": facts["shared"], "binary_bytes": len(module)}
+
+
+_WARM_UP = """
+@triton.jit
+def kernel(X, Y):
+    x = tl.load(X + tl.arange(0, 32)).to(tl.float32)
+    for i in range(2):
+        x = libdevice.tanh(x) + tl.sigmoid(x) + tl.zeros_like(x)
+    tl.store(Y, tl.sum(x) + tl.max(x) + tl.min(x) + tl.cdiv(tl.program_id(0), 2))
+"""
+
+
+def warm_up() -> None:
+    """Pay Triton's one-off costs now. It starts no thread, so the caller may fork afterwards."""
+    inputs = {"X": Input((t.integer(32),), "bf16", 0, 1)}
+    outputs = {"Y": Output((), "bf16", (), t.real(0))}
+    spec = Spec("warm-up", "warm-up", ("X", "Y"), inputs, outputs, {}, {}, {}, {}, (t.integer(1),))
+    lower(translate(read_kernel(_WARM_UP, spec), spec))

@@ -1,0 +1,12 @@
+"""The stated limits on a kernel. Past any of them it is INVALID."""
+
+MAX_SOURCE_CHARACTERS = 65_536
+MAX_NESTING = 64  # of statements and expressions within one function
+MAX_LOOP_DEPTH = 6
+MAX_CALL_DEPTH = 16
+MAX_INTEGER_BITS = 128  # of an integer computed at compile time
+MAX_SEQUENCE_LENGTH = 256  # of a string or tuple computed at compile time
+MAX_UNROLLED_NODES = 50_000  # syntax nodes that Triton visits, with `tl.static_range` unrolled
+MAX_OPERATIONS = 10_000  # with helpers inlined and loops unrolled
+MAX_TILE_ELEMENTS = 262_144
+MAX_SHARED_BYTES = 227 * 1024

@@ -1,0 +1,112 @@
+"""A completion's code to a cleaned module that holds only allowed Triton. Nothing of the completion is run."""
+
+from __future__ import annotations
+
+import ast
+import textwrap
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tfe_trl.kernel import allowed, limits
+from tfe_trl.kernel.constants import literal
+from tfe_trl.kernel.errors import InvalidKernel
+from tfe_trl.kernel.functions import FunctionCleaner
+from tfe_trl.kernel.scope import Constant, Scope
+from tfe_trl.spec.model import KERNEL_NAME, Spec
+
+
+@dataclass(frozen=True)
+class CleanKernel:
+    text: str  # a module that can be imported, and that reads back as itself
+    lines: Mapping[int, int]  # from a line of `text` to the first line of that statement in the source
+
+
+def read_kernel(source: str, spec: Spec) -> CleanKernel:
+    """Keep `kernel` and the helpers and constants that it reaches. Raises `InvalidKernel`."""
+    scope = Scope(_parse(source))
+    if not isinstance(scope.bindings.get(KERNEL_NAME), ast.FunctionDef):
+        raise InvalidKernel(f"There is no kernel. Expected `@triton.jit` on `{_signature(spec)}`.")
+    imports = {"triton", "tl"}
+    constants: dict[str, str] = {}
+    functions: dict[str, ast.FunctionDef] = {}
+    pending = [KERNEL_NAME]
+    while pending:
+        name = pending.pop()
+        if name in functions or name in constants:
+            continue
+        binding = scope.bindings.get(name)
+        if name in allowed.IMPORTS:  # a helper or constant of such a name is refused where it is used
+            imports.add(name)
+        elif isinstance(binding, ast.FunctionDef):
+            _check_decorators(binding, scope)
+            cleaner = FunctionCleaner(binding, scope)
+            functions[name] = cleaner.function
+            pending.extend(cleaner.uses)
+        elif isinstance(binding, Constant):
+            constants[name] = f"{name} = tl.constexpr({literal(binding.value)})"
+        else:
+            assert isinstance(binding, InvalidKernel)
+            raise InvalidKernel(f"`{name}` cannot be used in a kernel. {binding}", binding.line)
+    _check_signature(functions[KERNEL_NAME], spec)
+    header = ["\n".join(line for name, line in allowed.IMPORTS.items() if name in imports)]
+    header += ["\n".join(constants[name] for name in sorted(constants))] if constants else []
+    ordered = sorted(functions.values(), key=lambda function: (function.name == KERNEL_NAME, function.lineno))
+    text = "\n\n\n".join(["\n\n".join(header), *(_definition(function, spec) for function in ordered)]) + "\n"
+    return CleanKernel(text, _line_map(text, ordered))
+
+
+def _parse(source: str) -> ast.Module:
+    if len(source) > limits.MAX_SOURCE_CHARACTERS:
+        raise InvalidKernel(f"The source is longer than {limits.MAX_SOURCE_CHARACTERS:,} characters.")
+    source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(textwrap.dedent(source))
+    except SyntaxError as error:
+        raise InvalidKernel(f"The source is not Python: {error.msg}.", error.lineno) from None
+    except ValueError:
+        raise InvalidKernel("The source is not Python: it holds a character that is not text.") from None
+    except (RecursionError, MemoryError):
+        raise InvalidKernel(f"The code is nested more than {limits.MAX_NESTING} deep.") from None
+
+
+def _check_decorators(function: ast.FunctionDef, scope: Scope) -> None:
+    is_jit = False
+    for decorator in function.decorator_list:
+        path = scope.path(decorator.func if isinstance(decorator, ast.Call) else decorator) or ""
+        is_jit |= path == "triton.jit"
+        if path != "triton.jit" and path.rpartition(".")[2] != "implements":
+            raise InvalidKernel("`@triton.jit` is the only decorator allowed: the launch is fixed.", decorator.lineno)
+    if not is_jit:
+        raise InvalidKernel(f"`{function.name}` needs `@triton.jit`.", function.lineno)
+
+
+def _signature(spec: Spec) -> str:
+    parameters = (f"{name}: tl.constexpr" if name in spec.constexprs else name for name in spec.parameters)
+    return f"def {KERNEL_NAME}({', '.join(parameters)})"
+
+
+def _check_signature(kernel: ast.FunctionDef, spec: Spec) -> None:
+    kernel.args.defaults = []  # the launch gives every argument
+    if f"def {KERNEL_NAME}({ast.unparse(kernel.args)})" != _signature(spec):
+        raise InvalidKernel(f"The signature must be `{_signature(spec)}`.", kernel.lineno)
+
+
+def _definition(function: ast.FunctionDef, spec: Spec) -> str:
+    # Triton's JIT would turn a size that equals 1 into a constant, and so compile another kernel than the verified one.
+    sizes = [name for name in spec.parameters if name in spec.sizes and function.name == KERNEL_NAME]
+    options = f"(do_not_specialize={sizes})" if sizes else ""
+    return f"@triton.jit{options}\n{ast.unparse(function)}"
+
+
+def _line_map(text: str, functions: list[ast.FunctionDef]) -> dict[int, int]:
+    def statements(function: ast.stmt) -> list[ast.stmt]:
+        return [node for node in ast.walk(function) if isinstance(node, ast.stmt)]
+
+    printed = ast.parse(text).body[-len(functions) :]
+    return {
+        new.lineno: old.lineno
+        for cleaned, original in zip(printed, functions, strict=True)
+        for new, old in zip(statements(cleaned), statements(original), strict=True)
+    }
