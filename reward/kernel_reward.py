@@ -63,6 +63,7 @@ class KernelReward:
             for name, value in _metrics(list(scores.values()), time.perf_counter() - start).items():
                 log_metric(f"tfe/{name}", value)
         if log_extra is not None:
+            log_extra("key", [rollouts[row].spec.key if row in rollouts else None for row in range(len(rows))])
             log_extra("verdict", [score and str(score.report.verdict) for score in rows])
             log_extra("kind", [score and str(score.report.kind) for score in rows])
             log_extra("message", [score and score.report.message for score in rows])

@@ -35,7 +35,7 @@ class Limits:
 
 
 class Worker:
-    """A warm process that runs `handler.handle(request)` in a fresh child for each request. For one thread at a time."""
+    """A warm process that runs `handler.handle` in a fresh child for each request. For one thread at a time."""
 
     def __init__(self, handler: str = "tfe_trl.pool.job", limits: Limits | None = None) -> None:
         self.handler = handler
