@@ -57,4 +57,6 @@ def _run(request: dict[str, Any]) -> Report:
     with borrowed_worker() as worker:
         start = time.perf_counter()
         fields = worker.run(request)
-    return Report(**fields | {"kind": Kind(fields["kind"]), "seconds": time.perf_counter() - start})
+    # A message may quote a lone surrogate, which no log could write.
+    message = fields["message"].encode(errors="backslashreplace").decode()
+    return Report(**fields | {"kind": Kind(fields["kind"]), "message": message, "seconds": time.perf_counter() - start})

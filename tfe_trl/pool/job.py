@@ -9,13 +9,14 @@ from typing import Any
 
 from tfe_trl.kernel import frontend
 from tfe_trl.kernel.errors import InvalidKernel, KernelError
-from tfe_trl.kernel.source import read_kernel
+from tfe_trl.kernel.source import CleanKernel, read_kernel
 from tfe_trl.pool import rehearsal
+from tfe_trl.pool.outline import outline
 from tfe_trl.pool.report import Report
 from tfe_trl.spec.encoding import dumps, loads
 from tfe_trl.store.results import ResultsCache, engine_version, kernel_identity
 from tfe_trl.verify.engine import judge
-from tfe_trl.verify.outcome import Kind
+from tfe_trl.verify.outcome import Kind, Outcome
 
 QUOTED_CHARACTERS = 160
 
@@ -37,37 +38,45 @@ def remember(request: dict[str, Any]) -> None:
 
 
 def handle(request: dict[str, Any]) -> dict[str, Any]:
-    report = _verify(request["source"], request["spec"], request["level"], ResultsCache(Path(request["folder"])))
-    return asdict(_pointed(report, request["source"]))
-
-
-def _verify(source: str, spec_text: str, level: str, cache: ResultsCache) -> Report:
-    spec, text = _load_spec(spec_text), None
+    source = request["source"]
     try:
-        kernel = read_kernel(source, spec)
-        text = kernel.text
+        kernel = read_kernel(source, _load_spec(request["spec"]))
+    except KernelError as error:
+        return asdict(_pointed(_refusal(error), source))
+    # The cache knows statements by their place in the cleaned text, which does not depend on comments or layout.
+    placed = replace(kernel, lines={place: place for place in kernel.lines})
+    report = _verify(placed, request["spec"], request["level"], ResultsCache(Path(request["folder"])))
+    return asdict(_pointed(replace(report, text=kernel.text, line=kernel.lines.get(report.line or 0)), source))
+
+
+def _verify(kernel: CleanKernel, spec_text: str, level: str, cache: ResultsCache) -> Report:
+    spec = _load_spec(spec_text)
+    likeness = kernel_identity(spec_text, outline(kernel.text, spec))
+    # Only a rejection may skip the compiler: a PASS is always tied to the TTIR of this very source.
+    if rejection := cache.rejection(likeness, level):
+        return _report(*rejection, cache_hit=True)
+    try:
         translation = frontend.translate(kernel, spec)
     except KernelError as error:
-        kind = Kind.INVALID if isinstance(error, InvalidKernel) else Kind.UNSUPPORTED
-        return Report(kind, str(error), error.line, text=text)
+        return _refusal(error)
 
     identity = kernel_identity(spec_text, translation.digest)
     cached = cache.outcome(identity, level)
     outcome = cached or judge(translation, spec)
+    place = next((op.line for op in translation.program.walk() if op.position == outcome.position), None)
     if cached is None:
         cache.keep_outcome(identity, level, outcome)
-    return Report(
-        outcome.kind,
-        outcome.message,
-        next((op.line for op in translation.program.walk() if op.position == outcome.position), None),
-        outcome.counterexample,
-        outcome.holds_when,
-        outcome.details,
-        text,
-        translation.digest,
-        identity,
-        cache_hit=cached is not None,
-    )
+    cache.keep_rejection(likeness, level, outcome, place)
+    return replace(_report(outcome, place, cache_hit=cached is not None), digest=translation.digest, identity=identity)
+
+
+def _report(outcome: Outcome, line: int | None, cache_hit: bool) -> Report:
+    findings = (outcome.counterexample, outcome.holds_when, outcome.details)
+    return Report(outcome.kind, outcome.message, line, *findings, cache_hit=cache_hit)
+
+
+def _refusal(error: KernelError) -> Report:
+    return Report(Kind.INVALID if isinstance(error, InvalidKernel) else Kind.UNSUPPORTED, str(error), error.line)
 
 
 def _pointed(report: Report, source: str) -> Report:

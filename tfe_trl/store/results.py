@@ -6,13 +6,15 @@ from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from tfe_trl.store.table import Table, fingerprint
 from tfe_trl.verify.outcome import Kind, Outcome
 
 FORMAT = 1  # in the file's name, so that releases which share a folder never read each other's files
 LEVELS = ("quick", "proof")
-_ENGINE_FOLDERS = ("terms", "spec", "kernel", "verify")
+_ACCIDENTS = (Kind.TIMEOUT, Kind.ERROR)  # these may say more about the machine than about the kernel
+_ENGINE_FOLDERS = ("terms", "spec", "kernel", "verify", "pool", "store")
 _ENGINE_LIBRARIES = ("triton", "islpy", "numpy", "ml_dtypes")
 
 
@@ -38,15 +40,24 @@ class ResultsCache:
 
     def outcome(self, identity: str, level: str) -> Outcome | None:
         fields = self._table.get(_key(identity, level))
-        return None if fields is None else Outcome(**fields | {"kind": Kind(fields["kind"])})
+        return None if fields is None else _outcome(fields)
 
     def keep_outcome(self, identity: str, level: str, outcome: Outcome) -> None:
-        if outcome.kind not in (Kind.TIMEOUT, Kind.ERROR):  # these may say more about the machine than the kernel
+        if outcome.kind not in _ACCIDENTS:
             self._table.add(_key(identity, level), asdict(outcome))
 
     def drop_outcomes(self, identity: str) -> None:
         for level in LEVELS:
             self._table.drop(_key(identity, level))
+
+    def rejection(self, likeness: str, level: str) -> tuple[Outcome, int | None] | None:
+        """Why a source of this likeness did not pass, and the place of the statement at fault."""
+        entry = self._table.get(_key("rejection", likeness, level))
+        return None if entry is None else (_outcome(entry[0]), entry[1])
+
+    def keep_rejection(self, likeness: str, level: str, outcome: Outcome, place: int | None) -> None:
+        if outcome.kind.verdict != "PASS" and outcome.kind not in _ACCIDENTS:
+            self._table.add(_key("rejection", likeness, level), [asdict(outcome), place])
 
     def latency(self, identity: str, timer: str, card: str) -> float | None:
         return self._table.get(_key(identity, timer, card))
@@ -55,6 +66,10 @@ class ResultsCache:
         """The latency to use from now on: another rank's, if it came first."""
         self._table.add(_key(identity, timer, card), latency_us)
         return self.latency(identity, timer, card) or latency_us
+
+
+def _outcome(fields: dict[str, Any]) -> Outcome:
+    return Outcome(**fields | {"kind": Kind(fields["kind"])})
 
 
 def _key(*parts: str) -> str:
