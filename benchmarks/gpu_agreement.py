@@ -1,0 +1,85 @@
+"""Run every corpus kernel labelled right on an sm_90 GPU, compare it with the reference, and time it.
+
+    python benchmarks/gpu_agreement.py [TASK ...]
+
+Each kernel runs with every free dimension at its least value, at odd values, and at the timing shape. "error" is the
+largest error as a share of the tolerance. Exits 1 if any kernel disagrees.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from tfe_trl.kernel.frontend import translate
+from tfe_trl.kernel.launch import compile_verified
+from tfe_trl.kernel.source import read_kernel
+from tfe_trl.reward.timing import GpuTimer, SoundnessAlarm
+from tfe_trl.spec.model import Spec
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from contracts import corpus_cases
+
+ODD_SIZES = (131, 1237)
+
+
+def shapes(spec: Spec) -> list[dict[str, int]]:
+    least = {name: dimension.lo for name, dimension in spec.domains.items()}
+    odd = {
+        name: min(dimension.hi, max(dimension.lo, ODD_SIZES[place % len(ODD_SIZES)]))
+        for place, (name, dimension) in enumerate(spec.domains.items())
+    }
+    return [least, odd, spec.timing_shape]
+
+
+def compile_into_cache(case: dict[str, Any]) -> str:
+    spec = case["spec"]
+    digest = translate(read_kernel(case["source"], spec), spec).digest
+    for shape in shapes(spec):
+        compile_verified(case["source"], spec, digest, shape)
+    return digest
+
+
+def agrees(case: dict[str, Any], digest: str) -> bool:
+    from tfe_trl.reward.timing.check import run_checked  # keeps torch out of the compiling processes
+    from tfe_trl.reward.timing.measure import measure
+
+    worst = 0.0
+    for shape in shapes(case["spec"]):
+        started = time.perf_counter()
+        try:
+            launch, error = run_checked(case["source"], case["spec"], digest, shape)
+        except SoundnessAlarm as alarm:
+            print(f"{case['file']:44} DISAGREES at {shape}: {alarm}")
+            return False
+        worst = max(worst, error)
+    timing = measure(launch)
+    seconds = time.perf_counter() - started
+    print(f"{case['file']:44} {timing.latency_us:10.1f} µs   error {worst:.2f}   {seconds:.2f} s to check and time")
+    return True
+
+
+def main(tasks: list[str]) -> int:
+    import torch
+
+    torch.cuda.set_device(GpuTimer().device)
+    cases = [case for case in corpus_cases() if case["label"] == "right"]
+    cases = [case for case in cases if not tasks or case["file"].partition("/")[0] in tasks]
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TRITON_CACHE_DIR"] = cache
+        with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")) as pool:
+            digests = list(pool.map(compile_into_cache, cases))
+        agreeing = sum(map(agrees, cases, digests))
+    peak = torch.cuda.max_memory_allocated() / 2**30
+    print(f"{agreeing} of {len(cases)} agree on {torch.cuda.get_device_name()}, in at most {peak:.1f} GiB")
+    return int(agreeing < len(cases))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,35 @@
+"""A kernel's latency by CUDA events, with a cold L2 cache."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable
+
+import torch
+
+from tfe_trl.reward.timing.results import Timing
+
+TIMER = "CUDA events, cold L2, median"
+FLUSH_BYTES = 256 << 20  # five times an H100's L2
+BUDGET_US = 100_000
+FEWEST_RUNS, MOST_RUNS = 3, 101
+HEAD_START_FLUSHES = 16
+
+
+def measure(launch: Callable[[], None]) -> Timing:
+    flush = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
+
+    def latencies(runs: int) -> list[float]:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(runs)]
+        for _ in range(HEAD_START_FLUSHES):  # the GPU must never wait for Python between two events
+            flush.zero_()
+        for start, end in events:
+            flush.zero_()
+            start.record()
+            launch()
+            end.record()
+        torch.cuda.synchronize()
+        return [start.elapsed_time(end) * 1000 for start, end in events]
+
+    runs = min(MOST_RUNS, max(FEWEST_RUNS, int(BUDGET_US / latencies(1)[0])))
+    return Timing(statistics.median(latencies(runs)), TIMER, torch.cuda.get_device_name())

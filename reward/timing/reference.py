@@ -1,0 +1,198 @@
+"""A spec's outputs in float64 torch, a box of elements at a time. It shares no code with the verifier."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tfe_trl.spec.model import Output, Shape, Spec
+from tfe_trl.terms.term import BINDERS, Sort, Term, subterms
+
+BOX_ELEMENTS = 1 << 24  # the largest intermediate tensor that is aimed for
+
+_ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
+    "ite": torch.where, "min": torch.minimum, "max": torch.maximum, "floordiv": torch.floor_divide,
+    "mod": torch.remainder, "lt": torch.lt, "le": torch.le, "eq": torch.eq, "not": torch.logical_not,
+    "neg": torch.neg, "abs": torch.abs, "sqrt": torch.sqrt, "tanh": torch.tanh, "sigmoid": torch.sigmoid,
+    "erf": torch.erf, "to_real": Tensor.double,
+}  # fmt: skip
+_FOLDS = {"product": operator.mul, "and": operator.and_, "or": operator.or_}
+
+
+class _Scaled(NamedTuple):
+    """The number `value · exp(exponent)`. Keeping the exponent apart lets sums of exponentials not overflow."""
+
+    value: Tensor
+    exponent: Tensor | None = None
+
+    def plain(self) -> Tensor:
+        return self.value if self.exponent is None else self.value * self.exponent.exp()
+
+    def inverse(self) -> _Scaled:
+        return _Scaled(1 / self.value, None if self.exponent is None else -self.exponent)
+
+
+def _exponent_of_product(factors: list[_Scaled]) -> Tensor | None:
+    exponents = [factor.exponent for factor in factors if factor.exponent is not None]
+    return reduce(operator.add, exponents) if exponents else None
+
+
+def _add(a: _Scaled, b: _Scaled) -> _Scaled:
+    if a.exponent is None and b.exponent is None:
+        return _Scaled(a.value + b.value)
+    x, y = (a.value.new_zeros(()) if side.exponent is None else side.exponent for side in (a, b))
+    top = torch.maximum(x, y)
+    return _Scaled(a.value * (x - top).exp() + b.value * (y - top).exp(), top)
+
+
+def _sum_of_product(factors: list[Tensor], axis: int) -> Tensor:
+    """Factors that span different axes meet in an einsum, so that their product is never stored."""
+    groups: list[Tensor] = []
+    for factor in sorted(factors, key=Tensor.numel, reverse=True):
+        for place, group in enumerate(groups):
+            if torch.broadcast_shapes(group.shape, factor.shape) == group.shape:
+                groups[place] = group * factor
+                break
+        else:
+            groups.append(factor)
+    axes = list(range(groups[0].dim()))
+    operands = [item for group in groups for item in (group, axes)]
+    return torch.einsum(*operands, [other for other in axes if other != axis]).unsqueeze(axis)
+
+
+class _BoxTooLarge(Exception):
+    def __init__(self, variable: Term) -> None:
+        self.variable = variable
+
+
+class _Scope:
+    """Evaluates terms over ranges of their variables. Each variable has an axis of its own in every tensor."""
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Tensor],
+        axes: list[Term],
+        ranges: Mapping[Term, range],
+        outer: tuple[_Scope, Term] | None = None,
+    ) -> None:
+        self._inputs, self._axes, self._ranges = inputs, axes, ranges
+        self._outer = outer  # inside a binder: the scope round it, and the variable that it binds
+        self._box: Mapping[Term, range] = outer[0]._box if outer else ranges
+        self._device = next(iter(inputs.values())).device
+        self._known: dict[Term, _Scaled] = {}
+
+    def plain(self, term: Term) -> Tensor:
+        return self._scaled(term).plain()
+
+    def _scaled(self, term: Term) -> _Scaled:
+        if self._outer and self._outer[1] not in term.free:
+            return self._outer[0]._scaled(term)
+        if term not in self._known:
+            self._check_size(term)
+            self._known[term] = self._compute(term)
+        return self._known[term]
+
+    def _check_size(self, term: Term) -> None:
+        if math.prod(len(self._ranges[variable]) for variable in term.free) > BOX_ELEMENTS:
+            divisible = [variable for variable, span in self._box.items() if variable in term.free and len(span) > 1]
+            if divisible:
+                raise _BoxTooLarge(divisible[0])
+
+    def _constant(self, value: float, dtype: torch.dtype = torch.float64) -> Tensor:
+        return torch.full([1] * len(self._axes), value, dtype=dtype, device=self._device)
+
+    def _compute(self, term: Term) -> _Scaled:
+        match term.op:
+            case "exp":
+                return _Scaled(self._constant(1), self.plain(term.args[0]))
+            case "log":
+                value, exponent = self._scaled(term.args[0])
+                return _Scaled(value.log() if exponent is None else value.log() + exponent)
+            case "add" | "sub":
+                a, b = map(self._scaled, term.args)
+                return _add(a, b if term.op == "add" else _Scaled(-b.value, b.exponent))
+            case "mul" | "div":
+                a, b = map(self._scaled, term.args)
+                b = b if term.op == "mul" else b.inverse()
+                return _Scaled(a.value * b.value, _exponent_of_product([a, b]))
+            case op if op in BINDERS:
+                return self._binder(term)
+        return _Scaled(self._elementwise(term, [self.plain(argument) for argument in term.args]))
+
+    def _elementwise(self, term: Term, arguments: list[Tensor]) -> Tensor:
+        match term.op:
+            case "var":
+                span, shape = self._ranges[term], [-1 if axis is term else 1 for axis in self._axes]
+                return torch.arange(span.start, span.stop, device=self._device).view(shape)
+            case "int" | "bool":
+                return self._constant(term.data, torch.int64 if term.op == "int" else torch.bool)
+            case "real" | "pi":
+                return self._constant(math.pi if term.op == "pi" else float(term.data))
+            case "linear":
+                constant, coefficients = term.data
+                return reduce(operator.add, map(operator.mul, arguments, coefficients)) + constant
+            case "read":
+                # Both arms of a choice are computed everywhere, so an index may be out of range where it is unused.
+                tensor = self._inputs[term.name]
+                index = tuple(at.clamp(0, size - 1) for at, size in zip(arguments, tensor.shape, strict=True))
+                return tensor[index].double() if term.sort is Sort.REAL else tensor[index].long()
+            case op if op in _FOLDS:
+                return reduce(_FOLDS[op], arguments)
+        return _ELEMENTWISE[term.op](*arguments)
+
+    def _factors(self, term: Term) -> list[_Scaled]:
+        if term.op == "mul":
+            return self._factors(term.args[0]) + self._factors(term.args[1])
+        if term.op == "div":
+            return [*self._factors(term.args[0]), self._scaled(term.args[1]).inverse()]
+        return [self._scaled(term)]
+
+    def _binder(self, term: Term) -> _Scaled:
+        variable, count, body = term.args
+        counts, axis = self.plain(count), self._axes.index(variable)
+        ranges = {**self._ranges, variable: range(max(1, int(counts.max())))}
+        inner = _Scope(self._inputs, self._axes, ranges, (self, variable))
+        counted = inner.plain(variable) < counts
+        if term.op == "exists":
+            return _Scaled((counted & inner.plain(body)).any(axis, keepdim=True))
+        if term.op == "maxof":
+            return _Scaled(inner.plain(body).where(counted, -math.inf).amax(axis, keepdim=True))
+        factors = inner._factors(body)
+        values, exponent = [factor.value for factor in factors], _exponent_of_product(factors)
+        if exponent is None:
+            return _Scaled(_sum_of_product([*values, counted.double()], axis))
+        exponent = exponent.where(counted, -math.inf)
+        top = exponent.amax(axis, keepdim=True).nan_to_num(neginf=0)
+        return _Scaled(_sum_of_product([*values, (exponent - top).exp()], axis), top)
+
+
+def _boxes(
+    value: Term, inputs: Mapping[str, Tensor], box: dict[Term, range]
+) -> Iterator[tuple[tuple[slice, ...], Tensor]]:
+    axes = list(dict.fromkeys([*box, *(term.args[0] for term in subterms(value) if term.op in BINDERS)]))
+    pending = [box]
+    while pending:
+        box = pending.pop()
+        try:
+            values = _Scope(inputs, axes, box).plain(value)
+        except _BoxTooLarge as large:
+            span = box[large.variable]
+            pending += [box | {large.variable: half} for half in (span[: len(span) // 2], span[len(span) // 2 :])]
+        else:
+            yield tuple(slice(span.start, span.stop) for span in box.values()), values.reshape(values.shape[: len(box)])
+
+
+def reference(spec: Spec, output: Output, shape: Shape, inputs: Mapping[str, Tensor]) -> Tensor:
+    """What `output` must hold, computed in float64 and returned in float32."""
+    extents = spec.extents(output.shape, shape)
+    expected = torch.empty(extents, dtype=torch.float32, device=next(iter(inputs.values())).device)
+    whole = dict(zip(output.index, map(range, extents), strict=True))
+    for place, values in _boxes(spec.bind(output.value, shape), inputs, whole):
+        expected[place] = values
+    return expected

@@ -1,0 +1,103 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from contracts import SPECS
+
+from tfe_trl.reward.timing import SoundnessAlarm, reference
+from tfe_trl.reward.timing.check import compare, draw
+from tfe_trl.spec.model import Input, Output
+from tfe_trl.terms import build as t
+
+SMALL = {"H": 24, "V": 50, "N": 10, "K": 33, "HEADS": 6, "KV_HEADS": 2, "D": 16, "R": 8}
+
+
+def rms(x, eps):
+    return F.rms_norm(x, x.shape[-1:], eps=eps)
+
+
+def rope(X, COS, SIN):
+    x, rest = X[..., :8], X[..., 8:]
+    turned = torch.cat([-x[..., 4:], x[..., :4]], -1)
+    return torch.cat([x * COS[:, None] + turned * SIN[:, None], rest], -1)
+
+
+def attention(Q, K, V):
+    q, k, v = (x.transpose(0, 1) for x in (Q, K, V))
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=1 / 16, enable_gqa=True).transpose(0, 1)
+
+
+FORMULAS = {
+    "qwen_norm": lambda X, W: [rms(X, 1e-6) * (1 + W)],
+    "smol_norm": lambda X, W: [rms(X, 1e-5) * W],
+    "add_norm": lambda X, R, W: [X + R, rms(X + R, 1e-6) * (1 + W)],
+    "layer_norm": lambda X, W, B: [F.layer_norm(X, W.shape, W, B, 1e-5)],
+    "act_mul": lambda G, U: [F.silu(G) * U],
+    "gelu": lambda X: [F.gelu(X, approximate="tanh")],
+    "rope": lambda **inputs: [rope(**inputs)],
+    "embed": lambda IDS, W: [W[IDS]],
+    "softmax": lambda X: [X.softmax(-1)],
+    "loss": lambda X, T: [F.cross_entropy(X, T, reduction="none")],
+    "matmul": lambda X, W: [X @ W.T],
+    "attention": lambda **inputs: [attention(**inputs)],
+}
+
+
+def small_problem(task, scale):
+    spec, shape = SPECS[task], {"M": 3 if task in ("gelu", "act_mul") else 37, "N": 10}
+    spec = replace(spec, constexprs={name: SMALL.get(name, value) for name, value in spec.constexprs.items()})
+    generator, inputs = torch.Generator().manual_seed(0), {}
+    for name, tensor in spec.inputs.items():
+        extents = spec.extents(tensor.shape, shape)
+        if tensor.dtype == "i64":
+            inputs[name] = draw(replace(tensor, hi=49), extents, generator)
+        else:
+            inputs[name] = draw(tensor, (50, 24) if task == "embed" else extents, generator).double() * scale
+    return spec, shape, inputs
+
+
+@pytest.mark.parametrize("task", SPECS)
+@pytest.mark.parametrize(("scale", "box"), [(1, 1 << 24), (3000, 700)], ids=["ordinary", "large-values-small-boxes"])
+def test_the_reference_is_the_torch_formula(task, scale, box, monkeypatch):
+    monkeypatch.setattr(reference, "BOX_ELEMENTS", box)
+    spec, shape, inputs = small_problem(task, scale)
+    for output, wanted in zip(spec.outputs.values(), FORMULAS[task](**inputs), strict=True):
+        torch.testing.assert_close(reference.reference(spec, output, shape, inputs), wanted.float())
+
+
+def test_a_running_maximum_and_a_ratio_of_exponentials():
+    spec, shape, inputs = small_problem("softmax", 3000)
+    (m, n), k, y = spec.outputs["Y"].index, t.var("k"), spec.outputs["Y"]
+    power = t.unary("exp", t.read("X", [m, n]))
+    for value, wanted in [
+        (t.binder("maxof", k, t.add(n, 1), t.read("X", [m, k])), inputs["X"].cummax(1).values),
+        (t.div(power, t.add(1, power)), inputs["X"].sigmoid()),
+    ]:
+        computed = reference.reference(spec, Output(y.shape, "bf16", y.index, value), shape, inputs)
+        torch.testing.assert_close(computed, wanted.float())
+
+
+@pytest.mark.parametrize(("lo", "hi"), [(-1, 1), (2, 9), (-9, 0)])
+def test_floats_are_drawn_in_range(lo, hi):
+    values = draw(Input((), "bf16", lo, hi), (1000,), torch.Generator().manual_seed(0))
+    assert lo <= values.min() < values.max() <= hi
+    assert len(values.unique()) > 50
+
+
+def test_a_fixed_share_of_integers_is_special():
+    values = draw(Input((), "i64", 0, 7, also=(-100,)), (640,), torch.Generator().manual_seed(0))
+    assert set(values.tolist()) == {-100, *range(8)}
+    assert (values == -100).sum() == 20
+
+
+@pytest.mark.parametrize("wrong", [math.nan, math.inf, 0.0, 3.3])
+def test_one_wrong_element_raises_the_alarm_and_rounding_does_not(wrong):
+    expected = torch.randn(50, 300, generator=torch.Generator().manual_seed(0))
+    expected[41, 7] = 3.0
+    actual = expected.bfloat16()
+    assert compare("Y", actual, expected) < 0.2
+    actual[41, 7] = wrong
+    with pytest.raises(SoundnessAlarm, match=r"Y\[41, 7\].* 1 of 15,000"):
+        compare("Y", actual, expected)

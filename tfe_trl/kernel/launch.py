@@ -1,0 +1,58 @@
+"""Launching on a GPU exactly the TTIR that was verified."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import triton
+from triton.compiler.compiler import ASTSource
+
+from tfe_trl.kernel import compiler, ttir
+from tfe_trl.kernel.errors import KernelError
+from tfe_trl.kernel.source import read_kernel
+from tfe_trl.spec.model import Shape, Spec
+
+_ALIGNED_SIZE = re.compile(rf"(%arg\d+: i32) \{{tt\.divisibility = {compiler.ALIGNMENT} : i32\}}")
+
+
+class NotTheVerifiedKernel(KernelError):
+    """Triton translates the text differently here than where it was verified."""
+
+
+class _CheckedSource(ASTSource):
+    """Hands `triton.compile` a module that has been checked, so that the front end does not run again."""
+
+    def __init__(self, source: ASTSource, module: Any) -> None:
+        super().__init__(source.fn, source.signature, source.constants, source.attrs)
+        self._module, self._hash = module, ttir.digest(module.str())
+
+    def hash(self) -> str:
+        return self._hash
+
+    def make_ir(self, *_: Any) -> Any:
+        return self._module
+
+
+def _sizes(spec: Spec, shape: Shape) -> dict[str, int]:
+    return dict(zip(spec.sizes, spec.extents(tuple(spec.sizes.values()), shape), strict=True))
+
+
+def compile_verified(text: str, spec: Spec, digest: str, shape: Shape) -> Any:
+    """The binary for `shape`. All that it assumes beyond the verified TTIR is which sizes are multiples of 16."""
+    aligned = [name for name, size in _sizes(spec, shape).items() if size % compiler.ALIGNMENT == 0]
+    source, module = compiler.front_end(read_kernel(text, spec), spec, aligned)
+    if ttir.digest(_ALIGNED_SIZE.sub(r"\1", ttir.anonymous(module.str_nodebug()))) != digest:
+        raise NotTheVerifiedKernel("The kernel's TTIR here is not the one that was verified.")
+    with compiler.quiet():
+        return triton.compile(_CheckedSource(source, module), compiler.TARGET, compiler.option_values(spec))
+
+
+def launcher(binary: Any, spec: Spec, shape: Shape, tensors: Mapping[str, Any]) -> Callable[[], None]:
+    """A call that launches `binary` on the current device and stream."""
+    scalars = {name: float(value) for name, value in spec.scalars.items()}
+    values = {**tensors, **_sizes(spec, shape), **scalars, **spec.constexprs}
+    arguments = [values[name] for name in spec.parameters]
+    run = binary[(*spec.extents(spec.grid, shape), 1, 1)[:3]]
+    return lambda: run(*arguments)
