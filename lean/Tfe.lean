@@ -1,0 +1,3 @@
+import Tfe.Reals
+import Tfe.Functions
+import Tfe.BigOperators
