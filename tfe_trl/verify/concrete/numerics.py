@@ -1,0 +1,122 @@
+"""The test half of the numerics obligation: runs in the real dtypes, on hard inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from tfe_trl.kernel.program import Program
+from tfe_trl.spec.model import Spec
+from tfe_trl.verify.concrete.bench import Bench, Target, Unsafe
+from tfe_trl.verify.concrete.faults import Breach
+from tfe_trl.verify.concrete.findings import Finding, told_apart
+from tfe_trl.verify.concrete.problem import Inputs, Recipe
+from tfe_trl.verify.concrete.recipes import Recipes
+from tfe_trl.verify.concrete.reference import samples, sources_of
+from tfe_trl.verify.concrete.targets import at_sites, typical_targets
+from tfe_trl.verify.leads import Attempt
+from tfe_trl.verify.outcome import Kind, Outcome
+
+_MOST_STEPS = 2_500_000
+_USUAL_STEPS = 60_000  # past these, only what is required runs
+_REQUIRED_RECIPES = 5
+
+
+def stress(program: Program, spec: Spec, attempt: Attempt) -> Outcome | None:
+    """Try to break a kernel that is proved over the reals. None if every arm ran and stayed within tolerance."""
+    bench = Bench(program, spec, attempt, _MOST_STEPS)
+    try:
+        return _stress(bench)
+    except Unsafe as unsafe:
+        return unsafe.finding.outcome(unsafe.finding.exact_shape)
+
+
+def _stress(bench: Bench) -> Outcome | None:
+    arms, reached = bench.attempt.data_arms, bench.faithful.arms
+    for turn, target, recipe in in_turns(bench, _stress_targets(bench)):
+        required = turn < _REQUIRED_RECIPES
+        if not required and arms <= reached and _MOST_STEPS - bench.steps_left > _USUAL_STEPS:
+            break
+        unfinished = bench.unfinished
+        if finding := find_inaccuracy(bench, [(target, recipe)]):
+            return finding.outcome(finding.exact_shape)
+        if required and bench.unfinished > unfinished:
+            shape = ", ".join(f"{name} = {size}" for name, size in target.problem.shape.items())
+            return Outcome(Kind.UNPROVED, f"The numerics test could not run a program at {shape} to its end.")
+    for position, side in sorted(arms - reached):
+        message = (
+            f"No test input made a comparison of floats {str(side).lower()}, so the numerics of that arm are unknown."
+        )
+        return Outcome(Kind.UNPROVED, message, position)
+    return None
+
+
+def _stress_targets(bench: Bench) -> list[Target]:
+    """The typical programs, and each of the prover's that takes an arm which those before it do not."""
+    return list(dict.fromkeys([*typical_targets(bench), *at_sites(bench, bench.attempt.arms)]))
+
+
+def in_turns(bench: Bench, targets: Sequence[Target]) -> Iterator[tuple[int, Target, Recipe]]:
+    """Every target's first recipe, then every target's second, and so on."""
+    queues = {target: enumerate(Recipes(bench, target)) for target in targets}
+    while queues:
+        for target, queue in list(queues.items()):
+            if (entry := next(queue, None)) is None:
+                del queues[target]
+            else:
+                yield entry[0], target, entry[1]
+
+
+def find_inaccuracy(bench: Bench, trials: Iterable[tuple[Target, Recipe]]) -> Finding | None:
+    for target, recipe in trials:
+        if finding := check_accuracy(bench, target, recipe):
+            return with_fewer_pokes(finding, lambda recipe: check_accuracy(bench, target, recipe))  # noqa: B023
+        if bench.steps_left <= 0:
+            break
+    return None
+
+
+def check_accuracy(bench: Bench, target: Target, recipe: Recipe) -> Finding | None:
+    inputs = Inputs(target.problem, recipe)
+    trace = bench.run(bench.faithful, target, inputs)
+    for sample in samples(bench, target, inputs, trace) if trace else ():
+        with np.errstate(all="ignore"):
+            tolerance = sample.tolerance
+            excess = np.where(np.isfinite(sample.actual), abs(sample.actual - sample.expected) / tolerance, np.inf)
+        at = int(excess.argmax())
+        if excess[at] > 1:
+            actual, expected, flat = float(sample.actual[at]), float(sample.expected[at]), int(sample.flat[at])
+            cause = (
+                f"further off than the {tolerance[at]:.2g} that rounding explains, so a step loses too much precision or range"
+                if math.isfinite(actual)
+                else "so a step overflows, divides zero by zero or subtracts infinities"
+            )
+            what = "{} comes out as {} where the spec gives {}, {}".format(
+                sample.tensor.label(flat), *told_apart(actual, expected), cause
+            )
+            position, element = int(sample.positions[at]), (sample.tensor.name, flat)
+            return Finding(
+                Breach.INACCURATE,
+                what,
+                inputs,
+                (target.program,),
+                position,
+                element,
+                expected,
+                actual,
+                float(tolerance[at]),
+            )
+    return None
+
+
+def with_fewer_pokes(finding: Finding, check: Callable[[Recipe], Finding | None]) -> Finding:
+    """The same failure with only the pokes that the failing element reads directly, if those are enough."""
+    recipe = finding.inputs.recipe
+    if len(recipe.pokes) < 2 or finding.element is None:
+        return finding
+    direct = sources_of(finding.inputs, finding.element).direct
+    kept = tuple(poke for poke in recipe.pokes if poke[:2] in direct or isinstance(poke[2], int))
+    simpler = check(Recipe(recipe.draws, kept)) if len(kept) < len(recipe.pokes) else None
+    return simpler if simpler is not None and simpler.breach is finding.breach else finding

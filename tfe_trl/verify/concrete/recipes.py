@@ -1,0 +1,165 @@
+"""The inputs worth trying on a program, the most ordinary and the most telling first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from tfe_trl.kernel.program import FLOAT_BITS, Op, Value
+from tfe_trl.terms.term import BINDERS
+from tfe_trl.verify.concrete.bench import Bench, Element, Target
+from tfe_trl.verify.concrete.formats import neighbours
+from tfe_trl.verify.concrete.problem import Inputs, Poke, Recipe, constant, limits, normal, ordinary
+from tfe_trl.verify.concrete.reference import Sources, sources_of
+from tfe_trl.verify.concrete.slicing import Dependencies
+
+_COMPARING = frozenset(
+    {"cmpf", "maxnumf", "minnumf", "maximumf", "minimumf", "cmpi", "minsi", "maxsi", "minui", "maxui"}
+)
+_MOST_THRESHOLDS = 6
+_SWEEP_STRIDE = 2048
+
+
+def thresholds(dependencies: Dependencies, floats: bool) -> list[float]:
+    """The constants that the kernel compares something loaded with."""
+
+    def origins(value: Value) -> list[Op]:
+        return [dependencies.definition[v] for v in dependencies.behind([value]) if v in dependencies.definition]
+
+    found: list[float] = []
+    for op in dependencies.ops:
+        if op.name in _COMPARING and op.operands[0].type.is_float == floats:
+            sides = [origins(operand) for operand in op.operands]
+            loaded = [any(origin.name == "load" for origin in side) for side in sides]
+            if sum(loaded) == 1:
+                side = sorted(sides[loaded.index(False)], key=lambda origin: origin.position)
+                found += [origin.attrs["value"] for origin in side if origin.name == "constant"]
+    return [value for value in dict.fromkeys(found) if abs(value) < 1e12][:_MOST_THRESHOLDS]
+
+
+class Recipes:
+    """Activations are the float inputs with the widest range. The others mostly stay ordinary."""
+
+    def __init__(self, bench: Bench, target: Target) -> None:
+        self.bench, self.target, self.problem = bench, target, target.problem
+        self.base = ordinary(bench.spec).poking(*target.pokes)
+        self.floats = {name: tensor for name, tensor in bench.spec.inputs.items() if tensor.dtype in FLOAT_BITS}
+        widest = max((tensor.hi - tensor.lo for tensor in self.floats.values()), default=0)
+        self.activations = [name for name, tensor in self.floats.items() if tensor.hi - tensor.lo == widest]
+
+    def __iter__(self) -> Iterator[Recipe]:
+        seen: list[Recipe] = []
+        groups = (self.for_integers, self.suspected, self.extremes, self.at_thresholds, self.outliers, self.moderate,
+                  self.near_thresholds, self.flat, self.one_at_a_time)  # fmt: skip
+        for group in groups:
+            for recipe in group():
+                if recipe not in seen:
+                    seen.append(recipe)
+                    yield recipe
+
+    def for_integers(self) -> Iterator[Recipe]:
+        """Ordinary floats throughout."""
+        yield self.base
+        for name, tensor in self.bench.spec.inputs.items():
+            if name not in self.floats:
+                near = [value + step for value in thresholds(self.bench.dependencies, False) for step in (0, 1, -1)]
+                draws = [constant(tensor, value) for value in (*tensor.also, tensor.lo, tensor.hi, *near)]
+                for draw in {draw["value"]: draw for draw in draws}.values():
+                    yield ordinary(self.bench.spec).drawing({name: draw})
+
+    def suspected(self) -> Iterator[Recipe]:
+        suspects = [element for element in self.target.suspects if element[0] in self.floats]
+        if suspects:
+            yield self.poked((element, 16.0) for element in suspects)
+            yield self.poked((element, math.inf) for element in suspects)
+
+    def extremes(self) -> Iterator[Recipe]:
+        """Small values, large ones, and ones that share a sign and a mean far greater than their spread."""
+        yield self.drawn(self.activations, 1e-3)
+        yield self.base.drawing({name: normal(self.size(name) / 2) for name in self.floats})
+        for sign in (1, -1):
+            means = {name: self.size(name) * (0.1002 if name in self.activations else 0.5) for name in self.floats}
+            yield self.base.drawing(
+                {name: normal(mean / 500, mean * sign) if name in self.activations else normal(mean / 4, mean)
+                 for name, mean in means.items()}
+            )  # fmt: skip
+        yield self.drawn(self.activations, 1e-12)
+
+    def at_thresholds(self) -> Iterator[Recipe]:
+        """Each threshold and the numbers beside it, in neighbouring elements; then every number there is."""
+        for name, tensor in self.floats.items():
+            values = [
+                near for value in self.thresholds for near in (neighbours(value, tensor.dtype) if value else [0.0])
+            ]
+            values = [value for value in values if tensor.lo <= value <= tensor.hi]
+            for start in self.places(name)[:1] if values else ():
+                way = 1 if start % self.problem.tensors[name].shape[-1] < len(values) else -1
+                yield self.poked(((name, start + way * step), value) for step, value in enumerate(values))
+        elementwise = all(BINDERS.isdisjoint(formula.ops) for formula in self.problem.formulas.values())
+        for offset in range(0, 4 * _SWEEP_STRIDE if elementwise else 1, _SWEEP_STRIDE):
+            yield self.base.drawing({name: {"draw": "sweep", "offset": offset} for name in self.floats})
+
+    def outliers(self) -> Iterator[Recipe]:
+        direct, reduced = self.sources.direct, self.sources.reduced
+        for value in (24.0, math.inf, -math.inf):
+            for place in (-1, 0) if value == math.inf else (-1,) if value > 0 else ():
+                yield self.poked(((name, int(flats[place])), value) for name, flats in reduced.items())
+            yield self.poked((element, value if element[0] in self.activations else abs(value)) for element in direct)
+
+    def moderate(self) -> Iterator[Recipe]:
+        for scale, shift in ((6, 0), (40, 0), (0.1, 0), (1, 5), (1, -5), (1, -100)):
+            yield self.drawn(self.activations, scale, shift)
+
+    def near_thresholds(self) -> Iterator[Recipe]:
+        """For comparisons of a statistic, which may be of squares."""
+        for value in filter(None, self.thresholds):
+            yield self.filled(self.activations, value)
+            yield self.drawn(self.activations, abs(value) / 64, value)
+            for scale in (abs(value), math.sqrt(abs(value))):
+                yield self.drawn(self.activations, scale / 4)
+                yield self.drawn(self.activations, scale * 4)
+
+    def flat(self) -> Iterator[Recipe]:
+        """Equal terms make rounding errors add up, and leave a variance nothing but cancellation."""
+        yield self.filled(self.activations, 0.0)
+        yield self.filled(self.activations, 0.7)
+        top = self.filled(self.floats, math.inf)
+        yield top
+        yield top.drawing({name: constant(self.floats[name], -math.inf) for name in self.activations[:1]})
+        for name in self.activations[:1]:
+            tensor = self.floats[name]
+            below = min(neighbours(limits(tensor)[1], tensor.dtype))
+            yield self.filled(self.activations, math.inf).poking(*((name, at, below) for at in self.places(name)[:1]))
+
+    def one_at_a_time(self) -> Iterator[Recipe]:
+        for name in self.floats if len(self.floats) > 1 else ():
+            yield self.drawn([name], self.size(name) / 2)
+            yield self.drawn([name], 1e-6)
+
+    @cached_property
+    def thresholds(self) -> list[float]:
+        return thresholds(self.bench.dependencies, True)
+
+    @cached_property
+    def sources(self) -> Sources:
+        element = self.target.element
+        return Sources((), {}) if element is None else sources_of(Inputs(self.problem, self.base), element)
+
+    def places(self, name: str) -> list[int]:
+        """Elements of the input that the target's element depends on."""
+        known = [flat for source, flat in (*self.sources.direct, *self.target.suspects) if source == name]
+        return known + [int(flat) for flat in self.sources.reduced.get(name, [])[-1:]]
+
+    def size(self, name: str) -> float:
+        return max(abs(self.floats[name].lo), abs(self.floats[name].hi))
+
+    def drawn(self, names: Iterable[str], scale: float, shift: float = 0.0) -> Recipe:
+        return self.base.drawing({name: normal(scale, shift) for name in names})
+
+    def filled(self, names: Iterable[str], value: float) -> Recipe:
+        return self.base.drawing({name: constant(self.floats[name], value) for name in names})
+
+    def poked(self, values: Iterable[tuple[Element, float]]) -> Recipe:
+        pokes: list[Poke] = [(*element, value) for element, value in values if self.problem.has_input(*element)]
+        return self.base.poking(*map(self.problem.admissible, pokes))

@@ -1,0 +1,96 @@
+"""Which ops a question needs, so that a run can leave out the rest."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tfe_trl.kernel.program import Op, Program, Value
+
+_CHECKED = frozenset({"divsi", "divui", "remsi", "remui", "shli", "shrsi", "shrui", "fptosi", "fptoui"})
+_ALWAYS_RUN = _CHECKED | {"load", "store", "assume", "hint", "barrier", "for", "while"}
+
+
+@dataclass(frozen=True)
+class Slice:
+    ops: frozenset[Op]
+    values: frozenset[Value]
+
+
+class Dependencies:
+    def __init__(self, program: Program) -> None:
+        self.ops = list(program.walk())
+        self.definition = {value: op for op in self.ops for value in op.results}
+        self.parent = {inner: op for op in self.ops for region in op.regions for inner in region.ops}
+        self._sources: dict[Value, list[Value]] = defaultdict(list)
+        for op in self.ops:
+            self._link(op)
+        self.whole = self._slice(_ALWAYS_RUN, stored_values=True)
+        self.accesses = self._slice(_ALWAYS_RUN, stored_values=False)  # every check but that of stored values
+        self.stores = self._slice(frozenset({"store"}), stored_values=False)  # where a program writes
+
+    def behind(self, values: Iterable[Value]) -> set[Value]:
+        """`values` and all that they are computed from."""
+        seen = set(values)
+        stack = list(seen)
+        while stack:
+            for source in self._sources.get(stack.pop(), ()):
+                if source not in seen:
+                    seen.add(source)
+                    stack.append(source)
+        return seen
+
+    def _link(self, op: Op) -> None:
+        sources, deciders = self._sources, _deciders(op)
+        if op.name == "for":
+            (body,) = op.regions
+            sources[body.arguments[0]] += deciders
+            for result, carried, first, following in zip(
+                op.results, body.arguments[1:], op.operands[3:], body.yields, strict=True
+            ):
+                sources[carried] += [first, following]
+                sources[result] += [carried, *deciders]
+        elif op.name == "while":
+            test, body = op.regions
+            for carried, first, following in zip(test.arguments, op.operands, body.yields, strict=True):
+                sources[carried] += [first, following]
+            for result, argument, passed in zip(op.results, body.arguments, test.yields[1:], strict=True):
+                sources[argument].append(passed)
+                sources[result] += [passed, *deciders]
+        elif op.name == "if":
+            for region in op.regions:
+                for result, value in zip(op.results, region.yields, strict=True):
+                    sources[result] += [value, *deciders]
+        else:
+            for result in op.results:
+                sources[result] += [*op.operands, *(value for region in op.regions for value in region.yields)]
+
+    def _slice(self, names: frozenset[str], stored_values: bool) -> Slice:
+        ops: set[Op] = set()
+        roots: list[Value] = []
+        for root in self.ops:
+            op: Op | None = root if root.name in names else None
+            while op is not None and op not in ops:
+                ops.add(op)
+                roots += _deciders(op) + (op.operands[1:2] if stored_values and op.name == "store" else ())
+                op = self.parent.get(op)
+        values = self.behind(roots)
+        ops.update(self.definition[value] for value in values if value in self.definition)
+        return Slice(frozenset(ops), frozenset(values))
+
+
+def _deciders(op: Op) -> tuple[Value, ...]:
+    """The values without which `op` cannot run, even if nothing needs its results."""
+    match op.name:
+        case "for":
+            return op.operands[:3]
+        case "while":
+            return op.regions[0].yields[:1]
+        case "load":
+            return op.operands[:2]
+        case "store":
+            return op.operands[::2]
+        case "reduce" | "scan":
+            return op.operands + op.regions[0].yields
+    return op.operands
