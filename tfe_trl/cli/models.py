@@ -37,11 +37,14 @@ def show(key: Annotated[str, typer.Argument(help="MODEL@VERSION:node; the versio
     typer.echo(describe(get(key)))
 
 
-def dataset(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")]) -> None:
+def dataset(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
+    key: Annotated[list[str] | None, typer.Option(help="Write only this task; may be repeated.")] = None,
+) -> None:
     """Write the locked tasks, each with a verified baseline kernel, for datasets.load_dataset(DIR)."""
     from tfe_trl.datasets_builder.dataset import build_dataset
 
-    keys = build_dataset(folder)
+    keys = build_dataset(folder, key or None)
     typer.echo(f"Wrote {len(keys)} tasks to {folder}")
 
 

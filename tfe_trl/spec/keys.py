@@ -47,8 +47,12 @@ def split_layer(node: str) -> tuple[str, int | None]:
     return f"{node[: match.start()]}[*]{node[match.end() :]}", int(match[1] or match[2])
 
 
+def nearest(wanted: str, known: Iterable[str]) -> list[str]:
+    by_lower_case = {name.lower(): name for name in known}
+    return [by_lower_case[name] for name in get_close_matches(wanted.lower(), by_lower_case, n=3, cutoff=0.6)]
+
+
 def suggestion(wanted: str, known: Iterable[str]) -> str:
     """The clause that ends a message about a mistyped name."""
-    by_lower_case = {name.lower(): name for name in known}
-    nearest = [by_lower_case[name] for name in get_close_matches(wanted.lower(), by_lower_case, n=3, cutoff=0.5)]
-    return f"did you mean {' or '.join(nearest)}?" if nearest else "`tfe-trl tasks` lists what is locked."
+    close = nearest(wanted, known)
+    return f"did you mean {' or '.join(close)}?" if close else "`tfe-trl tasks` lists what is locked."

@@ -1,0 +1,104 @@
+"""Giving names to the numbers and variables of a traced term. None of this changes its value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import cache
+
+from tfe_trl.datasets_builder.errors import Untraceable
+from tfe_trl.datasets_builder.tidy import ONE, rewrite
+from tfe_trl.terms import build as t
+from tfe_trl.terms.integers import linear, linear_parts
+from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.term import BINDERS, Sort, Term
+
+BOUND_NAMES = "kjlpq"  # from the innermost binder outwards
+WRITTEN_DIGITS = 12  # a float with more was computed
+
+
+def name_epsilon(term: Term, scalars: dict[str, Fraction]) -> Term:
+    """The constant that is added under a square root becomes the run-time scalar `eps`."""
+
+    def rule(node: Term) -> Term | None:
+        if node.op == "sqrt" and (total := node.args[0]).op == "add" and total.args[1].op == "real":
+            value = total.args[1].data
+            if scalars.setdefault("eps", value) == value:
+                return t.unary("sqrt", t.add(total.args[0], t.var("eps", Sort.REAL)))
+        return None
+
+    return rewrite(term, rule)
+
+
+def name_scale(term: Term, scalars: dict[str, Fraction]) -> Term:
+    """The constant factor of the innermost sum, which may be 1, becomes the run-time scalar `scale`."""
+
+    @cache
+    def visit(node: Term) -> Term:
+        product, factor = (node.args[0], node.args[1]) if node.op in ("mul", "div") else (node, ONE)
+        if product.op == "sum" and product.height == 1 and factor.op == "real" and factor.data:
+            value = Fraction(repr(float(1 / factor.data))) if node.op == "div" else factor.data
+            if scalars.setdefault("scale", value) == value:
+                return t.mul(product, t.var("scale", Sort.REAL))
+        return t.rebuild(node, [visit(arg) for arg in node.args])
+
+    return visit(term)
+
+
+def name_constants(term: Term) -> Term:
+    """A float that the model computed, such as 0.7978845608028654, becomes what it was computed from."""
+    return rewrite(term, lambda node: _recognised(node.data) if node.op == "real" else None)
+
+
+def _recognised(value: Fraction) -> Term | None:
+    number = float(value)
+    if number <= 0 or float(f"{number:.{WRITTEN_DIGITS}g}") == number:
+        return None
+    forms = [
+        (number, t.real),
+        (number**2, lambda ratio: t.unary("sqrt", ratio)),
+        (number**2 * math.pi, lambda ratio: t.unary("sqrt", t.div(ratio, t.PI))),
+    ]
+    for image, form in forms:
+        ratio = Fraction(image).limit_denominator(10_000)
+        if ratio.numerator <= 100_000 and math.isclose(ratio, image, rel_tol=1e-15):
+            return form(ratio)  # type: ignore[operator]
+    return None
+
+
+def name_sizes(term: Term, sizes: Mapping[int, Term]) -> Term:
+    """Counts, offsets and divisors that equal one of the task's sizes are written as that size."""
+
+    def named(number: int) -> Term:
+        return t.mul(1 if number > 0 else -1, sizes[abs(number)]) if abs(number) in sizes else t.integer(number)
+
+    @cache
+    def visit(node: Term) -> Term:
+        if node.op == "int":
+            return named(node.data) if node.data > 0 else node
+        if node.op == "linear":
+            constant, monomials = linear_parts(node)
+            rest = linear(0, monomials)
+            return t.add(t.rebuild(rest, [visit(arg) for arg in rest.args]), named(constant))
+        if node.op == "div" and node.args[0].op == "sum" and t.to_real(node.args[0].args[1]) is node.args[1]:
+            total = visit(node.args[0])
+            return t.div(total, total.args[1])
+        return t.rebuild(node, [visit(arg) for arg in node.args])
+
+    return visit(term)
+
+
+def name_bound_variables(term: Term) -> Term:
+    """By depth, so that equal sums are one term."""
+
+    def rule(node: Term) -> Term | None:
+        if node.op not in BINDERS:
+            return None
+        if node.height > len(BOUND_NAMES):
+            raise Untraceable("its sums nest too deeply")
+        variable, count, body = node.args
+        named = t.var(BOUND_NAMES[node.height - 1])
+        return t.binder(node.op, named, count, substitute(body, {variable: named}))
+
+    return rewrite(term, rule)

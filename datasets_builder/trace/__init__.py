@@ -1,0 +1,1 @@
+"""Running a model's own code, and reading what it computes as terms."""

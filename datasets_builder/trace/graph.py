@@ -1,0 +1,115 @@
+"""The dataflow graph of a recorded run, and walks over it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+COPIES = frozenset({"clone", "_to_copy", "detach", "alias", "lift_fresh"})
+RESHAPES = frozenset({"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"})
+LAYOUT = COPIES | RESHAPES | {"t", "transpose", "permute", "expand"}
+"""Operations that keep every element and compute nothing."""
+SLICES = frozenset({"slice", "select", "split", "split_with_sizes", "unbind"})
+
+
+@dataclass(eq=False)
+class Op:
+    """One call of an aten operation. Its tensor arguments are `Value`s."""
+
+    name: str  # an in-place operation has the name of its pure form
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    module: str  # the path of the innermost module that was running
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [item for item in flatten((self.args, self.kwargs)) if isinstance(item, Value)]
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor as it was at one moment of the run."""
+
+    data: torch.Tensor = field(repr=False)
+    serial: int  # values are numbered as they are made
+    op: Op | None = field(default=None, repr=False)
+    slot: int = 0  # among the op's results
+    stride: int = 1  # every `stride`-th column of `data` was really computed; none if 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.data.shape)
+
+    @property
+    def inputs(self) -> list[Value]:
+        return self.op.inputs if self.op else []
+
+    @property
+    def kind(self) -> str:
+        """The name of the operation that made it, else "parameter" or "given"."""
+        if self.op:
+            return self.op.name
+        return "parameter" if isinstance(self.data, torch.nn.Parameter) else "given"
+
+    @property
+    def module(self) -> str:
+        return self.op.module if self.op else ""
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.op is not None and torch.Tag.pointwise in getattr(self.op.function, "tags", ())
+
+
+def flatten(data: Any) -> Iterator[Any]:
+    if isinstance(data, dict):
+        data = list(data.values())
+    if isinstance(data, list | tuple):
+        for item in data:
+            yield from flatten(item)
+    else:
+        yield data
+
+
+def map_leaves(function: Callable[[Any], Any], data: Any) -> Any:
+    if isinstance(data, dict):
+        return {name: map_leaves(function, item) for name, item in data.items()}
+    if isinstance(data, list | tuple):
+        items = [map_leaves(function, item) for item in data]
+        return items if isinstance(data, list) else tuple(items)
+    return function(data)
+
+
+def chain(value: Value, kinds: Iterable[str] = LAYOUT) -> list[Value]:
+    """`value`, then what it was made from, for as long as that was by one of these operations."""
+    values = [value]
+    while values[-1].kind in kinds:
+        values.append(values[-1].inputs[0])
+    return values
+
+
+def origin(value: Value, kinds: Iterable[str] = LAYOUT) -> Value:
+    return chain(value, kinds)[-1]
+
+
+def cone(value: Value, enter: Callable[[Value], bool] = lambda _: True) -> list[Value]:
+    """`value` and all it depends on, in the order of use, looking behind only the values that `enter` accepts."""
+    seen: dict[Value, None] = {}
+    stack = [value]
+    while stack:
+        current = stack.pop()
+        if current not in seen:
+            seen[current] = None
+            stack.extend(reversed(current.inputs) if enter(current) else ())
+    return list(seen)
+
+
+def weight_of(value: Value) -> Value | None:
+    """The parameter, if `value` is a projection: the matrix product of activations and a whole parameter."""
+    if value.kind not in ("mm", "addmm"):
+        return None
+    weight = origin(value.inputs[-1])
+    return weight if weight.kind == "parameter" else None

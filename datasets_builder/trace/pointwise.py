@@ -1,0 +1,130 @@
+"""Rules for the aten operations that work element by element, and those that make a tensor from nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from fractions import Fraction
+from functools import partial, reduce
+from inspect import signature
+from typing import Any
+
+from tfe_trl.datasets_builder.errors import Untraceable
+from tfe_trl.datasets_builder.trace.graph import Value
+from tfe_trl.datasets_builder.trace.interpreter import Index, Interpreter, number, numeric
+from tfe_trl.terms import build as t
+from tfe_trl.terms.term import Sort, Term
+
+MAX_POWER = 4
+
+
+def _scaled(x: Term, alpha: Term | None) -> Term:
+    return numeric(x) if alpha is None else t.mul(numeric(x), alpha)
+
+
+def _rsqrt(x: Term) -> Term:
+    return t.div(1, t.unary("sqrt", x))
+
+
+def _power(x: Term, exponent: Term) -> Term:
+    value = exponent.data if exponent.op in ("int", "real") else None
+    if value is not None and value < 0:
+        return t.div(1, _power(x, t.real(-value)))
+    if value == Fraction(1, 2):
+        return t.unary("sqrt", x)
+    if value not in range(1, MAX_POWER + 1):
+        raise Untraceable("it uses a power that specs cannot express yet")
+    return reduce(t.mul, [x] * int(value))
+
+
+def _gelu(x: Term, approximate: str = "none") -> Term:
+    if approximate == "tanh":
+        cubic = t.add(x, t.mul(t.real("0.044715"), _power(x, t.integer(3))))
+        step = t.unary("tanh", t.mul(t.unary("sqrt", t.div(2, t.PI)), cubic))
+    else:
+        step = t.unary("erf", t.div(x, t.unary("sqrt", 2)))
+    return t.mul(t.div(x, 2), t.add(1, step))
+
+
+def _clamp(x: Term, min: Term | None = None, max: Term | None = None) -> Term:
+    x = x if min is None else t.maximum(x, min)
+    return x if max is None else t.minimum(x, max)
+
+
+def _logical(connect: Callable[..., Term]) -> Callable[..., Term]:
+    def on_booleans(*operands: Term) -> Term:
+        if any(operand.sort is not Sort.BOOL for operand in operands):
+            raise Untraceable("it uses bit operations, which specs cannot express yet")
+        return connect(*operands)
+
+    return on_booleans
+
+
+_FUNCTIONS: dict[str, Callable[..., Term]] = {
+    **{name: partial(t.unary, name) for name in t.UNARY},
+    "neg": t.neg,
+    "add": lambda a, b, *, alpha=None: t.add(numeric(a), _scaled(b, alpha)),
+    "sub": lambda a, b, *, alpha=None: t.sub(numeric(a), _scaled(b, alpha)),
+    "rsub": lambda a, b, alpha=None: t.sub(numeric(b), _scaled(a, alpha)),
+    "mul": lambda a, b: t.mul(numeric(a), numeric(b)),
+    "div": t.div,
+    "reciprocal": lambda x: t.div(1, x),
+    "rsqrt": _rsqrt,
+    "pow": _power,
+    "silu": lambda x: t.mul(x, t.unary("sigmoid", x)),
+    "gelu": _gelu,
+    "relu": lambda x: t.maximum(x, 0),
+    "clamp": _clamp,
+    "clamp_min": t.maximum,
+    "clamp_max": t.minimum,
+    "maximum": t.maximum,
+    "minimum": t.minimum,
+    "where": t.ite,
+    "masked_fill": lambda x, mask, value: t.ite(mask, value, x),
+    "lt": t.lt,
+    "le": t.le,
+    "gt": lambda a, b: t.lt(b, a),
+    "ge": lambda a, b: t.le(b, a),
+    "eq": lambda a, b: t.eq(numeric(a), numeric(b)),
+    "ne": lambda a, b: t.not_(t.eq(numeric(a), numeric(b))),
+    **dict.fromkeys(("bitwise_and", "logical_and"), _logical(t.and_)),
+    **dict.fromkeys(("bitwise_or", "logical_or"), _logical(t.or_)),
+    **dict.fromkeys(("bitwise_not", "logical_not"), _logical(t.not_)),
+}
+
+
+def _pointwise(it: Interpreter, out: Value, index: Index, *args: Any, **kwargs: Any) -> Term:
+    def element(operand: Any) -> Any:
+        return operand if isinstance(operand, str | None) else it.broadcast(operand, index)
+
+    function = _FUNCTIONS[out.kind]
+    try:
+        signature(function).bind(*args, **kwargs)
+    except TypeError:
+        raise Untraceable(f"it uses a form of {out.kind} that specs cannot express yet") from None
+    return function(*map(element, args), **{name: element(operand) for name, operand in kwargs.items()})
+
+
+def _filled(it: Interpreter, out: Value, index: Index, *_: Any, **__: Any) -> Term:
+    return number(out.data.flatten()[0].item())
+
+
+def _arange(it: Interpreter, out: Value, index: Index, *args: Any, **_: Any) -> Term:
+    start, step = args[0] if len(args) > 1 else 0, args[2] if len(args) > 2 else 1
+    return t.add(number(start), t.mul(number(step), index[0]))
+
+
+def _triangle(it: Interpreter, out: Value, index: Index, x: Value, diagonal: int = 0) -> Term:
+    gap = t.sub(index[-1], index[-2])
+    kept, element = t.le(gap, diagonal) if out.kind == "tril" else t.le(diagonal, gap), it.at(x, index)
+    return t.ite(kept, element, t.FALSE if element.sort is Sort.BOOL else 0)
+
+
+_FILLS = "zeros ones full scalar_tensor zeros_like ones_like full_like new_zeros new_ones new_full"
+
+RULES: dict[str, Callable[..., Term]] = {
+    **dict.fromkeys(_FUNCTIONS, _pointwise),
+    **dict.fromkeys(_FILLS.split(), _filled),
+    "arange": _arange,
+    "tril": _triangle,
+    "triu": _triangle,
+}

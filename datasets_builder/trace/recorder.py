@@ -1,0 +1,99 @@
+"""Recording the aten operations of real code as it runs on the CPU, all in float64."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tfe_trl.datasets_builder.trace.graph import Op, Value, flatten, map_leaves
+from tfe_trl.datasets_builder.trace.weights import LARGE, RandomPool
+
+COMPUTED_COLUMNS = 16
+
+
+class Recorder(TorchDispatchMode):
+    """Large weights are never multiplied out: a few columns of such a product are real, and the rest is random."""
+
+    def __init__(self, pool: RandomPool) -> None:
+        super().__init__()
+        self.pool = pool
+        self.values: list[Value] = []
+        self.running = [""]  # the stack of module paths
+        self._current: dict[int, tuple[torch.Tensor, Value]] = {}  # holding the tensor keeps its id unique
+        self._sharing: dict[int, list[Value]] = defaultdict(list)  # by storage
+        self._last_write: dict[int, Value] = {}
+
+    def value(self, tensor: torch.Tensor) -> Value:
+        if id(tensor) not in self._current:
+            return self._add(tensor)
+        value = self._current[id(tensor)][1]
+        if value.data is tensor:
+            return value
+        write = self._last_write[_storage(tensor)]
+        return self._add(tensor, Op("a write through another view", None, (value, write), {}, write.module))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Modules cast to float32 and back; over the reals, that is nothing.
+        args, kwargs = map_leaves(_widen, (args, kwargs or {}))
+        name = func.overloadpacket.__name__
+        values = map_leaves(lambda x: self.value(x) if isinstance(x, torch.Tensor) else x, (args, kwargs))
+        op = Op(name.removesuffix("_").removeprefix("__").removesuffix("_"), func, *values, self.running[-1])
+        written = kwargs.get("out", args[0] if name.endswith("_") and not name.endswith("__") else None)
+        if isinstance(written, torch.Tensor):
+            self._preserve(written)
+        result, stride = self._run(func, name, args, kwargs)
+        for slot, tensor in enumerate(flatten(result)):
+            if isinstance(tensor, torch.Tensor):
+                value = self._add(tensor, op, slot, stride)
+                if tensor is written:
+                    self._last_write[_storage(tensor)] = value
+        return result
+
+    def _run(self, func: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, int]:
+        large = any(isinstance(x, torch.Tensor) and x.numel() > LARGE and self.pool.holds(x) for x in flatten(args))
+        if not large or func.is_view or name == "embedding":
+            return func(*args, **kwargs), 1
+        if name in ("mm", "addmm"):
+            *bias, left, right = args
+            stride = -(-right.shape[1] // COMPUTED_COLUMNS)
+            result = self.pool.fresh((left.shape[0], right.shape[1]))
+            result[:, ::stride] = func(*(b[..., ::stride] for b in bias), left, right[:, ::stride], **kwargs)
+            return result, stride
+        shapes = func(*map_leaves(lambda x: x.to("meta") if isinstance(x, torch.Tensor) else x, args), **kwargs)
+        return map_leaves(lambda meta: self.pool.view(meta.shape), shapes), 0
+
+    def _preserve(self, written: torch.Tensor) -> None:
+        """Before an in-place operation, give the values that it would change a copy of their data."""
+        if self.pool.holds(written):
+            raise RuntimeError("the model changes its weights as it runs")
+        for value in self._sharing.pop(_storage(written), ()):
+            value.data = value.data.clone()
+
+    def _add(self, tensor: torch.Tensor, op: Op | None = None, slot: int = 0, stride: int = 1) -> Value:
+        value = Value(tensor, len(self.values), op, slot, stride)
+        self.values.append(value)
+        self._current[id(tensor)] = tensor, value
+        self._sharing[_storage(tensor)].append(value)
+        return value
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _widen(argument: Any) -> Any:
+    if isinstance(argument, torch.dtype) and argument.is_floating_point:
+        return torch.float64
+    return argument
+
+
+def replay(value: Value, inputs: dict[Value, torch.Tensor], pool: RandomPool) -> Value:
+    """The operation that made `value`, recorded again on other tensors."""
+    assert value.op is not None
+    args, kwargs = map_leaves(lambda x: inputs[x] if isinstance(x, Value) else x, (value.op.args, value.op.kwargs))
+    with Recorder(pool) as recorder:
+        result = value.op.function(*args, **kwargs)
+    return recorder.value(list(flatten(result))[value.slot])

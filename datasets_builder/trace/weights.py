@@ -1,0 +1,67 @@
+"""Random float64 weights for a model of any size, in a few megabytes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+POOL_SIZE = 2**21
+LARGE = 2**20  # elements; a larger tensor overlaps itself in the pool
+
+
+class RandomPool:
+    """Random tensors as views of one buffer. It has a generator of its own, to leave the caller's alone."""
+
+    def __init__(self) -> None:
+        self.generator = torch.Generator().manual_seed(0)
+        self.buffer = torch.rand(POOL_SIZE, dtype=torch.float64, generator=self.generator).mul_(3).sub_(1.5)
+
+    def view(self, shape: Sequence[int]) -> torch.Tensor:
+        start = self.integers(POOL_SIZE // 8, ()).item()
+        count = math.prod(shape)
+        if count <= LARGE:
+            return self.buffer[int(start) : int(start) + count].view(tuple(shape))
+        strides = [2 * axis + 1 for axis in reversed(range(len(shape)))]  # unequal, so that a transpose shows
+        return self.buffer.as_strided(tuple(shape), strides, int(start))
+
+    def fresh(self, shape: Sequence[int]) -> torch.Tensor:
+        return self.view(shape).clone(memory_format=torch.contiguous_format)
+
+    def integers(self, limit: int, shape: Sequence[int]) -> torch.Tensor:
+        return torch.randint(limit, tuple(shape), generator=self.generator)
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return tensor.untyped_storage().data_ptr() == self.buffer.data_ptr()
+
+
+def randomise(model: Any, pool: RandomPool) -> None:
+    """Give a model on the meta device its data. Initial weights would hide faults: there, 1 + W and W agree."""
+    for module in model.modules():
+        _restore_scalars(model, module)
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            if buffer.is_meta:
+                setattr(module, name, _like(buffer, pool))
+        for name, parameter in list(module.named_parameters(recurse=False)):
+            setattr(module, name, torch.nn.Parameter(_like(parameter, pool), requires_grad=False))
+
+
+def _like(tensor: torch.Tensor, pool: RandomPool) -> torch.Tensor:
+    if tensor.is_floating_point():
+        return pool.view(tensor.shape)
+    return torch.zeros((), dtype=tensor.dtype).expand(tensor.shape)
+
+
+def _restore_scalars(model: Any, module: torch.nn.Module) -> None:
+    """A scalar buffer, such as an embedding's scale, is a constant of the model if its initialiser knows it."""
+    buffers = module.named_buffers(recurse=False)
+    scalars = {name: meta for name, meta in buffers if meta.is_meta and meta.ndim == 0 and meta.is_floating_point()}
+    for name in scalars:
+        setattr(module, name, torch.tensor(math.nan, dtype=torch.float64))
+    if scalars:
+        model._init_weights(module)
+    for name, meta in scalars.items():
+        if getattr(module, name).isnan():
+            setattr(module, name, meta)
