@@ -21,7 +21,6 @@ MODULES = {
     "math": "math",
     "triton": "triton",
     "triton.language": "tl",
-    "triton.language.math": "tl",
     "triton.language.extra.libdevice": "libdevice",
     "triton.language.extra.cuda.libdevice": "libdevice",
 }
@@ -45,7 +44,7 @@ _OPERATIONS = _words("""
     abs add advance arange argmax argmin associative_scan assume atomic_add atomic_and atomic_cas atomic_max atomic_min
     atomic_or atomic_xchg atomic_xor bitonic_merge broadcast broadcast_to cast cat cdiv ceil clamp cos cumprod cumsum
     debug_barrier device_assert div_rn dot dot_scaled erf exp exp2 expand_dims fdiv flip floor fma full gather histogram
-    interleave join load load_tensor_descriptor log log2 make_block_ptr make_tensor_descriptor map_elementwise max
+    interleave join load load_tensor_descriptor log log2 make_block_ptr make_tensor_descriptor max
     max_constancy max_contiguous maximum min minimum mul multiple_of num_programs permute program_id rand rand4x randint
     randint4x randn randn4x ravel reduce reduce_or reshape rsqrt sigmoid sin softmax sort split sqrt sqrt_rn squeeze
     static_assert store store_tensor_descriptor sub sum swizzle2d topk trans umulhi unsqueeze view where xor_sum zeros
@@ -75,6 +74,9 @@ PATHS = (
     | MATH_CONSTANTS
     | MATH_FUNCTIONS
     | _under("tl", _OPERATIONS | _words("constexpr pointer_type PropagateNan.ALL PropagateNan.NONE"))
+    | _under(
+        "tl.math", _words("abs ceil cos div_rn erf exp exp2 fdiv floor fma log log2 rsqrt sin sqrt sqrt_rn umulhi")
+    )
     | _under("libdevice", _LIBDEVICE)
     | _words("triton.cdiv triton.next_power_of_2")
 )
@@ -86,5 +88,6 @@ MEMBERS = _OPERATIONS | _words("""
     is_bf16 is_fp32 is_fp64 is_int8 is_int16 is_int32 is_int64 get_int_max_value get_int_min_value""")
 
 # Until a variable is assigned, Triton looks its name up among the module's names and then its own built-ins. So a
-# variable with one of these names would be a way to reach what the name usually means.
-RESERVED = frozenset(IMPORTS) | _words("getattr hasattr isinstance list print range")
+# variable with one of these names would be a way to reach what the name usually means. The cleaned text itself
+# calls `float` to spell infinity.
+RESERVED = frozenset(IMPORTS) | _words("float getattr hasattr isinstance list print range")

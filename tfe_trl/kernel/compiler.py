@@ -7,12 +7,12 @@ import io
 import linecache
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from typing import Any
 
-from triton._C.libtriton import ir
+from triton._C.libtriton import ir, passes
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction
@@ -25,6 +25,7 @@ from tfe_trl.spec.model import KERNEL_NAME, Spec
 TARGET = GPUTarget("cuda", 90, 32)
 ALIGNMENT = 16
 
+_REWRITABLE = re.compile(r" *(%\S+ = )?(tt\.(make_tensor_ptr|advance|load|store)|scf\.(for|if|yield)) ")
 _TRITON_TYPES = {"f16": "fp16", "f32": "fp32", "f64": "fp64", "f8e4m3": "fp8e4nv", "f8e5m2": "fp8e5"}
 
 
@@ -94,12 +95,29 @@ def front_end(kernel: CleanKernel, spec: Spec, aligned_sizes: Iterable[str] = ()
     with guarded() as progress, quiet():
         try:
             source = ASTSource(_define(kernel), signature, dict(spec.constexprs), attributes)
-            return source, source.make_ir(TARGET, chosen, codegen, modules, context)
+            module = source.make_ir(TARGET, chosen, codegen, modules, context)
         except MemoryError:
             raise
         except Exception as error:
             message = str(progress.refusal or f"Triton cannot compile the kernel: {explain(error)}")
             raise InvalidKernel(message, kernel.lines.get(progress.line or 0)) from None
+    if "make_block_ptr" in kernel.text:
+        _rewrite_block_pointers(module)
+    return source, module
+
+
+def run_passes(module: Any, *additions: Callable[[Any], None]) -> None:
+    manager = ir.pass_manager(module.context)
+    for add in additions:
+        add(manager)
+    manager.run(module, "tfe")
+
+
+def _rewrite_block_pointers(module: Any) -> None:
+    """Triton 3.6 keeps block pointers in TTIR. Its own pass makes pointers and masks of them, where it can."""
+    users = [line for line in module.str_nodebug().split("\n") if "!tt.ptr<tensor" in line]
+    if users and all(map(_REWRITABLE.match, users)):
+        run_passes(module, passes.ttir.add_rewrite_tensor_pointer)
 
 
 def explain(error: BaseException) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from triton._C.libtriton import passes
 from triton.backends.compiler import Language
 
 from tfe_trl.kernel import compiler, limits, ttir
@@ -50,11 +51,30 @@ def lower(translation: Translation) -> dict[str, Any]:
             raise
         except Exception as error:
             raise InvalidKernel(f"The kernel does not compile for sm_90a: {compiler.explain(error)}") from None
+        if name == "ttir" and _dots(module):
+            _refuse_new_dots(translation)
         if facts.get("shared", 0) > limits.MAX_SHARED_BYTES:
             raise InvalidKernel(
                 f"The kernel needs {facts['shared']:,} bytes of shared memory; sm_90a has {limits.MAX_SHARED_BYTES:,}."
             )
     return {"shared_bytes": facts["shared"], "binary_bytes": len(module)}
+
+
+def _dots(module: Any) -> int:
+    return ttir.anonymous(module.str_nodebug()).count(" = tt.dot ")
+
+
+def _refuse_new_dots(translation: Translation) -> None:
+    """Triton's combine pass makes a tf32 dot of some sums of products: less precise than what was verified."""
+    names = [op.name for op in translation.program.walk()]
+    if "reduce" not in names and "dot" in names:
+        return
+    module = compiler.front_end(translation.kernel, translation.spec)[1]
+    compiler.run_passes(module, passes.common.add_inliner, passes.common.add_canonicalizer)
+    before = _dots(module)  # inlining changes the count too, so count round that one pass
+    compiler.run_passes(module, passes.ttir.add_combine)
+    if _dots(module) > before or "dot" not in names:
+        raise UnsupportedKernel("Triton turns a sum of broadcast products into a tf32 dot. Write it with `tl.dot`.")
 
 
 _WARM_UP = """

@@ -82,8 +82,8 @@ _PLAIN = {
     "ub.poison": "poison",
 }
 
-_ACCURATE = {name: name for name in "exp exp2 expm1 log log2 log1p sqrt rsqrt tanh erf sin cos floor ceil fma".split()}
-_ACCURATE |= {"fabs": "absf", "pow": "powf", "fmod": "remf"}
+_FUNCTIONS = "exp exp2 expm1 log log2 log1p sqrt rsqrt tanh erf sin cos floor ceil fma"
+_ACCURATE = {name: name for name in _FUNCTIONS.split()} | {"fabs": "absf", "pow": "powf", "fmod": "remf"}
 _LIBDEVICE = {
     **{f"__nv_{name}{suffix}": op for name, op in _ACCURATE.items() for suffix in ("f", "")},
     **{f"__nv_{width}{name}_rn": f"{name}f" for name in ("add", "sub", "mul", "div") for width in "fd"},

@@ -36,7 +36,7 @@ Operands of an elementwise op all have the result's shape; a scalar has shape ()
 | if | condition | | Two regions without arguments |
 | barrier | | | |
 | assume | condition | | A claim to prove |
-| hint | a | claim, values | "divisibility", "contiguity" or "constancy", a value per axis; stands where `a` is defined |
+| hint | a | claim, values | "divisibility", "contiguity" or "constancy", one value an axis; where `a` is defined |
 """
 
 from __future__ import annotations

@@ -26,7 +26,7 @@ def read_kernel(source: str, spec: Spec) -> CleanKernel:
     """Keep `kernel` and the helpers and constants that it reaches. Raises `InvalidKernel`."""
     scope = Scope(_parse(source))
     if not isinstance(scope.bindings.get(KERNEL_NAME), ast.FunctionDef):
-        raise InvalidKernel(f"There is no kernel. Expected `@triton.jit` on `{_signature(spec)}`.")
+        raise InvalidKernel(f"There is no kernel. Expected `@triton.jit` on `{spec.signature}`.")
     imports = {"triton", "tl"}
     constants: dict[str, str] = {}
     functions: dict[str, ast.FunctionDef] = {}
@@ -82,15 +82,10 @@ def _check_decorators(function: ast.FunctionDef, scope: Scope) -> None:
         raise InvalidKernel(f"`{function.name}` needs `@triton.jit`.", function.lineno)
 
 
-def _signature(spec: Spec) -> str:
-    parameters = (f"{name}: tl.constexpr" if name in spec.constexprs else name for name in spec.parameters)
-    return f"def {KERNEL_NAME}({', '.join(parameters)})"
-
-
 def _check_signature(kernel: ast.FunctionDef, spec: Spec) -> None:
     kernel.args.defaults = []  # the launch gives every argument
-    if f"def {KERNEL_NAME}({ast.unparse(kernel.args)})" != _signature(spec):
-        raise InvalidKernel(f"The signature must be `{_signature(spec)}`.", kernel.lineno)
+    if f"def {KERNEL_NAME}({ast.unparse(kernel.args)}):" != spec.signature:
+        raise InvalidKernel(f"The signature must be `{spec.signature}`.", kernel.lineno)
 
 
 def _definition(function: ast.FunctionDef, spec: Spec) -> str:

@@ -1,0 +1,24 @@
+import textwrap
+
+import pytest
+from contracts import SPECS
+
+from tfe_trl.kernel.frontend import translate
+from tfe_trl.kernel.source import read_kernel
+
+HEAD = """@triton.jit
+def kernel(X, Y, N, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    x = tl.load(X + i, i < N).to(tl.float32)
+"""
+
+
+@pytest.fixture
+def source():
+    """A GELU-shaped kernel. Without `top`, `body` begins on line 5."""
+    return lambda body="", top="": (top and top + "\n") + HEAD + textwrap.indent(body, "    ") + "\n"
+
+
+@pytest.fixture
+def translated(source):
+    return lambda body="", top="": translate(read_kernel(source(body, top), SPECS["gelu"]), SPECS["gelu"])
