@@ -133,6 +133,13 @@ def test_a_compile_error_has_the_reason_and_the_users_line(translated):
     assert "/" not in str(refusal.value)
 
 
+def test_an_error_that_only_mlir_finds_is_explained_and_not_printed(translated, capfd):
+    with pytest.raises(InvalidKernel, match="must be 1-bit") as refusal:
+        translated("\ntl.load(X + i, mask=i)")
+    assert refusal.value.line == 6
+    assert capfd.readouterr() == ("", "")
+
+
 def test_operations_have_the_line_of_the_source(translated):
     translation = translated(
         "\n# why\ny = helper(x)\ntl.store(Y, tl.sum(y))", "@triton.jit\ndef helper(x):\n  return x.exp()"

@@ -6,9 +6,7 @@ import ast
 import io
 import linecache
 import re
-import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -17,6 +15,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction
 
+from tfe_trl.kernel.diagnostics import captured, explain
 from tfe_trl.kernel.errors import InvalidKernel
 from tfe_trl.kernel.guard import FILE_NAME, guarded
 from tfe_trl.kernel.source import CleanKernel
@@ -55,12 +54,6 @@ def options(spec: Spec) -> Any:
     return backend().parse_options(option_values(spec))
 
 
-@contextmanager
-def quiet() -> Iterator[None]:
-    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
-        yield
-
-
 def _define(kernel: CleanKernel) -> JITFunction:
     """Run the cleaned module's top level: our imports, literal constants, and `def`s with literal defaults."""
     module = ast.parse(kernel.text)
@@ -92,15 +85,16 @@ def front_end(kernel: CleanKernel, spec: Spec, aligned_sizes: Iterable[str] = ()
     ir.load_dialects(context)
     backend().load_dialects(context)
     codegen, modules = backend().get_codegen_implementation(chosen), backend().get_module_map()
-    with guarded() as progress, quiet():
+    with guarded() as progress, captured() as printed:
         try:
             source = ASTSource(_define(kernel), signature, dict(spec.constexprs), attributes)
             module = source.make_ir(TARGET, chosen, codegen, modules, context)
         except MemoryError:
             raise
         except Exception as error:
-            message = str(progress.refusal or f"Triton cannot compile the kernel: {explain(error)}")
-            raise InvalidKernel(message, kernel.lines.get(progress.line or 0)) from None
+            reason, line = explain(error, printed())
+            message = str(progress.refusal or f"Triton cannot compile the kernel: {reason}")
+            raise InvalidKernel(message, kernel.lines.get(progress.line or line)) from None
     if "make_block_ptr" in kernel.text:
         _rewrite_block_pointers(module)
     return source, module
@@ -118,13 +112,3 @@ def _rewrite_block_pointers(module: Any) -> None:
     users = [line for line in module.str_nodebug().split("\n") if "!tt.ptr<tensor" in line]
     if users and all(map(_REWRITABLE.match, users)):
         run_passes(module, passes.ttir.add_rewrite_tensor_pointer)
-
-
-def explain(error: BaseException) -> str:
-    """The innermost reason of a compile error, short and without paths or addresses."""
-    while error.__cause__ is not None:
-        error = error.__cause__
-    text = getattr(error, "error_message", None) or str(error) or type(error).__name__
-    text = re.sub(r"""^\w+\((["'])(.*)\1\)$""", r"\2", str(text)[:2000], flags=re.DOTALL)
-    text = re.sub(r"(?<![\w)])(/[\w.+-]+){2,}| at 0x[0-9a-f]+", "", text)
-    return " ".join(text.split())[:300]

@@ -9,6 +9,7 @@ from triton._C.libtriton import passes
 from triton.backends.compiler import Language
 
 from tfe_trl.kernel import compiler, limits, ttir
+from tfe_trl.kernel.diagnostics import captured, explain
 from tfe_trl.kernel.errors import InvalidKernel, UnsupportedKernel
 from tfe_trl.kernel.guard import FILE_NAME
 from tfe_trl.kernel.program import Program
@@ -44,13 +45,14 @@ def lower(translation: Translation) -> dict[str, Any]:
     compiler.backend().add_stages(stages, options, Language.TRITON)
     facts = {"target": compiler.TARGET, **options.__dict__}
     for name, stage in stages.items():
-        try:
-            with compiler.quiet():
+        with captured() as printed:
+            try:
                 module = stage(module, facts)
-        except (MemoryError, OSError):
-            raise
-        except Exception as error:
-            raise InvalidKernel(f"The kernel does not compile for sm_90a: {compiler.explain(error)}") from None
+            except (MemoryError, OSError):
+                raise
+            except Exception as error:
+                reason, line = explain(error, printed())
+                raise InvalidKernel(f"It does not compile for sm_90a: {reason}", kernel.lines.get(line)) from None
         if name == "ttir" and _dots(module):
             _refuse_new_dots(translation)
         if facts.get("shared", 0) > limits.MAX_SHARED_BYTES:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+from typing import Any
 
 from tfe_trl.kernel import allowed, limits
 from tfe_trl.kernel.constants import check_size, literal
@@ -60,7 +61,7 @@ class FunctionCleaner(ast.NodeTransformer):
 
     def _parameters(self, function: ast.FunctionDef) -> ast.arguments:
         given = function.args
-        if given.posonlyargs or given.vararg or given.kwonlyargs or given.kwarg or getattr(function, "type_params", ()):
+        if given.posonlyargs or given.vararg or given.kwonlyargs or given.kwarg or vars(function).get("type_params"):
             raise self._refusal(f"`{function.name}` may have plain parameters only.")
         for parameter in given.args:
             _check_name(parameter.arg, function.lineno)
@@ -92,7 +93,7 @@ class FunctionCleaner(ast.NodeTransformer):
             raise self._refusal(f"`{path}` has two meanings.")
         return _expression(path)
 
-    def visit(self, node: ast.AST) -> ast.AST:
+    def visit(self, node: ast.AST) -> Any:
         self._line = getattr(node, "lineno", self._line)
         if not isinstance(node, _NODES):
             kind = type(node).__name__
@@ -142,9 +143,7 @@ class FunctionCleaner(ast.NodeTransformer):
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         target, annotation = self.visit(node.target), self._annotation(node.annotation)
-        assert isinstance(target, ast.Name)
         value = self.visit(node.value) if node.value else None
-        assert value is None or isinstance(value, ast.expr)
         if annotation is not None:
             return ast.copy_location(ast.AnnAssign(target, annotation, value, simple=1), node)
         return ast.copy_location(ast.Assign([target], value) if value else ast.Pass(), node)

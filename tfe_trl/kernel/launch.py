@@ -10,6 +10,7 @@ import triton
 from triton.compiler.compiler import ASTSource
 
 from tfe_trl.kernel import compiler, ttir
+from tfe_trl.kernel.diagnostics import captured
 from tfe_trl.kernel.errors import KernelError
 from tfe_trl.kernel.source import read_kernel
 from tfe_trl.spec.model import Shape, Spec
@@ -45,7 +46,7 @@ def compile_verified(text: str, spec: Spec, digest: str, shape: Shape) -> Any:
     source, module = compiler.front_end(read_kernel(text, spec), spec, aligned)
     if ttir.digest(_ALIGNED_SIZE.sub(r"\1", ttir.anonymous(module.str_nodebug()))) != digest:
         raise NotTheVerifiedKernel("The kernel's TTIR here is not the one that was verified.")
-    with compiler.quiet():
+    with captured():
         return triton.compile(_CheckedSource(source, module), compiler.TARGET, compiler.option_values(spec))
 
 
