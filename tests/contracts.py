@@ -140,5 +140,7 @@ SPECS = {
 
 def corpus_cases():
     """Each row of the corpus, with its `source` and its `spec`."""
-    rows = [json.loads(line) for index in sorted(CORPUS.glob("*/index.jsonl")) for line in index.read_text().splitlines()]
+    rows = [
+        json.loads(line) for index in sorted(CORPUS.glob("*/index.jsonl")) for line in index.read_text().splitlines()
+    ]
     return [r | {"source": (CORPUS / r["file"]).read_text(), "spec": SPECS[r["file"].split("/")[0]]} for r in rows]

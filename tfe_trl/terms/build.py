@@ -31,7 +31,9 @@ def var(name: str, sort: Sort = Sort.INT, lo: float = -math.inf, hi: float = mat
     return make("var", sort, data=(name, lo, hi), bounds=(lo, hi))
 
 
-def read(tensor: str, index: Sequence[Term | int], sort: Sort = Sort.REAL, bounds: tuple[float, float] = UNBOUNDED) -> Term:
+def read(
+    tensor: str, index: Sequence[Term | int], sort: Sort = Sort.REAL, bounds: tuple[float, float] = UNBOUNDED
+) -> Term:
     return make("read", sort, tuple(map(lift, index)), (tensor, *bounds), bounds)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import BINDERS, Term
@@ -38,3 +38,18 @@ def unused(variable: Term, taken: frozenset[Term]) -> Term:
     while variable in taken:
         variable = t.var(variable.name + "'", variable.sort, variable.lo, variable.hi)
     return variable
+
+
+def rewrite(term: Term, op: str, rule: Callable[[Term], Term]) -> Term:
+    """Apply `rule` to each node of this op, innermost first. It must bring in no variable that `term` binds."""
+    done: dict[Term, Term] = {}
+
+    def visit(node: Term) -> Term:
+        if op not in node.ops:
+            return node
+        if node not in done:
+            rebuilt = t.rebuild(node, [visit(arg) for arg in node.args]) if node.args else node
+            done[node] = rule(rebuilt) if node.op == rebuilt.op == op else rebuilt
+        return done[node]
+
+    return visit(term)

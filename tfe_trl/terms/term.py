@@ -24,9 +24,12 @@
 A binder's variable runs over 0..count-1. Only the prover makes the rest:
 
 | real | inf | | the sign |
-| real | undefined | | why |
+| int, real | undefined | what identifies it | (why, where) |
+| real | literal | the constant it is read as | the float |
+| real | power | a | a Fraction |
+| bool | guess | a comparison that rounding may decide either way | where |
 | real | round | a | the dtype |
-| real | hole | lane indices | a name |
+| int, real | hole | loop counters and lane indices | a name |
 """
 
 from __future__ import annotations

@@ -1,0 +1,43 @@
+"""From a translated kernel to its verdict. Only a proof gives a PASS, and only a replayed run gives a FAILED."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tfe_trl.kernel.errors import InvalidKernel, UnsupportedKernel
+from tfe_trl.kernel.frontend import Translation, lower
+from tfe_trl.spec.model import Spec
+from tfe_trl.verify.concrete.numerics import stress
+from tfe_trl.verify.concrete.refute import refute
+from tfe_trl.verify.leads import Attempt
+from tfe_trl.verify.outcome import Kind, Outcome
+from tfe_trl.verify.prove.prover import prove
+
+
+def judge(translation: Translation, spec: Spec) -> Outcome:
+    program = translation.program
+    attempt = prove(program, spec)
+    if attempt.leads or attempt.unsupported:
+        outcome = refute(program, spec, attempt) or _unknown(attempt)
+    else:
+        outcome = stress(program, spec, attempt) or _lowered(translation, attempt)
+    readings = [{"literal": literal, "read_as": meaning} for literal, meaning in attempt.read_as.items()]
+    return replace(outcome, details={**outcome.details, "readings": readings})
+
+
+def _unknown(attempt: Attempt) -> Outcome:
+    if attempt.unsupported:
+        return Outcome(Kind.UNSUPPORTED, f"Neither proved nor refuted: {attempt.unsupported}.", attempt.position)
+    lead = attempt.leads[0]
+    return Outcome(Kind.UNPROVED, f"Neither proved nor refuted: {lead.message}.", lead.position)
+
+
+def _lowered(translation: Translation, attempt: Attempt) -> Outcome:
+    try:
+        binary = lower(translation)
+    except InvalidKernel as error:
+        return Outcome(Kind.INVALID, str(error))
+    except UnsupportedKernel as error:
+        return Outcome(Kind.UNSUPPORTED, str(error))
+    details = {"rules": list(attempt.rules), "binary": binary}
+    return Outcome(Kind.QUICK, "Proved equal to the spec for every shape and input in the domain.", details=details)

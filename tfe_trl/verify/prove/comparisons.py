@@ -1,0 +1,130 @@
+"""Comparisons of floats, which rounding can decide differently from the reals.
+
+`eps + 1024 > 1024` is true over the reals and false in fp32. So a comparison speaks about the reals only when both
+sides are computed exactly. Any other is a `guess`, and the proof must hold for both of its outcomes.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from fractions import Fraction
+
+from tfe_trl.kernel.program import Op
+from tfe_trl.terms import build as t
+from tfe_trl.terms.term import Sort, Term, make, subterms
+from tfe_trl.verify.prove import intervals
+from tfe_trl.verify.prove.floats import ZERO
+from tfe_trl.verify.prove.intervals import Interval
+from tfe_trl.verify.prove.ranges import Ranges
+
+_SMALLEST_GAIN = 2.0**-10  # times the least bf16, this is still above the least fp32
+_MAY_BE_NO_NUMBER = frozenset({"inf", "undefined", "hole"})
+
+
+def compare(op: Op, a: Term, b: Term, ranges: Ranges) -> Term:
+    def holds(relation: str, x: Term, y: Term) -> Term:
+        return _relation(relation, x, y, op.position, ranges)
+
+    predicate = op.attrs["predicate"]
+    if predicate in ("ord", "uno"):
+        ordered = t.and_(holds("eq", a, a), holds("eq", b, b))
+        return ordered if predicate == "ord" else t.not_(ordered)
+    if predicate.startswith("u"):  # true on NaN, so the negation of an ordered comparison
+        opposite = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}[predicate[1:]]
+        return t.not_(_ordered(opposite, a, b, op.position, ranges))
+    return _ordered(predicate[1:], a, b, op.position, ranges)
+
+
+def _ordered(relation: str, a: Term, b: Term, position: int, ranges: Ranges) -> Term:
+    if relation == "ne":
+        return t.or_(_relation("lt", a, b, position, ranges), _relation("lt", b, a, position, ranges))
+    if relation in ("gt", "ge"):
+        relation, a, b = "l" + relation[1], b, a
+    return _relation(relation, a, b, position, ranges)
+
+
+def _relation(relation: str, a: Term, b: Term, position: int, ranges: Ranges) -> Term:
+    if _MAY_BE_NO_NUMBER.isdisjoint(a.ops | b.ops) and "maxof" not in a.ops | b.ops:
+        settled = _settled(relation, ranges.anywhere(a), ranges.anywhere(b), a is b)
+        if settled is not None:
+            return t.TRUE if settled else t.FALSE
+    x, y = _as_the_hardware_sees(a), _as_the_hardware_sees(b)
+    if y is ZERO:
+        x = _exact_with_sign_of(x, ranges) or x
+    elif x is ZERO:
+        y = _exact_with_sign_of(y, ranges) or y
+    if "inf" in (x.op, y.op) or (_is_exact(x) and _is_exact(y)):
+        return make(relation, Sort.BOOL, (x, y))
+    return make("guess", Sort.BOOL, (make(relation, Sort.BOOL, (a, b)),), position)
+
+
+def _settled(relation: str, a: Interval, b: Interval, identical: bool) -> bool | None:
+    if a.trouble or b.trouble:
+        return None
+    if identical:
+        return relation != "lt"
+    if a.hi < b.lo or b.hi < a.lo:
+        return relation != "eq" and a.hi < b.lo
+    if relation == "le" and a.hi <= b.lo:
+        return True
+    return False if relation == "lt" and b.hi <= a.lo else None
+
+
+def _as_the_hardware_sees(term: Term) -> Term:
+    return t.real(Fraction(term.data)) if term.op == "literal" else term
+
+
+def _is_exact(term: Term) -> bool:
+    if term.op == "ite":
+        return all(map(_is_exact, term.args[1:]))
+    if term.op in ("neg", "abs", "min", "max"):
+        return all(map(_is_exact, term.args))
+    return term.op in ("read", "real", "inf", "undefined")
+
+
+def _exact_with_sign_of(term: Term, ranges: Ranges) -> Term | None:
+    """x, for a term such as c · (x + k · x³) whose computed sign is always that of x."""
+    scaled = _as_multiple(term, ranges)
+    if scaled is None or scaled[1].trouble or scaled[1].least_magnitude < _SMALLEST_GAIN:
+        return None
+    return scaled[0] if scaled[1].lo > 0 else t.neg(scaled[0])
+
+
+def _as_multiple(term: Term, ranges: Ranges) -> tuple[Term, Interval] | None:
+    """(x, g) with x exact and term = x · g. No partial product may underflow unless a larger summand hides it."""
+    if _is_exact(term):
+        return (term, Interval(1, 1)) if term.free else None
+    if term.op == "add":
+        a, b = (_as_multiple(arg, ranges) for arg in term.args)
+        if a and b and a[0] is b[0] and (min(a[1].lo, b[1].lo) >= 0 or max(a[1].hi, b[1].hi) <= 0):
+            return a[0], intervals.add(a[1], b[1])
+    if term.op == "mul":
+        factors = Counter(intervals.factors(term))
+        for factor in [f for f, count in factors.items() if count % 2]:
+            if scaled := _as_multiple(factor, ranges):
+                rest = [(ranges.anywhere(f), count) for f, count in (factors - Counter([factor])).items()]
+                gain = intervals.product([(scaled[1], 1), *rest])
+                # Counting large factors as 1 leaves a bound on every partial product.
+                worst = min(1.0, scaled[1].least_magnitude)
+                for interval, count in rest:
+                    worst *= min(1.0, interval.least_magnitude) ** count
+                if gain.least_magnitude == 0 or worst >= _SMALLEST_GAIN:
+                    return scaled[0], gain
+    return None
+
+
+def as_extremum(condition: Term, a: Term, b: Term) -> Term | None:
+    """`where(a < b, b, a)` is a maximum, however the comparison rounds."""
+    comparison = condition.args[0] if condition.op == "guess" else condition
+    if a.sort is Sort.REAL and comparison.op in ("lt", "le") and set(comparison.args) == {a, b}:
+        return t.minimum(a, b) if comparison.args[0] is a else t.maximum(a, b)
+    return None
+
+
+def depends_on_data(condition: Term) -> bool:
+    """Whether the values of floats decide it. A test for infinity only asks which lanes were masked."""
+    if condition.op in ("and", "or", "not"):
+        return any(map(depends_on_data, condition.args))
+    if condition.op in ("lt", "le", "eq") and condition.args[0].sort is Sort.REAL:
+        return all(arg.op != "inf" for arg in condition.args)
+    return any(node.sort is Sort.REAL for node in subterms(condition))

@@ -1,0 +1,102 @@
+"""Proves a stored value equal to the spec's, case by case, and keeps the cases where it could not."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tfe_trl.terms import build as t
+from tfe_trl.terms.term import BINDERS, Sort, Term, subterms
+from tfe_trl.verify.prove import limits
+from tfe_trl.verify.prove.algebra import Polynomial, minus, to_term
+from tfe_trl.verify.prove.limits import Budget
+from tfe_trl.verify.prove.scope import Scope, by_cases
+from tfe_trl.verify.prove.task import for_some, same
+from tfe_trl.verify.prove.workspace import Workspace
+
+_MOST_SIGN_SPLITS = 5
+_MOST_INDEX_SPLITS = 3
+
+
+class Difference(NamedTuple):
+    facts: Term
+    focus: Term  # narrows `facts` to an element that one side adds up and the other does not
+    suspects: tuple[Term, ...]
+
+
+class Equality:
+    def __init__(self, workspace: Workspace, actual: Term, expected: Term) -> None:
+        self._workspace, self._solver, self._actual, self._expected = workspace, workspace.solver, actual, expected
+        self._budget = Budget(limits.CASES, "cases")
+
+    def differences(
+        self, scope: Scope, signs_left: int = _MOST_SIGN_SPLITS, indices_left: int = _MOST_INDEX_SPLITS
+    ) -> Iterator[Difference]:
+        for case, residue in by_cases(self._solver, scope, self._residue):
+            self._workspace.arms[case.facts] = None
+            if not residue:
+                continue
+            nodes = _unbound_subterms(to_term(residue))
+            if signs_left and (condition := self._sign_split(nodes, case)):
+                # A sign is not a matter of shape, so one failing side says all there is to say.
+                sides = (
+                    self.differences(case.assume(c), signs_left - 1, indices_left)
+                    for c in (condition, t.not_(condition))
+                )
+                yield from next(filter(None, map(list, sides)), [])
+            elif indices_left and (condition := self._index_split(nodes, case)):
+                for side in (t.not_(condition), condition):
+                    yield from self.differences(case.assume(side), 0, indices_left - 1)
+            else:
+                yield self._describe(nodes, case)
+
+    def _residue(self, scope: Scope) -> Polynomial:
+        self._budget.spend()
+        normal, sums = self._workspace.normal, self._workspace.sums
+        expected = normal.of(self._expected, scope)  # first, so that its spellings become the canonical ones
+        difference = sums.merged(minus(normal.of(self._actual, scope), expected), scope)
+        return sums.merged(self._workspace.algebra.numerator(difference), scope)
+
+    def _sign_split(self, nodes: list[Term], scope: Scope) -> Term | None:
+        for node in reversed(nodes):  # innermost first
+            if node.op in ("min", "max", "abs") and node.sort is Sort.REAL and "maxof" not in node.ops:
+                for _, (negative, _, _) in by_cases(
+                    self._solver, scope, lambda case, n=node: self._workspace.signs.trichotomy(n, case)
+                ):  # type: ignore[misc]
+                    if self._solver.decide(scope.facts, negative) is negative and negative.op != "bool":
+                        return negative
+        return None
+
+    def _index_split(self, nodes: list[Term], scope: Scope) -> Term | None:
+        """A condition under which two reads coincide, a sum is empty or two sums agree."""
+        reads = [node for node in nodes if node.op == "read" and node.sort is Sort.REAL]
+        sums = [self._workspace.sums.parts[node] for node in nodes if node in self._workspace.sums.parts]
+        conditions = itertools.chain(
+            (same(a.args, b.args) for a, b in itertools.combinations(reads[:8], 2) if a.name == b.name),
+            (for_some(part.variables, part.domain) for part in sums),
+            (for_some(variables, unshared) for variables, unshared, _ in self._unshared(nodes)),
+        )
+        return next((c for c in conditions if self._solver.decide(scope.facts, c).op != "bool"), None)
+
+    def _unshared(self, nodes: list[Term]) -> Iterator[tuple[tuple[Term, ...], Term, Term]]:
+        """For two sums of one summand: the variables, where just one of them adds it, and the summand."""
+        sums = [self._workspace.sums.parts[node] for node in nodes if node in self._workspace.sums.parts]
+        for a, b in itertools.combinations(sums[:8], 2):
+            if (a.variables, a.body) == (b.variables, b.body):
+                yield a.variables, t.ite(a.domain, t.not_(b.domain), b.domain), a.body
+
+    def _describe(self, nodes: list[Term], scope: Scope) -> Difference:
+        focus = t.TRUE
+        for _, unshared, summand in self._unshared(nodes):
+            if self._solver.possible(scope.facts, unshared):
+                focus, nodes = unshared, _unbound_subterms(summand)
+                break
+        return Difference(scope.facts, focus, tuple(n for n in nodes if n.op == "read" and n.sort is Sort.REAL)[:8])
+
+
+def _unbound_subterms(term: Term) -> list[Term]:
+    """Those that mean the same outside every binder."""
+    nodes = list(subterms(term))
+    bound = {node.args[0] for node in nodes if node.op in BINDERS}
+    return [node for node in nodes if node.free.isdisjoint(bound)]

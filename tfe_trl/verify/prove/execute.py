@@ -1,0 +1,209 @@
+"""Symbolic execution of a `Program`, once, for all programs of the grid and all shapes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+
+from tfe_trl.kernel.program import INTEGER_BITS, Block, Op, Program, Type, Value, byte_width
+from tfe_trl.terms import build as t
+from tfe_trl.terms.term import Sort, Term
+from tfe_trl.verify.leads import Obligation
+from tfe_trl.verify.prove import comparisons, floats, limits, loops, reductions
+from tfe_trl.verify.prove.addresses import split_offset
+from tfe_trl.verify.prove.hints import Hints
+from tfe_trl.verify.prove.limits import Budget, Unsupported
+from tfe_trl.verify.prove.machine import INTEGER_OPS, Machine, undefined_integer
+from tfe_trl.verify.prove.nonlinear import Nonlinear
+from tfe_trl.verify.prove.readings import literal
+from tfe_trl.verify.prove.task import within
+from tfe_trl.verify.prove.tiles import LAYOUT_OPS, Tile, choose, lane_variables, lanes, rearrange
+from tfe_trl.verify.prove.trace import Access, Barrier, Control, Hazard, Place, Trace
+from tfe_trl.verify.prove.workspace import Workspace
+
+MASKED_LANE = "a masked lane that was loaded without `other`"
+
+
+class Executor:
+    def __init__(self, program: Program, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.trace = Trace()
+        self.values: dict[Value, Tile] = {}
+        self.trusting = False  # while a loop's closed form is being guessed; the guess is then checked
+        self._program, self._task, self._hints = program, workspace.task, Hints(program)
+        self._clock = itertools.count()
+        self._budget = Budget(limits.EXECUTED_OPS, "operations")
+
+    def run(self) -> None:
+        self.run_block(self._program.body, map(self._argument, self._program.parameters), Place(self._task.launched))
+
+    def run_block(self, block: Block, arguments: Iterable[Tile], place: Place) -> list[Tile]:
+        self.enter_block(block, arguments, place)
+        for op in block.ops:
+            self.run_op(op, place)
+        return [self.values[value] for value in block.yields]
+
+    def enter_block(self, block: Block, arguments: Iterable[Tile], place: Place) -> None:
+        self.values.update(zip(block.arguments, arguments, strict=True))
+        self.trace.work.append((place, sum(map(_lanes_computed, block.ops)) + 1))
+
+    def run_op(self, op: Op, place: Place) -> None:
+        try:
+            self._budget.spend()
+            results = self._evaluate(op, [self.values[operand] for operand in op.operands], place)
+        except Unsupported as unsupported:
+            if unsupported.position is None:
+                unsupported.position = op.position
+            raise
+        self.values.update(zip(op.results, results, strict=True))
+
+    def require(self, obligation: Obligation, op: Op, facts: Term, claim: Term, message: str) -> None:
+        if claim is not t.TRUE:
+            self.trace.hazards.append(Hazard(obligation, message, op.position, t.and_(facts, t.not_(claim))))
+
+    def steer(self, what: str, op: Op, guard: Term, term: Term) -> None:
+        if not term.ops.isdisjoint(("undefined", "hole")):
+            self.trace.controls.append(Control(what, op.position, guard, term))
+
+    def nonlinear(self, facts: Term) -> Nonlinear:
+        return Nonlinear(self.workspace.solver, facts, self._task.symbolic_strides)
+
+    def _argument(self, name: str) -> Tile:
+        spec = self._task.spec
+        if name in spec.sizes:
+            return Tile(self._task.bind(spec.sizes[name]))
+        if name in spec.scalars:
+            return Tile(literal(floats.single(spec.scalars[name]), t.real(spec.scalars[name])))
+        return Tile(t.integer(0), name)
+
+    def _evaluate(self, op: Op, operands: list[Tile], place: Place) -> Sequence[Tile]:
+        terms = [operand.term for operand in operands]
+        if op.name in LAYOUT_OPS:
+            return rearrange(op, operands)
+        if op.name in INTEGER_OPS:
+            return [Tile(self._integer(op, terms, place))]
+        if op.name in floats.FLOAT_OPS:
+            return [Tile(floats.evaluate(op, terms))]
+        match op.name:
+            case "constant":
+                return [Tile(self._constant(op))]
+            case "poison":
+                return [Tile(self._undefined(op, "a variable that was never set", place))]
+            case "program_id":
+                return [Tile(self._task.program_ids[op.attrs["axis"]])]
+            case "num_programs":
+                return [Tile(self._task.grid[op.attrs["axis"]])]
+            case "arange":
+                return [Tile(t.add(lanes(op.results[0].type.shape)[0], op.attrs["start"]))]
+            case "addptr" if terms[1].sort is Sort.INT:
+                step = t.mul(byte_width(op.results[0].type.element), terms[1])
+                return [Tile(t.add(terms[0], step), operands[0].tensor)]
+            case "bitcast" if op.results[0].type.pointer or op.results[0].type == op.operands[0].type:
+                return operands
+            case "cmpf":
+                return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace.ranges))]
+            case "select":
+                return [self._select(op, operands, place)]
+            case "load":
+                return [Tile(self._load(op, operands, place))]
+            case "store":
+                self._access(op, operands[0], terms[2] if terms[2:] else t.TRUE, place, terms[1])
+            case "dot":
+                return [Tile(reductions.dot(self, op, terms, place))]
+            case "reduce":
+                return [Tile(term) for term in reductions.reduce(self, op, terms, place)]
+            case "if":
+                return self._branch(op, terms[0], place)
+            case "for" | "while":
+                return loops.run(self, op, operands, place)
+            case "barrier":
+                self.trace.barriers.append(Barrier(next(self._clock), place))
+            case "assume" | "hint":
+                claim = terms[0] if op.name == "assume" else self._hints.claim(op, terms[0])
+                self.require(Obligation.HINT, op, place.facts, claim, "a hint to the compiler may be false")
+            case _:
+                raise Unsupported(f"the prover has no rule for `{op.name}`")
+        return []
+
+    def _integer(self, op: Op, terms: list[Term], place: Place) -> Term:
+        def require(claim: Term, message: str) -> None:
+            self.require(Obligation.ARITHMETIC, op, place.facts, claim, message)
+
+        return Machine(op, self.nonlinear(place.facts), require, self.trusting).evaluate(terms)
+
+    def _constant(self, op: Op) -> Term:
+        value, kind = op.attrs["value"], op.results[0].type
+        if kind.is_float:
+            return floats.constant(value, self.workspace.readings)
+        return (t.TRUE if value else t.FALSE) if kind.element == "i1" else t.integer(value)
+
+    def _undefined(self, op: Op, why: str, place: Place) -> Term:
+        kind: Type = op.results[0].type
+        if kind.is_float:
+            return floats.undefined_float(why)
+        identity = (*self._task.program_variables, *place.counters, *lane_variables(kind.shape))
+        bits = 64 if kind.pointer else INTEGER_BITS[kind.element]
+        value = undefined_integer(why, bits, identity, next(self._clock))
+        return t.lt(value, 0) if kind.element == "i1" and not kind.pointer else value
+
+    def _select(self, op: Op, operands: list[Tile], place: Place) -> Tile:
+        condition, a, b = operands
+        if extremum := comparisons.as_extremum(condition.term, a.term, b.term):
+            return Tile(extremum)
+        self._note_data_arms(op, condition.term)
+        return choose(condition.term, a, b)
+
+    def _branch(self, op: Op, condition: Term, place: Place) -> list[Tile]:
+        self.steer("a branch", op, place.facts, condition)
+        condition = self.workspace.solver.decide(place.facts, condition)
+        self._note_data_arms(op, condition)
+        sides = [
+            self.run_block(region, (), Place(t.and_(place.facts, taken), place.counters))
+            for region, taken in zip(op.regions, (condition, t.not_(condition)), strict=True)
+            if taken is not t.FALSE
+        ]
+        return sides[0] if len(sides) == 1 else [choose(condition, a, b) for a, b in zip(*sides, strict=True)]
+
+    def _note_data_arms(self, op: Op, condition: Term) -> None:
+        if comparisons.depends_on_data(condition):
+            self.trace.data_arms |= {(op.position, True), (op.position, False)}
+
+    def _load(self, op: Op, operands: list[Tile], place: Place) -> Term:
+        mask = operands[1].term if operands[1:] else t.TRUE
+        access = self._access(op, operands[0], mask, place, None)
+        value = self._task.element(access.tensor, access.index)
+        if access.tensor in self._task.spec.outputs:  # Each store is proved to write the spec's value.
+            value = floats.rounded(value, op.results[0].type.element)
+        other = operands[2].term if operands[2:] else self._undefined(op, MASKED_LANE, place)
+        return t.ite(mask, value, other)
+
+    def _access(self, op: Op, pointer: Tile, mask: Term, place: Place, stored: Term | None) -> Access:
+        tensor, kind, solver = pointer.tensor, op.operands[0].type, self.workspace.solver
+        if tensor is None:
+            raise Unsupported("an access through a pointer that was never set")
+        guard, width = t.and_(place.facts, mask), byte_width(kind.element)
+        verb = "a load from" if stored is None else "a store to"
+        self.steer("a mask", op, place.facts, mask)
+        self.steer("an address", op, guard, pointer.term)
+        if stored is not None and tensor in self._task.spec.inputs:
+            self.require(Obligation.BOUNDS, op, guard, t.FALSE, f"the input {tensor} is written")
+        if kind.element != self._task.spec.tensors[tensor].dtype:
+            raise Unsupported(f"{verb} {tensor} as {kind.element}, which is not its dtype")
+        aligned = t.eq(t.mod(pointer.term, width), 0)
+        self.require(Obligation.BOUNDS, op, guard, aligned, f"{verb} {tensor} may be misaligned")
+        shape = self._task.shapes[tensor]
+        index = split_offset(solver, guard, t.floordiv(pointer.term, width), shape)
+        self.require(Obligation.BOUNDS, op, guard, within(index, shape), f"{verb} {tensor} may be out of bounds")
+        access = Access(
+            op.position, next(self._clock), tensor, guard, place.counters, lane_variables(kind.shape), index, stored
+        )
+        self.trace.accesses.append(access)
+        return access
+
+
+def _lanes_computed(op: Op) -> int:
+    sizes = [math.prod(value.type.shape) for value in (*op.operands, *op.results)]
+    if op.name == "dot":
+        return sizes[-1] * op.operands[0].type.shape[-1]
+    return 0 if op.name in LAYOUT_OPS or op.name == "constant" else max(sizes, default=1)

@@ -1,0 +1,178 @@
+"""Interval arithmetic that encloses both the real value of a term and what fp32 makes of it.
+
+An infinite end means that the value may have overflowed. That is harmless only where the result saturates, as in
+1 / (1 + exp(x)); any other use is `trouble`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from tfe_trl.terms.term import Term
+
+OVERFLOW = "a value may overflow"
+
+
+class Format(NamedTuple):
+    significand_bits: int
+    largest: float
+    least_normal: float
+
+
+FORMATS = {
+    "f8e4m3": Format(4, 448.0, 2.0**-6),
+    "f8e5m2": Format(3, 57344.0, 2.0**-14),
+    "f16": Format(11, 65504.0, 2.0**-14),
+    "bf16": Format(8, 3.3e38, 2.0**-126),
+    "tf32": Format(11, 3.3e38, 2.0**-126),
+    "f32": Format(24, 3.3e38, 2.0**-126),
+}
+_MODEST = 2.0**10  # scaling by more than this could bring an overflowed value back into range
+_NEGLIGIBLE_OVER_OVERFLOW = 2.0**48
+_LARGEST_DIVISOR = 2.0**125  # the GPU's fast division returns 0 above 2^126
+
+
+class Interval(NamedTuple):
+    lo: float
+    hi: float
+    trouble: str | None = None
+
+    @property
+    def magnitude(self) -> float:
+        return max(-self.lo, self.hi)
+
+    @property
+    def least_magnitude(self) -> float:
+        return max(self.lo, -self.hi, 0.0)
+
+    @property
+    def is_finite(self) -> bool:
+        return self.trouble is None and self.magnitude < math.inf
+
+
+def troubled(why: str | None) -> Interval:
+    return Interval(-math.inf, math.inf, why)
+
+
+def rounded(lo: float, hi: float, dtype: str = "f32") -> Interval:
+    """Widened by a few ulp, which also covers the GPU's approximate functions."""
+    bits, largest, least = FORMATS[dtype]
+    slack = 2.0 ** (4 - bits) if dtype == "f32" else 2.0 ** (1 - bits)
+
+    def upwards(x: float) -> float:
+        x *= 1 + math.copysign(slack, x)
+        return math.inf if x > largest else max(x, -largest) if abs(x) >= least else least if x > 0 else 0.0
+
+    return Interval(-upwards(-lo), upwards(hi))
+
+
+def hull(parts: Iterable[Interval]) -> Interval:
+    lo, hi, trouble = math.inf, -math.inf, None
+    for part in parts:
+        lo, hi, trouble = min(lo, part.lo), max(hi, part.hi), trouble or part.trouble
+    return Interval(lo, hi, trouble) if lo <= hi else Interval(0, 0)
+
+
+def negate(a: Interval) -> Interval:
+    return Interval(-a.hi, -a.lo, a.trouble)
+
+
+def absolute(a: Interval) -> Interval:
+    return Interval(a.least_magnitude, a.magnitude, a.trouble)
+
+
+def add(a: Interval, b: Interval) -> Interval:
+    for x, y in ((a, b), (b, a)):
+        if (x.hi == math.inf and y.lo < -(2.0**100)) or (x.lo == -math.inf and y.hi > 2.0**100):
+            return troubled(f"{OVERFLOW}, and then be added to its opposite")
+    return rounded(a.lo + b.lo, a.hi + b.hi)
+
+
+def multiply(a: Interval, b: Interval) -> Interval:
+    for x, y in ((a, b), (b, a)):
+        if not x.is_finite and y.least_magnitude < 1 / _MODEST:
+            return troubled(f"{OVERFLOW}, and then be multiplied by a small one")
+    return _corners(x * y for x in a[:2] for y in b[:2])
+
+
+def divide(a: Interval, b: Interval) -> Interval:
+    if b.least_magnitude == 0:
+        return troubled("a divisor may be zero")
+    if b.magnitude > _LARGEST_DIVISOR and a.magnitude > _NEGLIGIBLE_OVER_OVERFLOW:
+        return troubled(f"{OVERFLOW} on both sides of a division")
+    if not a.is_finite and b.magnitude > _MODEST:
+        return troubled(f"{OVERFLOW}, and then be divided by a large one")
+    return _corners([x / y for x in a[:2] for y in b[:2]] + [0.0] * (b.magnitude > _LARGEST_DIVISOR))
+
+
+def _corners(values: Iterable[float]) -> Interval:
+    values = list(values)
+    return rounded(min(values), max(values))
+
+
+def factors(term: Term) -> Iterator[Term]:
+    if term.op == "mul":
+        for arg in term.args:
+            yield from factors(arg)
+    else:
+        yield term
+
+
+def product(powers: Iterable[tuple[Interval, int]]) -> Interval:
+    """Knows that even powers are not negative."""
+    result = Interval(1, 1)
+    for base, count in powers:
+        for factor in [absolute(base)] * (count - count % 2) + [base] * (count % 2):
+            result = (
+                troubled(result.trouble or base.trouble) if result.trouble or base.trouble else multiply(result, factor)
+            )
+    return result
+
+
+def _exp(x: float) -> float:
+    return math.exp(min(max(x, -700), 700))
+
+
+def _sigmoid(x: float) -> float:
+    return 1 / (1 + _exp(-x))
+
+
+def _saturating(function: Callable[[float], float]) -> Callable[[Interval], Interval]:
+    return lambda a: rounded(function(a.lo), function(a.hi))
+
+
+def exponential(a: Interval) -> Interval:
+    slack = 2.0**-14  # the GPU multiplies by log₂e first, in fp32
+    return rounded(_exp(a.lo - slack), _exp(a.hi + slack))
+
+
+def square_root(a: Interval) -> Interval:
+    if a.lo < 0 or a.hi == math.inf:
+        return troubled("a square root's operand may be negative or overflow")
+    return rounded(math.sqrt(a.lo), math.sqrt(a.hi))
+
+
+def logarithm(a: Interval) -> Interval:
+    if a.lo <= 0 or a.hi == math.inf:
+        return troubled("a logarithm's operand may be zero, negative or overflow")
+    return rounded(math.log(a.lo), math.log(a.hi))
+
+
+OPERATIONS: dict[str, Callable[..., Interval]] = {
+    "add": add,
+    "sub": lambda a, b: add(a, negate(b)),
+    "mul": multiply,
+    "div": divide,
+    "neg": negate,
+    "abs": absolute,
+    "min": lambda a, b: Interval(min(a.lo, b.lo), min(a.hi, b.hi)),
+    "max": lambda a, b: Interval(max(a.lo, b.lo), max(a.hi, b.hi)),
+    "exp": exponential,
+    "log": logarithm,
+    "sqrt": square_root,
+    "tanh": _saturating(math.tanh),
+    "erf": _saturating(math.erf),
+    "sigmoid": _saturating(_sigmoid),
+}

@@ -1,0 +1,28 @@
+"""How the prover stops short. Budgets count steps, so a verdict does not depend on the machine's load."""
+
+SOLVER_QUERIES = 30_000
+SOLVER_OPERATIONS = 3_000_000  # isl's own count, for one query
+EXECUTED_OPS = 60_000
+POLYNOMIAL_STEPS = 400_000
+CASES = 600  # for one store
+UNROLLED_TRIPS = 64
+
+
+class Unsupported(Exception):
+    """The kernel does something that no rule covers."""
+
+    position: int | None = None
+
+
+class OutOfBudget(Unsupported):
+    pass
+
+
+class Budget:
+    def __init__(self, steps: int, what: str) -> None:
+        self._left, self._what = steps, what
+
+    def spend(self, steps: int = 1) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise OutOfBudget(f"the proof needs too many {self._what}")

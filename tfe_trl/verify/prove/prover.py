@@ -1,0 +1,136 @@
+"""The prover's entry point: execute symbolically, then discharge each obligation or leave a lead."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tfe_trl.kernel.program import Program
+from tfe_trl.spec.model import Spec
+from tfe_trl.terms import build as t
+from tfe_trl.terms.printing import formula as formula_text
+from tfe_trl.terms.term import Term, subterms
+from tfe_trl.verify.leads import Attempt, Lead, Obligation
+from tfe_trl.verify.prove import memory, regions, work
+from tfe_trl.verify.prove.equality import Equality
+from tfe_trl.verify.prove.execute import Executor
+from tfe_trl.verify.prove.floats import ZERO
+from tfe_trl.verify.prove.limits import Unsupported
+from tfe_trl.verify.prove.precision import lost_precision
+from tfe_trl.verify.prove.scope import Scope
+from tfe_trl.verify.prove.sites import Element, Sites
+from tfe_trl.verify.prove.trace import Access, Hazard, Trace
+from tfe_trl.verify.prove.workspace import Workspace
+
+_MOST_LEADS_OF_A_KIND = 6
+
+
+def prove(program: Program, spec: Spec) -> Attempt:
+    workspace = Workspace(spec)
+    executor, proof = Executor(program, workspace), _Proof(workspace)
+    attempt = Attempt()
+    try:
+        try:
+            executor.run()
+        finally:  # what was seen before an unsupported op may already be a fault
+            proof.check_execution(executor.trace)
+        proof.check_results(executor.trace)
+        if not proof.leads:
+            attempt = Attempt(arms=proof.sites.covering(workspace.arms), data_arms=frozenset(executor.trace.data_arms))
+    except Unsupported as unsupported:
+        attempt = Attempt(unsupported=str(unsupported), position=unsupported.position)
+    except RecursionError:
+        attempt = Attempt(unsupported="the kernel's expressions nest too deeply")
+    readings = workspace.readings.used
+    return replace(
+        attempt,
+        leads=tuple(proof.leads),
+        readings={literal: value for literal, (_, value) in readings.items()},
+        read_as={literal: formula_text(term) for literal, (term, _) in readings.items()},
+        rules=tuple(workspace.rules),
+    )
+
+
+class _Proof:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._solver, self._task = workspace, workspace.solver, workspace.task
+        self.sites = Sites(workspace)
+        self.leads: list[Lead] = []
+
+    def check_execution(self, trace: Trace) -> None:
+        self._exclude(trace.hazards)
+        for control in trace.controls:
+            undefined = self._workspace.extended.of(control.term, Scope(control.guard)).undefined
+            self._exclude(
+                [_undefined_in(control.what, control.term, control.position, t.and_(control.guard, undefined))]
+            )
+
+    def check_results(self, trace: Trace) -> None:
+        self._exclude(memory.races(trace, self._task))
+        self._exclude(memory.unwritten_reads(trace, self._task))
+        self._exclude(work.excess(trace, self._workspace))
+        for tensor in self._task.spec.outputs:
+            formula, element = memory.gap(trace, self._task, tensor)
+            hazard = Hazard(Obligation.COVERAGE, f"an element of {tensor} may be left unwritten", None, formula)
+            self._exclude([hazard], (tensor, element))
+        for access in trace.accesses:
+            if access.stored is not None and access.tensor in self._task.spec.outputs:
+                try:
+                    self._check_store(access, access.stored)
+                except Unsupported as unsupported:
+                    unsupported.position = access.position
+                    raise
+
+    def _check_store(self, store: Access, stored: Term) -> None:
+        workspace, scope, element = self._workspace, Scope(store.guard), (store.tensor, store.index)
+        if not self._solver.possible(store.guard):
+            return
+
+        def exclude(obligation: Obligation, message: str, formula: Term) -> bool:
+            return self._exclude([Hazard(obligation, message, store.position, t.and_(store.guard, formula))], element)
+
+        # The guard goes into the term so that the floats it compares are analysed too.
+        expected = self._task.element(store.tensor, store.index)
+        guarded = t.ite(store.guard, stored, expected) if _compares_floats(store.guard) else stored
+        number = workspace.extended.of(guarded, scope)
+        hazard = _undefined_in("a stored value", stored, store.position, t.and_(store.guard, number.undefined))
+        if not self._exclude([hazard], element):
+            return
+        exclude(Obligation.NUMERICS, "a stored value may be infinite or NaN", t.or_(number.nan, number.infinite))
+        differences = list(Equality(workspace, number.value, expected).differences(scope.assume(number.finite)))
+        for difference in differences[:_MOST_LEADS_OF_A_KIND]:
+            message = f"the value stored in {store.tensor} could not be shown equal to the spec"
+            hazard = Hazard(Obligation.VALUE, message, store.position, t.or_(*[d.facts for d in differences]))
+            self._lead(hazard, t.and_(difference.facts, difference.focus), element, difference.suspects)
+        if not self.leads:
+            dtype = self._task.spec.outputs[store.tensor].dtype
+            computed = t.ite(store.guard, stored, ZERO) if guarded is not stored else stored
+            value = workspace.extended.of(computed, scope).value
+            if trouble := lost_precision(value, self._task.spec) or workspace.ranges.trouble(value, scope, dtype):
+                exclude(Obligation.NUMERICS, trouble, t.TRUE)
+
+    def _exclude(self, hazards: Iterable[Hazard], element: Element | None = None) -> bool:
+        """Whether all are impossible. Each that may not be leaves a lead."""
+        possible = [hazard for hazard in hazards if self._solver.possible(hazard.formula)]
+        for hazard in possible:
+            self._lead(hazard, hazard.formula, element)
+        return not possible
+
+    def _lead(self, hazard: Hazard, where: Term, element: Element | None, suspects: Sequence[Term] = ()) -> None:
+        if sum(lead.obligation is hazard.obligation for lead in self.leads) >= _MOST_LEADS_OF_A_KIND:
+            return
+        # Recorded first, so that running out of budget while describing it cannot lose it.
+        self.leads.append(Lead(hazard.obligation, hazard.message, hazard.position))
+        region = regions.describe(self.sites.region(hazard.formula))
+        self.leads[-1] = replace(self.leads[-1], sites=self.sites.where(where, element, suspects), region=region)
+
+
+def _undefined_in(what: str, term: Term, position: int, formula: Term) -> Hazard:
+    causes = (
+        sorted({node.data[0] for node in subterms(term) if node.op == "undefined"}) if formula is not t.FALSE else []
+    )
+    return Hazard(Obligation.DEFINED, f"{what} may depend on {' or '.join(causes)}", position, formula)
+
+
+def _compares_floats(formula: Term) -> bool:
+    return any(node.sort == "real" for node in subterms(formula))

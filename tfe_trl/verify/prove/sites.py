@@ -1,0 +1,86 @@
+"""From a formula to points at which to run the kernel, and to the shapes at which it holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from tfe_trl.terms import build as t
+from tfe_trl.terms.substitute import rewrite, substitute
+from tfe_trl.terms.term import Sort, Term, subterms
+from tfe_trl.verify.leads import Site
+from tfe_trl.verify.prove.task import twins
+from tfe_trl.verify.prove.workspace import Workspace
+
+Element = tuple[str, Sequence[Term]]
+
+
+class Sites:
+    def __init__(self, workspace: Workspace) -> None:
+        self._solver, self._task = workspace.solver, workspace.task
+        self._dimensions = list(self._task.dimensions.values())
+
+    def where(self, formula: Term, element: Element | None = None, suspects: Sequence[Term] = ()) -> tuple[Site, ...]:
+        """The smallest shape, and an ordinary one, since the smallest may be too small for a fault to show."""
+        ordinary = t.and_(*[t.le(_ordinary(d, d in self._task.symbolic_strides), d) for d in self._dimensions])
+        points = [self._solver.point(f, self._dimensions) for f in (formula, t.and_(formula, ordinary))]
+        sites = [self._site(point, formula, element, suspects) for point in points if point is not None]
+        return tuple(sites[:1] if len(sites) == 2 and sites[0].shape == sites[1].shape else sites)
+
+    def covering(self, formulas: Iterable[Term]) -> tuple[Site, ...]:
+        """Few sites, such that each formula holds in some lane or iteration of one of them."""
+        chosen: dict[Term, Site] = {}
+        for formula in sorted(formulas, key=lambda f: -len(f.args)):
+            loaded = {node for node in subterms(formula) if node.op == "read" and node.sort is Sort.INT}
+            if any(loaded <= set(subterms(pin)) and self._solver.possible(formula, pin) for pin in chosen):
+                continue
+            point = self._solver.point(formula, self._dimensions)
+            if point is not None:
+                fixed = {v: point.get(v, 0) for v in (*self._dimensions, *self._task.program_variables)}
+                fixed |= {read: point[read] for read in loaded if read in point}
+                pin = t.and_(*[t.eq(symbol, value) for symbol, value in fixed.items()])
+                chosen[pin] = self._site(point, self._task.launched, None, (), always_run=True)
+        return tuple(chosen.values())
+
+    def region(self, formula: Term) -> Term:
+        return self._solver.shadow(formula, self._dimensions)
+
+    def _site(
+        self,
+        point: Mapping[Term, int],
+        formula: Term,
+        element: Element | None,
+        suspects: Sequence[Term],
+        always_run: bool = False,
+    ) -> Site:
+        def number(term: Term) -> int | None:
+            term = rewrite(term, "read", lambda read: t.integer(point[read]) if read in point else read)
+            term = substitute(term, {v: t.integer(point.get(v, max(v.lo, 0))) for v in term.free})  # type: ignore[arg-type]
+            return int(term.data) if term.op == "int" else None
+
+        def flat(read: Term) -> int | None:
+            offset = t.integer(0)
+            for index, extent in zip(read.args, self._task.shapes[read.name], strict=True):
+                offset = t.add(t.mul(offset, extent), index)
+            offset_value, size = number(offset), number(self._task.size(read.name))
+            return offset_value if offset_value is not None and 0 <= offset_value < (size or 0) else None
+
+        def program(rename: Mapping[Term, Term]) -> tuple[int, int, int]:
+            x, y, z = (number(rename.get(p, p)) or 0 for p in self._task.program_ids)
+            return x, y, z
+
+        other = twins(self._task.program_variables)
+        programs = [program({})] if always_run or not formula.free.isdisjoint(other) else []
+        programs += [program(other)] if not formula.free.isdisjoint(other.values()) else []
+        loaded = [(read, flat(read)) for read in point if read.op == "read"]
+        index = None if element is None else [number(i) for i in element[1]]
+        return Site(
+            shape={name: point[dimension] for name, dimension in self._task.dimensions.items()},
+            programs=tuple(programs),
+            element=None if element is None or index is None or None in index else (element[0], tuple(index)),  # type: ignore[arg-type]
+            pokes=tuple((read.name, at, point[read]) for read, at in loaded if at is not None),
+            suspects=tuple((read.name, at) for read in suspects if (at := flat(read)) is not None),
+        )
+
+
+def _ordinary(dimension: Term, is_row_length: bool) -> int:
+    return int(min(dimension.hi, 1500 if is_row_length else 70))

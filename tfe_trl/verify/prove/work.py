@@ -1,0 +1,57 @@
+"""A bound on how much a kernel computes, so that a right but endless-seeming one never reaches the GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from tfe_trl.spec.model import Shape
+from tfe_trl.terms import build as t
+from tfe_trl.terms.term import BINDERS, Sort, Term, subterms
+from tfe_trl.verify.leads import Obligation
+from tfe_trl.verify.prove.task import Task
+from tfe_trl.verify.prove.trace import Hazard, Trace
+from tfe_trl.verify.prove.workspace import Workspace
+
+MOST_TIMES_THE_SPEC = 1000
+
+
+def excess(trace: Trace, workspace: Workspace) -> Iterator[Hazard]:
+    """Checked for all shapes up to the timing shape and for all shapes, since whole tiles dwarf a tiny shape's work."""
+    task = workspace.task
+    for shape in (task.spec.timing_shape, {name: d.hi for name, d in task.spec.domains.items()}):
+        allowed = MOST_TIMES_THE_SPEC * spec_work(task, shape)
+        programs = math.prod(task.spec.extents(task.spec.grid, shape))
+        if programs * sum(size * math.prod(c.hi + 1 for c in place.counters) for place, size in trace.work) <= allowed:
+            continue
+        smaller = t.and_(*[t.le(task.dimensions[name], value) for name, value in shape.items()])
+        work = 0.0
+        for place, size in trace.work:
+            facts = t.and_(place.facts, smaller)
+            if workspace.solver.possible(facts):
+                variables = (*task.program_variables, *place.counters)
+                work += size * math.prod(workspace.solver.highest(facts, v) + 1 for v in variables)
+        if work > allowed:
+            message = f"the kernel may do more than {MOST_TIMES_THE_SPEC} times the work of the spec"
+            yield Hazard(Obligation.WORK, message, None, t.and_(task.launched, smaller))
+            return
+
+
+def spec_work(task: Task, shape: Shape) -> float:
+    """Each operation of the spec, once for every setting of the indices that it depends on."""
+    total = 0.0
+    for name, output in task.spec.outputs.items():
+        sizes = task.spec.extents(output.shape, shape)
+        index = [t.var(f"element{axis}", lo=0, hi=size - 1) for axis, size in enumerate(sizes)]
+        nodes = list(subterms(task.at_shape(task.element(name, index), shape)))
+        extents = dict(zip(index, sizes, strict=True))
+        for node in nodes:
+            if node.op in BINDERS:
+                extents[node.args[0]] = max(extents.get(node.args[0], 1), _finite(node.args[1]))
+        total += math.prod(sizes)
+        total += sum(math.prod(extents[v] for v in node.free) for node in nodes if node.sort is Sort.REAL)
+    return total
+
+
+def _finite(count: Term) -> int:
+    return int(count.hi) if math.isfinite(count.hi) else 1

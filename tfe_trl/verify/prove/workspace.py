@@ -1,0 +1,35 @@
+"""The parts of one proof, which share a solver and their caches."""
+
+from __future__ import annotations
+
+from tfe_trl.spec.model import Spec
+from tfe_trl.terms.term import Term
+from tfe_trl.verify.prove.algebra import Algebra
+from tfe_trl.verify.prove.extended import Extended
+from tfe_trl.verify.prove.normal import Normaliser
+from tfe_trl.verify.prove.peaks import Peaks
+from tfe_trl.verify.prove.ranges import Ranges
+from tfe_trl.verify.prove.readings import Readings
+from tfe_trl.verify.prove.signs import Signs
+from tfe_trl.verify.prove.solver import Solver
+from tfe_trl.verify.prove.sums import Sums
+from tfe_trl.verify.prove.task import Task
+
+
+class Workspace:
+    def __init__(self, spec: Spec) -> None:
+        self.task = Task(spec)
+        self.solver = Solver(spec.inputs)
+        self.readings = Readings(self.task)
+        self.ranges = Ranges(self)
+        self.algebra = Algebra(self.ranges.is_positive)
+        self.extended = Extended(self)
+        self.normal = Normaliser(self)
+        self.sums = Sums(self)
+        self.signs = Signs(self)
+        self.peaks = Peaks(self)
+        self.rules: dict[str, None] = {}
+        self.arms: dict[Term, None] = {}  # the cases that the proof told apart, for the numerics runs to visit
+
+    def used(self, rule: str) -> None:
+        self.rules[rule] = None
