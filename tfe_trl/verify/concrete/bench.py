@@ -64,7 +64,7 @@ class Bench:
         return self._problems[key]
 
     def targets(self, site: Site) -> list[Target]:
-        """A site's programs, or its first and last. What lies outside the domain is dropped, so no run can accuse it."""
+        """A site's programs, or its first and last. Whatever lies outside the domain is dropped."""
         domains = self.spec.domains
         if any(
             name in domains and not domains[name].lo <= size <= domains[name].hi for name, size in site.shape.items()

@@ -13,6 +13,7 @@ import numpy as np
 from tfe_trl.kernel.program import FLOAT_BITS, Block, Op, Program, Value
 from tfe_trl.terms.evaluate import Array
 from tfe_trl.verify.concrete import tiles
+from tfe_trl.verify.concrete.counters import forecast
 from tfe_trl.verify.concrete.faults import Breach, Fault, Undecided
 from tfe_trl.verify.concrete.formats import to_tf32
 from tfe_trl.verify.concrete.hints import check_hint
@@ -231,7 +232,7 @@ class Interpreter:
         kind, wanted = op.results[0].type, op.results[0] in self.part.values
         active, addresses = self._active(op, pointer, mask)
         found, missing = (
-            self._memory.load(addresses, kind.element, op.position, wanted) if addresses.size else (0, None)
+            self._memory.load(addresses, kind.element, op.position, wanted) if addresses.size else (np.int8(0), None)
         )
         if not wanted:
             return []
@@ -294,16 +295,25 @@ class Interpreter:
         for trip in range(trips):
             before = self.steps
             carried = self._block(body, [(counter_type(lower + trip * step), None), *carried])
-            if trip == 1:  # two trips have had the chance to show a plainer fault
-                self._foresee(trips, self._plan(body).work, self.steps - before)
+            if trip != 1:  # the first two have the chance to show a plainer fault
+                continue
+            self._check_work(trips, self._plan(body).work)
+            if self._cannot_finish(trips - 2, self.steps - before):
+                if all(value is None for value in carried) and not self._memory.writes:
+                    # No trip depends on another, so the last, where most bounds break, can still be tried.
+                    self._block(body, [(counter_type(lower + (trips - 1) * step), None), *carried])
+                raise Undecided("the run is too long")
         return carried
 
-    def _foresee(self, trips: int, work_each: int, steps_each: int) -> None:
+    def _cannot_finish(self, trips: int, steps_each: int) -> bool:
+        return trips * steps_each > 2 * (self._step_limit - self.steps)
+
+    def _check_work(self, trips: int, work_each: int, diverges: bool = False) -> None:
         if trips * work_each > WORK_LIMIT * _LEAST_WORK and trips * work_each > WORK_LIMIT * self._problem.work:
+            if diverges:
+                raise Fault(Breach.ENDLESS, "runs a while loop whose counter moves away from its bound")
             action = f"runs a loop of {trips} iterations, over {WORK_LIMIT} times the work that the whole task needs"
             raise Fault(Breach.TOO_MUCH_WORK, action)
-        if (trips - 2) * steps_each > 2 * (self._step_limit - self.steps):
-            raise Undecided("the run is too long")
 
     def _op_while(self, op: Op, *operands: Any) -> list[Any]:
         (test, body), carried = op.regions, list(operands)
@@ -321,7 +331,11 @@ class Interpreter:
                 raise Fault(Breach.ENDLESS, "never leaves a while loop, because what its condition depends on repeats")
             trip += 1
             earlier = state if trip & (trip - 1) == 0 else earlier
-            carried = self._block(body, passed)
+            before, carried = self.steps, self._block(body, passed)
+            if trip == 2 and (ahead := forecast(self.dependencies, op, lambda value: int(self._values[value][0]))):
+                self._check_work(ahead.trips, self._plan(body).work, ahead.diverges)
+                if self._cannot_finish(ahead.trips, self.steps - before):
+                    raise Undecided("the run is too long")
 
 
 _UNDEFINED = "an undefined value (a masked load without `other`, or an output that it has not written)"

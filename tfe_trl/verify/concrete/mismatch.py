@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 
-from tfe_trl.terms.evaluate import Array
 from tfe_trl.verify.concrete.bench import Bench, Target
 from tfe_trl.verify.concrete.faults import Breach
 from tfe_trl.verify.concrete.findings import Finding, told_apart

@@ -89,7 +89,7 @@ def check_accuracy(bench: Bench, target: Target, recipe: Recipe) -> Finding | No
         if excess[at] > 1:
             actual, expected, flat = float(sample.actual[at]), float(sample.expected[at]), int(sample.flat[at])
             cause = (
-                f"further off than the {tolerance[at]:.2g} that rounding explains, so a step loses too much precision or range"
+                f"and rounding explains only {tolerance[at]:.2g} of that, so a step loses precision or range"
                 if math.isfinite(actual)
                 else "so a step overflows, divides zero by zero or subtracts infinities"
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Arithmetic:
         """`function`, followed by the rounding of `op`'s result."""
         element = op.results[0].type.element
         if self.jitter and element in FLOAT_BITS:
-            return lambda *args: _jittered(function(*args), self.jitter * 1009 + op.position * 31)
+            return partial(_jittered, function, _IS_EXACT.get(op.name), self.jitter * 1009 + op.position * 31)
         if not self.exact and FLOAT_BITS.get(element, 32) < 32:
             return lambda *args: round_to(function(*args), element)
         return function
@@ -53,8 +53,18 @@ class Arithmetic:
 FAITHFUL = Arithmetic()
 
 
-def _jittered(values: Array, start: int) -> Array:
-    return values * _jitters(start, np.shape(values))
+# Exact results are left alone, so that an equality that holds over the reals still does.
+_IS_EXACT: dict[str, Function] = {
+    "addf": lambda total, a, b: (total - a == b) & (total - b == a),
+    "subf": lambda gap, a, b: (a - gap == b) & (gap + b == a),
+    "mulf": lambda product, a, b: (a.astype(np.float32) == a) & (b.astype(np.float32) == b),
+}
+
+
+def _jittered(function: Function, is_exact: Function | None, start: int, *args: Array) -> Array:
+    values = function(*args)
+    moved = values * _jitters(start, np.shape(values))
+    return moved if is_exact is None else np.where(is_exact(values, *args), values, moved)
 
 
 @lru_cache(maxsize=64)

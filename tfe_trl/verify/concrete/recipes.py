@@ -5,37 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import product
 
-from tfe_trl.kernel.program import FLOAT_BITS, Op, Value
+from tfe_trl.kernel.program import FLOAT_BITS
 from tfe_trl.terms.term import BINDERS
 from tfe_trl.verify.concrete.bench import Bench, Element, Target
 from tfe_trl.verify.concrete.formats import neighbours
 from tfe_trl.verify.concrete.problem import Inputs, Poke, Recipe, constant, limits, normal, ordinary
 from tfe_trl.verify.concrete.reference import Sources, sources_of
-from tfe_trl.verify.concrete.slicing import Dependencies
+from tfe_trl.verify.concrete.thresholds import thresholds
 
-_COMPARING = frozenset(
-    {"cmpf", "maxnumf", "minnumf", "maximumf", "minimumf", "cmpi", "minsi", "maxsi", "minui", "maxui"}
-)
-_MOST_THRESHOLDS = 6
 _SWEEP_STRIDE = 2048
-
-
-def thresholds(dependencies: Dependencies, floats: bool) -> list[float]:
-    """The constants that the kernel compares something loaded with."""
-
-    def origins(value: Value) -> list[Op]:
-        return [dependencies.definition[v] for v in dependencies.behind([value]) if v in dependencies.definition]
-
-    found: list[float] = []
-    for op in dependencies.ops:
-        if op.name in _COMPARING and op.operands[0].type.is_float == floats:
-            sides = [origins(operand) for operand in op.operands]
-            loaded = [any(origin.name == "load" for origin in side) for side in sides]
-            if sum(loaded) == 1:
-                side = sorted(sides[loaded.index(False)], key=lambda origin: origin.position)
-                found += [origin.attrs["value"] for origin in side if origin.name == "constant"]
-    return [value for value in dict.fromkeys(found) if abs(value) < 1e12][:_MOST_THRESHOLDS]
 
 
 class Recipes:
@@ -112,13 +92,17 @@ class Recipes:
             yield self.drawn(self.activations, scale, shift)
 
     def near_thresholds(self) -> Iterator[Recipe]:
-        """For comparisons of a statistic, which may be of squares."""
+        """For comparisons of something computed, such as a mean of squares."""
         for value in filter(None, self.thresholds):
             yield self.filled(self.activations, value)
             yield self.drawn(self.activations, abs(value) / 64, value)
             for scale in (abs(value), math.sqrt(abs(value))):
                 yield self.drawn(self.activations, scale / 4)
                 yield self.drawn(self.activations, scale * 4)
+        # A sum or a product of inputs equals one of them where the others are 0 or 1.
+        for name in self.floats if len(self.floats) > 1 else ():
+            for value, others in product(filter(None, self.thresholds), (0.0, 1.0)):
+                yield self.filled(self.floats, others).drawing({name: constant(self.floats[name], value)})
 
     def flat(self) -> Iterator[Recipe]:
         """Equal terms make rounding errors add up, and leave a variance nothing but cancellation."""

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from tfe_trl.kernel.program import Program
 from tfe_trl.spec.model import Shape, Spec
 from tfe_trl.verify.concrete import safety
-from tfe_trl.verify.concrete.bench import Bench, Target, Unsafe
+from tfe_trl.verify.concrete.bench import GUESSED_RUN_STEPS, Bench, Target, Unsafe
 from tfe_trl.verify.concrete.findings import Finding
 from tfe_trl.verify.concrete.mismatch import MismatchSearch
 from tfe_trl.verify.concrete.numerics import find_inaccuracy, in_turns
 from tfe_trl.verify.concrete.problem import Recipe, ordinary
-from tfe_trl.verify.concrete.targets import at_sites, ends, focused, guessed_problems, typical_targets
+from tfe_trl.verify.concrete.targets import at_sites, focused, guessed_problems, spread, typical_targets
 from tfe_trl.verify.leads import Attempt, Lead, Obligation, Site
 from tfe_trl.verify.outcome import Kind, Outcome
 
 _LEAD_STEPS = 900_000  # for all the leads of one verdict kind
 _GUESSING_STEPS = 200_000  # for each search that no lead guides
+_GLANCE_STEPS = 1000  # the first and last trips of a long loop
 _SITES_PER_LEAD = 6
 _PRECEDENCE = (Kind.UNSAFE, Kind.INVALID, Kind.MISMATCH, Kind.NUMERICS)
 _STAGES = (
@@ -78,7 +80,7 @@ class _Search:
         if lead.obligation is Obligation.VALUE:
             return self.mismatch.search(self.trials("exact", list(at_sites(bench, sites)), lead.region))
         if lead.obligation is Obligation.NUMERICS:
-            return find_inaccuracy(bench, self.trials("faithful", list(at_sites(bench, sites)), lead.region))
+            return self.inaccuracy(list(at_sites(bench, sites)), lead.region)
         for targets in filter(None, map(bench.targets, sites)):
             if lead.obligation is Obligation.COVERAGE:
                 if finding := safety.find_unwritten(bench, targets[0]):
@@ -89,6 +91,18 @@ class _Search:
                     bench, interpreter, targets, safety.recipes_for(bench, targets[0], interpreter.part)
                 )
         return None
+
+    def inaccuracy(self, targets: list[Target], region: str | None = None) -> Finding | None:
+        """Rounding is blamed only if the same inputs give the right result without it."""
+        finding = find_inaccuracy(self.bench, self.trials("faithful", targets, region))
+        attempt = self.bench.attempt
+        if finding is None or (
+            not attempt.unsupported and all(x.obligation is Obligation.NUMERICS for x in attempt.leads)
+        ):
+            return finding
+        self.bench.steps_left = _LEAD_STEPS
+        target = Target(finding.inputs.problem, finding.programs[0], finding.element, step_limit=_LEAD_STEPS)
+        return self.mismatch.search([(target, finding.inputs.recipe)]) or finding
 
     def trials(self, mode: str, targets: list[Target], region: str | None = None) -> Iterator[tuple[Target, Recipe]]:
         """A lead's smallest shape may be too small to show its fault, so typical shapes of its region join in."""
@@ -108,33 +122,40 @@ class _Search:
     def guesses(self) -> tuple[Sequence[Callable[[], Finding | None]], ...]:
         """For each stage, the searches that need no lead."""
         return (
-            [self.guess_bad_access, self.guess_undefined],
+            [
+                partial(self.guess_bad_access, _GLANCE_STEPS),
+                self.guess_race,
+                self.guess_undefined,
+                partial(self.guess_bad_access, GUESSED_RUN_STEPS),
+            ],
             [self.guess_unwritten, self.guess_by_shape, lambda: self.mismatch.search(self.trials("exact", []))],
-            [lambda: find_inaccuracy(self.bench, self.trials("faithful", []))],
+            [lambda: self.inaccuracy([])],
         )
 
-    def guess_bad_access(self) -> None:
+    def guess_bad_access(self, step_limit: int) -> None:
         bench = self.bench
         for problem in guessed_problems(bench):
-            targets = ends(problem, 2 if problem.program_count <= 4 else 1)
+            targets = spread(problem, step_limit)
             safety.run_together(
                 bench, bench.accesses, targets, safety.recipes_for(bench, targets[0], bench.accesses.part)
             )
-            if safety.is_small(problem):
-                safety.unwritten_in_whole_grid(bench, problem, ordinary(bench.spec))
+
+    def guess_race(self) -> None:
+        for problem in filter(safety.is_small, guessed_problems(self.bench)):
+            safety.unwritten_in_whole_grid(self.bench, problem, ordinary(self.bench.spec))
 
     def guess_undefined(self) -> None:
         bench = self.bench
         if any(op.name == "poison" or (op.name == "load" and len(op.operands) == 2) for op in bench.faithful.part.ops):
             for problem in guessed_problems(bench):
-                safety.run_together(bench, bench.faithful, ends(problem), [ordinary(bench.spec)])
+                safety.run_together(bench, bench.faithful, spread(problem), [ordinary(bench.spec)])
 
     def guess_unwritten(self) -> Finding | None:
-        findings = (safety.find_unwritten(self.bench, ends(problem)[0]) for problem in guessed_problems(self.bench))
+        findings = (safety.find_unwritten(self.bench, spread(problem)[0]) for problem in guessed_problems(self.bench))
         return next(filter(None, findings), None)
 
     def guess_by_shape(self) -> Finding | None:
-        targets = (target for problem in guessed_problems(self.bench) for target in ends(problem))
+        targets = (target for problem in guessed_problems(self.bench) for target in spread(problem))
         return self.mismatch.search((focused(self.bench, target), ordinary(self.bench.spec)) for target in targets)
 
 

@@ -28,7 +28,7 @@ class Dependencies:
             self._link(op)
         self.whole = self._slice(_ALWAYS_RUN, stored_values=True)
         self.accesses = self._slice(_ALWAYS_RUN, stored_values=False)  # every check but that of stored values
-        self.stores = self._slice(frozenset({"store"}), stored_values=False)  # where a program writes
+        self.stores = self._slice(frozenset({"store", "barrier"}), stored_values=False)  # where a program writes
 
     def behind(self, values: Iterable[Value]) -> set[Value]:
         """`values` and all that they are computed from."""

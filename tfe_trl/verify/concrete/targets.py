@@ -10,7 +10,7 @@ from tfe_trl.spec.model import Spec
 from tfe_trl.terms import build as t
 from tfe_trl.terms.evaluate import operation_count
 from tfe_trl.terms.term import BINDERS, subterms
-from tfe_trl.verify.concrete.bench import Bench, Target
+from tfe_trl.verify.concrete.bench import GUESSED_RUN_STEPS, Bench, Target
 from tfe_trl.verify.concrete.faults import Undecided
 from tfe_trl.verify.concrete.problem import Inputs, Problem, ordinary
 from tfe_trl.verify.concrete.writers import possible_writers
@@ -20,6 +20,7 @@ _LADDER = (1, 2, 3, 37, 130, 1100, 4099)
 _LONG_REDUCTIONS = (16383, 4095, 1023, 127, 31)
 _OPERATIONS_PER_ELEMENT = 1 << 18
 _MOST_CANDIDATES = 64
+_GOLDEN_RATIO = 1.618034
 
 
 def _within(spec: Spec, name: str, size: int) -> int:
@@ -37,10 +38,11 @@ def guessed_problems(bench: Bench) -> list[Problem]:
     return list(dict.fromkeys(map(bench.problem, shapes)))
 
 
-def ends(problem: Problem, count: int = 1) -> list[Target]:
-    """The first and last `count` programs."""
-    numbers = (*range(count), *range(problem.program_count - count, problem.program_count))
-    return [Target(problem, problem.program(n)) for n in dict.fromkeys(numbers) if 0 <= n < problem.program_count]
+def spread(problem: Problem, step_limit: int = GUESSED_RUN_STEPS) -> list[Target]:
+    """The first and last programs, and one in between, at another place in each shape."""
+    between = (1 + sum(problem.shape.values())) * _GOLDEN_RATIO % 1
+    numbers = dict.fromkeys((0, problem.program_count - 1, int(problem.program_count * between)))
+    return [Target(problem, problem.program(number), step_limit=step_limit) for number in numbers]
 
 
 def typical_targets(bench: Bench) -> list[Target]:

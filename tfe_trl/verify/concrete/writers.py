@@ -83,6 +83,8 @@ class _RangeRun:
                 if not misses and operands[2:] != [(0, 0)]:
                     raise _Reached
                 return []
+            case "barrier":
+                return []
             case "if":
                 sides = [self.block(op.regions[1 - side], ()) for side in (1, 0) if operands[0] != (1 - side, 1 - side)]
                 return _hulls(sides[0], sides[-1])

@@ -1,0 +1,35 @@
+import textwrap
+from functools import cache
+
+import pytest
+from contracts import CORPUS, SPECS
+
+from tfe_trl.kernel.frontend import translate
+from tfe_trl.kernel.source import read_kernel
+
+IMPORTS = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice\n\n"
+
+
+@pytest.fixture(scope="session")
+def compiled():
+    """(cleaned text, program) of a kernel's body."""
+
+    def build(spec, body, helpers=""):
+        body = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+        kernel = read_kernel(f"{IMPORTS}{textwrap.dedent(helpers)}\n@triton.jit\n{spec.signature}\n{body}\n", spec)
+        return kernel.text, translate(kernel, spec).program
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """(cleaned text, program, spec) of a corpus file."""
+
+    @cache
+    def load(file):
+        spec = SPECS[file.split("/")[0]]
+        kernel = read_kernel((CORPUS / file).read_text(), spec)
+        return kernel.text, translate(kernel, spec).program, spec
+
+    return load

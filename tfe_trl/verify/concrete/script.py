@@ -1,0 +1,74 @@
+"""A counterexample as a stand-alone script that shows the fault on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib.resources import files
+from pprint import pformat
+from typing import Any
+
+from tfe_trl.spec.model import Spec
+from tfe_trl.verify.concrete.faults import Breach
+from tfe_trl.verify.concrete.problem import Problem, Recipe, limits
+
+_TORCH_DTYPES = {
+    "i1": "bool", "i8": "int8", "i16": "int16", "i32": "int32", "i64": "int64", "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2", "f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64",
+}  # fmt: skip
+
+_HEADER = '''"""Rebuilds a counterexample's inputs and runs the kernel on a GPU. Needs torch, triton and numpy.
+
+Exits with 1 if the fault shows, 0 if it does not, and 2 if the kernel cannot be run.
+"""
+'''
+_REFUSAL = """print("This kernel would keep the GPU busy for ever, or nearly so, and is not launched.")
+raise SystemExit(2)
+"""
+
+
+def counterexample_script(text: str, spec: Spec, counterexample: Mapping[str, Any]) -> str:
+    """`text` is the cleaned source of the kernel."""
+    case = pformat(_case(spec, counterexample), width=120, sort_dicts=False)
+    data = f"KERNEL = {_string_literal(text)}\n\nCASE = {case}\n"
+    if counterexample["fault"] in (Breach.ENDLESS, Breach.TOO_MUCH_WORK):
+        return "\n".join([_HEADER, data, _REFUSAL])
+    ending = '\nif __name__ == "__main__":\n    sys.exit(main(KERNEL, CASE))\n'
+    return "\n".join([_HEADER, data, _body("draws.py"), _body("replay.py"), ending])
+
+
+def _case(spec: Spec, counterexample: Mapping[str, Any]) -> dict[str, Any]:
+    problem, name = Problem(spec, counterexample["shape"]), counterexample["tensor"]
+    offset = int(problem.tensors[name].flatten(tuple(counterexample["index"]))) if name else None
+    tensors: dict[str, dict[str, Any]] = {
+        tensor.name: {"dtype": _TORCH_DTYPES[tensor.dtype], "width": tensor.width, "size": tensor.size}
+        for tensor in problem.slots
+    }
+    for input_name, tensor in spec.inputs.items():
+        tensors[input_name]["range"] = limits(tensor)
+    tolerance = counterexample["tolerance"]
+    return {
+        "key": spec.key,
+        "fault": counterexample["fault"],
+        "shape": problem.shape,
+        "inputs": Recipe.from_json(counterexample["inputs"]).to_json(),
+        "tensor": name,
+        "offset": offset,
+        "label": None if offset is None else problem.tensors[name].label(offset),
+        "expected": counterexample["expected"],
+        "tolerance": 1e300 if isinstance(tolerance, str) else tolerance,
+        "tensors": tensors,
+        "parameters": spec.parameters,
+        "numbers": problem.sizes | spec.constants,
+        "grid": problem.grid,
+        "options": {"num_warps": spec.num_warps, "num_stages": spec.num_stages},
+    }
+
+
+def _string_literal(text: str) -> str:
+    return '"""\\\n' + text.replace("\\", "\\\\").replace('"', '\\"') + '"""'
+
+
+def _body(file: str) -> str:
+    """A module of this package, without its one-line docstring and its imports of the package."""
+    lines = files("tfe_trl.verify.concrete").joinpath(file).read_text(encoding="utf-8").splitlines(keepends=True)
+    return "".join(line for line in lines[1:] if not line.startswith("from tfe_trl"))
