@@ -21,7 +21,6 @@ from tfe_trl.spec.prompt import prompt
 
 FORMAT = 1
 CARD_NAME = "README.md"
-CONFIGS = ("default", "plain")  # chat prompts, and strings
 
 _OUR_FILE = re.compile(r"tfe-(?:default|plain)-([0-9a-f]{16})\.parquet")
 _CARD = """\
@@ -62,15 +61,14 @@ def build_dataset(folder: str | Path, keys: Sequence[str] | None = None) -> list
     ]
     plain = [prompt(spec) for spec in specs]
     chat = [[{"role": "user", "content": text}] for text in plain]
-    files = {}
-    for config, prompts in zip(CONFIGS, (chat, plain), strict=True):
+    configurations: dict[str, Sequence[object]] = {"default": chat, "plain": plain}
+    files, configs = {}, []
+    for config, prompts in configurations.items():
         content = _parquet([{"prompt": text, **row} for text, row in zip(prompts, rows, strict=True)])
         # datasets caches by file name, and would serve the old rows after a rebuild.
-        files[f"tfe-{config}-{_digest(content)}.parquet"] = content
-    configs = [
-        f"- config_name: {c}\n  data_files:\n  - split: train\n    path: {f}"
-        for c, f in zip(CONFIGS, files, strict=True)
-    ]
+        name = f"tfe-{config}-{_digest(content)}.parquet"
+        files[name] = content
+        configs.append(f"- config_name: {config}\n  data_files:\n  - split: train\n    path: {name}")
     _publish(folder, files, _CARD.format(format=FORMAT, configs="\n".join(configs), count=len(rows)))
     return [spec.key for spec in specs]
 

@@ -1,8 +1,12 @@
-"""Why one node gets no task. Both are reported beside the tasks, and stop nothing."""
+"""Why one node gets no task. These are reported beside the tasks, and stop nothing."""
 
 
 class Untraceable(Exception):
-    """The node is absent, or does something that a spec cannot say."""
+    """The node does something that a spec cannot say."""
+
+
+class Absent(Untraceable):
+    """There is no such node, which is worth saying only if no layer has one."""
 
 
 class NoBaseline(Exception):

@@ -48,7 +48,13 @@ def name_scale(term: Term, scalars: dict[str, Fraction]) -> Term:
 
 def name_constants(term: Term) -> Term:
     """A float that the model computed, such as 0.7978845608028654, becomes what it was computed from."""
-    return rewrite(term, lambda node: _recognised(node.data) if node.op == "real" else None)
+    return rewrite(term, lambda node: _recognised(node.data) if node.op == "real" else _constant_first(node))
+
+
+def _constant_first(node: Term) -> Term | None:
+    """Torch turns 0.5 * x into x * 0.5."""
+    constant = [not arg.free and "read" not in arg.ops for arg in node.args]
+    return t.rebuild(node, node.args[::-1]) if node.op in ("add", "mul") and constant == [False, True] else None
 
 
 def _recognised(value: Fraction) -> Term | None:

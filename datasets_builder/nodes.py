@@ -12,7 +12,7 @@ from typing import Any
 from tfe_trl.datasets_builder.baseline import baseline
 from tfe_trl.datasets_builder.check import check
 from tfe_trl.datasets_builder.derive import derive
-from tfe_trl.datasets_builder.errors import NoBaseline, Untraceable, summary
+from tfe_trl.datasets_builder.errors import Absent, NoBaseline, Untraceable, summary
 from tfe_trl.datasets_builder.trace import sites
 from tfe_trl.datasets_builder.trace.forward import Layer, Run, record_forward, telling_lengths
 from tfe_trl.datasets_builder.trace.weights import RandomPool, randomise
@@ -44,7 +44,7 @@ def find_nodes(name: str, model: Any) -> Release:
         found, reasons = _in_layers(name, wanted, first, second)
         nodes |= found
         skipped |= reasons
-    return Release(nodes, skipped | dict(_uncovered(first, nodes)))
+    return Release(nodes, skipped | {n: why for n, why in _uncovered(first, nodes) if n not in {*nodes, *skipped}})
 
 
 def _node(model: str, views: list[tuple[Run, Callable[[], sites.Site]]]) -> tuple[str, Node]:
@@ -71,6 +71,7 @@ def _in_layers(model: str, wanted: str, first: Run, second: Run) -> tuple[dict[s
     twins = {layer.numbers[0]: layer for layer in second.layers}
     variants: dict[str, list[Node]] = defaultdict(list)
     failures: dict[str, list[int]] = defaultdict(list)
+    absence = "the model has no list of layers"
     for layer in first.layers:
         try:
             if layer.numbers[0] not in twins:
@@ -79,16 +80,19 @@ def _in_layers(model: str, wanted: str, first: Run, second: Run) -> tuple[dict[s
             name, node = _node(model, [(first, partial(find, first, layer)), (second, partial(find, second, twin))])
             _merge(variants[name], replace(node, layers=tuple(layer.numbers)))
         except Untraceable as error:
-            failures[f"the layer fails on the CPU ({layer.failure})" if layer.failure else str(error)] += layer.numbers
+            if layer.failure and isinstance(error, Absent):
+                failures[f"the layer does not run on a CPU ({layer.failure})"] += layer.numbers
+            elif isinstance(error, Absent):
+                absence = str(error)
+            else:
+                failures[str(error)] += layer.numbers
     nodes = {
-        f"layers[{'*' if len(group) == 1 else node.layers[0]}].{name}": node
+        f"layers[{'*' if len(group) == 1 and not failures else node.layers[0]}].{name}": node
         for name, group in variants.items()
         for node in group
     }
-    if not first.layers:
-        return {}, {f"layers[*].{wanted}": "the model has no list of layers"}
-    if not nodes and len(failures) == 1:
-        return {}, {f"layers[*].{wanted}": next(iter(failures))}
+    if not nodes and len(failures) <= 1:
+        return {}, {f"layers[*].{wanted}": next(iter(failures), absence)}
     return nodes, {
         f"layers[{min(numbers)}].{wanted}": f"{why} (layers {layer_ranges(sorted(numbers))})"
         for why, numbers in failures.items()
@@ -111,8 +115,10 @@ def _starred(path: str) -> str:
 
 def _uncovered(run: Run, nodes: dict[str, Node]) -> Iterator[tuple[str, str]]:
     """The layers' own modules in which no node lies."""
-    covered = [module + "." for node in nodes.values() for module in node.modules]
     for layer in run.layers:
+        covered = [
+            module + "." for node in nodes.values() if layer.numbers[0] in node.layers for module in node.modules
+        ]
         for path, name in _children(layer):
             if not any(module.startswith(_starred(path) + ".") for module in covered) and re.fullmatch(NODE, name):
                 yield f"layers[*].{name}", "no kind of task covers this module yet"

@@ -61,6 +61,8 @@ def _algebra(node: Term) -> Term | None:
             return t.neg(t.mul(a.args[0], b))
         case "add" if ZERO in (a, b):
             return b if a is ZERO else a
+        case "mul" if a.op == "read" and b.op == "div":  # a norm's weight comes last
+            return t.mul(b, a)
         case "add" if b.op == "neg":
             return t.sub(a, b.args[0])
         case "neg" if a.op == "sub":

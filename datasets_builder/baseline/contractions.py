@@ -48,7 +48,7 @@ def softmax_weighted(w: Writer) -> None:
     w.define_block(m, f"{w.program_id(0)} * BLOCK_M", "BLOCK_M", w.shape[0], DOWN)
     w.define(h, w.program_id(1), w.shape[1])
     for part in dict.fromkeys((*key.args, *value.args)):
-        if part.op != "var" and part.free.isdisjoint((j, d)):
+        if part.args and part.free.isdisjoint((j, d)):
             w.assign("group", w(part), part)
     features = w.define_whole(d, w.shape[2])
     q = _tile(w, query, {d: features + ACROSS})

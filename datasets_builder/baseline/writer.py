@@ -119,10 +119,8 @@ class Writer(Printer):
         }
 
     def store(self, name: str, value: Term) -> None:
-        if value.op == "read" and value not in self.known:
-            text = self.load(value, widen=False).text
-        else:
-            text = self(value)
+        copied = value.op == "read" and value not in self.known
+        text = self.load(value, widen=False).text if copied else self(value)
         self.line(f"tl.store({self._address(name, self.index)}, {text}{self._mask(name, self.index)})")
 
     def load(self, read: Term, widen: bool = True, other: str = "0.0") -> Text:

@@ -12,6 +12,7 @@ import torch
 
 from tfe_trl.datasets_builder.errors import summary
 from tfe_trl.datasets_builder.trace.graph import Value, flatten
+from tfe_trl.datasets_builder.trace.likeness import identity, settings, watching_number
 from tfe_trl.datasets_builder.trace.recorder import Recorder
 from tfe_trl.datasets_builder.trace.weights import RandomPool
 
@@ -131,62 +132,21 @@ class _Deduplicator:
         def once(*args: Any, **kwargs: Any) -> Any:
             hidden = _floats((args, kwargs))[0]
             others = [x for x in flatten((args, kwargs)) if x is not hidden]
-            kind = _settings(module, number), tuple(id(x) if isinstance(x, torch.Tensor) else repr(x) for x in others)
+            kind = settings(module, number), identity(others)
             if kind in self.seen:
                 layer, result = self.seen[kind]
                 layer.numbers.append(number)
                 return result
             start, failure = len(self.run.calls), None
-            with _watching_number(module, number) as reads:
+            with watching_number(module, number) as uses:
                 try:
                     result = forward(*args, **kwargs)
                 except Exception as error:  # such as a kernel that needs a GPU; the other layers still count
                     result, failure = hidden, summary(error)
             *inner, call = self.run.calls[start:]
             self.run.layers.append(Layer([number], call, inner, failure))
-            if not reads:
+            if not uses:
                 self.seen[kind] = self.run.layers[-1], result
             return result
 
         return once
-
-
-def _is_own_number(name: str, value: Any, number: int) -> bool:
-    return type(value) is int and value == number and "layer" in name
-
-
-def _settings(layer: torch.nn.Module, number: int) -> tuple[Any, ...]:
-    """All that can make two layers differ, but for their weights' values and the number that each knows itself by."""
-    settings: list[Any] = []
-    for path, module in layer.named_modules():
-        tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
-        settings += [path, type(module), *(x.shape if x.ndim else x.item() for x in tensors)]
-        for name, value in vars(module).items():
-            if not name.startswith("_") and name != "forward" and not _is_own_number(name, value, number):
-                plain = isinstance(value, int | float | str | tuple | list | None)
-                settings.append((name, repr(value) if plain else id(getattr(value, "__func__", value))))
-    return tuple(settings)
-
-
-@contextmanager
-def _watching_number(layer: torch.nn.Module, number: int) -> Iterator[list[str]]:
-    """Notes whether the layer reads its own number as it runs, since it then stands for no other layer."""
-    reads: list[str] = []
-
-    def watched(name: str) -> property:
-        def read(_: Any) -> int:
-            reads.append(name)
-            return number
-
-        return property(read)
-
-    classes = {}
-    for module in layer.modules():
-        if names := [name for name, value in vars(module).items() if _is_own_number(name, value, number)]:
-            original = classes[module] = type(module)
-            module.__class__ = type(original.__name__, (original,), {name: watched(name) for name in names})
-    try:
-        yield reads
-    finally:
-        for module, original in classes.items():
-            module.__class__ = original

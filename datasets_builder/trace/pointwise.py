@@ -26,8 +26,8 @@ def _rsqrt(x: Term) -> Term:
 
 
 def _power(x: Term, exponent: Term) -> Term:
-    value = exponent.data if exponent.op in ("int", "real") else None
-    if value is not None and value < 0:
+    value = exponent.data if exponent.op in ("int", "real") else 0
+    if value < 0:
         return t.div(1, _power(x, t.real(-value)))
     if value == Fraction(1, 2):
         return t.unary("sqrt", x)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -12,6 +14,7 @@ from tfe_trl.datasets_builder.trace.graph import Op, Value, flatten, map_leaves
 from tfe_trl.datasets_builder.trace.weights import LARGE, RandomPool
 
 COMPUTED_COLUMNS = 16
+HUGE = 2**23  # elements; a dozen tokens' logits stay below it
 
 
 class Recorder(TorchDispatchMode):
@@ -39,12 +42,15 @@ class Recorder(TorchDispatchMode):
         # Modules cast to float32 and back; over the reals, that is nothing.
         args, kwargs = map_leaves(_widen, (args, kwargs or {}))
         name = func.overloadpacket.__name__
-        values = map_leaves(lambda x: self.value(x) if isinstance(x, torch.Tensor) else x, (args, kwargs))
-        op = Op(name.removesuffix("_").removeprefix("__").removesuffix("_"), func, *values, self.running[-1])
+        positional, named = map_leaves(lambda x: self.value(x) if isinstance(x, torch.Tensor) else x, (args, kwargs))
+        op = Op(name.rstrip("_"), func, positional, named, self.running[-1])
         written = kwargs.get("out", args[0] if name.endswith("_") and not name.endswith("__") else None)
-        if isinstance(written, torch.Tensor):
-            self._preserve(written)
-        result, stride = self._run(func, name, args, kwargs)
+        if isinstance(written, torch.Tensor) and self.pool.holds(written):
+            result, stride = written, 0  # random already, and other tensors share its memory
+        else:
+            if isinstance(written, torch.Tensor):
+                self._preserve(written)
+            result, stride = self._run(func, name, args, kwargs) if written is None else (func(*args, **kwargs), 1)
         for slot, tensor in enumerate(flatten(result)):
             if isinstance(tensor, torch.Tensor):
                 value = self._add(tensor, op, slot, stride)
@@ -53,8 +59,7 @@ class Recorder(TorchDispatchMode):
         return result
 
     def _run(self, func: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, int]:
-        large = any(isinstance(x, torch.Tensor) and x.numel() > LARGE and self.pool.holds(x) for x in flatten(args))
-        if not large or func.is_view or name == "embedding":
+        if func.is_view or name == "embedding" or not self._is_costly(func, (args, kwargs)):
             return func(*args, **kwargs), 1
         if name in ("mm", "addmm"):
             *bias, left, right = args
@@ -63,12 +68,16 @@ class Recorder(TorchDispatchMode):
             result[:, ::stride] = func(*(b[..., ::stride] for b in bias), left, right[:, ::stride], **kwargs)
             return result, stride
         shapes = func(*map_leaves(lambda x: x.to("meta") if isinstance(x, torch.Tensor) else x, args), **kwargs)
-        return map_leaves(lambda meta: self.pool.view(meta.shape), shapes), 0
+        return map_leaves(self.pool.like, shapes), 0
+
+    def _is_costly(self, func: Any, arguments: Any) -> bool:
+        tensors = [x for x in flatten(arguments) if isinstance(x, torch.Tensor)]
+        if torch.Tag.pointwise in func.tags and math.prod(np.broadcast_shapes(*(x.shape for x in tensors))) > HUGE:
+            return True
+        return any(x.is_floating_point() and x.numel() > (LARGE if self.pool.holds(x) else HUGE) for x in tensors)
 
     def _preserve(self, written: torch.Tensor) -> None:
         """Before an in-place operation, give the values that it would change a copy of their data."""
-        if self.pool.holds(written):
-            raise RuntimeError("the model changes its weights as it runs")
         for value in self._sharing.pop(_storage(written), ()):
             value.data = value.data.clone()
 

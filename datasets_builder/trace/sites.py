@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from tfe_trl.datasets_builder.errors import Untraceable
+from tfe_trl.datasets_builder.errors import Absent, Untraceable
 from tfe_trl.datasets_builder.trace.forward import Call, Layer, Run
 from tfe_trl.datasets_builder.trace.graph import COPIES, LAYOUT, RESHAPES, SLICES, Value, chain, cone, origin, weight_of
 from tfe_trl.datasets_builder.trace.recorder import replay
@@ -32,7 +32,7 @@ class Site:
 def _first(candidates: Iterable[T], otherwise: str) -> T:
     for candidate in candidates:
         return candidate
-    raise Untraceable(otherwise)
+    raise Absent(otherwise)
 
 
 def _with_weights(inputs: dict[str, Value], output: Value) -> dict[str, Value]:
@@ -72,7 +72,7 @@ def add_post_norm(run: Run, layer: Layer) -> Site:
         if total.kind == "add" and len(total.inputs) == 2 and any(_is_layer_input(x, layer) for x in total.inputs):
             inputs = _with_weights(dict(zip("XR", total.inputs, strict=True)), norm.outputs[0])
             return Site("add_post_norm", "norm", norm.path, inputs, {"S": total, "Y": norm.outputs[0]})
-    raise Untraceable("no norm follows the first residual sum")
+    raise Absent("no norm follows the first residual sum")
 
 
 def _feed_forward(run: Run, layer: Layer) -> tuple[Value, list[Value]]:
@@ -90,7 +90,7 @@ def _feed_forward(run: Run, layer: Layer) -> tuple[Value, list[Value]]:
         computes = any(value.kind not in SAME_ORDER and value.is_pointwise for value in region)
         if projected and whole and computes and len(sources) in (1, 2) and hidden.shape[0] == run.tokens:
             return down, sources
-    raise Untraceable("no projection follows an elementwise function of other projections of all tokens")
+    raise Absent("no projection follows an elementwise function of other projections of all tokens")
 
 
 def activation(run: Run, layer: Layer) -> Site:
@@ -133,7 +133,7 @@ def _attention(layer: Layer) -> _Attention:
             for scores in cone(weights.inputs[0], between):
                 if scores.kind in ("bmm", "baddbmm"):
                     return _Attention(scores, weights, result)
-    raise Untraceable("the layer has no softmax between two batched matrix products")
+    raise Absent("the layer has no softmax between two batched matrix products")
 
 
 def _before_repeats(operand: Value, run: Run) -> Value:
@@ -167,13 +167,13 @@ def q_rope(run: Run, layer: Layer) -> Site:
         if content.intersection(value.inputs):
             content.add(value)
     operands = [v for v in cone(queries, lambda v: v in content and v is not hidden) if v not in content]
-    tables = {}
+    tables: dict[str, Value] = {}
     for table in map(origin, operands):
         waves = {value.kind for value in cone(table)} & {"cos", "sin"}
         if len(waves) == 1 and tables.setdefault(waves.pop().upper(), table) is not table:
             raise Untraceable("the queries meet more than one table of cosines or sines")
     if len(tables) < 2:
-        raise Untraceable("the queries do not meet one table of cosines and one of sines")
+        raise Absent("the queries do not meet one table of cosines and one of sines")
 
     def is_rotated(value: Value) -> bool:
         return not set(tables.values()).isdisjoint(cone(value, lambda v: v is not hidden))

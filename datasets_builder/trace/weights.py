@@ -20,12 +20,18 @@ class RandomPool:
         self.buffer = torch.rand(POOL_SIZE, dtype=torch.float64, generator=self.generator).mul_(3).sub_(1.5)
 
     def view(self, shape: Sequence[int]) -> torch.Tensor:
-        start = self.integers(POOL_SIZE // 8, ()).item()
+        start = int(self.integers(POOL_SIZE // 8, ()))
         count = math.prod(shape)
         if count <= LARGE:
-            return self.buffer[int(start) : int(start) + count].view(tuple(shape))
+            return self.buffer[start : start + count].view(tuple(shape))
         strides = [2 * axis + 1 for axis in reversed(range(len(shape)))]  # unequal, so that a transpose shows
-        return self.buffer.as_strided(tuple(shape), strides, int(start))
+        return self.buffer.as_strided(tuple(shape), strides, start)
+
+    def like(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Zeros, unless it is of floats."""
+        if tensor.is_floating_point():
+            return self.view(tensor.shape)
+        return torch.zeros((), dtype=tensor.dtype).expand(tensor.shape)
 
     def fresh(self, shape: Sequence[int]) -> torch.Tensor:
         return self.view(shape).clone(memory_format=torch.contiguous_format)
@@ -43,15 +49,9 @@ def randomise(model: Any, pool: RandomPool) -> None:
         _restore_scalars(model, module)
         for name, buffer in list(module.named_buffers(recurse=False)):
             if buffer.is_meta:
-                setattr(module, name, _like(buffer, pool))
+                setattr(module, name, pool.like(buffer))
         for name, parameter in list(module.named_parameters(recurse=False)):
-            setattr(module, name, torch.nn.Parameter(_like(parameter, pool), requires_grad=False))
-
-
-def _like(tensor: torch.Tensor, pool: RandomPool) -> torch.Tensor:
-    if tensor.is_floating_point():
-        return pool.view(tensor.shape)
-    return torch.zeros((), dtype=tensor.dtype).expand(tensor.shape)
+            setattr(module, name, torch.nn.Parameter(pool.like(parameter), requires_grad=False))
 
 
 def _restore_scalars(model: Any, module: torch.nn.Module) -> None:

@@ -41,12 +41,13 @@ def find_node(lock: Lock, key: Key) -> Node:
     named = {name: node for name, node in release.nodes.items() if split_layer(name)[0] == pattern}
     named = named or {name: node for name, node in release.nodes.items() if pattern in _aliases(name, node)}
     matches = {name: node for name, node in named.items() if layer is None or layer in node.layers}
-    if len(matches) == 1:
+    reasons = [why for name, why in release.skipped.items() if split_layer(name)[0] == pattern]
+    if len(matches) == 1 and (layer is not None or not reasons):
         return next(iter(matches.values()))
     if matches:
-        raise TfeError(f"{key} could mean {' or '.join(matches)}: name one of them.")
-    if why := release.skipped.get(key.node) or release.skipped.get(pattern):
-        raise TfeError(f"{key} has no spec: {why}.")
+        raise TfeError(f"{key} does not stand for one spec: write {' or '.join(matches)}.")
+    if reasons:
+        raise TfeError(f"{key} has no spec: {'; '.join(reasons)}.")
     if named:
         layers = sorted(number for node in named.values() for number in node.layers)
         raise TfeError(f"Layer {layer} of {key.model} has no such node; these layers do: {layer_ranges(layers)}.")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from tfe_trl.kernel import limits
 from tfe_trl.spec.model import Input, Output, Spec
 from tfe_trl.spec.text import listed
+from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import formula
+from tfe_trl.terms.term import Term
 
 RULES = """\
 Write a {lang} kernel for {target}, in one Python code block. It is paid only if it is proved right for every shape \
@@ -13,11 +16,16 @@ and input in the domain; faster is better. Rules:
 - No access out of bounds, race, int32 overflow, endless loop or use of a masked lane without `other`.
 - Reduce in fp32, round no coarser than the inputs' dtype, and let nothing overflow.
 - Hints such as tl.assume and tl.multiple_of must be true.
-- Only `kernel`, its @triton.jit helpers and constants are kept. The launch is fixed."""
+- Only `kernel`, its @triton.jit helpers and constants are kept. The launch is fixed.
+- At most {MAX_SOURCE_CHARACTERS} characters, \
+{MAX_OPERATIONS} operations once unrolled, {MAX_LOOP_DEPTH} nested loops, \
+{MAX_TILE_ELEMENTS} elements a tile, {MAX_SHARED_BYTES} bytes of shared memory, \
+1000 times the formula's work."""
 
 
 def prompt(spec: Spec, target: str = "sm_90a", lang: str = "triton") -> str:
-    return f"{RULES.format(lang=lang.capitalize(), target=target)}\n\n{describe(spec)}"
+    rules = RULES.format(lang=lang.capitalize(), target=target, **vars(limits))
+    return f"{rules}\n\n{describe(spec)}"
 
 
 def describe(spec: Spec) -> str:
@@ -25,7 +33,7 @@ def describe(spec: Spec) -> str:
     domains = ", ".join(f"{name} in {d.lo}..{d.hi} (timed at {d.timing})" for name, d in spec.domains.items())
     constants = [f"{name} = {value}".replace("e-0", "e-") for name, value in spec.constants.items()]
     constants += [f"{name} = {formula(size)}" for name, size in spec.sizes.items() if formula(size) != name]
-    grid = listed(spec.grid) + "," * (len(spec.grid) == 1)
+    grid = ", ".join(_grid_axis(axis, spec) for axis in spec.grid) + "," * (len(spec.grid) == 1)
     return "\n".join(
         [
             f"```lean\n{spec.lean}\n```",
@@ -38,6 +46,16 @@ def describe(spec: Spec) -> str:
             f"{spec.annotation}\n@triton.jit\n{spec.signature}",
         ]
     )
+
+
+def _grid_axis(axis: Term, spec: Spec) -> str:
+    """As Triton's users write it: cdiv(N, BLOCK)."""
+    if axis.op != "floordiv":
+        return formula(axis)
+    padded, block = axis.args
+    count = t.add(t.sub(padded, block), 1)
+    name = next((name for name, size in spec.sizes.items() if size is count), formula(count))
+    return f"cdiv({name}, {formula(block)})"
 
 
 def _tensor(name: str, tensor: Input | Output) -> str:

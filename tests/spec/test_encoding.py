@@ -1,0 +1,115 @@
+import json
+import random
+
+import pytest
+from contracts import SPECS
+
+from tfe_trl.errors import TfeError
+from tfe_trl.spec.encoding import dumps, loads
+from tfe_trl.terms import build as t
+from tfe_trl.terms.encoding import decode, encode
+from tfe_trl.terms.term import Sort, make
+
+VALUE = ("outputs", "Y", "value")
+
+
+def changed(path, value, task="qwen_norm"):
+    data = place = json.loads(dumps(SPECS[task]))
+    for step in path[:-1]:
+        place = place[step]
+    place[path[-1]] = value
+    return json.dumps(data)
+
+
+def nested(depth):
+    return "eps" if depth == 0 else ["neg", nested(depth - 1)]
+
+
+def squared(depth):
+    return ["add", "M", "H"] if depth == 0 else ["mul", squared(depth - 1), squared(depth - 1)]
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_a_spec_survives_its_string(name):
+    assert loads(dumps(SPECS[name])) == SPECS[name]
+
+
+def test_integers_are_plain_arithmetic_in_any_order():
+    a, b = t.var("a"), t.var("b")
+    term = t.add(t.sub(t.mul(t.mul(b, a), 3), b), 4)
+    assert encode(term) == ["add", ["add", ["mul", -1, "b"], ["mul", ["mul", 3, "a"], "b"]], 4]
+    other_spelling = ["sub", ["add", 4, ["mul", "b", ["mul", "a", 3]]], "b"]
+    assert decode(other_spelling, {"a": Sort.INT, "b": Sort.INT}, {}) is term
+
+
+def test_the_provers_own_terms_cannot_be_written():
+    with pytest.raises(ValueError, match="inf"):
+        encode(make("inf", Sort.REAL, data=1))
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "complaint"),
+    [
+        (("format",), 2, "upgrade tfe-trl"),
+        (("format",), True, "format must be an integer"),
+        (("extra",), 1, "unknown field 'extra'"),
+        (("key",), 'a:b")\nprint("', "not a spec key"),
+        (("family",), "two words", "not a plain name"),
+        (("parameters",), ["X", "W", "Y", "eps", "H", "H"], "declared once"),
+        (("parameters",), ["X", "W", "Y", "eps", "H", "lambda"], "not a plain name"),
+        (("constexprs", "H"), 0, "empty or too large"),
+        (("constexprs", "H"), 5120.0, "H must be an integer"),
+        (("scalars", "eps"), "1e999999999", "not a fraction"),
+        (("scalars", "eps"), "1/0", "not a fraction"),
+        (("domains", "M", "lo"), 0, "least M"),
+        (("domains", "M", "timing"), 70000, "timed M"),
+        (("grid",), [["sub", "M", 1]], "empty or too large"),
+        (("grid",), ["eps"], "not a known name"),
+        (("inputs", "X", "dtype"), "f64", "dtype of X"),
+        (("inputs", "X", "hi"), -20000, "greatest value of X"),
+        (("outputs",), {}, "declared once"),
+        (("outputs", "Y", "index"), ["m", "H"], "a new name for each axis"),
+        (VALUE, "m", "must be real"),
+        (VALUE, "z", "not a known name"),
+        (VALUE, ["inf", 1], "'inf' is not an operation"),
+        (VALUE, ["read", "Y", "m", "h"], "not an input tensor"),
+        (VALUE, ["read", "X", "m"], r"takes \(int, int\)"),
+        (VALUE, ["add", "eps", "m"], "add takes"),
+        (VALUE, ["exp", "eps", "eps"], "exp takes"),
+        (VALUE, ["sum", "m", "H", "eps"], "cannot name the variable"),
+        (VALUE, ["to_real", ["mod", "m", 0]], "must be positive"),
+        (VALUE, nested(100), "deeper than"),
+        (VALUE, ["to_real", squared(5)], "too large"),
+    ],
+)
+def test_a_bad_field_is_named(path, value, complaint):
+    with pytest.raises(TfeError, match=complaint):
+        loads(changed(path, value))
+
+
+@pytest.mark.parametrize(
+    "text", [None, "", "[]", "[" * 100_000, " " * 300_000, '{"format": 1, "format": 1}'], ids=range(6)
+)
+def test_what_is_no_spec_is_refused(text):
+    with pytest.raises(TfeError):
+        loads(text)
+
+
+def test_any_one_replaced_field_gives_a_usable_spec_or_a_clear_error():
+    rng = random.Random(0)
+    junk = [None, True, -1, 0, 2**70, 1.5, "", "M", "X", [], {}, [[]], ["pi"], ["read"], ["sum", [], 1, 1], {"M": 1}]
+    refused = 0
+    for _ in range(1500):
+        task = rng.choice(list(SPECS))
+        path, place = [], json.loads(dumps(SPECS[task]))
+        while isinstance(place, dict | list) and place and (not path or rng.random() < 0.85):
+            path.append(rng.choice(list(place)) if isinstance(place, dict) else rng.randrange(len(place)))
+            place = place[path[-1]]
+        try:
+            spec = loads(changed(path, rng.choice(junk), task))
+        except TfeError:
+            refused += 1
+        else:
+            assert loads(dumps(spec)) == spec
+            assert spec.lean and spec.formula
+    assert 1000 < refused < 1500
