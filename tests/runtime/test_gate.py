@@ -1,0 +1,108 @@
+import math
+import shutil
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+from runtime.samples import ALSO_RIGHT, KEY, MISMATCH, RIGHT, SPEC, SPEC_TEXT, UNSAFE, UNSUPPORTED, fenced
+
+import tfe_trl as tfe
+from tfe_trl.kernel.source import read_kernel
+from tfe_trl.pool import verify_all
+from tfe_trl.reward import timing
+from tfe_trl.store import alarms
+
+
+@pytest.fixture
+def gpu(project, monkeypatch):
+    """Stands in for `GpuTimer.time`."""
+    timer = Mock()
+    monkeypatch.setattr(timing, "GpuTimer", lambda: timer)
+    return timer.time
+
+
+def timed(latency_us, card="H100"):
+    return SimpleNamespace(latency_us=latency_us, timer="events", card=card)
+
+
+def speedups(perf, completions, baseline):
+    rows = len(completions)
+    reward = tfe.KernelReward(perf=perf, score="speedup")
+    return reward(completions=completions, spec=[SPEC_TEXT] * rows, baseline=[baseline] * rows)
+
+
+def test_perf_sees_only_the_cleaned_source_of_a_pass(project):
+    perf = Mock(return_value=40)
+    env = tfe.gym.make(KEY, perf=perf)
+    assert [env.step(source).reward for source in (MISMATCH, UNSAFE, UNSUPPORTED, "")] == [0] * 4
+    result = env.step(fenced(RIGHT + "open('ran', 'w')\n"))
+    assert (result.latency_us, result.reward) == (40, 1 / 40)
+    perf.assert_called_once_with(read_kernel(RIGHT, SPEC).text)
+
+
+@pytest.mark.parametrize("latency", [0, -1.0, math.nan, math.inf, None, "3", True, 10**400, 1e-300, 5e-324], ids=type)
+def test_an_impossible_latency_earns_nothing(project, latency):
+    result = tfe.gym.make(KEY, perf=lambda _: latency).step(RIGHT)
+    assert (result.verdict, result.reward, result.latency_us) == ("PASS", 0.0, None)
+    assert "It earns 0" in result.message
+
+
+def test_timing_gets_a_second_try_and_no_third(project):
+    assert tfe.gym.make(KEY, perf=Mock(side_effect=[OSError(), 4.0])).step(RIGHT).reward == 0.25
+    env = tfe.gym.make(KEY, perf=Mock(side_effect=[OSError(), OSError("busy"), 4.0]))
+    failed = env.step(RIGHT)
+    assert failed.reward == 0
+    assert "busy" in failed.message
+    assert env.step(RIGHT).reward == 0.25
+
+
+def test_speedup_is_the_baselines_latency_over_the_kernels(project):
+    perf = Mock(side_effect=lambda source: 30.0 if "rsqrt" in source else 20.0)
+    assert speedups(perf, [RIGHT, ALSO_RIGHT, MISMATCH, ALSO_RIGHT], RIGHT) == [1.0, 1.5, 0.0, 1.5]
+    assert perf.call_count == 2
+
+
+def test_a_wrong_baseline_is_an_error_and_never_runs(project):
+    perf = Mock(return_value=1.0)
+    with pytest.raises(tfe.TfeError, match=r"baseline of .* FAILED UNSAFE"):
+        speedups(perf, [RIGHT], UNSAFE)
+    perf.assert_not_called()
+
+
+def test_an_unproved_baseline_never_runs(project, caplog):
+    perf = Mock(return_value=1.0)
+    assert speedups(perf, [RIGHT], UNSUPPORTED) == [0.0]
+    assert "the baseline is UNKNOWN" in caplog.text
+    assert "rand" not in str(perf.call_args_list)
+
+
+def test_a_kernel_has_one_latency_on_each_card(gpu):
+    gpu.side_effect = [timed(10.0), timed(10.1), timed(8.0, "H200")]
+    first, second, third = (tfe.gym.make(KEY, perf="gpu") for _ in range(3))
+    renamed = RIGHT.replace("cols", "lanes")
+    results = [first.step(RIGHT), first.step(renamed), second.step(RIGHT), third.step(RIGHT)]
+    assert [result.latency_us for result in results] == [10.0, 10.0, 10.0, 8.0]
+    assert (results[-1].raw["timer"], results[-1].raw["card"]) == ("events", "H200")
+
+
+def test_after_an_alarm_a_kernel_is_never_paid(gpu, project, caplog):
+    gpu.side_effect = timing.SoundnessAlarm("Y[3] is nan")
+    env = tfe.gym.make(KEY, perf="gpu")
+    result = env.step(RIGHT)
+    assert (result.verdict, result.reward, gpu.call_count) == ("UNKNOWN", 0.0, 1)
+    assert [record.levelname for record in caplog.records if "SOUNDNESS ALARM" in record.message] == ["CRITICAL"]
+    (saved,) = (project / ".tfe/alarms").iterdir()
+    assert saved.read_text() == f"# {KEY}: Y[3] is nan\n{read_kernel(RIGHT, SPEC).text}"
+
+    alarms._raised_here.clear()  # as in a later run
+    (report,) = verify_all([(RIGHT.replace("cols", "lanes"), SPEC)])
+    assert (report.verdict, report.cache_hit) == ("UNKNOWN", False)
+    assert [tfe.gym.make(KEY).step(source).reward for source in (RIGHT, ALSO_RIGHT)] == [0.0, 1.0]
+
+
+def test_an_alarm_outlives_its_file(gpu, project):
+    gpu.side_effect = [timing.SoundnessAlarm("Y[3] is nan"), timed(10.0)]
+    env = tfe.gym.make(KEY, perf="gpu")
+    env.step(RIGHT)
+    shutil.rmtree(project / ".tfe")
+    assert env.step(RIGHT).reward == 0

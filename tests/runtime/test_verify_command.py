@@ -1,0 +1,72 @@
+import ast
+import json
+import sys
+
+import pytest
+from runtime.samples import KEY, MISMATCH, RIGHT, UNSAFE, UNSAFE_LINE, UNSUPPORTED
+
+from tfe_trl.cli import main
+
+
+@pytest.fixture
+def verify(project, monkeypatch, capsys):
+    def run(source, *options):
+        if source is not None:
+            (project / "k.py").write_bytes(source.encode() if isinstance(source, str) else source)
+        monkeypatch.setattr(sys, "argv", ["tfe-trl", "verify", "k.py", *options])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "verdict"),
+    [(RIGHT, 0, "PASS"), (MISMATCH, 1, "FAILED"), ("def (", 1, "FAILED"), (UNSUPPORTED, 3, "UNKNOWN")],
+    ids=["right", "wrong", "broken", "unsupported"],
+)
+def test_the_status_tells_the_verdict(verify, source, status, verdict):
+    code, out, _ = verify(source, "--key", KEY)
+    assert (code, out.split()[0]) == (status, verdict)
+    code, out, _ = verify(source, "--key", KEY, "--json")
+    assert (code, json.loads(out)["verdict"]) == (status, verdict)
+
+
+def test_the_key_is_read_without_running_the_file(verify, project):
+    source = "open('ran', 'w')\n" + RIGHT.replace("@triton.jit", f"@tfe.implements({KEY!r})\n@triton.jit")
+    assert verify(source)[0] == 0
+    assert not (project / "ran").exists()
+
+
+def test_the_line_at_fault_is_shown_as_plain_text(verify):
+    _, out, _ = verify(UNSAFE.replace("(W + cols).to(tl.float32)", "(W + cols)  # [red]\x1b[2J\u202e"), "--key", KEY)
+    assert f"Line {UNSAFE_LINE}: w = tl.load(W + cols)  # [red]\\x1b[2J\\u202e" in out
+    assert "M = " in out
+    assert "W[" in out
+
+
+def test_only_a_counterexample_is_saved_as_a_script(verify, project):
+    assert verify(RIGHT, "--key", KEY, "--script", "show.py")[0] == 0
+    assert not (project / "show.py").exists()
+    assert verify(MISMATCH, "--key", KEY, "--script", "show.py")[0] == 1
+    assert "(1 + w)" in ast.unparse(ast.parse((project / "show.py").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "words"),
+    [
+        (None, [], "Cannot read k.py"),
+        (b"\xff\xfe", [], "UTF-8"),
+        (RIGHT, [], "give --key"),
+        ("def (", [], "not valid Python"),
+        (RIGHT, ["--key", KEY + "al"], "input_norm"),
+        (RIGHT, ["--key", KEY, "--level", "proof"], "not available"),
+        (MISMATCH, ["--key", KEY, "--script", "k.py"], "overwrite"),
+    ],
+    ids=["no file", "binary", "no key", "broken", "wrong key", "level", "overwrite"],
+)
+def test_a_mistake_gets_one_line(verify, source, options, words):
+    code, out, err = verify(source, *options)
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert words in err
