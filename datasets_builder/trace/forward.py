@@ -132,7 +132,7 @@ class _Deduplicator:
         def once(*args: Any, **kwargs: Any) -> Any:
             hidden = _floats((args, kwargs))[0]
             others = [x for x in flatten((args, kwargs)) if x is not hidden]
-            kind = settings(module, number), identity(others)
+            kind = settings(module, number, self.run.pool), identity(others)
             if kind in self.seen:
                 layer, result = self.seen[kind]
                 layer.numbers.append(number)

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from tfe_trl.datasets_builder.trace.weights import RandomPool
+
 _USES = "index int float bool hash str format neg eq ne lt le gt ge"
 _ARITHMETIC = "add sub mul truediv floordiv mod pow"
 
@@ -20,12 +22,12 @@ def _is_own_number(name: str, value: Any, number: int) -> bool:
     )
 
 
-def settings(layer: torch.nn.Module, number: int) -> tuple[Any, ...]:
+def settings(layer: torch.nn.Module, number: int, pool: RandomPool) -> tuple[Any, ...]:
     """All that can make two layers differ, but for their weights' values and the number that each knows itself by."""
     found: list[Any] = []
     for path, module in layer.named_modules():
         tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
-        found += [path, type(module), *(x.shape if x.ndim else x.item() for x in tensors)]
+        found += [path, type(module), *(x.shape if x.ndim or pool.holds(x) else x.item() for x in tensors)]
         for name, value in vars(module).items():
             if not name.startswith("_") and name != "forward" and not _is_own_number(name, value, number):
                 found.append((name, identity(value)))
