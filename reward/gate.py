@@ -6,7 +6,6 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 
 from tfe_trl.errors import TfeError
 from tfe_trl.pool import Report, verify_all
@@ -40,7 +39,7 @@ class Gate:
             raise TfeError('level="proof" is not available in this release; use level="quick".')
         if level != "quick":
             raise TfeError(f'There is no level {level!r}; use level="quick".')
-        if not isinstance(unsafe_reward, Real) or not -LARGEST_REWARD <= float(unsafe_reward) <= 0:
+        if not isinstance(unsafe_reward, int | float) or not -LARGEST_REWARD <= unsafe_reward <= 0:
             raise TfeError(f"unsafe_reward must be a finite number, zero or less, not {unsafe_reward!r}.")
         self.level = level
         self.unsafe_reward = float(unsafe_reward)

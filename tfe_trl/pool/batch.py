@@ -59,4 +59,4 @@ def _run(request: dict[str, Any]) -> Report:
         fields = worker.run(request)
     # A message may quote a lone surrogate, which no log could write.
     message = fields["message"].encode(errors="backslashreplace").decode()
-    return Report(**fields | {"kind": Kind(fields["kind"]), "message": message, "seconds": time.perf_counter() - start})
+    return replace(Report(**fields), kind=Kind(fields["kind"]), message=message, seconds=time.perf_counter() - start)

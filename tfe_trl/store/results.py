@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -69,7 +69,7 @@ class ResultsCache:
 
 
 def _outcome(fields: dict[str, Any]) -> Outcome:
-    return Outcome(**fields | {"kind": Kind(fields["kind"])})
+    return replace(Outcome(**fields), kind=Kind(fields["kind"]))
 
 
 def _key(*parts: str) -> str:
