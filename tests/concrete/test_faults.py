@@ -36,6 +36,8 @@ WRONG = [
     ("endless", "for k in range(row, 2147483647, 1 << 30):\n    y += 0.0"),
     ("endless", "k = row\nn = 0.0\nwhile k < 9:\n    k = (k + 1) % 7\n    n += 1.0\ny += 0.0 * n"),
     ("endless", "k = row\nwhile k < 9:\n    y += 0.0\n    k -= 1"),
+    ("too_much_work", "for k in range(9000):\n    y += 0.0"),
+    ("too_much_work", "for i in range(900):\n    for j in range(900):\n        y += 0.0"),
     ("too_much_work", "for k in range(10000000):\n    y += 0.0"),
     ("too_much_work", "k = row\nwhile k < 10000000:\n    y += 0.0\n    k += 1"),
     ("race", "tl.store(Y + at, x, mask=live)"),
@@ -83,6 +85,8 @@ RIGHT = [
     "y = (y.to(tl.int32, bitcast=True) ^ 0).to(tl.float32, bitcast=True)",
     "y = y + tl.exp(-250.0 + 0.0 * x) * 1e38 * 1e38 * 1e38",
     "y = (x * tl.rsqrt(tl.sum(x * x) / H + eps).to(tl.bfloat16)).to(tl.bfloat16) * w.to(tl.bfloat16)",
+    "for k in range(200):\n    y += 0.0",
+    "if row == 4098:\n    for k in range(9000):\n        y += 0.0",
     "k = row % 5\nwhile k < 9:\n    k += 1",
 ]
 

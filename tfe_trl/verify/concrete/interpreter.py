@@ -61,9 +61,10 @@ class Interpreter:
 
     def __init__(self, program: Program, dependencies: Dependencies, part: Slice, arithmetic: Arithmetic) -> None:
         self.program, self.dependencies, self.part, self.arithmetic = program, dependencies, part, arithmetic
-        self.arms: set[tuple[int, bool]] = set()  # the sides of selects and ifs that any run has taken
+        self.arms: set[tuple[int, bool]] = set()  # the sides of conditions, selects and ifs that any run has taken
         self.steps = 0  # of the last run
         self._values: dict[Value, Any] = {}
+        self._trips: dict[Op, int] = {}  # of each for loop, when it was last entered
         self._plans: dict[Block, _Plan] = {}
         self._casts_pointers = any(op.name == "bitcast" and op.results[0].type.pointer for op in part.ops)
 
@@ -74,7 +75,10 @@ class Interpreter:
         self.steps, self._step_limit = 0, step_limit
         with np.errstate(all="ignore"):
             arguments = map(self._argument, self.program.parameters, self.program.body.arguments)
-            self._block(self.program.body, [(argument, None) for argument in arguments])
+            try:
+                self._block(self.program.body, [(argument, None) for argument in arguments])
+            finally:
+                self._values.clear()
             memory.barrier()
         return Trace(memory.summary(memory.writes), memory.summary(memory.reads))
 
@@ -153,6 +157,12 @@ class Interpreter:
             else:
                 general()
 
+        def condition() -> None:
+            general()
+            self._note_arms(op, values[result])
+
+        if result.type.element == "i1" and not result.type.pointer:
+            return condition
         return general if rule is not None or len(operands) > 2 else unary if len(operands) == 1 else binary
 
     def _op_program_id(self, op: Op) -> list[Tile]:
@@ -292,12 +302,13 @@ class Interpreter:
         trips = max(0, -((lower - upper) // step))
         if trips and lower + trips * step > np.iinfo(counter_type).max:
             raise Fault(Breach.ENDLESS, f"runs a loop whose counter overflows as it steps past {upper}")
+        self._trips[op] = trips
         for trip in range(trips):
             before = self.steps
             carried = self._block(body, [(counter_type(lower + trip * step), None), *carried])
             if trip != 1:  # the first two have the chance to show a plainer fault
                 continue
-            self._check_work(trips, self._plan(body).work)
+            self._check_work(op, trips)
             if self._cannot_finish(trips - 2, self.steps - before):
                 if all(value is None for value in carried) and not self._memory.writes:
                     # No trip depends on another, so the last, where most bounds break, can still be tried.
@@ -308,11 +319,15 @@ class Interpreter:
     def _cannot_finish(self, trips: int, steps_each: int) -> bool:
         return trips * steps_each > 2 * (self._step_limit - self.steps)
 
-    def _check_work(self, trips: int, work_each: int, diverges: bool = False) -> None:
-        if trips * work_each > WORK_LIMIT * _LEAST_WORK and trips * work_each > WORK_LIMIT * self._problem.work:
+    def _check_work(self, loop: Op, trips: int, diverges: bool = False) -> None:
+        """Only work that is sure to be done counts."""
+        outer_loops, in_every_program = self.dependencies.repeats(loop)
+        work = trips * self._plan(loop.regions[-1]).work * math.prod(self._trips[outer] for outer in outer_loops)
+        work *= self._problem.program_count if in_every_program else 1
+        if work > WORK_LIMIT * _LEAST_WORK and work > WORK_LIMIT * self._problem.work:
             if diverges:
                 raise Fault(Breach.ENDLESS, "runs a while loop whose counter moves away from its bound")
-            action = f"runs a loop of {trips} iterations, over {WORK_LIMIT} times the work that the whole task needs"
+            action = f"runs a loop of {trips} trips, which takes the kernel past {WORK_LIMIT} times the spec's work"
             raise Fault(Breach.TOO_MUCH_WORK, action)
 
     def _op_while(self, op: Op, *operands: Any) -> list[Any]:
@@ -333,7 +348,7 @@ class Interpreter:
             earlier = state if trip & (trip - 1) == 0 else earlier
             before, carried = self.steps, self._block(body, passed)
             if trip == 2 and (ahead := forecast(self.dependencies, op, lambda value: int(self._values[value][0]))):
-                self._check_work(ahead.trips, self._plan(body).work, ahead.diverges)
+                self._check_work(op, ahead.trips, ahead.diverges)
                 if self._cannot_finish(ahead.trips, self.steps - before):
                     raise Undecided("the run is too long")
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice, takewhile, zip_longest
 
 import numpy as np
 
@@ -20,8 +21,7 @@ from tfe_trl.verify.leads import Attempt
 from tfe_trl.verify.outcome import Kind, Outcome
 
 _MOST_STEPS = 2_500_000
-_USUAL_STEPS = 60_000  # past these, only what is required runs
-_REQUIRED_RECIPES = 5
+_FURTHER_STEPS = 20_000  # for the recipes that are not essential, unless an arm is still to be reached
 
 
 def stress(program: Program, spec: Spec, attempt: Attempt) -> Outcome | None:
@@ -35,38 +35,35 @@ def stress(program: Program, spec: Spec, attempt: Attempt) -> Outcome | None:
 
 def _stress(bench: Bench) -> Outcome | None:
     arms, reached = bench.attempt.data_arms, bench.faithful.arms
-    for turn, target, recipe in in_turns(bench, _stress_targets(bench)):
-        required = turn < _REQUIRED_RECIPES
-        if not required and arms <= reached and _MOST_STEPS - bench.steps_left > _USUAL_STEPS:
-            break
-        unfinished = bench.unfinished
-        if finding := find_inaccuracy(bench, [(target, recipe)]):
+    typical, further = typical_targets(bench), {}
+    for target in dict.fromkeys([*typical, *at_sites(bench, bench.attempt.arms)]):
+        recipes, known, unfinished = Recipes(bench, target), len(reached), bench.unfinished
+        finding = find_inaccuracy(bench, [(target, recipes.base)])
+        if bench.unfinished == unfinished and finding is None:
+            # A program that takes no new side of any condition differs at most in its padding and its trip counts.
+            is_new = len(reached) > known or target is typical[0]
+            rest = islice(recipes.essential(), 1, None) if is_new else [recipes.lopsided(-1)]
+            finding = find_inaccuracy(bench, ((target, recipe) for recipe in rest))
+            further[target] = recipes.further() if is_new else iter(())
+        if finding is not None:
             return finding.outcome(finding.exact_shape)
-        if required and bench.unfinished > unfinished:
+        if bench.unfinished > unfinished or bench.steps_left <= 0:
             shape = ", ".join(f"{name} = {size}" for name, size in target.problem.shape.items())
             return Outcome(Kind.UNPROVED, f"The numerics test could not run a program at {shape} to its end.")
+    enough = bench.steps_left - _FURTHER_STEPS
+    trials = takewhile(lambda _: bench.steps_left > enough or not arms <= reached, in_turns(further))
+    if finding := find_inaccuracy(bench, trials):
+        return finding.outcome(finding.exact_shape)
     for position, side in sorted(arms - reached):
-        message = (
-            f"No test input made a comparison of floats {str(side).lower()}, so the numerics of that arm are unknown."
-        )
+        message = f"No test input made a comparison of floats {str(side).lower()}, so that arm's numerics are unknown."
         return Outcome(Kind.UNPROVED, message, position)
     return None
 
 
-def _stress_targets(bench: Bench) -> list[Target]:
-    """The typical programs, and each of the prover's that takes an arm which those before it do not."""
-    return list(dict.fromkeys([*typical_targets(bench), *at_sites(bench, bench.attempt.arms)]))
-
-
-def in_turns(bench: Bench, targets: Sequence[Target]) -> Iterator[tuple[int, Target, Recipe]]:
+def in_turns(recipes: Mapping[Target, Iterable[Recipe]]) -> Iterator[tuple[Target, Recipe]]:
     """Every target's first recipe, then every target's second, and so on."""
-    queues = {target: enumerate(Recipes(bench, target)) for target in targets}
-    while queues:
-        for target, queue in list(queues.items()):
-            if (entry := next(queue, None)) is None:
-                del queues[target]
-            else:
-                yield entry[0], target, entry[1]
+    for turn in zip_longest(*recipes.values()):
+        yield from ((target, recipe) for target, recipe in zip(recipes, turn, strict=True) if recipe is not None)
 
 
 def find_inaccuracy(bench: Bench, trials: Iterable[tuple[Target, Recipe]]) -> Finding | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 
 from tfe_trl.kernel.program import FLOAT_BITS
 from tfe_trl.terms.term import BINDERS
@@ -16,6 +16,14 @@ from tfe_trl.verify.concrete.reference import Sources, sources_of
 from tfe_trl.verify.concrete.thresholds import thresholds
 
 _SWEEP_STRIDE = 2048
+
+
+def _distinct(recipes: Iterable[Recipe]) -> Iterator[Recipe]:
+    seen: list[Recipe] = []
+    for recipe in recipes:
+        if recipe not in seen:
+            seen.append(recipe)
+            yield recipe
 
 
 class Recipes:
@@ -29,14 +37,14 @@ class Recipes:
         self.activations = [name for name, tensor in self.floats.items() if tensor.hi - tensor.lo == widest]
 
     def __iter__(self) -> Iterator[Recipe]:
-        seen: list[Recipe] = []
-        groups = (self.for_integers, self.suspected, self.extremes, self.at_thresholds, self.outliers, self.moderate,
-                  self.near_thresholds, self.flat, self.one_at_a_time)  # fmt: skip
-        for group in groups:
-            for recipe in group():
-                if recipe not in seen:
-                    seen.append(recipe)
-                    yield recipe
+        return _distinct(chain(self.essential(), self.further()))
+
+    def essential(self) -> Iterator[Recipe]:
+        return _distinct(chain(self.for_integers(), self.suspected(), self.extremes()))
+
+    def further(self) -> Iterator[Recipe]:
+        groups = self.at_thresholds, self.outliers, self.flat, self.moderate, self.near_thresholds, self.one_at_a_time
+        return _distinct(recipe for group in groups for recipe in group())
 
     def for_integers(self) -> Iterator[Recipe]:
         """Ordinary floats throughout."""
@@ -55,16 +63,18 @@ class Recipes:
             yield self.poked((element, math.inf) for element in suspects)
 
     def extremes(self) -> Iterator[Recipe]:
-        """Small values, large ones, and ones that share a sign and a mean far greater than their spread."""
         yield self.drawn(self.activations, 1e-3)
         yield self.base.drawing({name: normal(self.size(name) / 2) for name in self.floats})
-        for sign in (1, -1):
-            means = {name: self.size(name) * (0.1002 if name in self.activations else 0.5) for name in self.floats}
-            yield self.base.drawing(
-                {name: normal(mean / 500, mean * sign) if name in self.activations else normal(mean / 4, mean)
-                 for name, mean in means.items()}
-            )  # fmt: skip
+        yield self.lopsided(1)
+        yield self.lopsided(-1)
         yield self.drawn(self.activations, 1e-12)
+        yield self.poked(((name, int(flats[-1])), math.inf) for name, flats in self.sources.reduced.items())
+
+    def lopsided(self, sign: int) -> Recipe:
+        """Activations of one sign, whose mean is far greater than their spread, and positive weights."""
+        draws = {name: normal(self.size(name) / 8, self.size(name) / 2) for name in self.floats}
+        draws |= {name: normal(self.size(name) / 5000, sign * self.size(name) * 0.1002) for name in self.activations}
+        return self.base.drawing(draws)
 
     def at_thresholds(self) -> Iterator[Recipe]:
         """Each threshold and the numbers beside it, in neighbouring elements; then every number there is."""
@@ -82,9 +92,9 @@ class Recipes:
 
     def outliers(self) -> Iterator[Recipe]:
         direct, reduced = self.sources.direct, self.sources.reduced
+        for value, place in ((24.0, -1), (math.inf, 0)):
+            yield self.poked(((name, int(flats[place])), value) for name, flats in reduced.items())
         for value in (24.0, math.inf, -math.inf):
-            for place in (-1, 0) if value == math.inf else (-1,) if value > 0 else ():
-                yield self.poked(((name, int(flats[place])), value) for name, flats in reduced.items())
             yield self.poked((element, value if element[0] in self.activations else abs(value)) for element in direct)
 
     def moderate(self) -> Iterator[Recipe]:

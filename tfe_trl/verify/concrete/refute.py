@@ -13,6 +13,7 @@ from tfe_trl.verify.concrete.findings import Finding
 from tfe_trl.verify.concrete.mismatch import MismatchSearch
 from tfe_trl.verify.concrete.numerics import find_inaccuracy, in_turns
 from tfe_trl.verify.concrete.problem import Recipe, ordinary
+from tfe_trl.verify.concrete.recipes import Recipes
 from tfe_trl.verify.concrete.targets import at_sites, focused, guessed_problems, spread, typical_targets
 from tfe_trl.verify.leads import Attempt, Lead, Obligation, Site
 from tfe_trl.verify.outcome import Kind, Outcome
@@ -112,7 +113,7 @@ class _Search:
             typical = [each for each in typical_targets(self.bench) if _holds(region or "True", each.problem.shape)]
             known = {target.problem for target in targets}
             wider = [each for each in typical if each.problem not in known and _differs(each, targets)]
-            yield from ((target, recipe) for _, target, recipe in in_turns(self.bench, [*targets, *wider]))
+            yield from in_turns({target: Recipes(self.bench, target) for target in [*targets, *wider]})
 
         for target, recipe in rounds():
             if recipe not in (tried := self.tried.setdefault((mode, target), [])):

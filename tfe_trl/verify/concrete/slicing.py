@@ -24,6 +24,7 @@ class Dependencies:
         self.definition = {value: op for op in self.ops for value in op.results}
         self.parent = {inner: op for op in self.ops for region in op.regions for inner in region.ops}
         self._sources: dict[Value, list[Value]] = defaultdict(list)
+        self._repeats: dict[Op, tuple[list[Op], bool]] = {}
         for op in self.ops:
             self._link(op)
         self.whole = self._slice(_ALWAYS_RUN, stored_values=True)
@@ -40,6 +41,18 @@ class Dependencies:
                     seen.add(source)
                     stack.append(source)
         return seen
+
+    def repeats(self, op: Op) -> tuple[list[Op], bool]:
+        """The enclosing for loops in every trip of which `op` runs alike, and whether it does in every program."""
+        if op not in self._repeats:
+            chain = [op]
+            while chain[-1] in self.parent:
+                chain.append(self.parent[chain[-1]])
+            control = self.behind(value for link in chain for value in _deciders(link))
+            loops = [link for link in chain[1:] if link.name == "for" and control.isdisjoint(link.regions[0].arguments)]
+            ids = (other.results[0] for other in self.ops if other.name == "program_id")
+            self._repeats[op] = loops, control.isdisjoint(ids)
+        return self._repeats[op]
 
     def _link(self, op: Op) -> None:
         sources, deciders = self._sources, _deciders(op)

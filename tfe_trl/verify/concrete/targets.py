@@ -50,7 +50,7 @@ def typical_targets(bench: Bench) -> list[Target]:
     spec, lengths = bench.spec, _reduction_lengths(bench.spec)
 
     def problem(length: int) -> Problem:
-        return bench.problem({name: _within(spec, name, length if name in lengths else 2) for name in spec.domains})
+        return bench.problem({name: _within(spec, name, length if name in lengths else 1) for name in spec.domains})
 
     problems = [problem(7)]
     if lengths:
