@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from tfe_trl.kernel import frontend
@@ -14,7 +15,7 @@ from tfe_trl.pool import rehearsal
 from tfe_trl.pool.outline import outline
 from tfe_trl.pool.report import Report
 from tfe_trl.spec.encoding import dumps, loads
-from tfe_trl.store.results import ResultsCache, engine_version, kernel_identity
+from tfe_trl.store.results import ResultsCache, kernel_identity
 from tfe_trl.verify.engine import judge
 from tfe_trl.verify.outcome import Kind, Outcome
 
@@ -25,11 +26,10 @@ _load_spec = lru_cache(maxsize=256)(loads)
 
 def warm_up() -> None:
     """Pay for lazy imports and first calls once, in the worker, and not in each child."""
-    engine_version()
     frontend.warm_up()
-    spec = loads(dumps(rehearsal.SPEC))
-    for source in rehearsal.KERNELS:
-        judge(frontend.translate(read_kernel(source, spec), spec), spec)
+    with TemporaryDirectory() as folder:
+        for source in rehearsal.KERNELS * 2:  # the second time from the cache
+            handle({"source": source, "spec": dumps(rehearsal.SPEC), "level": "quick", "folder": folder})
 
 
 def remember(request: dict[str, Any]) -> None:

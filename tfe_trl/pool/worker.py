@@ -24,7 +24,7 @@ _prctl = ctypes.CDLL(None).prctl
 
 
 class Child:
-    """Forked before its job arrives, so that the fork costs the job no time."""
+    """Forked while the job before its own runs, so that the fork costs no job any time."""
 
     def __init__(self, handler: ModuleType, limits: Limits, private: tuple[int, ...]) -> None:
         self.limits = limits
@@ -42,13 +42,20 @@ class Child:
         os.close(job)
         os.close(answer)
 
-    def run(self, request: dict[str, Any], parent: int) -> dict[str, Any]:
-        try:
+    @property
+    def pipes(self) -> tuple[int, int]:
+        return self._job, self._answer
+
+    def start(self, request: dict[str, Any]) -> None:
+        with suppress(BrokenPipeError):  # `answer` will say how it died
             send(self._job, request)
+
+    def answer(self, parent: int) -> dict[str, Any]:
+        try:
             return receive(self._answer, self.limits.wall_seconds, lambda: os.getppid() == parent)
         except TimeoutError:
             return {"kind": "TIMEOUT", "message": f"Verification was stopped after {self.limits.wall_seconds:g} s."}
-        except (EOFError, BrokenPipeError):
+        except EOFError:
             self._kill()
             ending = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
             assert ending is not None
@@ -60,10 +67,10 @@ class Child:
             return {"kind": "ERROR", "message": f"The verifier crashed: {signal.strsignal(ending.si_status)}."}
 
     def close(self) -> None:
+        """It is reaped later: freeing its memory takes milliseconds that the next job need not wait."""
         self._kill()
-        os.waitpid(self.pid, 0)
-        os.close(self._job)
-        os.close(self._answer)
+        for pipe in self.pipes:
+            os.close(pipe)
 
     def _kill(self) -> None:
         os.kill(self.pid, signal.SIGKILL)
@@ -109,15 +116,21 @@ def _serve(requests: int, answers: int, settings: dict[str, Any]) -> None:
     gc.collect()
     gc.freeze()  # or a child's first collection would copy every page
     send(answers, {})
+    spare, finished = Child(handler, limits, (requests, answers)), None
     while True:
-        child = Child(handler, limits, (requests, answers))
+        # A fork of the trainer may keep the pipe open after the trainer has died.
+        request = receive(requests, math.inf, lambda: os.getppid() == parent)
+        child = spare
         try:
-            # A fork of the trainer may keep the pipe open after the trainer has died.
-            request = receive(requests, math.inf, lambda: os.getppid() == parent)
-            answer = child.run(request, parent)
+            child.start(request)
+            spare = Child(handler, limits, (requests, answers, *child.pipes))
+            if finished is not None:
+                os.waitpid(finished.pid, 0)
+            answer = child.answer(parent)
             send(answers, answer)
         finally:
             child.close()
+        finished = child
         _empty(Path(settings["scratch"]))
         if answer["kind"] not in ("TIMEOUT", "ERROR"):
             handler.remember(request)
