@@ -26,6 +26,7 @@ A binder's variable runs over 0..count-1. Only the prover makes the rest:
 | real | inf | | the sign |
 | int, real | undefined | what identifies it | (why, where) |
 | real | literal | the constant it is read as | the float |
+| int | packed | the floats whose bits it holds | their dtype |
 | real | power | a | a Fraction |
 | bool | guess | a comparison that rounding may decide either way | where |
 | real | round | a | the dtype |
@@ -58,7 +59,7 @@ _interned: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()
 class Term:
     """Make terms with the functions of `tfe_trl.terms.build`, which keep integers in normal form."""
 
-    __slots__ = ("__weakref__", "args", "data", "free", "height", "hi", "lo", "op", "ops", "rank", "sort")
+    __slots__ = ("__weakref__", "args", "data", "free", "has_reals", "height", "hi", "lo", "op", "ops", "rank", "sort")
 
     op: str
     sort: Sort
@@ -66,6 +67,7 @@ class Term:
     data: Any
     free: frozenset[Term]
     ops: frozenset[str]  # every op at or below this term
+    has_reals: bool  # at or below this term
     height: int  # how deeply binders nest
     rank: int  # an order that is the same in every process
     lo: float  # bounds of an integer that hold in any context
@@ -107,6 +109,7 @@ def make(
         free = frozenset((term,))
     elif op in BINDERS:
         free, height = args[1].free | (args[2].free - {args[0]}), height + 1
+    term.has_reals = sort is Sort.REAL or any(arg.has_reals for arg in args)
     term.free, term.ops, term.height = free, ops, height
     return term
 

@@ -6,6 +6,7 @@
 | s' = s + g | s₀ + Σ g |
 | l' = l · E(m, m') + g, where E(u, v) · E(v, w) = E(u, w) | l₀ · E(m₀, mₙ) + Σ g · E(m', mₙ) |
 | x' = g | the last g |
+| x' = g on trip w, else x | g at w, if w < n |
 """
 
 from __future__ import annotations
@@ -111,7 +112,22 @@ class Accumulators:
         if factor is ONE:
             self._workspace.used("loop_sum")
             return _plus(initial, t.binder("sum", self._trip, _TRIPS, addend))
+        if (writer := self._only_writer(factor)) and addend.op == "ite" and addend.args[::2] == (factor.args[0], ZERO):
+            self._workspace.used("loop_table")
+            return t.ite(t.below(writer, _TRIPS), substitute(addend, {self._trip: writer}), initial)
         return self._rescaled(initial, factor, addend)
+
+    def _only_writer(self, factor: Term) -> Term | None:
+        """The one trip that overwrites this lane, as in `where(lane == trip, g, table)`."""
+        if (
+            factor.op != "ite"
+            or factor.args[1:] != (ZERO, ONE)
+            or factor.args[0].op != "eq"
+            or factor.args[0].has_reals
+        ):
+            return None
+        gap = t.sub(*factor.args[0].args)
+        return next((w for w in (t.add(self._trip, gap), t.sub(self._trip, gap)) if self._trip not in w.free), None)
 
     def _affine(self, step: Term, slot: int) -> tuple[Term, Term]:
         """(a, g) with step = hole · a + g."""

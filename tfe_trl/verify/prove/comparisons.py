@@ -11,7 +11,7 @@ from fractions import Fraction
 
 from tfe_trl.kernel.program import Op
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Sort, Term, make, subterms
+from tfe_trl.terms.term import Sort, Term, make
 from tfe_trl.verify.prove import intervals
 from tfe_trl.verify.prove.floats import ZERO
 from tfe_trl.verify.prove.intervals import Interval
@@ -123,8 +123,8 @@ def as_extremum(condition: Term, a: Term, b: Term) -> Term | None:
 
 def depends_on_data(condition: Term) -> bool:
     """Whether the values of floats decide it. A test for infinity only asks which lanes were masked."""
-    if condition.op in ("and", "or", "not"):
+    if condition.op in ("and", "or", "not") and condition.has_reals:
         return any(map(depends_on_data, condition.args))
     if condition.op in ("lt", "le", "eq") and condition.args[0].sort is Sort.REAL:
         return all(arg.op != "inf" for arg in condition.args)
-    return any(node.sort is Sort.REAL for node in subterms(condition))
+    return condition.has_reals

@@ -10,7 +10,7 @@ from tfe_trl.kernel.program import INTEGER_BITS, Block, Op, Program, Type, Value
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term
 from tfe_trl.verify.leads import Obligation
-from tfe_trl.verify.prove import comparisons, floats, limits, loops, reductions
+from tfe_trl.verify.prove import comparisons, floats, limits, loops, reductions, words
 from tfe_trl.verify.prove.addresses import split_offset
 from tfe_trl.verify.prove.hints import Hints
 from tfe_trl.verify.prove.limits import Budget, Unsupported
@@ -108,7 +108,7 @@ class Executor:
             case "load":
                 return [Tile(self._load(op, operands, place))]
             case "store":
-                self._access(op, operands[0], terms[2] if terms[2:] else t.TRUE, place, terms[1])
+                self._store(op, operands, place)
             case "dot":
                 return [Tile(reductions.dot(self, op, terms, place))]
             case "reduce":
@@ -130,6 +130,8 @@ class Executor:
         def require(claim: Term, message: str) -> None:
             self.require(Obligation.ARITHMETIC, op, place.facts, claim, message)
 
+        if op.name == "addi" and terms[0].sort is Sort.INT:
+            terms = [self._task.with_program_number(t.add(*terms)), t.integer(0)]
         return Machine(op, self.nonlinear(place.facts), require, self.trusting).evaluate(terms)
 
     def _constant(self, op: Op) -> Term:
@@ -170,36 +172,57 @@ class Executor:
             self.trace.data_arms |= {(op.position, True), (op.position, False)}
 
     def _load(self, op: Op, operands: list[Tile], place: Place) -> Term:
-        mask = operands[1].term if operands[1:] else t.TRUE
-        access = self._access(op, operands[0], mask, place, None)
-        value = self._task.element(access.tensor, access.index)
-        if access.tensor in self._task.spec.outputs:  # Each store is proved to write the spec's value.
-            value = floats.rounded(value, op.results[0].type.element)
+        mask, kind = operands[1].term if operands[1:] else t.TRUE, op.results[0].type
+        tensor, elements = self._elements(op, operands[0], mask, place)
+        dtype, values = self._task.spec.tensors[tensor].dtype, []
+        for offset in elements:
+            value = self._task.element(tensor, self._access(op, tensor, offset, mask, place, None))
+            # Each store is proved to write the spec's value.
+            values.append(floats.rounded(value, dtype) if tensor in self._task.spec.outputs else value)
         other = operands[2].term if operands[2:] else self._undefined(op, MASKED_LANE, place)
-        return t.ite(mask, value, other)
+        return t.ite(mask, values[0] if kind.element == dtype else words.packed(values, dtype), other)
 
-    def _access(self, op: Op, pointer: Tile, mask: Term, place: Place, stored: Term | None) -> Access:
-        tensor, kind, solver = pointer.tensor, op.operands[0].type, self.workspace.solver
+    def _store(self, op: Op, operands: list[Tile], place: Place) -> None:
+        value, mask = operands[1].term, operands[2].term if operands[2:] else t.TRUE
+        tensor, elements = self._elements(op, operands[0], mask, place)
+        if tensor in self._task.spec.inputs:
+            self.require(Obligation.BOUNDS, op, t.and_(place.facts, mask), t.FALSE, f"the input {tensor} is written")
+        dtype = self._task.spec.tensors[tensor].dtype
+        for i, offset in enumerate(elements):
+            stored = value if op.operands[0].type.element == dtype else words.unpacked(value, i, len(elements), dtype)
+            self._access(op, tensor, offset, mask, place, stored)
+
+    def _elements(self, op: Op, pointer: Tile, mask: Term, place: Place) -> tuple[str, list[Term]]:
+        """The tensor, and the offsets of the elements that one lane touches: several, through a wider integer."""
+        tensor, kind = pointer.tensor, op.operands[0].type
         if tensor is None:
             raise Unsupported("an access through a pointer that was never set")
-        guard, width = t.and_(place.facts, mask), byte_width(kind.element)
-        verb = "a load from" if stored is None else "a store to"
+        guard, dtype = t.and_(place.facts, mask), self._task.spec.tensors[tensor].dtype
         self.steer("a mask", op, place.facts, mask)
         self.steer("an address", op, guard, pointer.term)
-        if stored is not None and tensor in self._task.spec.inputs:
-            self.require(Obligation.BOUNDS, op, guard, t.FALSE, f"the input {tensor} is written")
-        if kind.element != self._task.spec.tensors[tensor].dtype:
-            raise Unsupported(f"{verb} {tensor} as {kind.element}, which is not its dtype")
-        aligned = t.eq(t.mod(pointer.term, width), 0)
-        self.require(Obligation.BOUNDS, op, guard, aligned, f"{verb} {tensor} may be misaligned")
-        shape = self._task.shapes[tensor]
-        index = split_offset(solver, guard, t.floordiv(pointer.term, width), shape)
-        self.require(Obligation.BOUNDS, op, guard, within(index, shape), f"{verb} {tensor} may be out of bounds")
-        access = Access(
-            op.position, next(self._clock), tensor, guard, place.counters, lane_variables(kind.shape), index, stored
+        count = byte_width(kind.element) // byte_width(dtype)
+        if kind.element != dtype and not (count and kind.element in INTEGER_BITS and dtype not in INTEGER_BITS):
+            raise Unsupported(f"{tensor} is accessed as {kind.element}, which is not its dtype")
+        aligned = t.eq(t.mod(pointer.term, byte_width(kind.element)), 0)
+        self.require(Obligation.BOUNDS, op, guard, aligned, f"a {op.name} of {tensor} may be misaligned")
+        return tensor, [t.add(t.floordiv(pointer.term, byte_width(dtype)), i) for i in range(count)]
+
+    def _access(
+        self, op: Op, tensor: str, offset: Term, mask: Term, place: Place, stored: Term | None
+    ) -> tuple[Term, ...]:
+        guard, shape, lanes = (
+            t.and_(place.facts, mask),
+            self._task.shapes[tensor],
+            lane_variables(op.operands[0].type.shape),
         )
-        self.trace.accesses.append(access)
-        return access
+        index = split_offset(self.workspace.solver, guard, offset, shape)
+        self.require(
+            Obligation.BOUNDS, op, guard, within(index, shape), f"a {op.name} of {tensor} may be out of bounds"
+        )
+        self.trace.accesses.append(
+            Access(op.position, next(self._clock), tensor, guard, place.counters, lanes, index, stored)
+        )
+        return index
 
 
 def _lanes_computed(op: Op) -> int:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import Term
+from tfe_trl.terms.substitute import rewrite, substitute
+from tfe_trl.terms.term import Term, subterms
 from tfe_trl.verify.leads import Obligation
+from tfe_trl.verify.prove.scope import conjuncts
 from tfe_trl.verify.prove.task import Task, counter, for_some, same, twins, within
 from tfe_trl.verify.prove.trace import Access, Barrier, Hazard, Trace
 
@@ -59,8 +61,35 @@ def gap(trace: Trace, task: Task, tensor: str) -> tuple[Term, tuple[Term, ...]]:
     """The condition under which an element is never written, and that element."""
     shape = task.shapes[tensor]
     element = tuple(counter(f"element{axis}", extent) for axis, extent in enumerate(shape))
-    hits = [for_some((*s.counters, *s.lanes), t.and_(s.guard, same(s.index, element))) for s in _stores(trace, tensor)]
-    return t.and_(within(element, shape), t.not_(for_some(task.program_variables, t.or_(*hits)))), element
+    written, strided = [], []
+    for store in _stores(trace, tensor):
+        hit = t.and_(store.guard, same(store.index, element))
+        if tile := _tile_number(store, task):
+            strided.append(_by_tile_number(hit, tile, store, task))
+        else:
+            written.append(for_some((*store.counters, *store.lanes), hit))
+    covered = t.or_(for_some(task.program_variables, t.or_(*written)), *strided)
+    return t.and_(within(element, shape), t.not_(covered)), element
+
+
+def _tile_number(store: Access, task: Task) -> Term | None:
+    """The mix of program and trip that a persistent kernel divides up into tile coordinates."""
+    dividends = [node.args[0] for i in store.index for node in subterms(i) if node.op in ("floordiv", "mod")]
+    for dividend in reversed(dividends):
+        mixes = dividend.free.intersection(store.counters) and dividend.free.intersection(task.program_variables)
+        if mixes and dividend.free.isdisjoint(store.lanes) and dividend.lo >= 0 and math.isfinite(dividend.hi):
+            return dividend
+    return None
+
+
+def _by_tile_number(hit: Term, tile: Term, store: Access, task: Task) -> Term:
+    """Asks which tiles are visited apart from which elements a tile holds. Asked together, they stall the solver."""
+    number, runners = t.var("tile number", lo=0, hi=tile.hi), (*task.program_variables, *store.counters)
+    for op in ("floordiv", "mod"):
+        hit = rewrite(hit, op, lambda node: t.rebuild(node, (number, node.args[1])) if node.args[0] is tile else node)
+    visits = [fact for fact in conjuncts(hit) if not fact.free.isdisjoint(runners)]
+    holds = [fact for fact in conjuncts(hit) if fact.free.isdisjoint(runners)]
+    return for_some((number, *store.lanes), t.and_(*holds, for_some(runners, t.and_(t.eq(number, tile), *visits))))
 
 
 def _stores(trace: Trace, tensor: str) -> list[Access]:

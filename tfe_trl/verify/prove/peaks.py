@@ -167,7 +167,7 @@ class Peaks:
             inner, body = scope.open(term)
             if self._solver.possible(inner.facts):
                 yield from self._leaves(body, inner)
-        elif term.op == "ite" and _is_about_integers(term.args[0]):
+        elif term.op == "ite" and not term.args[0].has_reals:
             for case, taken in by_cases(self._solver, scope, lambda case: truth(self._solver, case, term.args[0])):
                 yield from self._leaves(term.args[1 if taken else 2], case)
         elif term.op != "inf":
@@ -179,14 +179,10 @@ class Peaks:
             return
         seen.add(term)
         live = term.args
-        if term.op == "ite" and _is_about_integers(term.args[0]):
+        if term.op == "ite" and not term.args[0].has_reals:
             live = (term.args[1 if truth(self._solver, scope, term.args[0]) else 2],)
         for arg in live:
             self._settle_masks(arg, scope, seen)
-
-
-def _is_about_integers(condition: Term) -> bool:
-    return all(node.sort is not Sort.REAL for node in subterms(condition))
 
 
 def _rounds_an_exponent(term: Term) -> bool:

@@ -19,6 +19,7 @@ from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.precision import lost_precision
 from tfe_trl.verify.prove.scope import Scope
 from tfe_trl.verify.prove.sites import Element, Sites
+from tfe_trl.verify.prove.task import NumbersItsPrograms, Task
 from tfe_trl.verify.prove.trace import Access, Hazard, Trace
 from tfe_trl.verify.prove.workspace import Workspace
 
@@ -26,7 +27,13 @@ _MOST_LEADS_OF_A_KIND = 6
 
 
 def prove(program: Program, spec: Spec) -> Attempt:
-    workspace = Workspace(spec)
+    try:
+        return _attempt(program, Workspace(Task(spec)))
+    except NumbersItsPrograms as numbering:
+        return _attempt(program, Workspace(Task(spec, numbering.major_axis)))
+
+
+def _attempt(program: Program, workspace: Workspace) -> Attempt:
     executor, proof = Executor(program, workspace), _Proof(workspace)
     attempt = Attempt()
     try:
@@ -91,7 +98,7 @@ class _Proof:
 
         # The guard goes into the term so that the floats it compares are analysed too.
         expected = self._task.element(store.tensor, store.index)
-        guarded = t.ite(store.guard, stored, expected) if _compares_floats(store.guard) else stored
+        guarded = t.ite(store.guard, stored, expected) if store.guard.has_reals else stored
         number = workspace.extended.of(guarded, scope)
         hazard = _undefined_in("a stored value", stored, store.position, t.and_(store.guard, number.undefined))
         if not self._exclude([hazard], element):
@@ -130,7 +137,3 @@ def _undefined_in(what: str, term: Term, position: int, formula: Term) -> Hazard
         sorted({node.data[0] for node in subterms(term) if node.op == "undefined"}) if formula is not t.FALSE else []
     )
     return Hazard(Obligation.DEFINED, f"{what} may depend on {' or '.join(causes)}", position, formula)
-
-
-def _compares_floats(formula: Term) -> bool:
-    return any(node.sort == "real" for node in subterms(formula))

@@ -162,7 +162,7 @@ class Ranges:
 
 
 def _float_comparisons(condition: Term) -> list[Term]:
-    if "read" not in condition.ops and "to_real" not in condition.ops and "guess" not in condition.ops:
+    if not condition.has_reals:
         return []
     if condition.op in ("lt", "le", "eq") and condition.args[0].sort is Sort.REAL:
         return [condition]

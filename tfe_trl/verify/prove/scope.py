@@ -56,11 +56,11 @@ class Scope(NamedTuple):
 
     def beyond(self, outer: Scope) -> tuple[tuple[Term, ...], Term]:
         """The variables and the facts that this scope adds to one it was made from."""
-        known = set(_conjuncts(outer.facts))
-        return self.bound[len(outer.bound) :], t.and_(*[fact for fact in _conjuncts(self.facts) if fact not in known])
+        known = set(conjuncts(outer.facts))
+        return self.bound[len(outer.bound) :], t.and_(*[fact for fact in conjuncts(self.facts) if fact not in known])
 
 
-def _conjuncts(formula: Term) -> tuple[Term, ...]:
+def conjuncts(formula: Term) -> tuple[Term, ...]:
     return formula.args if formula.op == "and" else (formula,)
 
 
@@ -83,7 +83,8 @@ def by_cases(
 ) -> Iterator[tuple[Scope, Result]]:
     """Run `work` on parts of `scope` that cover it without overlap, splitting whenever it is undecided.
 
-    With `own_only`, a condition that does not involve the innermost frame is left for the caller to split on.
+    With `own_only`, a condition that does not involve the innermost frame is left for the caller to split on,
+    unless it is about the launch and came up in just a part of the frame.
     """
     pending = [scope]
     while pending:
@@ -93,9 +94,14 @@ def by_cases(
         try:
             result = work(case)
         except Undecided as undecided:
-            if own_only and not case.owns(undecided.condition):
+            condition = undecided.condition
+            if (
+                own_only
+                and not case.owns(condition)
+                and (case is scope or condition.has_reals or condition.free & set(case.bound))
+            ):
                 raise
             solver.charge()
-            pending += [case.assume(t.not_(undecided.condition)), case.assume(undecided.condition)]
+            pending += [case.assume(t.not_(condition)), case.assume(condition)]
         else:
             yield case, result

@@ -61,7 +61,7 @@ class Signs:
         return self._sign(minus(first, second))
 
     def _canonical(self, condition: Term, scope: Scope) -> Term:
-        if condition.op in ("and", "or", "not"):
+        if condition.op in ("and", "or", "not") and condition.has_reals:
             return t.rebuild(condition, [self._canonical(arg, scope) for arg in condition.args])
         if condition.op in ("lt", "le", "eq") and condition.args[0].sort is Sort.REAL:
             negative, zero, positive = self.trichotomy(condition, scope)

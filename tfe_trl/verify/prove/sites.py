@@ -65,7 +65,7 @@ class Sites:
             return offset_value if offset_value is not None and 0 <= offset_value < (size or 0) else None
 
         def program(rename: Mapping[Term, Term]) -> tuple[int, int, int]:
-            x, y, z = (number(rename.get(p, p)) or 0 for p in self._task.program_ids)
+            x, y, z = (number(substitute(p, rename)) or 0 for p in self._task.program_ids)
             return x, y, z
 
         other = twins(self._task.program_variables)

@@ -16,7 +16,7 @@ import islpy as isl
 from tfe_trl.spec.model import Input
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import combine, linear_parts
-from tfe_trl.terms.term import Sort, Term
+from tfe_trl.terms.term import Sort, Term, subterms
 from tfe_trl.verify.prove import limits
 from tfe_trl.verify.prove.limits import Budget, OutOfBudget, Unsupported
 
@@ -24,8 +24,11 @@ _CONTEXT: Any = isl.DEFAULT_CONTEXT
 _SPACE: Any = isl.Space.params_alloc(_CONTEXT, 0)
 _EVERYTHING: Any = isl.Set.universe(_SPACE)
 _NOTHING: Any = isl.Set.empty(_SPACE)
+_RESULT = t.var("the term being maximised")
 _PARAM, _DIV = isl.dim_type.param, isl.dim_type.div
 _COMPARISONS = {"lt": ("ge_set", "lt_set"), "le": ("gt_set", "le_set"), "eq": ("ne_set", "eq_set")}  # [false, true]
+
+_TRANSPARENT = frozenset("int var linear min max bool lt le eq and or not exists".split())
 
 _Query = TypeVar("_Query", bound=Callable[..., Any])
 
@@ -81,13 +84,15 @@ class Solver:
 
     @_query
     def _inhabited(self, facts: Term, extra: Term) -> bool:
+        if "exists" in extra.ops:
+            return not self._with_axioms(self._restricted(self._context(facts), extra)).is_empty()
         return not self._context(facts).intersect(self._context(extra)).is_empty()
 
     @_query
     def highest(self, facts: Term, term: Term) -> float:
         """An upper bound, −∞ if the facts are impossible."""
-        value = self._value(term)
-        top = value.intersect_params(self._with_axioms(self._context(facts).intersect(value.domain()))).max_val()
+        graph = self._with_axioms(self._value(term).eq_set(self._value(_RESULT)))
+        top = self._context(facts).intersect(graph).max_val(self._value(_RESULT).as_aff())
         return top.to_python() if top.is_int() else math.inf if top.is_infty() else -math.inf
 
     def lowest(self, facts: Term, term: Term) -> float:
@@ -100,7 +105,7 @@ class Solver:
         if space.is_empty():
             return None
         for variable in smallest:
-            least = self._value(variable).intersect_params(space).min_val()
+            least = space.min_val(self._value(variable).as_aff())
             space = space.intersect(self._value(variable).eq_set(self._value(t.integer(least.to_python()))))
         names = space.get_var_names(_PARAM)
         sample = isl.Set.from_params(space).move_dims(isl.dim_type.set, 0, _PARAM, 0, len(names)).sample_point()
@@ -112,7 +117,7 @@ class Solver:
         """A formula that, given `facts`, holds just where some value of `variables` satisfies `formula`."""
         space = self._set(formula)
         names = self._depending_on(space, variables)
-        if any(self._symbols[name].op != "var" for name in names):
+        if _may_be_inexact(formula) or any(self._symbols[name].op != "var" for name in names):
             raise Unsupported("a reduction's range depends on data or on a product of variables")
         space = _without(self._with_axioms(space, names), names)
         return self._formula(space, self._context(facts).intersect(self._bounds_of(space)))
@@ -153,30 +158,50 @@ class Solver:
             return _EVERYTHING if formula.data == truth else _NOTHING
         if op == "not":
             return self._set(args[0], not truth)
+        if op in ("and", "or", "exists") and "exists" in formula.ops:
+            return self._restricted(_EVERYTHING, formula, truth)
         if op in ("and", "or"):
             parts = [self._set(arg, truth) for arg in args]
             return reduce(_intersect if (op == "and") == truth else _union, parts)
-        if op == "exists":
-            return self._quantified(formula, truth)
         if op in _COMPARISONS and args[0].sort is Sort.INT:
             return getattr(self._value(args[0]), _COMPARISONS[op][truth])(self._value(args[1]))
         return getattr(self._value(formula), "gt_set" if truth else "le_set")(self._value(t.integer(0)))
 
-    def _quantified(self, formula: Term, truth: bool) -> Any:
+    def _restricted(self, space: Any, formula: Term, truth: bool = True) -> Any:
+        """`space` ∩ `_set(formula, truth)`. Subtracting from a small set is far cheaper than complementing."""
+        if formula.op == "not":
+            return self._restricted(space, formula.args[0], not truth)
+        if formula.op == "exists":
+            witnessed = self._witnessed(formula, truth)
+            return (
+                space.intersect(witnessed) if truth else space.intersect(self._bounds_of(witnessed)).subtract(witnessed)
+            )
+        if formula.op not in ("and", "or") or "exists" not in formula.ops:
+            return _intersect(space, self._set(formula, truth))
+        if (formula.op == "and") != truth:
+            return reduce(_union, [self._restricted(space, part, truth) for part in formula.args])
+        for part in sorted(formula.args, key=lambda part: "exists" in part.ops):
+            space = self._restricted(space, part, truth)
+        return space
+
+    def _witnessed(self, formula: Term, at_least: bool) -> Any:
+        """At least, or at most, the points where an `exists` holds."""
         variable, count, body = formula.args
         if variable in count.free:
             raise Unsupported("a loop summary was not opened before it reached the solver")
         inside = t.and_(t.below(variable, count), body)
         witnesses = self._set(inside)
-        names = self._depending_on(witnesses, [variable])
-        opaque = [name for name in names if self._symbols[name] is not variable]
-        if opaque and not truth:  # Only a witness that serves whatever the data is rules a point out.
-            spoiled = self._with_axioms(self._set(inside, False), opaque)
-            opaque = [name for name in self._depending_on(spoiled, [variable]) if self._symbols[name] is not variable]
-            witnesses = _without(spoiled, opaque).complement()
-            names = self._depending_on(witnesses, [variable])
-        projected = _without(self._with_axioms(witnesses, names), names)
-        return projected if truth else projected.complement()
+        if not at_least and (_may_be_inexact(body) or self._opaque(witnesses, variable)):
+            # Only a witness that serves whatever the data is will do.
+            spoiled = self._set(inside, False)
+            spoiled = self._with_axioms(spoiled, self._opaque(spoiled, variable))
+            spoiled = _without(spoiled, self._opaque(spoiled, variable))
+            witnesses = self._bounds_of(spoiled).subtract(spoiled)
+        witnesses = self._with_axioms(witnesses, self._depending_on(witnesses, [variable]))
+        return _without(witnesses, self._depending_on(witnesses, [variable]))
+
+    def _opaque(self, space: Any, variable: Term) -> list[str]:
+        return [name for name in self._depending_on(space, [variable]) if self._symbols[name] is not variable]
 
     def _value(self, term: Term) -> Any:
         if term not in self._values:
@@ -193,12 +218,12 @@ class Solver:
             for monomial, factor in parts.items():
                 total = total.add(self._value(monomial).scale_val(_number(factor)))
             return total
-        if op in ("floordiv", "mod") and args[1].op == "int" and args[1].data > 0:
+        if op in ("floordiv", "mod") and not _is_opaque(term):
             dividend, divisor = self._value(args[0]), _number(args[1].data)
             return dividend.mod_val(divisor) if op == "mod" else dividend.scale_down_val(divisor).floor()
         if op in ("min", "max"):
             return getattr(self._value(args[0]), op)(self._value(args[1]))
-        if op == "ite" and "exists" not in args[0].ops:
+        if op == "ite" and not _is_opaque(term):
             then = self._value(args[1]).intersect_params(self._set(args[0]))
             return then.union_add(self._value(args[2]).intersect_params(self._set(args[0], False)))
         name = f"p{len(self._symbols)}"
@@ -259,6 +284,22 @@ class Solver:
                     )
                     parts.append((factor, t.ite(part, 1, 0) if part.sort is Sort.BOOL else part))
         return t.floordiv(combine(affine.get_constant_val().to_python(), *parts), denominator.to_python())
+
+
+def _may_be_inexact(formula: Term) -> bool:
+    """Whether an inner `exists` hides an opaque term that its variable moves."""
+    return any(
+        node.op == "exists" and any(_is_opaque(part) and node.args[0] in part.free for part in subterms(node.args[2]))
+        for node in (subterms(formula) if "exists" in formula.ops else ())
+    )
+
+
+def _is_opaque(term: Term) -> bool:
+    if term.op in ("floordiv", "mod"):
+        return term.args[1].op != "int" or term.args[1].data <= 0
+    if term.op == "ite":
+        return term.sort is Sort.REAL or "exists" in term.args[0].ops
+    return term.sort is Sort.REAL or term.op not in _TRANSPARENT
 
 
 def _number(value: int) -> Any:

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute, unused
 from tfe_trl.terms.term import Term
-from tfe_trl.verify.prove.algebra import Monomial, Polynomial, atom, atoms, constant, monomial_term, plus, scaled
-from tfe_trl.verify.prove.coordinates import Coordinate, coordinates, with_coordinates
+from tfe_trl.verify.prove.algebra import Monomial, Polynomial, atom, atoms, constant, minus, monomial_term, plus, scaled
+from tfe_trl.verify.prove.coordinates import Coordinate, coordinates, indices, with_coordinates
 from tfe_trl.verify.prove.floats import ONE, ZERO
 from tfe_trl.verify.prove.scope import Scope, by_cases, truth
 from tfe_trl.verify.prove.task import same, twins
@@ -43,12 +43,12 @@ class Sums:
 
     def total(self, term: Term, scope: Scope) -> Polynomial:
         inner, body = self.parts[term].opened(scope) if term in self.parts else scope.open(term)
-        total: Polynomial = {}
-        for summand in _summands(body):
-            for case, fixed, moving in self._pieces(summand, inner):
-                piece = self._algebra.times(fixed, self._monomial_sum(moving, case, scope))
-                total = self.merged(plus(total, piece), scope)
-        return total
+        pieces = [
+            self._algebra.times(fixed, self._monomial_sum(moving, case, scope))
+            for summand in _summands(body)
+            for case, fixed, moving in self._pieces(summand, inner)
+        ]
+        return self.merged(plus(*pieces), scope)
 
     def _pieces(self, body: Term, inner: Scope) -> Iterator[tuple[Scope, Polynomial, Monomial]]:
         """Each monomial of each case, as the factor that the sum does not move and the factor that it does."""
@@ -153,13 +153,39 @@ class Sums:
 
     def merged(self, p: Polynomial, scope: Scope) -> Polynomial:
         """p with the sums of each summand taken over as few disjoint sets as it allows."""
-        families: dict[tuple[tuple[Term, ...], Term], list[Term]] = {}
+        families: dict[tuple[object, ...], list[Term]] = {}
         for base in atoms(p):
             if base in self.parts:
-                families.setdefault((self.parts[base].variables, self.parts[base].body), []).append(base)
+                part = self.parts[base]  # A set that an outer sum moves is kept apart from one that it does not.
+                families.setdefault((part.variables, part.body, part.domain.free & set(scope.bound)), []).append(base)
         for family in families.values():
             if len(family) > 1 and all(e > 0 and e.denominator == 1 for m in p for base, e in m if base in family):
                 p = self._merged_family(p, family, scope)
+        return self._absorbed(p, scope) if families and len(p) > 1 else p
+
+    def _absorbed(self, p: Polynomial, scope: Scope) -> Polynomial:
+        """Σ over S of f, plus f(i) for some i outside S, is Σ over S ∪ {i}."""
+        for monomial, c in p.items():
+            for base, exponent in monomial:
+                part, cofactor = self.parts.get(base), {monomial - {(base, exponent)}: c}
+                if part is None or exponent != 1 or len(part.variables) != 1 or part.domain.op == "le":
+                    continue
+                for tensor, axis, _ in (found for found in indices(part.body) if found[2] in part.variables):
+                    for i in list(self._workspace.normal.indices_seen(tensor, axis)):
+                        at_i = {part.variables[0]: i}
+                        outside = t.and_(t.below(i, _COORDINATE_LIMIT), t.not_(substitute(part.domain, at_i)))
+                        if not self._solver.holds(scope.facts, outside):
+                            continue
+                        lone = self._algebra.times(
+                            cofactor, self._workspace.normal.of(substitute(part.body, at_i), scope)
+                        )
+                        if lone and lone.items() <= p.items():
+                            self._workspace.used("sum_absorb")
+                            union = self._solver.eliminate(
+                                scope.facts, (), t.or_(part.domain, t.eq(*part.variables, i))
+                            )
+                            whole = self._algebra.times(cofactor, self._atom(part._replace(domain=union), scope))
+                            return plus(minus(p, plus(lone, {monomial: c})), whole)
         return p
 
     def _merged_family(self, p: Polynomial, family: list[Term], scope: Scope) -> Polynomial:

@@ -7,20 +7,50 @@ from functools import reduce
 
 from tfe_trl.spec.model import Shape, Spec
 from tfe_trl.terms import build as t
+from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Sort, Term
 
 
+class NumbersItsPrograms(Exception):
+    """The proof should start again with this `major_axis`."""
+
+    def __init__(self, major_axis: int) -> None:
+        self.major_axis = major_axis
+
+
 class Task:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, major_axis: int | None = None) -> None:
+        """With `major_axis`, programs are numbered by one variable, as a kernel that swizzles them does itself."""
         self.spec = spec
         self.dimensions = {name: t.var(name, lo=d.lo, hi=d.hi) for name, d in spec.domains.items()}
         self.shapes = {name: tuple(map(self.bind, tensor.shape)) for name, tensor in spec.tensors.items()}
-        self.grid = (*map(self.bind, spec.grid), *[t.integer(1)] * (3 - len(spec.grid)))
-        self.program_ids = tuple(counter(f"program{axis}", extent) for axis, extent in enumerate(self.grid))
-        self.program_variables = tuple(p for p in self.program_ids if p.op == "var")
-        self.launched = within(self.program_ids, self.grid)
         self.symbolic_strides = frozenset().union(*(e.free for shape in self.shapes.values() for e in shape[1:]))
+        self.grid = (*map(self.bind, spec.grid), *[t.integer(1)] * (3 - len(spec.grid)))
+        self.major_axis = major_axis
+        extents = self.grid if major_axis is None else (t.mul(*self.grid[:2]), t.integer(1), self.grid[2])
+        self.program_ids = numbers = tuple(counter(f"program{axis}", extent) for axis, extent in enumerate(extents))
+        self.program_variables = tuple(number for number in numbers if number.op == "var")
+        self.launched = within(numbers, extents)
+        if major_axis is not None:
+            major, minor = (
+                t.floordiv(numbers[0], self.grid[1 - major_axis]),
+                t.mod(numbers[0], self.grid[1 - major_axis]),
+            )
+            self.program_ids = (*((major, minor) if major_axis == 0 else (minor, major)), numbers[2])
+
+    def with_program_number(self, term: Term) -> Term:
+        """`term`, with any `major id · extent + minor id` in it as that one variable."""
+        if self.grid[0].hi == 1 or self.grid[1].hi == 1:
+            return term
+        for major in (0, 1) if self.major_axis is None else (self.major_axis,):
+            number = t.add(t.mul(self.program_ids[major], self.grid[1 - major]), self.program_ids[1 - major])
+            parts = linear_parts(term)[1]
+            if all(parts.get(monomial) == c for monomial, c in linear_parts(number)[1].items()):
+                if self.major_axis is None:
+                    raise NumbersItsPrograms(major)
+                return t.add(t.sub(term, number), self.program_variables[0])
+        return term
 
     def bind(self, term: Term) -> Term:
         return substitute(self.spec.bind(term), {t.var(name): bounded for name, bounded in self.dimensions.items()})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tfe_trl.spec.model import Spec
 from tfe_trl.terms.term import Term
 from tfe_trl.verify.prove.algebra import Algebra
 from tfe_trl.verify.prove.extended import Extended
@@ -17,9 +16,9 @@ from tfe_trl.verify.prove.task import Task
 
 
 class Workspace:
-    def __init__(self, spec: Spec) -> None:
-        self.task = Task(spec)
-        self.solver = Solver(spec.inputs)
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.solver = Solver(task.spec.inputs)
         self.readings = Readings(self.task)
         self.ranges = Ranges(self)
         self.algebra = Algebra(self.ranges.is_positive)
