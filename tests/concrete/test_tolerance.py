@@ -38,7 +38,7 @@ ACCEPTED = [
     ("rope/halves.py", TURNED, f"{narrow('x1 * c1')} - {narrow('x2 * s1')}"),
     ("rope/halves.py", TURNED, "c1 * (x1 + x2) - x2 * (c1 + s1)"),
     ("softmax/three_pass.py", "y = tl.exp(x - top) / total", "y = tl.exp(x - (top + tl.log(total)))"),
-    ("softmax/three_pass.py", "y = tl.exp(x - top) / total", f"y = tl.exp({narrow('x - top')}) * {narrow('1 / total')}"),
+    ("softmax/three_pass.py", "tl.exp(x - top) / total", f"tl.exp({narrow('x - top')}) * {narrow('1 / total')}"),
     ("softmax/three_pass.py", "y = tl.exp(x - top)", "y = tl.exp2(x * 1.4426950408889634 - top * 1.4426950408889634)"),
     ("loss/two_pass.py", "(top - picked) + tl.log(total)", "(top + tl.log(total)) - picked"),
     ("attention/flash.py", SCORES, f"s = {narrow('tl.dot(q, k)')} * scale"),

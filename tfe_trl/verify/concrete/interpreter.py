@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tfe_trl.kernel.program import FLOAT_BITS, Block, Op, Program, Value
+from tfe_trl.kernel.program import FLOAT_BITS, Op, Program, Value
 from tfe_trl.terms.evaluate import Array
 from tfe_trl.verify.concrete import tiles
-from tfe_trl.verify.concrete.counters import forecast
 from tfe_trl.verify.concrete.faults import Breach, Fault, Undecided
 from tfe_trl.verify.concrete.formats import to_tf32
 from tfe_trl.verify.concrete.hints import check_hint
+from tfe_trl.verify.concrete.machine import UNDEFINED, Machine, any_defined, require_defined
 from tfe_trl.verify.concrete.memory import Accesses, Memory
 from tfe_trl.verify.concrete.operations import (
     BITWISE,
@@ -25,15 +24,11 @@ from tfe_trl.verify.concrete.operations import (
     Function,
     lanewise,
     precondition,
-    signed,
 )
 from tfe_trl.verify.concrete.problem import Inputs, ProgramId
 from tfe_trl.verify.concrete.slicing import Dependencies, Slice
 from tfe_trl.verify.concrete.tiles import Tile, either, full, moved
 
-WORK_LIMIT = 1000  # times the spec's
-_LEAST_WORK = 1 << 17  # what the spec counts for at tiny shapes, where one padded tile dwarfs it
-_LANES_PER_STEP = 4096  # a step is one op on a small tile
 _ABSORBING = {"andi": 0, "muli": 0, "ori": -1}
 _PLAIN_COMBINERS: dict[str, Any] = {
     "addf": np.add, "addi": np.add, "maxsi": np.maximum, "minsi": np.minimum, **BITWISE,
@@ -49,23 +44,12 @@ class Trace:
     read: dict[str, Accesses]
 
 
-@dataclass(frozen=True)
-class _Plan:
-    actions: list[tuple[Op, Callable[[], None]]]
-    steps: int
-    work: int  # lanes computed, leaving out nested blocks
-
-
-class Interpreter:
+class Interpreter(Machine):
     """One slice of a kernel in one arithmetic. Each op becomes a closure when it is first reached."""
 
     def __init__(self, program: Program, dependencies: Dependencies, part: Slice, arithmetic: Arithmetic) -> None:
-        self.program, self.dependencies, self.part, self.arithmetic = program, dependencies, part, arithmetic
-        self.arms: set[tuple[int, bool]] = set()  # the sides of conditions, selects and ifs that any run has taken
-        self.steps = 0  # of the last run
-        self._values: dict[Value, Any] = {}
-        self._trips: dict[Op, int] = {}  # of each for loop, when it was last entered
-        self._plans: dict[Block, _Plan] = {}
+        super().__init__(dependencies, part)
+        self.program, self.arithmetic = program, arithmetic
         self._casts_pointers = any(op.name == "bitcast" and op.results[0].type.pointer for op in part.ops)
 
     def run(self, inputs: Inputs, program_id: ProgramId, step_limit: int) -> Trace:
@@ -88,29 +72,6 @@ class Interpreter:
             return np.int64(problem.tensors[name].base)
         number = problem.sizes[name] if name in problem.sizes else float(problem.spec.scalars[name])
         return self.arithmetic.dtype(value.type.element)(number)
-
-    def _block(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
-        """Values outside the slice are None."""
-        plan = self._plan(block)
-        self.steps += plan.steps
-        if self.steps > self._step_limit:
-            raise Undecided("the run is too long")
-        self._values.update(zip(block.arguments, arguments, strict=True))
-        for op, action in plan.actions:
-            try:
-                action()
-            except Fault as fault:
-                fault.position = op.position if fault.position is None else fault.position
-                raise
-        return [self._values.get(value) for value in block.yields]
-
-    def _plan(self, block: Block) -> _Plan:
-        if block not in self._plans:
-            ops = [op for op in block.ops if op in self.part.ops]
-            work = sum(_lanes(op) for op in block.ops if op in self.dependencies.whole.ops)
-            steps = 1 + sum(_steps(op) for op in ops)
-            self._plans[block] = _Plan([(op, self._compile(op)) for op in ops], steps, max(work, 1))
-        return self._plans[block]
 
     def _compile(self, op: Op) -> Callable[[], None]:
         values, operands, results = self._values, op.operands, op.results
@@ -140,7 +101,7 @@ class Interpreter:
         def general() -> None:
             lanes, flags = zip(*[values[operand] for operand in operands], strict=True)
             undefined = either(*flags)
-            if rule is not None and _any_defined(rule[0](*lanes), undefined):
+            if rule is not None and any_defined(rule[0](*lanes), undefined):
                 raise Fault(Breach.ARITHMETIC, rule[1])
             if undefined is not None and absorbing is not None:
                 undefined = tiles.undefined_unless_absorbed(values[operands[0]], values[operands[1]], absorbing)
@@ -181,11 +142,6 @@ class Interpreter:
     def _op_select(self, op: Op, condition: Tile, a: Tile, b: Tile) -> list[Tile]:
         self._note_arms(op, condition)
         return [tiles.select(condition, a, b)]
-
-    def _note_arms(self, op: Op, condition: Tile) -> None:
-        for side in (True, False):
-            if (op.position, side) not in self.arms and _any_defined(condition[0] == side, condition[1]):
-                self.arms.add((op.position, side))
 
     def _op_dot(self, op: Op, *operands: Tile) -> list[Tile]:
         shapes = [operand.type.shape for operand in op.operands]
@@ -232,10 +188,10 @@ class Interpreter:
         """The active lanes (None for all) and their addresses."""
         shape, active = op.operands[0].type.shape, None
         if mask is not None:
-            _require_defined(mask, f"masks a {op.name} with")
+            require_defined(mask, f"masks a {op.name} with")
             active = None if mask[0].all() else full(mask[0], shape)
         if pointer[1] is not None and _pick(pointer[1], shape, active).any():
-            raise Fault(Breach.UNDEFINED, f"computes the address of a {op.name} from {_UNDEFINED}")
+            raise Fault(Breach.UNDEFINED, f"computes the address of a {op.name} from {UNDEFINED}")
         return active, _pick(pointer[0], shape, active)
 
     def _op_load(self, op: Op, pointer: Tile, mask: Tile | None = None, other: Tile | None = None) -> list[Tile]:
@@ -267,126 +223,20 @@ class Interpreter:
             for address in addresses[_pick(value[1], kind.shape, active)][:1].tolist():
                 tensor = self._memory.owner(address)
                 flat = (address - tensor.base) // tensor.width
-                action = f"stores to {tensor.label(flat)} a result that depends on {_UNDEFINED}"
+                action = f"stores to {tensor.label(flat)} a result that depends on {UNDEFINED}"
                 raise Fault(Breach.UNDEFINED, action, (tensor.name, flat))
 
     def _op_barrier(self, op: Op) -> None:
         self._memory.barrier()
 
     def _op_assume(self, op: Op, condition: Tile) -> None:
-        if _any_defined(~condition[0], condition[1]):
+        if any_defined(~condition[0], condition[1]):
             raise Fault(Breach.FALSE_HINT, "reaches a tl.assume whose condition is false")
 
     def _op_hint(self, op: Op, value: Tile) -> list[Tile]:
         check_hint(op, value)
         return [value]
 
-    def _op_if(self, op: Op, condition: Tile) -> list[Any]:
-        _require_defined(condition, "branches on")
-        self._note_arms(op, condition)
-        if condition[0].ndim == 0:
-            return self._block(op.regions[0 if condition[0] else 1], ())
-        # Within a combiner, which runs on many lanes at once.
-        if any(precondition(inner) or inner.name == "load" for region in op.regions for inner in region.walk()):
-            raise Undecided("a combiner guards an op that can fault")
-        sides = zip(*(self._block(region, ()) for region in op.regions), strict=True)
-        return [a and b and tiles.select(condition, a, b) for a, b in sides]
-
-    def _op_for(self, op: Op, *operands: Any) -> list[Any]:
-        (body,), carried = op.regions, list(operands[3:])
-        lower, upper, step = (_scalar(bound, "takes a loop's bounds from") for bound in operands[:3])
-        counter_type = self.arithmetic.dtype(body.arguments[0].type.element)
-        if step <= 0:
-            breach = Breach.ENDLESS if lower < upper else Breach.ARITHMETIC
-            raise Fault(breach, f"runs a loop from {lower} to {upper} with step {step}, which must be positive")
-        trips = max(0, -((lower - upper) // step))
-        if trips and lower + trips * step > np.iinfo(counter_type).max:
-            raise Fault(Breach.ENDLESS, f"runs a loop whose counter overflows as it steps past {upper}")
-        self._trips[op] = trips
-        for trip in range(trips):
-            before = self.steps
-            carried = self._block(body, [(counter_type(lower + trip * step), None), *carried])
-            if trip != 1:  # the first two have the chance to show a plainer fault
-                continue
-            self._check_work(op, trips)
-            if self._cannot_finish(trips - 2, self.steps - before):
-                if all(value is None for value in carried) and not self._memory.writes:
-                    # No trip depends on another, so the last, where most bounds break, can still be tried.
-                    self._block(body, [(counter_type(lower + (trips - 1) * step), None), *carried])
-                raise Undecided("the run is too long")
-        return carried
-
-    def _cannot_finish(self, trips: int, steps_each: int) -> bool:
-        return trips * steps_each > 2 * (self._step_limit - self.steps)
-
-    def _check_work(self, loop: Op, trips: int, diverges: bool = False) -> None:
-        """Only work that is sure to be done counts."""
-        outer_loops, in_every_program = self.dependencies.repeats(loop)
-        work = trips * self._plan(loop.regions[-1]).work * math.prod(self._trips[outer] for outer in outer_loops)
-        work *= self._problem.program_count if in_every_program else 1
-        if work > WORK_LIMIT * _LEAST_WORK and work > WORK_LIMIT * self._problem.work:
-            if diverges:
-                raise Fault(Breach.ENDLESS, "runs a while loop whose counter moves away from its bound")
-            action = f"runs a loop of {trips} trips, which takes the kernel past {WORK_LIMIT} times the spec's work"
-            raise Fault(Breach.TOO_MUCH_WORK, action)
-
-    def _op_while(self, op: Op, *operands: Any) -> list[Any]:
-        (test, body), carried = op.regions, list(operands)
-        relevant = self.dependencies.behind(test.yields[:1])
-        deciding = [place for place, argument in enumerate(test.arguments) if argument in relevant]
-        earlier, trip = None, 0
-        while True:
-            condition, *passed = self._block(test, carried)
-            self._note_arms(op, condition)
-            if not _scalar(condition, "decides whether a loop goes on from"):
-                return passed
-            # Brent's cycle detection, on the values that the condition depends on.
-            state = [None if part is None else (part.shape, part.tobytes()) for at in deciding for part in carried[at]]
-            if state == earlier and not self._memory.reads:
-                raise Fault(Breach.ENDLESS, "never leaves a while loop, because what its condition depends on repeats")
-            trip += 1
-            earlier = state if trip & (trip - 1) == 0 else earlier
-            before, carried = self.steps, self._block(body, passed)
-            if trip == 2 and (ahead := forecast(self.dependencies, op, lambda value: int(self._values[value][0]))):
-                self._check_work(op, ahead.trips, ahead.diverges)
-                if self._cannot_finish(ahead.trips, self.steps - before):
-                    raise Undecided("the run is too long")
-
-
-_UNDEFINED = "an undefined value (a masked load without `other`, or an output that it has not written)"
-
 
 def _pick(lanes: Array, shape: tuple[int, ...], active: Array) -> Array:
     return full(lanes, shape).ravel() if active is None else full(lanes, shape)[active]
-
-
-def _any_defined(lanes: Array, undefined: Array) -> bool:
-    return bool((lanes if undefined is None else lanes & ~undefined).any())
-
-
-def _require_defined(tile: Tile, use: str) -> None:
-    if tile[1] is not None and tile[1].any():
-        raise Fault(Breach.UNDEFINED, f"{use} {_UNDEFINED}")
-
-
-def _scalar(tile: Tile, use: str) -> int:
-    _require_defined(tile, use)
-    if tile[0].ndim:
-        raise Undecided("a combiner has a loop")
-    return int(signed(tile[0]))
-
-
-def _lanes(op: Op) -> int:
-    if op.name in ("constant", "splat", "broadcast", "expand_dims", "for", "while", "if"):
-        return 0
-    return max((math.prod(value.type.shape) for value in op.operands + op.results), default=1)
-
-
-def _steps(op: Op) -> int:
-    """Roughly in proportion to the time that the op takes."""
-    lanes = _lanes(op)
-    if op.name == "dot":
-        return 10 + lanes * op.operands[0].type.shape[-1] // (16 * _LANES_PER_STEP)
-    if op.name in ("load", "store"):
-        return 10 + 10 * lanes // _LANES_PER_STEP
-    return 1 + lanes // _LANES_PER_STEP

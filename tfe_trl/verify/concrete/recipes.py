@@ -71,9 +71,11 @@ class Recipes:
         yield self.poked(((name, int(flats[-1])), math.inf) for name, flats in self.sources.reduced.items())
 
     def lopsided(self, sign: int) -> Recipe:
-        """Activations of one sign, whose mean is far greater than their spread, and positive weights."""
+        """Activations whose mean is far greater than their spread. The first has `sign`; the rest are positive."""
         draws = {name: normal(self.size(name) / 8, self.size(name) / 2) for name in self.floats}
-        draws |= {name: normal(self.size(name) / 5000, sign * self.size(name) * 0.1002) for name in self.activations}
+        for name in self.activations:
+            mean = self.size(name) * (0.1002 if sign > 0 else 0.8)
+            draws[name] = normal(mean / 500, mean * (sign if name == self.activations[0] else 1))
         return self.base.drawing(draws)
 
     def at_thresholds(self) -> Iterator[Recipe]:
