@@ -15,6 +15,7 @@ from tfe_trl.spec.model import Spec
 from tfe_trl.terms.evaluate import Array, evaluate
 
 TOLERANCE = 1e-10
+MOST_COLUMNS = 64  # where each may cost a whole sum
 
 
 def check(spec: Spec, site: Site, run: Run) -> None:
@@ -34,6 +35,8 @@ def check(spec: Spec, site: Site, run: Run) -> None:
         output, recorded = spec.outputs[name], array(name, value)
         axes = [np.arange(n) for n in recorded.shape]
         axes[-1] = axes[-1][:: _computed_stride(value, site)]
+        if "sum" in output.value.ops:
+            axes[-1] = axes[-1][:: -(-len(axes[-1]) // MOST_COLUMNS)]
         grid = np.ix_(*axes)
         claimed, _ = evaluate(spec.bind(output.value, shape), dict(zip(output.index, grid, strict=True)), read)
         gap = np.abs(claimed - recorded[grid]).max()

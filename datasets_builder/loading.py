@@ -70,9 +70,9 @@ def build_model(name: str, settings: dict[str, Any]) -> Any:
         advice = f"did you mean {' or '.join(close)}?" if close else "a newer transformers may."
         raise TfeError(f"transformers does not know the model type {kind[:40]!r} of {name}; {advice}")
     # A configuration can name an attention kernel on the Hub, which would be remote code.
-    plain = {"attn_implementation": "eager", "experts_implementation": "eager"}
+    plain = {"attn_implementation": "eager", "experts_implementation": "eager", "dtype": torch.float32}
     try:
-        config = CONFIG_MAPPING[kind].from_dict(dict(settings))
+        config = CONFIG_MAPPING[kind].from_dict(settings | {"return_dict": True})
         text = config.get_text_config(decoder=True)
         config = text if type(text) in MODEL_FOR_CAUSAL_LM_MAPPING else config
         if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:

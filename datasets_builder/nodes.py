@@ -50,11 +50,14 @@ def find_nodes(name: str, model: Any) -> Release:
 def _node(model: str, views: list[tuple[Run, Callable[[], sites.Site]]]) -> tuple[str, Node]:
     specs = []
     for run, find in views:
-        site = find()
-        specs.append(replace(derive(site, run), key=str(Key(model, None, site.node))))
-        if specs[-1] != specs[0]:
-            raise Untraceable("its formula changes with the number of tokens")
-        check(specs[-1], site, run)
+        try:
+            site = find()
+            specs.append(replace(derive(site, run), key=str(Key(model, None, site.node))))
+            if specs[-1] != specs[0]:
+                raise Untraceable("its formula changes with the number of tokens")
+            check(specs[-1], site, run)
+        except (LookupError, ValueError, TypeError, RuntimeError) as error:  # one odd node must not cost the others
+            raise Untraceable(f"its graph has a form that the tracer does not foresee ({summary(error)})") from None
     try:
         spec = encoding.from_data(encoding.to_data(specs[0]))
         baseline(spec)
@@ -81,7 +84,7 @@ def _in_layers(model: str, wanted: str, first: Run, second: Run) -> tuple[dict[s
             _merge(variants[name], replace(node, layers=tuple(layer.numbers)))
         except Untraceable as error:
             if layer.failure and isinstance(error, Absent):
-                failures[f"the layer does not run on a CPU ({layer.failure})"] += layer.numbers
+                failures[f"the layer stops early ({layer.failure})"] += layer.numbers
             elif isinstance(error, Absent):
                 absence = str(error)
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from tfe_trl.datasets_builder.trace.graph import Value, flatten
 from tfe_trl.datasets_builder.trace.likeness import identity, settings, watching_number
 from tfe_trl.datasets_builder.trace.recorder import Recorder
 from tfe_trl.datasets_builder.trace.weights import RandomPool
+
+BYTE_LIMIT = 3 * 2**29  # of one run's tensors; layers past it are reported, so that no model exhausts the memory
 
 
 @dataclass
@@ -62,7 +65,7 @@ def record_forward(model: Any, pool: RandomPool, tokens: int, spare_length: int)
     ids = pool.integers(len(model.get_input_embeddings().weight), (1, tokens))
     run.ids = recorder.value(ids)
     layers = {layer: number for number, layer in enumerate(_layer_stack(model))}
-    deduplicator = _Deduplicator(run)
+    deduplicator = _Deduplicator(run, recorder)
     with ExitStack() as stack:
         for path, module in model.named_modules():
             forward = _noting_calls(module.forward, path, recorder, run)
@@ -124,8 +127,8 @@ def _noting_calls(forward: Callable[..., Any], path: str, recorder: Recorder, ru
 class _Deduplicator:
     """Skips a layer that has the modules, settings and arguments of one that has run, and returns that one's result."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, recorder: Recorder) -> None:
+        self.run, self.recorder = run, recorder
         self.seen: dict[Any, tuple[Layer, Any]] = {}
 
     def once_per_kind(self, forward: Callable[..., Any], module: torch.nn.Module, number: int) -> Callable[..., Any]:
@@ -138,11 +141,13 @@ class _Deduplicator:
                 layer.numbers.append(number)
                 return result
             start, failure = len(self.run.calls), None
+            self.recorder.byte_limit = BYTE_LIMIT
             with watching_number(module, number) as uses:
                 try:
                     result = forward(*args, **kwargs)
                 except Exception as error:  # such as a kernel that needs a GPU; the other layers still count
                     result, failure = hidden, summary(error)
+            self.recorder.byte_limit = math.inf  # the loss is still worth having
             *inner, call = self.run.calls[start:]
             self.run.layers.append(Layer([number], call, inner, failure))
             if not uses:

@@ -24,6 +24,8 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.pool = pool
         self.values: list[Value] = []
+        self.held_bytes = 0
+        self.byte_limit = math.inf
         self.running = [""]  # the stack of module paths
         self._current: dict[int, tuple[torch.Tensor, Value]] = {}  # holding the tensor keeps its id unique
         self._sharing: dict[int, list[Value]] = defaultdict(list)  # by storage
@@ -39,6 +41,8 @@ class Recorder(TorchDispatchMode):
         return self._add(tensor, Op("a write through another view", None, (value, write), {}, write.module))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.held_bytes > self.byte_limit:
+            raise MemoryError(f"the recording has outgrown {self.byte_limit / 2**20:.0f} MB")
         # Modules cast to float32 and back; over the reals, that is nothing.
         args, kwargs = map_leaves(_widen, (args, kwargs or {}))
         name = func.overloadpacket.__name__
@@ -78,13 +82,17 @@ class Recorder(TorchDispatchMode):
 
     def _preserve(self, written: torch.Tensor) -> None:
         """Before an in-place operation, give the values that it would change a copy of their data."""
-        for value in self._sharing.pop(_storage(written), ()):
+        values, self._sharing[_storage(written)] = self._sharing[_storage(written)], []
+        for value in values:
             value.data = value.data.clone()
+            self.held_bytes += value.data.nbytes
 
     def _add(self, tensor: torch.Tensor, op: Op | None = None, slot: int = 0, stride: int = 1) -> Value:
         value = Value(tensor, len(self.values), op, slot, stride)
         self.values.append(value)
         self._current[id(tensor)] = tensor, value
+        if _storage(tensor) not in self._sharing:
+            self.held_bytes += tensor.untyped_storage().nbytes()
         self._sharing[_storage(tensor)].append(value)
         return value
 

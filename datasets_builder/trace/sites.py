@@ -76,12 +76,12 @@ def add_post_norm(run: Run, layer: Layer) -> Site:
 
 
 def _feed_forward(run: Run, layer: Layer) -> tuple[Value, list[Value]]:
-    """A projection of an elementwise function of other projections, and those."""
+    """The widest projection of an elementwise function of other projections, and those."""
 
     def elementwise(value: Value) -> bool:
         return value.is_pointwise or value.kind in SAME_ORDER
 
-    for down in filter(weight_of, layer.call.made):
+    for down in sorted(filter(weight_of, layer.call.made), key=lambda value: -value.inputs[-2].shape[-1]):
         hidden = down.inputs[-2]
         region = cone(hidden, elementwise)
         sources = [value for value in region if not elementwise(value) and value.shape]
@@ -140,7 +140,7 @@ def _before_repeats(operand: Value, run: Run) -> Value:
     """The operand of a batched product as it was with one axis each for heads, tokens and features."""
     width = _first((n for n in operand.shape[1:] if n != run.tokens), "the attention has no feature axis")
     shapes = [value for value in chain(operand) if value.shape[-1] == width and run.tokens in value.shape]
-    return min(reversed(shapes), key=lambda value: value.data.numel())
+    return _first(sorted(reversed(shapes), key=lambda value: value.data.numel()), "its products are not over tokens")
 
 
 def core(run: Run, layer: Layer) -> Site:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-POOL_SIZE = 2**21
+POOL_SIZE = 2**22
 LARGE = 2**20  # elements; a larger tensor overlaps itself in the pool
 
 
@@ -25,6 +25,7 @@ class RandomPool:
         if count <= LARGE:
             return self.buffer[start : start + count].view(tuple(shape))
         strides = [2 * axis + 1 for axis in reversed(range(len(shape)))]  # unequal, so that a transpose shows
+        strides = [stride if stride * n < POOL_SIZE // 2 else 0 for stride, n in zip(strides, shape, strict=True)]
         return self.buffer.as_strided(tuple(shape), strides, start)
 
     def like(self, tensor: torch.Tensor) -> torch.Tensor:

@@ -9,6 +9,7 @@ from transformers.models.llama import modeling_llama
 
 from tfe_trl.datasets_builder import derive
 from tfe_trl.datasets_builder.pull import trace
+from tfe_trl.datasets_builder.trace import forward
 from tfe_trl.errors import TfeError
 from tfe_trl.spec import get
 from tfe_trl.terms import build as t
@@ -82,11 +83,11 @@ def test_layers_with_other_constants_get_specs_of_their_own():
 def test_a_layer_that_uses_its_number_stands_for_no_other(small, monkeypatch):
     plain = modeling_llama.LlamaAttention.forward
 
-    def forward(self, *args, **kwargs):
+    def by_number(self, *args, **kwargs):
         self.scaling = [0.5, 0.25][self.layer_idx % 2]
         return plain(self, *args, **kwargs)
 
-    monkeypatch.setattr(modeling_llama.LlamaAttention, "forward", forward)
+    monkeypatch.setattr(modeling_llama.LlamaAttention, "forward", by_number)
     node = trace("a/b", small()).nodes["layers[1].attn.core"]
     assert (node.layers, node.spec.scalars["scale"]) == ((1, 3), Fraction(1, 4))
 
@@ -149,6 +150,13 @@ def test_a_layer_that_cannot_run_is_reported(small, monkeypatch):
     release = trace("a/b", small())
     assert "RuntimeError: no GPU" in release.skipped["layers[*].mlp.down_proj"]
     assert NORM in release.nodes
+
+
+def test_layers_past_the_memory_limit_are_reported(small, monkeypatch):
+    monkeypatch.setattr(forward, "BYTE_LIMIT", 0)
+    release = trace("a/b", small())
+    assert list(release.nodes) == ["embed", "loss"]
+    assert "has outgrown" in release.skipped[NORM]
 
 
 def test_tracing_leaves_torch_as_it_was(small):

@@ -34,6 +34,12 @@ def test_a_spec_survives_its_string(name):
     assert loads(dumps(SPECS[name])) == SPECS[name]
 
 
+@pytest.mark.parametrize("name", ["add_norm", "attention", "softmax"])
+def test_the_order_of_fields_does_not_matter(name):
+    text = dumps(SPECS[name])
+    assert dumps(loads(json.dumps(json.loads(text), sort_keys=True))) == text
+
+
 def test_integers_are_plain_arithmetic_in_any_order():
     a, b = t.var("a"), t.var("b")
     term = t.add(t.sub(t.mul(t.mul(b, a), 3), b), 4)

@@ -101,6 +101,7 @@ def to_data(spec: Spec) -> dict[str, Any]:
 def from_data(data: Any) -> Spec:
     """The inverse of `to_data`. Raises ValueError."""
     data = record(data, "a spec", _FIELDS)
+    parameters = tuple(map(_name, sequence(data["parameters"], "parameters", 1, MAX_PARAMETERS)))
     domains = {name: _dimension(name, value) for name, value in _named(data, "domains").items()}
     constexprs = {n: whole_number(value, n, 0, INT32_MAX) for n, value in _named(data, "constexprs").items()}
     scalars = {name: decode_fraction(value) for name, value in _named(data, "scalars").items()}
@@ -110,7 +111,7 @@ def from_data(data: Any) -> Spec:
     spec = Spec(
         key=_key(data["key"]),
         family=_name(data["family"]),
-        parameters=tuple(map(_name, sequence(data["parameters"], "parameters", 1, MAX_PARAMETERS))),
+        parameters=parameters,
         inputs=inputs,
         outputs={name: _output(name, value, scope, inputs) for name, value in _named(data, "outputs").items()},
         sizes={name: _extent(value, integers) for name, value in _named(data, "sizes").items()},
@@ -162,10 +163,13 @@ def _name(data: Any) -> str:
 
 
 def _named(data: dict[str, Any], field: str) -> dict[str, Any]:
+    """In the order of the parameters, since a formatter may reorder a JSON object."""
     most = MAX_DIMENSIONS if field == "domains" else MAX_PARAMETERS
     if not isinstance(data[field], dict) or len(data[field]) > most:
         raise ValueError(f"{field} must be an object of at most {most} names")
-    return {_name(name): value for name, value in data[field].items()}
+    order = [] if field == "domains" else data["parameters"]
+    names = sorted(map(_name, data[field]), key=lambda name: (order.index(name) if name in order else -1, name))
+    return {name: data[field][name] for name in names}
 
 
 def _dimension(name: str, data: Any) -> Dimension:
