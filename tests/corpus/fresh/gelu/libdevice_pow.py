@@ -1,0 +1,11 @@
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+
+@triton.jit
+def kernel(X, Y, N, BLOCK: tl.constexpr):
+    offs = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(X + offs, mask=offs < N, other=0.0).to(tl.float32)
+    inner = 0.7978845608028654 * (x + 0.044715 * libdevice.pow(x, 3.0))
+    tl.store(Y + offs, 0.5 * x * (1.0 + libdevice.tanh(inner)), mask=offs < N)

@@ -1,0 +1,12 @@
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def kernel(X, Y, N, BLOCK: tl.constexpr):
+    offs = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(X + offs, mask=offs < N, other=0.0).to(tl.float32)
+    u = 0.7978845608028654 * (x + 0.044715 * x * x * x)
+    p = tl.exp(tl.minimum(2.0 * u, 0.0))
+    q = tl.exp(tl.minimum(-2.0 * u, 0.0))
+    tl.store(Y + offs, 0.5 * x * (1.0 + (p - q) / (p + q)), mask=offs < N)

@@ -1,0 +1,13 @@
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def kernel(X, W, B, Y, eps, H: tl.constexpr, BLOCK: tl.constexpr):
+    cols = tl.arange(0, BLOCK)
+    mask = cols < H
+    offs = tl.program_id(0) * H + cols
+    x = tl.load(X + offs, mask=mask, other=0.0).to(tl.float32)
+    d = x - tl.sum(x) / H
+    y = d * tl.rsqrt(tl.sum(d * d) / H + eps) * tl.load(W + cols, mask=mask) + tl.load(B + cols, mask=mask)
+    tl.store(Y + offs, y, mask=mask)

@@ -1,0 +1,16 @@
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def kernel(X, COS, SIN, Y, HEADS: tl.constexpr, D: tl.constexpr, R: tl.constexpr, BLOCK_H: tl.constexpr):
+    m = tl.program_id(0)
+    h = tl.arange(0, BLOCK_H)[:, None]
+    base = (m * HEADS + h) * D
+    every = base + tl.arange(0, D)[None, :]
+    tl.store(Y + every, tl.load(X + every, mask=h < HEADS), mask=h < HEADS)
+    d = tl.arange(0, R)[None, :]
+    x = tl.load(X + base + d, mask=h < HEADS).to(tl.float32)
+    z = tl.load(X + base + (d ^ (R // 2)), mask=h < HEADS).to(tl.float32)
+    y = x * tl.load(COS + m * R + d) + tl.where(d < R // 2, -z, z) * tl.load(SIN + m * R + d)
+    tl.store(Y + base + d, y, mask=h < HEADS)

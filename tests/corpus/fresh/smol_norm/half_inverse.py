@@ -1,0 +1,12 @@
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def kernel(X, W, Y, eps, H: tl.constexpr, BLOCK: tl.constexpr):
+    cols = tl.arange(0, BLOCK)
+    offs = tl.program_id(0) * H + cols
+    x = tl.load(X + offs, mask=cols < H, other=0.0).to(tl.float32)
+    ms = (tl.sum(x * x) / H).to(tl.float16)
+    w = tl.load(W + cols, mask=cols < H, other=0.0).to(tl.float32)
+    tl.store(Y + offs, x * tl.rsqrt(ms.to(tl.float32) + eps) * w, mask=cols < H)
