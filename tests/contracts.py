@@ -1,4 +1,4 @@
-"""The twelve fixed tasks, written out as formulas: what tracing must arrive at, and specs for tests that need no model."""
+"""The twelve fixed tasks as formulas: what tracing must arrive at, and specs for tests that need no model."""
 
 import json
 from fractions import Fraction
@@ -134,7 +134,8 @@ SPECS = {
     "act_mul": flat(QWEN, "layers[*].mlp.act_mul", "G U", 17408,
                     t.mul(t.mul(at("G", i), t.unary("sigmoid", at("G", i))), at("U", i))),
     "gelu": flat(GPT2, "layers[*].mlp.act", "X", 3072, gelu(at("X", i))),
-    "rope": rope(), "embed": embed(), "softmax": softmax(), "loss": loss(), "matmul": matmul(), "attention": attention(),
+    "rope": rope(), "embed": embed(), "softmax": softmax(),
+    "loss": loss(), "matmul": matmul(), "attention": attention(),
 }  # fmt: skip
 
 

@@ -10,3 +10,4 @@ MAX_UNROLLED_NODES = 50_000  # syntax nodes that Triton visits, with `tl.static_
 MAX_OPERATIONS = 10_000  # with helpers inlined and loops unrolled
 MAX_TILE_ELEMENTS = 262_144
 MAX_SHARED_BYTES = 227 * 1024
+MAX_WORK_FACTOR = 1000  # times the spec's work

@@ -20,7 +20,7 @@ and input in the domain; faster is better. Rules:
 - At most {MAX_SOURCE_CHARACTERS} characters, \
 {MAX_OPERATIONS} operations once unrolled, {MAX_LOOP_DEPTH} nested loops, \
 {MAX_TILE_ELEMENTS} elements a tile, {MAX_SHARED_BYTES} bytes of shared memory, \
-1000 times the formula's work."""
+{MAX_WORK_FACTOR} times the formula's work."""
 
 
 def prompt(spec: Spec, target: str = "sm_90a", lang: str = "triton") -> str:

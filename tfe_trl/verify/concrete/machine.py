@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tfe_trl.kernel.limits import MAX_WORK_FACTOR
 from tfe_trl.kernel.program import Block, Op, Value
 from tfe_trl.terms.evaluate import Array
 from tfe_trl.verify.concrete import tiles
@@ -22,7 +23,6 @@ from tfe_trl.verify.concrete.problem import Problem
 from tfe_trl.verify.concrete.slicing import Dependencies, Slice
 from tfe_trl.verify.concrete.tiles import Tile
 
-WORK_LIMIT = 1000  # times the spec's
 _LEAST_WORK = 1 << 17  # what the spec counts for at tiny shapes, where one padded tile dwarfs it
 _LANES_PER_STEP = 4096  # a step is one op on a small tile
 UNDEFINED = "an undefined value (a masked load without `other`, or an output that it has not written)"
@@ -123,10 +123,12 @@ class Machine(ABC):
         outer_loops, in_every_program = self.dependencies.repeats(loop)
         work = trips * self._plan(loop.regions[-1]).work * math.prod(self._trips[outer] for outer in outer_loops)
         work *= self._problem.program_count if in_every_program else 1
-        if work > WORK_LIMIT * _LEAST_WORK and work > WORK_LIMIT * self._problem.work:
+        if work > MAX_WORK_FACTOR * _LEAST_WORK and work > MAX_WORK_FACTOR * self._problem.work:
             if diverges:
                 raise Fault(Breach.ENDLESS, "runs a while loop whose counter moves away from its bound")
-            action = f"runs a loop of {trips} trips, which takes the kernel past {WORK_LIMIT} times the spec's work"
+            action = (
+                f"runs a loop of {trips} trips, which takes the kernel past {MAX_WORK_FACTOR} times the spec's work"
+            )
             raise Fault(Breach.TOO_MUCH_WORK, action)
 
     def _op_while(self, op: Op, *operands: Any) -> list[Any]:

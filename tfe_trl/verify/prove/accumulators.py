@@ -12,7 +12,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
+from functools import lru_cache
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite, substitute
@@ -26,7 +26,7 @@ _TRIPS = t.var("trips so far")
 _NO_RULE = "a loop carries a float that is not a sum, a maximum or a rescaled sum"
 
 
-@cache
+@lru_cache(maxsize=1 << 16)
 def _holes(term: Term) -> frozenset[Term]:
     if "hole" not in term.ops:
         return frozenset()

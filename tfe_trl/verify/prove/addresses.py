@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import combine, factors_of, linear, linear_parts
+from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Term
 from tfe_trl.verify.prove.limits import Unsupported
+from tfe_trl.verify.prove.scope import Scope, by_cases, truth
 from tfe_trl.verify.prove.solver import Solver
+from tfe_trl.verify.prove.trace import Access
 
 
 def split_offset(solver: Solver, guard: Term, offset: Term, shape: Sequence[Term]) -> tuple[Term, ...]:
@@ -40,6 +44,22 @@ def prune(solver: Solver, facts: Term, term: Term) -> Term:
     if term.op == "mod" and solver.holds(facts, t.below(*args)):
         return args[0]
     return t.rebuild(term, args)
+
+
+def without_choices(solver: Solver, access: Access) -> list[Access]:
+    """The access, once for each way that the choices in its index can go. Many small questions beat one large one."""
+    if not any("ite" in i.ops for i in access.index):
+        return [access]
+
+    def settled(case: Scope) -> Access:
+        def chosen(choice: Term) -> Term:
+            return choice.args[1 if truth(solver, case, choice.args[0]) else 2]
+
+        index = tuple(rewrite(i, "ite", chosen) for i in access.index)
+        guard = t.and_(rewrite(access.guard, "ite", chosen), case.beyond(Scope(access.guard))[1])
+        return replace(access, guard=guard, index=index)
+
+    return [case for _, case in by_cases(solver, Scope(access.guard), settled)]
 
 
 def _divide(solver: Solver, guard: Term, offset: Term, extent: Term) -> tuple[Term, Term]:

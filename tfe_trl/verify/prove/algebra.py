@@ -143,12 +143,10 @@ class Algebra:
 
     def factorised(self, p: Polynomial, *, positive_only: bool) -> tuple[Fraction, dict[Term, Exponent], Polynomial]:
         """(scale, common, rest) with p = scale · common · rest and scale > 0. The same rest for every multiple of p."""
-        monomials = [dict(monomial) for monomial in p]
-        common = {
-            base: least
-            for base in atoms(p)
-            if (least := min(m.get(base, 0) for m in monomials)) and (not positive_only or self.is_positive(base))
-        }
+        common: dict[Term, Exponent] = {}
+        for base in atoms(p):
+            if (least := _least_exponent(p, base)) and (not positive_only or self.is_positive(base)):
+                common[base] = least
         inverse = [(base, -e) for base, e in common.items()]
         rest = plus(*[self._reduced(_merged(m, inverse), c) for m, c in p.items()])
         if not rest:
@@ -217,13 +215,18 @@ class Algebra:
         """A polynomial with no group in a denominator that is zero exactly when p is."""
         while denominators := {base for m in p for base, e in m if e < 0 and base in self._groups}:
             base = max(denominators, key=lambda group: group.rank)
-            lowest = min(dict(monomial).get(base, 0) for monomial in p)
+            lowest = _least_exponent(p, base)
             self._budget.spend(len(p))
             p = plus(*[self._reduced(_merged(m, [(base, -math.floor(lowest))]), c) for m, c in p.items()])
         return p
 
     def is_zero(self, p: Polynomial) -> bool:
         return not self.numerator(p)
+
+
+def _least_exponent(p: Polynomial, base: Term) -> Exponent:
+    exponents: list[Exponent] = [dict(monomial).get(base, 0) for monomial in p]
+    return min(exponents)
 
 
 def _merged(a: Iterable[tuple[Term, Exponent]], b: Iterable[tuple[Term, Exponent]]) -> dict[Term, Exponent]:

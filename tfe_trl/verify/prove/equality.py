@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
@@ -61,9 +62,8 @@ class Equality:
     def _sign_split(self, nodes: list[Term], scope: Scope) -> Term | None:
         for node in reversed(nodes):  # innermost first
             if node.op in ("min", "max", "abs") and node.sort is Sort.REAL and "maxof" not in node.ops:
-                for _, (negative, _, _) in by_cases(
-                    self._solver, scope, lambda case, n=node: self._workspace.signs.trichotomy(n, case)
-                ):  # type: ignore[misc]
+                trichotomy = partial(self._workspace.signs.trichotomy, node)
+                for _, (negative, _, _) in by_cases(self._solver, scope, trichotomy):
                     if self._solver.decide(scope.facts, negative) is negative and negative.op != "bool":
                         return negative
         return None

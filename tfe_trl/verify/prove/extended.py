@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term
 from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO
-from tfe_trl.verify.prove.limits import OutOfBudget, Unsupported
 from tfe_trl.verify.prove.scope import Scope
 
 if TYPE_CHECKING:
@@ -73,6 +72,8 @@ class Extended:
             exposed, number = t.not_(t.or_(*settles)), Number(value)
         else:
             exposed, number = t.TRUE, self._arithmetic(term, value, operands[0], operands[-1])
+            if len(operands) == 2 and term.op not in ("mul", "div"):
+                number = number._replace(nan=t.or_(number.nan, self._hides_trouble(operands[0], operands[1], scope)))
         nan = t.or_(number.nan, t.and_(exposed, t.or_(*[operand.nan for operand in operands])))
         return number._replace(nan=nan, undefined=t.and_(exposed, t.or_(*[o.undefined for o in operands])))
 
@@ -111,6 +112,12 @@ class Extended:
                         return scaled._replace(value=value) if size.lo > 0 else scaled.negated(value)
         return Number(value, nan=t.or_(a.infinite, b.infinite))
 
+    def _hides_trouble(self, a: Number, b: Number, scope: Scope) -> Term:
+        """An infinity swallows the other operand before `ranges` sees it, so that one must be shown finite here."""
+        ranges = self._workspace.ranges
+        pairs = [(x.infinite, y.value) for x, y in ((a, b), (b, a)) if x.infinite is not t.FALSE]
+        return t.or_(*[infinite for infinite, other in pairs if ranges.trouble(other, scope, "f32")])
+
     def _choice(self, term: Term, scope: Scope) -> Number:
         condition = self.of(term.args[0], scope)
         test = self._solver.decide(scope.facts, condition.value)
@@ -128,7 +135,9 @@ class Extended:
         (variable,), count, element = inner.variables, self.of(term.args[1], scope), self.of(body, inner)
 
         def somewhere(condition: Term) -> Term:
-            return self._somewhere(scope, variable, term.args[1], condition)
+            if not self._solver.possible(inner.facts, condition):
+                return t.FALSE
+            return self._solver.somewhere(scope.facts, [variable], t.and_(t.below(variable, term.args[1]), condition))
 
         undefined = t.or_(count.undefined, somewhere(element.undefined))
         if term.op == "sum":
@@ -137,17 +146,6 @@ class Extended:
         top = t.binder("maxof", variable, term.args[1], t.ite(element.minus, MINUS_INFINITY, element.value))
         empty = t.not_(somewhere(t.not_(element.minus)))
         return Number(top, minus=empty, nan=somewhere(t.or_(element.nan, element.plus)), undefined=undefined)
-
-    def _somewhere(self, scope: Scope, variable: Term, count: Term, condition: Term) -> Term:
-        formula = self._solver.decide(scope.facts, t.binder("exists", variable, count, condition))
-        if formula.op != "exists":
-            return formula
-        try:
-            return self._solver.eliminate(scope.facts, [variable], t.and_(t.below(variable, count), condition))
-        except OutOfBudget:
-            raise
-        except Unsupported:
-            return formula
 
     def _is_representable(self, term: Term, dtype: str) -> bool:
         if term.op == "read":

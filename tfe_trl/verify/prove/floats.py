@@ -10,6 +10,7 @@ from fractions import Fraction
 from tfe_trl.kernel.program import FLOAT_BITS, Op
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, make
+from tfe_trl.verify.prove.intervals import FORMATS
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.readings import LOG_2, Readings
 
@@ -86,13 +87,24 @@ def rounded(term: Term, dtype: str) -> Term:
     return make("round", Sort.REAL, (term,), dtype)
 
 
+def _rounded_constant(term: Term, dtype: str) -> Term | None:
+    """The exact result, such as what `other=-1e30` becomes in a bf16 load."""
+    bits, largest, least = FORMATS[dtype]
+    if term.op != "real" or not least <= abs(term.data) <= largest:
+        return None
+    spacing = Fraction(2) ** (math.frexp(term.data)[1] - bits)
+    return t.real(round(term.data / spacing) * spacing)
+
+
 def evaluate(op: Op, operands: Sequence[Term]) -> Term:
     source, target = op.operands[0].type.element, op.results[0].type.element
     if op.name in _EXACT:
         return _EXACT[op.name](*operands)
     value = operands[0]
     if op.name == "convertf":
-        return value if FLOAT_BITS[source] < FLOAT_BITS[target] else rounded(value, target)
+        if FLOAT_BITS[source] < FLOAT_BITS[target]:
+            return value
+        return (op.attrs["rounding"] == "rtne" and _rounded_constant(value, target)) or rounded(value, target)
     if op.name in _ROUNDED:
         value = _ROUNDED[op.name](*operands)
     elif value.sort is Sort.BOOL:

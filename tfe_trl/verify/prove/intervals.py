@@ -51,6 +51,9 @@ class Interval(NamedTuple):
     def is_finite(self) -> bool:
         return self.trouble is None and self.magnitude < math.inf
 
+    def fits(self, dtype: str) -> bool:
+        return self.trouble is None and self.magnitude <= FORMATS[dtype].largest
+
 
 def troubled(why: str | None) -> Interval:
     return Interval(-math.inf, math.inf, why)

@@ -61,8 +61,8 @@ class Nonlinear:
         if not 0 <= hi - lo < _FEW:
             return None
         result = given(int(hi))
-        for value in range(int(lo), int(hi)):
-            result = t.ite(t.eq(term, value), given(value), result)
+        for value in reversed(range(int(lo), int(hi))):
+            result = t.ite(t.le(term, value), given(value), result)
         return result
 
     def _by_arm(self, term: Term, given: Callable[[Nonlinear, Term], Term]) -> Term | None:

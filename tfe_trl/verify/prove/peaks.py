@@ -19,7 +19,7 @@ from tfe_trl.verify.prove.coordinates import coordinates, indices, with_coordina
 from tfe_trl.verify.prove.intervals import Interval, hull
 from tfe_trl.verify.prove.limits import OutOfBudget, Unsupported
 from tfe_trl.verify.prove.scope import Scope, by_cases, truth
-from tfe_trl.verify.prove.task import for_some, same
+from tfe_trl.verify.prove.task import same
 
 if TYPE_CHECKING:
     from tfe_trl.verify.prove.workspace import Workspace
@@ -45,7 +45,7 @@ class Peaks:
         for inner, interval in sorted(members, key=lambda member: -member[1].lo):
             if interval.lo <= result.lo or result.trouble:
                 break
-            present = t.or_(present, for_some(*inner.beyond(scope)))
+            present = t.or_(present, self._solver.somewhere(scope.facts, *inner.beyond(scope)))
             if self._solver.holds(scope.facts, present):
                 return result._replace(lo=interval.lo)
         return result
@@ -108,19 +108,20 @@ class Peaks:
     ) -> float:
         """Each candidate bounds p for any setting of its variables. Look for settings at which it is constant."""
         targets = indices(to_term({m: c for m, c in p.items() if c > 0 or not self._peak_in(m)}))
-        instances = []
+        instances: dict[float, list[Term]] = {}
         for inner, bound, member in candidates:
             variables, domain = inner.beyond(scope)
             places = coordinates(self._solver, inner.facts, to_term(member), variables)
             choices = [[i for tensor, axis, i in targets if (tensor, axis) == place[:2]] for place in places]
             for values in itertools.islice(itertools.product(*choices), _MOST_PAIRINGS):
                 instance = with_coordinates(to_term(bound), places, values)
-                if instance.free.isdisjoint(variables):
-                    reached = for_some(variables, t.and_(domain, same([c.spellings[0] for c in places], values)))
-                    instances.append((self._constant_bound(instance, scope), reached))
+                reached = t.and_(domain, same([c.spellings[0] for c in places], values))
+                if instance.free.isdisjoint(variables) and self._solver.possible(scope.facts, reached):
+                    where = self._solver.somewhere(scope.facts, variables, reached)
+                    instances.setdefault(self._constant_bound(instance, scope), []).append(where)
         covered = t.FALSE
-        for value, reached in sorted(instances, key=lambda instance: instance[0]):
-            covered = t.or_(covered, reached)
+        for value in sorted(instances):
+            covered = t.or_(covered, *instances[value])
             if self._solver.holds(scope.facts, covered):
                 return value
         return math.inf
@@ -186,7 +187,7 @@ class Peaks:
 
 
 def _rounds_an_exponent(term: Term) -> bool:
-    """A maximum rounded to bf16 can be hundreds below the true one. Rounding the difference, or its exp, is harmless."""
+    """A maximum rounded to bf16 can be far below the true one. Rounding the difference, or its exp, is harmless."""
     if "round" not in term.ops:
         return False
     exponents = [node.args[0] for node in subterms(term) if node.op == "exp"] if "exp" in term.ops else [term]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import lru_cache
 
 from tfe_trl.spec.model import Spec
 from tfe_trl.terms.term import Term, subterms
 from tfe_trl.verify.prove.intervals import FORMATS
 from tfe_trl.verify.prove.reductions import NARROW_ACCUMULATOR
 
-_LONGEST_NARROW_CHAIN = 2  # of additions, as in X + R + B
+_LONGEST_NARROW_CHAIN = 3  # of additions, as in (X + R − mean) · W + B
 
 
 def lost_precision(value: Term, spec: Spec) -> str | None:
@@ -20,15 +20,28 @@ def lost_precision(value: Term, spec: Spec) -> str | None:
         used = FORMATS[node.data]
         if not any(used.significand_bits >= f.significand_bits and used.largest >= f.largest for f in allowed):
             return f"a value is rounded to {node.data}, which is coarser than the task's dtype in precision or range"
-        if _narrow_additions(node) > _LONGEST_NARROW_CHAIN:
+        if _narrow_additions(node) > _LONGEST_NARROW_CHAIN or _adds_partial_sums(node):
             return NARROW_ACCUMULATOR
     return None
 
 
-@cache
+def _is_narrow_addition(term: Term) -> bool:
+    return term.op == "round" and term.data != "f32" and term.args[0].op in ("add", "sub")
+
+
+@lru_cache(maxsize=1 << 16)
 def _narrow_additions(term: Term) -> int:
     """The longest run of additions, ending here, whose results are each rounded to less than fp32."""
-    if "round" not in term.ops or term.op not in ("round", "add", "sub", "neg", "ite"):
+    if "round" not in term.ops or term.op not in ("round", "add", "sub", "neg", "ite", "mul", "div", "min", "max"):
         return 0
-    below = max(map(_narrow_additions, term.args))
-    return below + (term.op == "round" and term.data != "f32" and term.args[0].op in ("add", "sub"))
+    return max(map(_narrow_additions, term.args)) + _is_narrow_addition(term)
+
+
+def _adds_partial_sums(term: Term) -> bool:
+    """As in bf16(bf16(Σ a) + Σ b)."""
+    if not _is_narrow_addition(term):
+        return False
+    operands = term.args[0].args
+    return any(x.op == "round" for x in operands) and all(
+        (x.args[0] if x.op == "round" else x).op == "sum" for x in operands
+    )

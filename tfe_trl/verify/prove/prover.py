@@ -11,13 +11,13 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import formula as formula_text
 from tfe_trl.terms.term import Term, subterms
 from tfe_trl.verify.leads import Attempt, Lead, Obligation
-from tfe_trl.verify.prove import memory, regions, work
+from tfe_trl.verify.prove import coverage, memory, regions, work
 from tfe_trl.verify.prove.equality import Equality
 from tfe_trl.verify.prove.execute import Executor
 from tfe_trl.verify.prove.floats import ZERO
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.precision import lost_precision
-from tfe_trl.verify.prove.scope import Scope
+from tfe_trl.verify.prove.scope import Scope, conjuncts
 from tfe_trl.verify.prove.sites import Element, Sites
 from tfe_trl.verify.prove.task import NumbersItsPrograms, Task
 from tfe_trl.verify.prove.trace import Access, Hazard, Trace
@@ -68,16 +68,15 @@ class _Proof:
         self._exclude(trace.hazards)
         for control in trace.controls:
             undefined = self._workspace.extended.of(control.term, Scope(control.guard)).undefined
-            self._exclude(
-                [_undefined_in(control.what, control.term, control.position, t.and_(control.guard, undefined))]
-            )
+            message = _undefined_in(control.what, control.term)
+            self._exclude([Hazard(Obligation.DEFINED, message, control.position, t.and_(control.guard, undefined))])
 
     def check_results(self, trace: Trace) -> None:
-        self._exclude(memory.races(trace, self._task))
+        self._exclude(memory.races(trace, self._task, self._solver))
         self._exclude(memory.unwritten_reads(trace, self._task))
         self._exclude(work.excess(trace, self._workspace))
         for tensor in self._task.spec.outputs:
-            formula, element = memory.gap(trace, self._task, tensor)
+            formula, element = coverage.gap(trace, self._workspace, tensor)
             hazard = Hazard(Obligation.COVERAGE, f"an element of {tensor} may be left unwritten", None, formula)
             self._exclude([hazard], (tensor, element))
         for access in trace.accesses:
@@ -89,31 +88,30 @@ class _Proof:
                     raise
 
     def _check_store(self, store: Access, stored: Term) -> None:
-        workspace, scope, element = self._workspace, Scope(store.guard), (store.tensor, store.index)
+        workspace, element = self._workspace, (store.tensor, store.index)
+        # What the guard says of floats goes into the term, where the algebra and the ranges can use it.
+        scope = Scope(t.and_(*[fact for fact in conjuncts(store.guard) if not fact.has_reals]))
+        on_data = t.and_(*[fact for fact in conjuncts(store.guard) if fact.has_reals])
         if not self._solver.possible(store.guard):
             return
 
         def exclude(obligation: Obligation, message: str, formula: Term) -> bool:
-            return self._exclude([Hazard(obligation, message, store.position, t.and_(store.guard, formula))], element)
+            return self._exclude([Hazard(obligation, message, store.position, t.and_(scope.facts, formula))], element)
 
-        # The guard goes into the term so that the floats it compares are analysed too.
-        expected = self._task.element(store.tensor, store.index)
-        guarded = t.ite(store.guard, stored, expected) if store.guard.has_reals else stored
-        number = workspace.extended.of(guarded, scope)
-        hazard = _undefined_in("a stored value", stored, store.position, t.and_(store.guard, number.undefined))
-        if not self._exclude([hazard], element):
+        number = workspace.extended.of(t.ite(on_data, stored, ZERO), scope)
+        if not exclude(Obligation.DEFINED, _undefined_in("a stored value", stored), number.undefined):
             return
         exclude(Obligation.NUMERICS, "a stored value may be infinite or NaN", t.or_(number.nan, number.infinite))
+        expected = t.ite(workspace.extended.of(on_data, scope).value, self._task.element(*element), ZERO)
         differences = list(Equality(workspace, number.value, expected).differences(scope.assume(number.finite)))
-        for difference in differences[:_MOST_LEADS_OF_A_KIND]:
-            message = f"the value stored in {store.tensor} could not be shown equal to the spec"
-            hazard = Hazard(Obligation.VALUE, message, store.position, t.or_(*[d.facts for d in differences]))
+        message = f"the value stored in {store.tensor} could not be shown equal to the spec"
+        hazard = Hazard(Obligation.VALUE, message, store.position, t.or_(*[d.facts for d in differences]))
+        for difference in differences:
             self._lead(hazard, t.and_(difference.facts, difference.focus), element, difference.suspects)
         if not self.leads:
-            dtype = self._task.spec.outputs[store.tensor].dtype
-            computed = t.ite(store.guard, stored, ZERO) if guarded is not stored else stored
-            value = workspace.extended.of(computed, scope).value
-            if trouble := lost_precision(value, self._task.spec) or workspace.ranges.trouble(value, scope, dtype):
+            spec = self._task.spec
+            dtype = spec.outputs[store.tensor].dtype
+            if trouble := lost_precision(number.value, spec) or workspace.ranges.trouble(number.value, scope, dtype):
                 exclude(Obligation.NUMERICS, trouble, t.TRUE)
 
     def _exclude(self, hazards: Iterable[Hazard], element: Element | None = None) -> bool:
@@ -132,8 +130,6 @@ class _Proof:
         self.leads[-1] = replace(self.leads[-1], sites=self.sites.where(where, element, suspects), region=region)
 
 
-def _undefined_in(what: str, term: Term, position: int, formula: Term) -> Hazard:
-    causes = (
-        sorted({node.data[0] for node in subterms(term) if node.op == "undefined"}) if formula is not t.FALSE else []
-    )
-    return Hazard(Obligation.DEFINED, f"{what} may depend on {' or '.join(causes)}", position, formula)
+def _undefined_in(what: str, term: Term) -> str:
+    nodes = subterms(term) if "undefined" in term.ops else ()
+    return f"{what} may depend on {' or '.join(sorted({node.data[0] for node in nodes if node.op == 'undefined'}))}"

@@ -39,11 +39,10 @@ class Ranges:
 
     def trouble(self, term: Term, scope: Scope, dtype: str) -> str | None:
         """Why `term` may fail to be a finite value of this dtype."""
-        for interval in (self.anywhere(term), None):
-            interval = interval or self.within(term, scope)
-            if interval.is_finite and interval.magnitude <= intervals.FORMATS[dtype].largest:
-                return None
-        return (interval and interval.trouble) or intervals.OVERFLOW
+        interval = self.anywhere(term)
+        if not interval.fits(dtype):
+            interval = self.within(term, scope)
+        return None if interval.fits(dtype) else interval.trouble or intervals.OVERFLOW
 
     def is_positive(self, term: Term) -> bool:
         interval = self.anywhere(term)
@@ -71,6 +70,8 @@ class Ranges:
                 return Interval(value, value) if abs(value) < 3e38 else intervals.rounded(value, value)
             case "pi":
                 return intervals.rounded(math.pi, math.pi)
+            case "var":
+                return Interval(-intervals.FORMATS["f32"].largest, intervals.FORMATS["f32"].largest)
             case "literal":
                 return intervals.rounded(term.data, term.data)
             case "read":

@@ -26,6 +26,8 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
     """The order of combination depends on the layout, so only combiners that are plainly +, max or min are taken."""
     if not all(operand.type.is_float for operand in op.operands):
         raise Unsupported("a reduction of integers")
+    if any(inner.regions or inner.name in ("load", "store", "barrier") for inner in op.regions[0].ops):
+        raise Unsupported("a reduction whose combiner branches or touches memory")
     sides = [[make("hole", Sort.REAL, data=(side, i)) for i in range(len(tiles))] for side in ("left", "right")]
     combined = executor.run_block(op.regions[0], [Tile(hole) for side in sides for hole in side], place)
     shape, axis, index = op.operands[0].type.shape, op.attrs["axis"], lanes(op.results[0].type.shape)

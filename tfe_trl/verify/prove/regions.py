@@ -32,5 +32,5 @@ def _tidy(formula: Term) -> Term:
     if subject.op == "mod" and 0 <= bound < subject.args[1].data:
         offset, inner = linear_parts(subject.args[0])
         if list(inner.values()) == [1]:
-            return t.eq(t.mod(*inner, subject.args[1]), (bound - offset) % subject.args[1].data)
+            return t.eq(t.mod(next(iter(inner)), subject.args[1]), (bound - offset) % subject.args[1].data)
     return t.eq(subject, bound)

@@ -19,6 +19,7 @@ from tfe_trl.terms.integers import combine, linear_parts
 from tfe_trl.terms.term import Sort, Term, subterms
 from tfe_trl.verify.prove import limits
 from tfe_trl.verify.prove.limits import Budget, OutOfBudget, Unsupported
+from tfe_trl.verify.prove.task import for_some
 
 _CONTEXT: Any = isl.DEFAULT_CONTEXT
 _SPACE: Any = isl.Space.params_alloc(_CONTEXT, 0)
@@ -122,6 +123,13 @@ class Solver:
         space = _without(self._with_axioms(space, names), names)
         return self._formula(space, self._context(facts).intersect(self._bounds_of(space)))
 
+    def somewhere(self, facts: Term, variables: Sequence[Term], formula: Term) -> Term:
+        """Like `eliminate` for bounded variables, but keeps the quantifier where the formula depends on data."""
+        quantified = for_some(variables, formula)
+        if any(_is_opaque(node) and not node.free.isdisjoint(variables) for node in subterms(formula)):
+            return quantified
+        return quantified if _may_be_inexact(formula) else self.eliminate(facts, variables, formula)
+
     @_query
     def shadow(self, formula: Term, kept: Collection[Term]) -> Term:
         """A formula over `kept` alone that holds wherever `formula` can."""
@@ -162,9 +170,9 @@ class Solver:
             return self._restricted(_EVERYTHING, formula, truth)
         if op in ("and", "or"):
             parts = [self._set(arg, truth) for arg in args]
-            return reduce(_intersect if (op == "and") == truth else _union, parts)
+            return _tidied(reduce(_intersect if (op == "and") == truth else _union, parts))
         if op in _COMPARISONS and args[0].sort is Sort.INT:
-            return getattr(self._value(args[0]), _COMPARISONS[op][truth])(self._value(args[1]))
+            return _tidied(getattr(self._value(args[0]), _COMPARISONS[op][truth])(self._value(args[1])))
         return getattr(self._value(formula), "gt_set" if truth else "le_set")(self._value(t.integer(0)))
 
     def _restricted(self, space: Any, formula: Term, truth: bool = True) -> Any:
@@ -173,9 +181,9 @@ class Solver:
             return self._restricted(space, formula.args[0], not truth)
         if formula.op == "exists":
             witnessed = self._witnessed(formula, truth)
-            return (
-                space.intersect(witnessed) if truth else space.intersect(self._bounds_of(witnessed)).subtract(witnessed)
-            )
+            if truth:
+                return _intersect(space, witnessed)
+            return space.intersect(self._bounds_of(witnessed)).subtract(witnessed).coalesce()
         if formula.op not in ("and", "or") or "exists" not in formula.ops:
             return _intersect(space, self._set(formula, truth))
         if (formula.op == "and") != truth:
@@ -306,9 +314,12 @@ def _number(value: int) -> Any:
     return isl.Val(str(value), context=_CONTEXT)
 
 
+def _tidied(space: Any) -> Any:
+    return space.coalesce() if space.n_basic_set() > 1 else space
+
+
 def _intersect(a: Any, b: Any) -> Any:
-    both = a.intersect(b)
-    return both.coalesce() if both.n_basic_set() > 8 else both
+    return _tidied(a.intersect(b))
 
 
 def _union(a: Any, b: Any) -> Any:

@@ -66,6 +66,9 @@ class Trace:
     work: list[tuple[Place, int]] = field(default_factory=list)  # lanes computed each time a block runs
     data_arms: set[tuple[int, bool]] = field(default_factory=set)
 
+    def stores_to(self, tensor: str) -> list[Access]:
+        return [access for access in self.accesses if access.tensor == tensor and access.stored is not None]
+
     def absorb(self, other: Trace, fill: Callable[[Term], Term]) -> None:
         """Take over a loop body's records, once `fill` can put in what the loop carries."""
         for access in other.accesses:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from tfe_trl.kernel.limits import MAX_WORK_FACTOR
 from tfe_trl.spec.model import Shape
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import BINDERS, Sort, Term, subterms
@@ -13,14 +14,12 @@ from tfe_trl.verify.prove.task import Task
 from tfe_trl.verify.prove.trace import Hazard, Trace
 from tfe_trl.verify.prove.workspace import Workspace
 
-MOST_TIMES_THE_SPEC = 1000
-
 
 def excess(trace: Trace, workspace: Workspace) -> Iterator[Hazard]:
     """Checked for all shapes up to the timing shape and for all shapes, since whole tiles dwarf a tiny shape's work."""
     task = workspace.task
     for shape in (task.spec.timing_shape, {name: d.hi for name, d in task.spec.domains.items()}):
-        allowed = MOST_TIMES_THE_SPEC * spec_work(task, shape)
+        allowed = MAX_WORK_FACTOR * spec_work(task, shape)
         programs = math.prod(task.spec.extents(task.spec.grid, shape))
         if programs * sum(size * math.prod(c.hi + 1 for c in place.counters) for place, size in trace.work) <= allowed:
             continue
@@ -32,7 +31,7 @@ def excess(trace: Trace, workspace: Workspace) -> Iterator[Hazard]:
                 variables = (*task.program_variables, *place.counters)
                 work += size * math.prod(workspace.solver.highest(facts, v) + 1 for v in variables)
         if work > allowed:
-            message = f"the kernel may do more than {MOST_TIMES_THE_SPEC} times the work of the spec"
+            message = f"the kernel may do more than {MAX_WORK_FACTOR} times the work of the spec"
             yield Hazard(Obligation.WORK, message, None, t.and_(task.launched, smaller))
             return
 
