@@ -35,7 +35,7 @@ def run(folder: Path, *command: object) -> None:
         "PATH": path,
         "TFE_PROJECT": str(folder),
         "HF_HUB_OFFLINE": "1",
-        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "2"),  # more only wait for each other on work this small
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"),  # on a busy machine, more are several times slower
         "HF_DATASETS_CACHE": str(folder / ".tfe"),
     }
     if status := subprocess.run(words, cwd=folder, env=os.environ | settings).returncode:

@@ -70,3 +70,10 @@ def test_a_mistake_gets_one_line(verify, source, options, words):
     code, out, err = verify(source, *options)
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert words in err
+
+
+def test_a_crash_is_not_taken_for_a_verdict(verify, monkeypatch):
+    monkeypatch.setattr("tfe_trl.gym.make", lambda *_, **__: 1 / 0)
+    code, _, err = verify(RIGHT, "--key", KEY)
+    assert code == 2
+    assert "ZeroDivisionError" in err

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 
 import typer
 
@@ -28,4 +29,7 @@ def main() -> None:
         app(prog_name="tfe-trl")
     except (TfeError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(USAGE_ERROR)
+    except Exception:  # Python's own status for this, 1, would read as FAILED
+        print(printable(traceback.format_exc()), file=sys.stderr)
         sys.exit(USAGE_ERROR)
