@@ -50,7 +50,7 @@ def norm(names, width, block, eps, gain_offset):
         inverse = (centred.square().mean(1, keepdim=True) + eps).rsqrt()
         y, size = centred * inverse * (gain_offset + w), centred.abs() * inverse * (gain_offset + w.abs())
         if "B" in t:
-            error_of_mean = x.abs().amax(1, keepdim=True) * 2**-14
+            error_of_mean = x.abs().amax(1, keepdim=True) * 2**-11  # a chain of fp32 additions, as in a fold
             y, size = y + t["B"].double(), size + t["B"].double().abs() + error_of_mean * inverse * w.abs()
         return results | {"Y": (y, size)}
 
