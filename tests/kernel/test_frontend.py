@@ -78,7 +78,6 @@ def test_ordinary_triton_is_modelled(translated, body):
     [
         "tl.atomic_add(Y + i, x.to(tl.bfloat16))",
         "tl.rand(1, i)",
-        "tl.gather(x, i, 0)",
         "tl.histogram(i, 32)",
         "tl.load(X + i, volatile=True)",
         "tl.store(Y + i, tl.reshape(x[None, :], [BLOCK], can_reorder=True))",

@@ -145,6 +145,11 @@ def _arange(out: Emitter, parts: Parts, operands: list[Value]) -> list[Value]:
     return out.emit("arange", [], parts.result_types(), {"start": parts.integer("start")})
 
 
+@_reads("tt.gather", words=r"[\[\] ]*")
+def _gather(out: Emitter, parts: Parts, operands: list[Value]) -> list[Value]:
+    return out.emit("gather", operands, parts.result_types(), {"axis": parts.integer("axis")})
+
+
 @_reads("tt.expand_dims")
 def _expand_dims(out: Emitter, parts: Parts, operands: list[Value]) -> list[Value]:
     return out.emit("expand_dims", operands, parts.result_types(), {"axis": parts.integer("axis")})

@@ -13,6 +13,7 @@ Operands of an elementwise op all have the result's shape; a scalar has shape ()
 | trans | a | order | Result axis i is operand axis order[i] |
 | join | a, b | | Along a new last axis |
 | split | a | | Two results |
+| gather | a, indices | axis | The result has the shape of `indices`, which must be in range |
 | addi, subi, muli, divsi, divui, remsi, remui, andi, ori, xori | a, b | | |
 | shli, shrsi, shrui, minsi, maxsi, minui, maxui | a, b | | |
 | absi | a | | |

@@ -27,9 +27,10 @@ A binder's variable runs over 0..count-1. Only the prover makes the rest:
 | int, real | undefined | what identifies it | (why, where) |
 | real | literal | the constant it is read as | the float |
 | int | packed | the floats whose bits it holds | their dtype |
+| int | bitwise | a, b | (op, type) |
 | real | power | a | a Fraction |
 | bool | guess | a comparison that rounding may decide either way | where |
-| real | round | a | the dtype |
+| real | round, rounded | a | the dtype; the algebra looks through the first only |
 | int, real | hole | loop counters and lane indices | a name |
 """
 

@@ -135,6 +135,13 @@ class Interpreter(Machine):
     def _op_join(self, op: Op, a: Tile, b: Tile) -> list[Tile]:
         return [tiles.joined(a, b, op.operands[0].type.shape)]
 
+    def _op_gather(self, op: Op, a: Tile, indices: Tile) -> list[Tile]:
+        shape, axis, picked = op.operands[0].type.shape, op.attrs["axis"], full(indices[0], op.results[0].type.shape)
+        require_defined(indices, "gathers at")
+        if ((picked < 0) | (picked >= shape[axis])).any():
+            raise Fault(Breach.ARITHMETIC, f"gathers from a tile at an index outside 0..{shape[axis] - 1}")
+        return [moved(a, lambda lanes: np.take_along_axis(full(lanes, shape), picked, axis))]
+
     def _op_split(self, op: Op, a: Tile) -> list[Tile]:
         shape = op.operands[0].type.shape
         return [moved(a, lambda lanes: full(lanes, shape)[..., 0]), moved(a, lambda lanes: full(lanes, shape)[..., 1])]

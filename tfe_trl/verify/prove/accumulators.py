@@ -19,7 +19,8 @@ from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, make
 from tfe_trl.verify.prove.floats import MINUS_INFINITY, ONE, ZERO
 from tfe_trl.verify.prove.limits import Unsupported
-from tfe_trl.verify.prove.scope import Scope, Undecided
+from tfe_trl.verify.prove.rescaling import NEW, OLD, Rescaling
+from tfe_trl.verify.prove.task import solved_for
 from tfe_trl.verify.prove.workspace import Workspace
 
 _TRIPS = t.var("trips so far")
@@ -112,22 +113,12 @@ class Accumulators:
         if factor is ONE:
             self._workspace.used("loop_sum")
             return _plus(initial, t.binder("sum", self._trip, _TRIPS, addend))
-        if (writer := self._only_writer(factor)) and addend.op == "ite" and addend.args[::2] == (factor.args[0], ZERO):
-            self._workspace.used("loop_table")
-            return t.ite(t.below(writer, _TRIPS), substitute(addend, {self._trip: writer}), initial)
+        if factor.op == addend.op == "ite" and factor.args[1:] == (ZERO, ONE):
+            writer = solved_for(self._trip, factor.args[0])
+            if writer and addend.args[::2] == (factor.args[0], ZERO):
+                self._workspace.used("loop_table")
+                return t.ite(t.below(writer, _TRIPS), substitute(addend.args[1], {self._trip: writer}), initial)
         return self._rescaled(initial, factor, addend)
-
-    def _only_writer(self, factor: Term) -> Term | None:
-        """The one trip that overwrites this lane, as in `where(lane == trip, g, table)`."""
-        if (
-            factor.op != "ite"
-            or factor.args[1:] != (ZERO, ONE)
-            or factor.args[0].op != "eq"
-            or factor.args[0].has_reals
-        ):
-            return None
-        gap = t.sub(*factor.args[0].args)
-        return next((w for w in (t.add(self._trip, gap), t.sub(self._trip, gap)) if self._trip not in w.free), None)
 
     def _affine(self, step: Term, slot: int) -> tuple[Term, Term]:
         """(a, g) with step = hole · a + g."""
@@ -160,16 +151,15 @@ class Accumulators:
         ):
             raise Unsupported(_NO_RULE)
         before, after = holes
-        u, v = t.var("u", Sort.REAL), t.var("v", Sort.REAL)
-        law = rewrite(factor, "hole", lambda hole: {before: u, after: v}.get(hole, hole))
-        if law.free != {u, v} or not law.ops.isdisjoint(("round", "hole")) or not self._composes(law, u, v):
+        rescaling = Rescaling(rewrite(factor, "hole", lambda hole: {before: OLD, after: NEW}.get(hole, hole)))
+        if not rescaling.composes(self._workspace):
             raise Unsupported(_NO_RULE)
         self._workspace.used("loop_rescaled_sum")
 
         def carried_to_the_end(trips: Term) -> Term:
             """The product of the factors of the trips from `trips` on. The first is 0 if the maximum is still −∞."""
             maximum = self._at(before, trips)
-            composed = substitute(law, {u: maximum, v: self._at(before, _TRIPS)})
+            composed = rescaling(maximum, self._at(before, _TRIPS))
             return t.ite(t.eq(maximum, MINUS_INFINITY), t.ite(t.eq(trips, _TRIPS), ONE, ZERO), composed)
 
         total = t.binder("sum", self._trip, _TRIPS, t.mul(addend, carried_to_the_end(t.add(self._trip, 1))))
@@ -177,27 +167,6 @@ class Accumulators:
             total = t.add(t.mul(initial, carried_to_the_end(t.integer(0))), total)
         # The factors that the kernel really computes must be finite too: −∞ − −∞ hides here.
         return t.add(total, t.mul(ZERO, t.binder("sum", self._trip, _TRIPS, self.fill(factor))))
-
-    def _composes(self, law: Term, u: Term, v: Term) -> bool:
-        workspace, scope, w = self._workspace, Scope(t.TRUE), t.var("w", Sort.REAL)
-
-        def factor(a: Term, b: Term) -> Term:
-            return substitute(law, {u: a, v: b})
-
-        def vanishes(term: Term) -> bool:
-            number = workspace.extended.of(term, scope)
-            return number.finite is t.TRUE and workspace.algebra.is_zero(workspace.normal.of(number.value, scope))
-
-        both_empty = factor(MINUS_INFINITY, MINUS_INFINITY)
-        try:
-            return (
-                vanishes(t.sub(t.mul(factor(u, v), factor(v, w)), factor(u, w)))
-                and vanishes(t.sub(factor(u, u), 1))
-                and vanishes(factor(MINUS_INFINITY, v))
-                and (workspace.extended.of(both_empty, scope).nan is t.TRUE or vanishes(both_empty))
-            )
-        except Undecided:
-            return False
 
 
 def _plus(a: Term, b: Term) -> Term:

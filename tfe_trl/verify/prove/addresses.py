@@ -27,7 +27,7 @@ def split_offset(solver: Solver, guard: Term, offset: Term, shape: Sequence[Term
 
 def prune(solver: Solver, facts: Term, term: Term) -> Term:
     """An integer term without the clamps and choices that `facts` settle."""
-    if term.ops.isdisjoint(("ite", "min", "max", "mod")):
+    if term.ops.isdisjoint(("ite", "min", "max", "mod", "floordiv")):
         return term
     if term.op == "ite":
         condition = solver.decide(facts, term.args[0])
@@ -41,8 +41,8 @@ def prune(solver: Solver, facts: Term, term: Term) -> Term:
         for a, b in (args, args[::-1]):
             if solver.holds(facts, t.le(a, b)):
                 return a if term.op == "min" else b
-    if term.op == "mod" and solver.holds(facts, t.below(*args)):
-        return args[0]
+    if term.op in ("mod", "floordiv") and solver.holds(facts, t.below(*args)):
+        return args[0] if term.op == "mod" else t.integer(0)
     return t.rebuild(term, args)
 
 

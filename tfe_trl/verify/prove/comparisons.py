@@ -45,7 +45,8 @@ def _ordered(relation: str, a: Term, b: Term, position: int, ranges: Ranges) -> 
 
 def _relation(relation: str, a: Term, b: Term, position: int, ranges: Ranges) -> Term:
     if _MAY_BE_NO_NUMBER.isdisjoint(a.ops | b.ops) and "maxof" not in a.ops | b.ops:
-        settled = _settled(relation, ranges.anywhere(a), ranges.anywhere(b), a is b)
+        sizes = ranges.anywhere(a), ranges.anywhere(b)
+        settled = relation != "lt" if a is b and not sizes[0].trouble else intervals.compared(relation, *sizes)
         if settled is not None:
             return t.TRUE if settled else t.FALSE
     x, y = _as_the_hardware_sees(a), _as_the_hardware_sees(b)
@@ -56,18 +57,6 @@ def _relation(relation: str, a: Term, b: Term, position: int, ranges: Ranges) ->
     if "inf" in (x.op, y.op) or (_is_exact(x) and _is_exact(y)):
         return make(relation, Sort.BOOL, (x, y))
     return make("guess", Sort.BOOL, (make(relation, Sort.BOOL, (a, b)),), position)
-
-
-def _settled(relation: str, a: Interval, b: Interval, identical: bool) -> bool | None:
-    if a.trouble or b.trouble:
-        return None
-    if identical:
-        return relation != "lt"
-    if a.hi < b.lo or b.hi < a.lo:
-        return relation != "eq" and a.hi < b.lo
-    if relation == "le" and a.hi <= b.lo:
-        return True
-    return False if relation == "lt" and b.hi <= a.lo else None
 
 
 def _as_the_hardware_sees(term: Term) -> Term:

@@ -10,19 +10,15 @@ from tfe_trl.kernel.program import INTEGER_BITS, Block, Op, Program, Type, Value
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term
 from tfe_trl.verify.leads import Obligation
-from tfe_trl.verify.prove import comparisons, floats, limits, loops, reductions, words
-from tfe_trl.verify.prove.addresses import split_offset
+from tfe_trl.verify.prove import accesses, comparisons, floats, limits, loops, reductions, words
 from tfe_trl.verify.prove.hints import Hints
 from tfe_trl.verify.prove.limits import Budget, Unsupported
 from tfe_trl.verify.prove.machine import INTEGER_OPS, Machine, undefined_integer
 from tfe_trl.verify.prove.nonlinear import Nonlinear
 from tfe_trl.verify.prove.readings import literal
-from tfe_trl.verify.prove.task import within
-from tfe_trl.verify.prove.tiles import LAYOUT_OPS, Tile, choose, lane_variables, lanes, rearrange
-from tfe_trl.verify.prove.trace import Access, Barrier, Control, Hazard, Place, Trace
+from tfe_trl.verify.prove.tiles import LAYOUT_OPS, Tile, at, choose, lane_variables, lanes, rearrange
+from tfe_trl.verify.prove.trace import Barrier, Control, Hazard, Place, Trace
 from tfe_trl.verify.prove.workspace import Workspace
-
-MASKED_LANE = "a masked lane that was loaded without `other`"
 
 
 class Executor:
@@ -32,7 +28,7 @@ class Executor:
         self.values: dict[Value, Tile] = {}
         self.trusting = False  # while a loop's closed form is being guessed; the guess is then checked
         self._program, self._task, self._hints = program, workspace.task, Hints(program)
-        self._clock = itertools.count()
+        self.clock = itertools.count()
         self._budget = Budget(limits.EXECUTED_OPS, "operations")
 
     def run(self) -> None:
@@ -89,7 +85,7 @@ class Executor:
             case "constant":
                 return [Tile(self._constant(op))]
             case "poison":
-                return [Tile(self._undefined(op, "a variable that was never set", place))]
+                return [Tile(self.undefined(op, "a variable that was never set", place))]
             case "program_id":
                 return [Tile(self._task.program_ids[op.attrs["axis"]])]
             case "num_programs":
@@ -101,24 +97,28 @@ class Executor:
                 return [Tile(t.add(terms[0], step), operands[0].tensor)]
             case "bitcast" if op.results[0].type.pointer or op.results[0].type == op.operands[0].type:
                 return operands
+            case "bitcast":
+                return [Tile(words.reinterpreted(terms[0], op.operands[0].type.element, op.results[0].type.element))]
+            case "gather":
+                return [self._gather(op, operands[0], terms[1], place)]
             case "cmpf":
                 return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace.ranges))]
             case "select":
                 return [self._select(op, operands, place)]
             case "load":
-                return [Tile(self._load(op, operands, place))]
+                return [Tile(accesses.load(self, op, operands, place))]
             case "store":
-                self._store(op, operands, place)
+                accesses.store(self, op, operands, place)
             case "dot":
                 return [Tile(reductions.dot(self, op, terms, place))]
-            case "reduce":
+            case "reduce" | "scan":
                 return [Tile(term) for term in reductions.reduce(self, op, terms, place)]
             case "if":
                 return self._branch(op, terms[0], place)
             case "for" | "while":
                 return loops.run(self, op, operands, place)
             case "barrier":
-                self.trace.barriers.append(Barrier(next(self._clock), place))
+                self.trace.barriers.append(Barrier(next(self.clock), place))
             case "assume" | "hint":
                 claim = terms[0] if op.name == "assume" else self._hints.claim(op, terms[0])
                 self.require(Obligation.HINT, op, place.facts, claim, "a hint to the compiler may be false")
@@ -140,13 +140,13 @@ class Executor:
             return floats.constant(value, self.workspace.readings)
         return (t.TRUE if value else t.FALSE) if kind.element == "i1" else t.integer(value)
 
-    def _undefined(self, op: Op, why: str, place: Place) -> Term:
+    def undefined(self, op: Op, why: str, place: Place) -> Term:
         kind: Type = op.results[0].type
         if kind.is_float:
             return floats.undefined_float(why)
         identity = (*self._task.program_variables, *place.counters, *lane_variables(kind.shape))
         bits = 64 if kind.pointer else INTEGER_BITS[kind.element]
-        value = undefined_integer(why, bits, identity, next(self._clock))
+        value = undefined_integer(why, bits, identity, next(self.clock))
         return t.lt(value, 0) if kind.element == "i1" and not kind.pointer else value
 
     def _select(self, op: Op, operands: list[Tile], place: Place) -> Tile:
@@ -155,6 +155,13 @@ class Executor:
             return Tile(extremum)
         self._note_data_arms(op, condition.term)
         return choose(condition.term, a, b)
+
+    def _gather(self, op: Op, source: Tile, picked: Term, place: Place) -> Tile:
+        shape, axis, index = op.operands[0].type.shape, op.attrs["axis"], lanes(op.results[0].type.shape)
+        inside = t.below(picked, shape[axis])
+        self.steer("the index of a gather", op, place.facts, picked)
+        self.require(Obligation.ARITHMETIC, op, place.facts, inside, "a gather's index may be out of range")
+        return Tile(at(source.term, shape, (*index[:axis], picked, *index[axis + 1 :])), source.tensor)
 
     def _branch(self, op: Op, condition: Term, place: Place) -> list[Tile]:
         self.steer("a branch", op, place.facts, condition)
@@ -169,60 +176,7 @@ class Executor:
 
     def _note_data_arms(self, op: Op, condition: Term) -> None:
         if comparisons.depends_on_data(condition):
-            self.trace.data_arms |= {(op.position, True), (op.position, False)}
-
-    def _load(self, op: Op, operands: list[Tile], place: Place) -> Term:
-        mask, kind = operands[1].term if operands[1:] else t.TRUE, op.results[0].type
-        tensor, elements = self._elements(op, operands[0], mask, place)
-        dtype, values = self._task.spec.tensors[tensor].dtype, []
-        for offset in elements:
-            value = self._task.element(tensor, self._access(op, tensor, offset, mask, place, None))
-            # Each store is proved to write the spec's value.
-            values.append(floats.rounded(value, dtype) if tensor in self._task.spec.outputs else value)
-        other = operands[2].term if operands[2:] else self._undefined(op, MASKED_LANE, place)
-        return t.ite(mask, values[0] if kind.element == dtype else words.packed(values, dtype), other)
-
-    def _store(self, op: Op, operands: list[Tile], place: Place) -> None:
-        value, mask = operands[1].term, operands[2].term if operands[2:] else t.TRUE
-        tensor, elements = self._elements(op, operands[0], mask, place)
-        if tensor in self._task.spec.inputs:
-            self.require(Obligation.BOUNDS, op, t.and_(place.facts, mask), t.FALSE, f"the input {tensor} is written")
-        dtype = self._task.spec.tensors[tensor].dtype
-        for i, offset in enumerate(elements):
-            stored = value if op.operands[0].type.element == dtype else words.unpacked(value, i, len(elements), dtype)
-            self._access(op, tensor, offset, mask, place, stored)
-
-    def _elements(self, op: Op, pointer: Tile, mask: Term, place: Place) -> tuple[str, list[Term]]:
-        """The tensor, and the offsets of the elements that one lane touches: several, through a wider integer."""
-        tensor, kind = pointer.tensor, op.operands[0].type
-        if tensor is None:
-            raise Unsupported("an access through a pointer that was never set")
-        guard, dtype = t.and_(place.facts, mask), self._task.spec.tensors[tensor].dtype
-        self.steer("a mask", op, place.facts, mask)
-        self.steer("an address", op, guard, pointer.term)
-        count = byte_width(kind.element) // byte_width(dtype)
-        if kind.element != dtype and not (count and kind.element in INTEGER_BITS and dtype not in INTEGER_BITS):
-            raise Unsupported(f"{tensor} is accessed as {kind.element}, which is not its dtype")
-        aligned = t.eq(t.mod(pointer.term, byte_width(kind.element)), 0)
-        self.require(Obligation.BOUNDS, op, guard, aligned, f"a {op.name} of {tensor} may be misaligned")
-        return tensor, [t.add(t.floordiv(pointer.term, byte_width(dtype)), i) for i in range(count)]
-
-    def _access(
-        self, op: Op, tensor: str, offset: Term, mask: Term, place: Place, stored: Term | None
-    ) -> tuple[Term, ...]:
-        guard, shape, lanes = (
-            t.and_(place.facts, mask),
-            self._task.shapes[tensor],
-            lane_variables(op.operands[0].type.shape),
-        )
-        index = split_offset(self.workspace.solver, guard, offset, shape)
-        self.require(
-            Obligation.BOUNDS, op, guard, within(index, shape), f"a {op.name} of {tensor} may be out of bounds"
-        )
-        self.trace.accesses.append(
-            Access(op.position, next(self._clock), tensor, guard, place.counters, lanes, index, stored)
-        )
-        return index
+            self.trace.data_conditions.append((op.position, condition))
 
 
 def _lanes_computed(op: Op) -> int:

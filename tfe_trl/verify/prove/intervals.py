@@ -78,6 +78,17 @@ def hull(parts: Iterable[Interval]) -> Interval:
     return Interval(lo, hi, trouble) if lo <= hi else Interval(0, 0)
 
 
+def compared(relation: str, a: Interval, b: Interval) -> bool | None:
+    """The outcome of "lt", "le" or "eq", if it is the same throughout."""
+    if a.trouble or b.trouble:
+        return None
+    if a.hi < b.lo or b.hi < a.lo:
+        return relation != "eq" and a.hi < b.lo
+    if a.lo == a.hi == b.lo == b.hi or (relation == "le" and a.hi <= b.lo):
+        return relation != "lt"
+    return False if relation == "lt" and b.hi <= a.lo else None
+
+
 def negate(a: Interval) -> Interval:
     return Interval(-a.hi, -a.lo, a.trouble)
 
@@ -88,6 +99,8 @@ def absolute(a: Interval) -> Interval:
 
 def add(a: Interval, b: Interval) -> Interval:
     for x, y in ((a, b), (b, a)):
+        if y.magnitude == 0:
+            return x
         if (x.hi == math.inf and y.lo < -(2.0**100)) or (x.lo == -math.inf and y.hi > 2.0**100):
             return troubled(f"{OVERFLOW}, and then be added to its opposite")
     return rounded(a.lo + b.lo, a.hi + b.hi)

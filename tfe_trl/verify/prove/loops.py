@@ -88,7 +88,7 @@ class _Loop:
         if math.isinf(most):
             raise Unsupported("a loop whose trip count has no bound")
         executor = self.executor
-        trip = t.var(f"trip{len(self.place.counters)} of {self.op.position}", lo=0, hi=int(most) - 1)
+        trip = t.var(f"trip{next(executor.clock)}", lo=0, hi=int(most) - 1)
         inside = Place(t.and_(self.place.facts, t.lt(trip, trips)), (*self.place.counters, trip))
         gains = self.guess_gains()
         floats = Accumulators(executor.workspace, inside.counters)
@@ -103,7 +103,7 @@ class _Loop:
                 state[slot] = after(trip, slot, inside.facts)
             elif value.type.is_float:
                 state[slot] = Tile(floats.carry(slot, lane_variables(value.type.shape), state[slot].term))
-        executor.trace = Trace()
+        executor.trace = Trace(outer=outer)
         stepped = self._run_body(self.body_arguments(trip, state, inside), inside, floats)
         for slot in gains:
             expected = after(t.add(trip, 1), slot, inside.facts)

@@ -13,6 +13,7 @@ from tfe_trl.kernel.program import INTEGER_BITS, Op
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import combine, linear_parts
 from tfe_trl.terms.term import Sort, Term, make
+from tfe_trl.verify.prove import words
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.nonlinear import Nonlinear
 
@@ -77,6 +78,8 @@ class Machine:
                 return self._compare(a, b)
             case "andi" | "ori" | "xori":
                 both = self._conjunction(a, b)
+                if both is None:
+                    return words.bitwise(name, a, b, self._op.results[0].type)
                 return both if name == "andi" else combine(0, (1, a), (1, b), (-1 if name == "ori" else -2, both))
             case "shli" | "shrsi" | "shrui":
                 return self._shift(a, b)
@@ -135,7 +138,7 @@ class Machine:
         plain = self._op.name == "shrsi" and not self._op.results[0].type.shape
         return shifted if plain else self._if_natural(shifted, a, count)
 
-    def _conjunction(self, a: Term, b: Term) -> Term:
+    def _conjunction(self, a: Term, b: Term) -> Term | None:
         """a & b in two's complement."""
         for x, y in ((a, b), (b, a)):
             if y.op == "int":
@@ -149,7 +152,7 @@ class Machine:
                 if width <= _BLASTED_BITS:
                     both = [t.and_(t.lt(0, _masked(x, 2**i)), t.lt(0, _masked(y, 2**i))) for i in range(width)]
                     return combine(0, *[(2**i, t.ite(bit, 1, 0)) for i, bit in enumerate(both)])
-        raise Unsupported("a bitwise operation on two wide run-time integers")
+        return None
 
 
 def _masked(term: Term, mask: int) -> Term:

@@ -1,4 +1,4 @@
-"""Races, and reads of unwritten outputs."""
+"""Accesses that meet: races, and stores that a later one replaces."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tfe_trl.terms.term import Term
 from tfe_trl.verify.leads import Obligation
 from tfe_trl.verify.prove.addresses import without_choices
 from tfe_trl.verify.prove.solver import Solver
-from tfe_trl.verify.prove.task import Task, for_some, same, twins
+from tfe_trl.verify.prove.task import Task, same, twins
 from tfe_trl.verify.prove.trace import Access, Barrier, Hazard, Trace
 
 
@@ -43,15 +43,14 @@ def _fenced(first: Access, second: Access, rename: dict[Term, Term], barriers: S
     return t.and_(same(shared, [rename[c] for c in shared]), t.or_(*[barrier.place.facts for barrier in between]))
 
 
-def unwritten_reads(trace: Trace, task: Task) -> Iterator[Hazard]:
-    for load in trace.accesses:
-        if load.stored is None and load.tensor in task.spec.outputs:
-            written = []
-            for store in trace.stores_to(load.tensor):
-                if store.time < load.time:
-                    own = twins([*(c for c in store.counters if c not in load.counters), *store.lanes])
-                    index = [substitute(i, own) for i in store.index]
-                    hit = t.and_(substitute(store.guard, own), same(index, load.index))
-                    written.append(for_some(list(own.values()), hit))
-            message = f"an element of {load.tensor} may be read before this program has written it"
-            yield Hazard(Obligation.DEFINED, message, load.position, t.and_(load.guard, t.not_(t.or_(*written))))
+def hit(store: Access, access: Access) -> tuple[dict[Term, Term], Term]:
+    """Twins for a store's own lanes and counters, and the condition that it touches the element `access` does."""
+    own = twins([*(c for c in store.counters if c not in access.counters), *store.lanes])
+    return own, _meet(access, store, own)
+
+
+def overwritten(store: Access, trace: Trace, solver: Solver) -> Term:
+    """Where the program later stores to the same element. With no barrier that is a race, so there is no need to ask."""
+    later = [hit(s, store) for s in trace.stores_to(store.tensor) if s.time > store.time and trace.barriers]
+    hits = [(list(own.values()), meets) for own, meets in later if solver.possible(meets)]
+    return t.or_(*[solver.somewhere(store.guard, variables, meets) for variables, meets in hits])

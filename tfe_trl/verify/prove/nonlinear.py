@@ -49,11 +49,15 @@ class Nonlinear:
     ) -> Term:
         if b.op == "int":
             return plain(a, b)
-        once, twice = self.decide(t.lt(a, b)), self.decide(t.lt(a, t.mul(2, b)))
-        cases = None
-        if twice is not t.TRUE:
+        most = next((n for n in (1, 2, 4, 8) if self._solver.holds(self._facts, t.lt(a, t.mul(n, b)))), None)
+        if most is None or most > 2:
             cases = self.by_value(b, lambda n: plain(a, n)) or self._by_arm(b, lambda case, arm: again(case, a, arm))
-        return cases or t.ite(once, given_quotient(0), t.ite(twice, given_quotient(1), plain(a, b)))
+            if cases:
+                return cases
+        result = given_quotient(most - 1) if most else plain(a, b)
+        for times in reversed(range(most - 1 if most else 1)):
+            result = t.ite(self.decide(t.lt(a, t.mul(times + 1, b))), given_quotient(times), result)
+        return result
 
     def by_value(self, term: Term, given: Callable[[int], Term]) -> Term | None:
         """A case for each value of `term`, if it has few."""

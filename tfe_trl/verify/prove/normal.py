@@ -53,7 +53,7 @@ class Normaliser:
         match term.op:
             case "real":
                 return constant(term.data)
-            case "pi" | "var" | "maxof":
+            case "pi" | "var" | "maxof" | "rounded":
                 return atom(term)
             case "literal" | "round":
                 return self.of(term.args[0], scope)

@@ -13,7 +13,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import BINDERS, Sort, Term, subterms
+from tfe_trl.terms.term import BINDERS, Sort, Term
 from tfe_trl.verify.prove.algebra import Monomial, Polynomial, atoms, minus, monomial_term, plus, to_term
 from tfe_trl.verify.prove.coordinates import coordinates, indices, with_coordinates
 from tfe_trl.verify.prove.intervals import Interval, hull
@@ -28,7 +28,6 @@ Member = tuple[Scope, Polynomial]
 """A value for each setting of the variables that the scope adds, where its facts hold."""
 
 _PEAKS = ("max", "maxof")
-_ROUNDING_MARGIN = 1.0
 _MOST_PAIRINGS = 16
 
 
@@ -52,9 +51,7 @@ class Peaks:
 
     def highest(self, term: Term, scope: Scope) -> float:
         """An upper bound, or ∞."""
-        while term.op == "round":
-            term = term.args[0]
-        if self._busy or _rounds_an_exponent(term):
+        if self._busy:
             return math.inf
         self._busy = True
         try:
@@ -66,7 +63,7 @@ class Peaks:
         finally:
             self._busy = False
         self._workspace.used("bounded_by_maximum")
-        return max(bounds, default=-math.inf) + _ROUNDING_MARGIN
+        return max(bounds, default=-math.inf)
 
     def _normal_cases(self, term: Term, scope: Scope) -> list[Member]:
         return list(by_cases(self._solver, scope, lambda case: self._workspace.normal.of(term, case)))
@@ -184,11 +181,3 @@ class Peaks:
             live = (term.args[1 if truth(self._solver, scope, term.args[0]) else 2],)
         for arg in live:
             self._settle_masks(arg, scope, seen)
-
-
-def _rounds_an_exponent(term: Term) -> bool:
-    """A maximum rounded to bf16 can be far below the true one. Rounding the difference, or its exp, is harmless."""
-    if "round" not in term.ops:
-        return False
-    exponents = [node.args[0] for node in subterms(term) if node.op == "exp"] if "exp" in term.ops else [term]
-    return any("round" in (e.args[0] if e.op == "round" else e).ops for e in exponents)

@@ -17,6 +17,7 @@ from tfe_trl.verify.prove.execute import Executor
 from tfe_trl.verify.prove.floats import ZERO
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.precision import lost_precision
+from tfe_trl.verify.prove.ranges import comparisons_in
 from tfe_trl.verify.prove.scope import Scope, conjuncts
 from tfe_trl.verify.prove.sites import Element, Sites
 from tfe_trl.verify.prove.task import NumbersItsPrograms, Task
@@ -43,7 +44,7 @@ def _attempt(program: Program, workspace: Workspace) -> Attempt:
             proof.check_execution(executor.trace)
         proof.check_results(executor.trace)
         if not proof.leads:
-            attempt = Attempt(arms=proof.sites.covering(workspace.arms), data_arms=frozenset(executor.trace.data_arms))
+            attempt = Attempt(arms=proof.sites.covering(workspace.arms), data_arms=proof.data_arms(executor.trace))
     except Unsupported as unsupported:
         attempt = Attempt(unsupported=str(unsupported), position=unsupported.position)
     except RecursionError:
@@ -73,7 +74,6 @@ class _Proof:
 
     def check_results(self, trace: Trace) -> None:
         self._exclude(memory.races(trace, self._task, self._solver))
-        self._exclude(memory.unwritten_reads(trace, self._task))
         self._exclude(work.excess(trace, self._workspace))
         for tensor in self._task.spec.outputs:
             formula, element = coverage.gap(trace, self._workspace, tensor)
@@ -82,25 +82,46 @@ class _Proof:
         for access in trace.accesses:
             if access.stored is not None and access.tensor in self._task.spec.outputs:
                 try:
-                    self._check_store(access, access.stored)
+                    self._check_store(access, access.stored, memory.overwritten(access, trace, self._solver))
                 except Unsupported as unsupported:
                     unsupported.position = access.position
+                    message = f"the value stored in {access.tensor} could not be shown equal to the spec"
+                    self._exclude(
+                        [Hazard(Obligation.VALUE, message, access.position, access.guard)],
+                        (access.tensor, access.index),
+                    )
                     raise
 
-    def _check_store(self, store: Access, stored: Term) -> None:
+    def data_arms(self, trace: Trace) -> frozenset[tuple[int, bool]]:
+        """Both sides of each condition on floats, but for those whose outcome the ranges always gave."""
+        settled = self._workspace.signs.settled_guesses
+        return frozenset(
+            (position, side)
+            for position, condition in trace.data_conditions
+            for side in (True, False)
+            if not all(c.op == "guess" and settled.get(c.data) for c in comparisons_in(condition))
+        )
+
+    def _check_store(self, store: Access, stored: Term, overwritten: Term) -> None:
         workspace, element = self._workspace, (store.tensor, store.index)
-        # What the guard says of floats goes into the term, where the algebra and the ranges can use it.
-        scope = Scope(t.and_(*[fact for fact in conjuncts(store.guard) if not fact.has_reals]))
-        on_data = t.and_(*[fact for fact in conjuncts(store.guard) if fact.has_reals])
-        if not self._solver.possible(store.guard):
+        if "undefined" in stored.ops:
+            undefined = t.and_(store.guard, workspace.extended.of(stored, Scope(store.guard)).undefined)
+            hazard = Hazard(Obligation.DEFINED, _undefined_in("a stored value", stored), store.position, undefined)
+            if not self._exclude([hazard], element):
+                return
+        final = t.and_(store.guard, t.not_(overwritten))
+        if not self._solver.possible(final):
             return
+        # What the guard says of floats goes into the term, where the algebra and the ranges can use it.
+        scope = Scope(t.and_(*[fact for fact in conjuncts(final) if not fact.has_reals]))
+        on_data = t.and_(*[fact for fact in conjuncts(final) if fact.has_reals])
 
         def exclude(obligation: Obligation, message: str, formula: Term) -> bool:
             return self._exclude([Hazard(obligation, message, store.position, t.and_(scope.facts, formula))], element)
 
+        workspace.sharpener.learn_from(self._task.element(*element))
         number = workspace.extended.of(t.ite(on_data, stored, ZERO), scope)
-        if not exclude(Obligation.DEFINED, _undefined_in("a stored value", stored), number.undefined):
-            return
+        exclude(Obligation.DEFINED, _undefined_in("a stored value", stored), number.undefined)
         exclude(Obligation.NUMERICS, "a stored value may be infinite or NaN", t.or_(number.nan, number.infinite))
         expected = t.ite(workspace.extended.of(on_data, scope).value, self._task.element(*element), ZERO)
         differences = list(Equality(workspace, number.value, expected).differences(scope.assume(number.finite)))

@@ -10,7 +10,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Sort, Term
+from tfe_trl.terms.term import Sort, Term, subterms
 from tfe_trl.verify.prove import intervals
 from tfe_trl.verify.prove.intervals import Interval, hull, troubled
 from tfe_trl.verify.prove.scope import Scope
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Known = tuple[tuple[Term, Interval], ...]
 """What the enclosing comparisons of floats say about their operands."""
 
-_CONTEXT_SENSITIVE = frozenset({"ite", "maxof", "max"})
+_CONTEXT_SENSITIVE = frozenset({"ite", "maxof", "max", "sum"})
 _SUM_SLACK = 2.0**-6  # of adding many fp32 values
 
 
@@ -42,7 +42,18 @@ class Ranges:
         interval = self.anywhere(term)
         if not interval.fits(dtype):
             interval = self.within(term, scope)
+        for read in _few_reads(term) if not interval.fits(dtype) else ():  # as with min(x, 0) + min(−x, 0)
+            halves = (
+                self._of(term, scope, ((read, half),)) for half in (Interval(-math.inf, 0), Interval(0, math.inf))
+            )
+            if hull(halves).fits(dtype):
+                return None
         return None if interval.fits(dtype) else interval.trouble or intervals.OVERFLOW
+
+    def outcome(self, comparison: Term, scope: Scope) -> bool | None:
+        """What a comparison of floats comes to, if their ranges say."""
+        a, b = (self._workspace.sharpener.from_below(x, self.within(x, scope), scope) for x in comparison.args)
+        return intervals.compared(comparison.op, a, b)
 
     def is_positive(self, term: Term) -> bool:
         interval = self.anywhere(term)
@@ -87,17 +98,19 @@ class Ranges:
                 return self._of(term.args[2], None, ())
             case "maxof" | "max" if scope is not None and "maxof" in term.ops:
                 return self._workspace.peaks.interval(term, scope)
-        if term.op not in intervals.OPERATIONS and term.op not in ("round", "power"):
+        if term.op not in intervals.OPERATIONS and term.op not in ("round", "rounded", "power"):
             return troubled("a value is not known to be a number")
         operands = [self._of(arg, scope, known) for arg in term.args]
         if trouble := next((operand.trouble for operand in operands if operand.trouble), None):
             return troubled(trouble)
-        if scope is not None:
-            self._sharpen(term, operands, scope)
+        if scope is not None and term.op == "exp":
+            operands[0] = self._workspace.sharpener.exponent(term.args[0], operands[0], scope)
+        elif scope is not None and term.op in ("div", "log", "sqrt"):
+            operands[-1] = self._workspace.sharpener.from_below(term.args[-1], operands[-1], scope)
         return self._apply(term, operands, scope, known)
 
     def _apply(self, term: Term, operands: list[Interval], scope: Scope | None, known: Known) -> Interval:
-        if term.op == "round":
+        if term.op in ("round", "rounded"):
             return intervals.rounded(operands[0].lo, operands[0].hi, term.data)
         if term.op == "power":
             return _power(operands[0], term)
@@ -108,26 +121,17 @@ class Ranges:
             return Interval(0 if signed.lo >= 0 else result.lo, 0 if signed.hi <= 0 else result.hi)
         return result
 
-    def _sharpen(self, term: Term, operands: list[Interval], scope: Scope) -> None:
-        """Intervals cannot see that x − max(x) ≤ 0, or that Σ exp(x − max(x)) ≥ 1."""
-        operand, interval, peaks = term.args[-1], operands[-1], self._workspace.peaks
-        if operand.ops.isdisjoint(("max", "maxof")):
-            return
-        if term.op == "exp" and interval.hi > 16:
-            operands[-1] = interval._replace(hi=max(interval.lo, min(interval.hi, peaks.highest(operand, scope))))
-        elif term.op in ("div", "log") and interval.lo == 0 and "exp" in operand.ops:
-            least = math.exp(-max(0, peaks.highest(t.neg(t.unary("log", operand)), scope)))
-            operands[-1] = interval._replace(lo=min(interval.hi, least) if least > 2.0**-100 else 0)
-
     def _choice(self, term: Term, scope: Scope | None, known: Known) -> Interval:
         condition = term.args[0]
-        for comparison in _float_comparisons(condition):
-            for operand in comparison.args:
+        for comparison in comparisons_in(condition):
+            for operand in (comparison.args[0] if comparison.op == "guess" else comparison).args:
                 if trouble := self._of(operand, scope, known).trouble:
                     return troubled(trouble)
         if scope is None:
             return hull(self._of(arm, None, ()) for arm in term.args[1:] if arm.op != "inf")
         decided, arms = self._solver.decide(scope.facts, condition), []
+        if condition.op == "guess" and (outcome := self.outcome(condition.args[0], scope)) is not None:
+            decided = t.TRUE if outcome else t.FALSE
         for arm, side in zip(term.args[1:], (condition, t.not_(condition)), strict=True):
             if decided is not (t.FALSE if side is condition else t.TRUE):
                 case = scope if decided.op == "bool" else scope.assume(side)
@@ -150,24 +154,34 @@ class Ranges:
         return tuple(pairs)
 
     def _sum(self, term: Term, scope: Scope | None, known: Known) -> Interval:
-        count = term.args[1]
-        if scope is None:
+        fewest, most = term.args[1].lo, term.args[1].hi
+        if part := self._workspace.sums.parts.get(term):
+            fewest, most = 0, math.prod(self._solver.highest(part.domain, v) + 1 for v in part.variables)
+            element = self.anywhere(part.body)
+        elif scope is None:
             element = self._of(term.args[2], None, ())
         else:
             inner, body = scope.open(term)
             element = self._of(body, inner, ()) if self._solver.possible(inner.facts) else Interval(0, 0)
         if not element.is_finite:
             return troubled(element.trouble or f"{intervals.OVERFLOW} in a sum")
-        counts = Interval(max(count.lo, 0) * (1 - _SUM_SLACK), max(count.hi, 0) * (1 + _SUM_SLACK))
+        counts = Interval(max(fewest, 0) * (1 - _SUM_SLACK), max(most, 0) * (1 + _SUM_SLACK))
         return intervals.multiply(element, counts)
 
 
-def _float_comparisons(condition: Term) -> list[Term]:
-    if not condition.has_reals:
+def comparisons_in(condition: Term) -> list[Term]:
+    """Those of floats, exact or guessed."""
+    if not condition.has_reals or condition.sort is Sort.REAL:
         return []
-    if condition.op in ("lt", "le", "eq") and condition.args[0].sort is Sort.REAL:
+    if condition.op == "guess" or (condition.op in ("lt", "le", "eq") and condition.args[0].sort is Sort.REAL):
         return [condition]
-    return [comparison for arg in condition.args for comparison in _float_comparisons(arg)]
+    return [comparison for arg in condition.args for comparison in comparisons_in(arg)]
+
+
+def _few_reads(term: Term) -> list[Term]:
+    """The inputs of a short elementwise term."""
+    reads = [node for node in subterms(term) if node.op == "read" and node.sort is Sort.REAL]
+    return reads if len(reads) <= 3 and not term.height else []
 
 
 def _power(base: Interval, term: Term) -> Interval:

@@ -1,7 +1,8 @@
-"""`reduce` and `dot` as sums and maxima over a lane variable."""
+"""`reduce`, `scan` and `dot` as sums and maxima over a lane variable."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,10 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term, make
 from tfe_trl.verify.leads import Obligation
+from tfe_trl.verify.prove import combiners
 from tfe_trl.verify.prove.floats import ZERO, rounded
 from tfe_trl.verify.prove.limits import Unsupported
-from tfe_trl.verify.prove.task import counter
+from tfe_trl.verify.prove.task import counter, solved_for
 from tfe_trl.verify.prove.tiles import Tile, at, lanes
 from tfe_trl.verify.prove.trace import Place
 
@@ -20,29 +22,66 @@ if TYPE_CHECKING:
     from tfe_trl.verify.prove.execute import Executor
 
 NARROW_ACCUMULATOR = "a reduction accumulates in less than fp32"
+_ORDERLESS = frozenset({"addi", "andi", "ori", "xori", "minsi", "maxsi", "minui", "maxui"})
+_SHORT_AXIS = 4
 
 
 def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> list[Term]:
-    """The order of combination depends on the layout, so only combiners that are plainly +, max or min are taken."""
-    if not all(operand.type.is_float for operand in op.operands):
-        raise Unsupported("a reduction of integers")
-    if any(inner.regions or inner.name in ("load", "store", "barrier") for inner in op.regions[0].ops):
+    """Also a scan, which reduces the lanes up to each."""
+    (region,), shape, axis = op.regions, op.operands[0].type.shape, op.attrs["axis"]
+    if any(inner.regions or inner.name in ("load", "store", "barrier", "gather") for inner in region.ops):
         raise Unsupported("a reduction whose combiner branches or touches memory")
-    sides = [[make("hole", Sort.REAL, data=(side, i)) for i in range(len(tiles))] for side in ("left", "right")]
-    combined = executor.run_block(op.regions[0], [Tile(hole) for side in sides for hole in side], place)
-    shape, axis, index = op.operands[0].type.shape, op.attrs["axis"], lanes(op.results[0].type.shape)
-    results = []
-    for tile, left, right, (combiner, _) in zip(tiles, *sides, combined, strict=True):
-        if combiner.op == "round":
-            executor.require(Obligation.NUMERICS, op, place.facts, t.FALSE, NARROW_ACCUMULATOR)
-            combiner = combiner.args[0]
-        if combiner.op not in ("add", "max", "min") or set(combiner.args) != {left, right}:
-            raise Unsupported("a reduction whose combiner is not a sum, a maximum or a minimum")
-        variable = _variable(shape[axis], tile)
-        results.append(
-            _fold(combiner.op, variable, shape[axis], at(tile, shape, (*index[:axis], variable, *index[axis:])))
-        )
+    index, variable = lanes(op.results[0].type.shape), _variable(shape[axis], *tiles)
+    after, count, along = index[axis:], t.integer(shape[axis]), variable
+    if op.name == "scan":
+        after, count = index[axis + 1 :], t.sub(count, index[axis]) if op.attrs["reverse"] else t.add(index[axis], 1)
+        along = t.sub(shape[axis] - 1, variable) if op.attrs["reverse"] else variable
+    elements = [at(tile, shape, (*index[:axis], along, *after)) for tile in tiles]
+    if shape[axis] == 1:
+        return elements
+
+    def combine(left: Sequence[Term], right: Sequence[Term]) -> list[Term]:
+        return [tile.term for tile in executor.run_block(region, map(Tile, (*left, *right)), place)]
+
+    def fold(combiner: str, element: Term) -> Term:
+        return _fold(combiner, variable, count, element)
+
+    if not all(operand.type.is_float for operand in op.operands):
+        return [_of_integers(executor, op, variable, elements[0], combine)]
+    left, right = ([make("hole", Sort.REAL, data=(side, i)) for i in range(len(tiles))] for side in ("left", "right"))
+    combined = combine(left, right)
+    if any(term.op == "round" for term in combined):
+        executor.require(Obligation.NUMERICS, op, place.facts, t.FALSE, NARROW_ACCUMULATOR)
+        combined = [term.args[0] if term.op == "round" else term for term in combined]
+    if all(
+        c.op in ("add", "max", "min") and set(c.args) == {a, b} for c, a, b in zip(combined, left, right, strict=True)
+    ):
+        return [fold(combiner.op, element) for combiner, element in zip(combined, elements, strict=True)]
+    results = None
+    if op.name == "reduce":
+        results = combiners.rescaled_sums(executor.workspace, left, right, combined, elements, fold)
+        results = results or combiners.moments(executor.workspace, combine, elements, fold)
+    if results is None:
+        raise Unsupported("a reduction whose combiner is not known to be associative and commutative")
     return results
+
+
+def _of_integers(executor: Executor, op: Op, variable: Term, element: Term, combine: combiners.Combine) -> Term:
+    """A short axis, a count of lanes, or one lane picked out by a sum."""
+    (region,), count = op.regions, int(variable.hi) + 1
+    steps = [inner for inner in region.ops if inner.results == region.yields]
+    name = steps[0].name if len(steps) == 1 and set(steps[0].operands) == set(region.arguments) else None
+    if op.name == "reduce" and len(op.operands) == 1 and name in _ORDERLESS:
+        if count <= _SHORT_AXIS:
+            parts = [[substitute(element, {variable: t.integer(i)})] for i in range(count)]
+            return functools.reduce(combine, parts)[0]
+        if name == "addi" and element.op == "ite" and element.args[2] is t.integer(0):
+            condition, value, _ = element.args
+            if value is t.integer(1) and condition.free <= {variable} and op.results[0].type.element in ("i32", "i64"):
+                return t.integer(executor.workspace.solver.count([variable], condition))
+            if lane := solved_for(variable, condition):
+                return t.ite(t.below(lane, count), substitute(value, {variable: lane}), 0)
+    raise Unsupported("this reduction of integers")
 
 
 def dot(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> Term:
@@ -58,7 +97,7 @@ def dot(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> Term
     left, right = (operand.type.shape for operand in op.operands[:2])
     variable = _variable(left[-1], a, b)
     product = t.mul(at(a, left, (*batch, row, variable)), at(b, right, (*batch, variable, column)))
-    total = _fold("add", variable, left[-1], product)
+    total = _fold("add", variable, t.integer(left[-1]), product)
     return total if accumulator is ZERO else t.add(accumulator, total)
 
 
@@ -67,10 +106,10 @@ def _variable(count: int, *tiles: Term) -> Term:
     return counter(f"r{max(tile.height for tile in tiles)}", t.integer(count))
 
 
-def _fold(combiner: str, variable: Term, count: int, body: Term) -> Term:
-    if count == 1:
-        return body
-    if count == 2:
+def _fold(combiner: str, variable: Term, count: Term, body: Term) -> Term:
+    if count is t.integer(1):
+        return substitute(body, {variable: t.integer(0)})
+    if count is t.integer(2):
         return make(combiner, Sort.REAL, tuple(substitute(body, {variable: t.integer(i)}) for i in (0, 1)))
     if combiner == "min":
         return t.neg(t.binder("maxof", variable, count, t.neg(body)))

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term
+from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.solver import Solver
 
 Result = TypeVar("Result")
@@ -95,11 +96,10 @@ def by_cases(
             result = work(case)
         except Undecided as undecided:
             condition = undecided.condition
-            if (
-                own_only
-                and not case.owns(condition)
-                and (case is scope or condition.has_reals or condition.free & set(case.bound))
-            ):
+            if own_only and case.owns(condition) and condition.has_reals:
+                raise Unsupported("a reduction whose terms are chosen by comparing floats") from None
+            about_the_launch = not condition.has_reals and condition.free.isdisjoint(case.bound)
+            if own_only and not case.owns(condition) and (case is scope or not about_the_launch):
                 raise
             solver.charge()
             pending += [case.assume(t.not_(condition)), case.assume(condition)]

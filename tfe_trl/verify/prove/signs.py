@@ -32,6 +32,7 @@ class Signs:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._solver, self._algebra = workspace, workspace.solver, workspace.algebra
         self._roots: dict[Term, dict[Term, Fraction]] = {}  # for a read, its value under each equation that pins it
+        self.settled_guesses: dict[int, bool] = {}  # by position: whether ranges gave the outcome every time
 
     def truth(self, condition: Term, scope: Scope) -> bool:
         return truth(self._solver, scope, self._canonical(condition, scope))
@@ -47,6 +48,9 @@ class Signs:
         a, b = (ranges.anywhere(x) if "maxof" not in x.ops else ranges.within(x, scope) for x in (first, second))
         if not (a.trouble or b.trouble) and (a.hi <= b.lo or b.hi <= a.lo):
             return first if (b.hi <= a.lo) == (term.op != "min") else second
+        for floor, other in ((first, second), (second, first)) if "sum" in term.ops and term.op == "max" else ():
+            if floor is ZERO and self._is_natural(other, scope):  # as in max(variance, 0)
+                return other
         if "maxof" in term.ops or "real" not in scope.facts.ops:
             return None
         negative, _, positive = self.trichotomy(term, scope)
@@ -54,6 +58,11 @@ class Signs:
             if not self._solver.possible(scope.facts, excluded):
                 return smaller if term.op == "min" else larger
         return None
+
+    def _is_natural(self, term: Term, scope: Scope) -> bool:
+        if "log" in term.ops:
+            return self._workspace.peaks.highest(t.neg(term), scope) <= 0
+        return self._workspace.sharpener.least(term, scope) >= 0
 
     def trichotomy(self, term: Term, scope: Scope) -> Trichotomy:
         """Of the first operand of a comparison, `min`, `max` or `abs`, less the second."""
@@ -66,6 +75,12 @@ class Signs:
         if condition.op in ("lt", "le", "eq") and condition.args[0].sort is Sort.REAL:
             negative, zero, positive = self.trichotomy(condition, scope)
             return {"lt": negative, "eq": zero, "le": t.not_(positive)}[condition.op]
+        if condition.op == "guess":
+            outcome = self._workspace.ranges.outcome(condition.args[0], scope)
+            self.settled_guesses[condition.data] = outcome is not None and self.settled_guesses.get(
+                condition.data, True
+            )
+            return condition if outcome is None else t.TRUE if outcome else t.FALSE
         return condition
 
     def _sign(self, p: Polynomial) -> Trichotomy:

@@ -6,6 +6,7 @@ take any value its known facts allow. So "impossible" can be trusted, and "possi
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce, wraps
@@ -19,12 +20,13 @@ from tfe_trl.terms.integers import combine, linear_parts
 from tfe_trl.terms.term import Sort, Term, subterms
 from tfe_trl.verify.prove import limits
 from tfe_trl.verify.prove.limits import Budget, OutOfBudget, Unsupported
-from tfe_trl.verify.prove.task import for_some
+from tfe_trl.verify.prove.task import for_some, same
 
 _CONTEXT: Any = isl.DEFAULT_CONTEXT
 _SPACE: Any = isl.Space.params_alloc(_CONTEXT, 0)
 _EVERYTHING: Any = isl.Set.universe(_SPACE)
 _NOTHING: Any = isl.Set.empty(_SPACE)
+_MOST_LOADED = 4
 _RESULT = t.var("the term being maximised")
 _PARAM, _DIV = isl.dim_type.param, isl.dim_type.div
 _COMPARISONS = {"lt": ("ge_set", "lt_set"), "le": ("gt_set", "le_set"), "eq": ("ne_set", "eq_set")}  # [false, true]
@@ -38,7 +40,6 @@ def _query(method: _Query) -> _Query:
     @wraps(method)
     def budgeted(self: Solver, *args: Any) -> Any:
         self.charge()
-        _CONTEXT.reset_operations()
         try:
             return method(self, *args)
         except isl.Error as error:
@@ -51,6 +52,7 @@ class Solver:
     """Every variable is taken to lie within its own bounds."""
 
     def __init__(self, inputs: Mapping[str, Input]) -> None:
+        _CONTEXT.reset_operations()
         _CONTEXT.set_max_operations(limits.SOLVER_OPERATIONS)
         self._inputs = inputs
         self._budget = Budget(limits.SOLVER_QUERIES, "solver queries")
@@ -86,8 +88,15 @@ class Solver:
     @_query
     def _inhabited(self, facts: Term, extra: Term) -> bool:
         if "exists" in extra.ops:
-            return not self._with_axioms(self._restricted(self._context(facts), extra)).is_empty()
-        return not self._context(facts).intersect(self._context(extra)).is_empty()
+            space = self._with_axioms(self._restricted(self._context(facts), extra))
+        else:
+            space = self._context(facts).intersect(self._context(extra))
+        if "read" in facts.ops | extra.ops:  # Equal indices load equal integers.
+            loaded = [symbol for name in space.get_var_names(_PARAM) if (symbol := self._symbols[name]).op == "read"]
+            for a, b in itertools.combinations(loaded[:_MOST_LOADED], 2):
+                if a.name == b.name:
+                    space = space.intersect(self._context(t.or_(t.not_(same(a.args, b.args)), t.eq(a, b))))
+        return not space.is_empty()
 
     @_query
     def highest(self, facts: Term, term: Term) -> float:
@@ -129,6 +138,22 @@ class Solver:
         if any(_is_opaque(node) and not node.free.isdisjoint(variables) for node in subterms(formula)):
             return quantified
         return quantified if _may_be_inexact(formula) else self.eliminate(facts, variables, formula)
+
+    @_query
+    def witness(self, facts: Term, variables: Sequence[Term], formula: Term) -> list[Term]:
+        """Values of `variables` that satisfy `formula` where any do. The caller must check them."""
+        space = self._with_axioms(reduce(_intersect, [self._value(v).domain() for v in variables], self._set(formula)))
+        choices = isl.Set.from_params(space)
+        for i, variable in enumerate(variables):
+            name = self._value(variable).as_aff().get_dim_name(_PARAM, 0)
+            choices = choices.move_dims(isl.dim_type.set, i, _PARAM, choices.find_dim_by_name(_PARAM, name), 1)
+        values = [t.integer(0)] * len(variables)
+        pieces: list[tuple[Any, Any]] = []
+        choices.lexmin_pw_multi_aff().foreach_piece(lambda *piece: pieces.append(piece))
+        for region, least in pieces:
+            here = self._formula(region, self._context(facts))
+            values = [t.ite(here, self._term(least.get_at(i)), value) for i, value in enumerate(values)]
+        return values
 
     @_query
     def shadow(self, formula: Term, kept: Collection[Term]) -> Term:

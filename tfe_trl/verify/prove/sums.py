@@ -168,7 +168,7 @@ class Sums:
         for monomial, c in p.items():
             for base, exponent in monomial:
                 part, cofactor = self.parts.get(base), {monomial - {(base, exponent)}: c}
-                if part is None or exponent != 1 or len(part.variables) != 1 or part.domain.op == "le":
+                if part is None or exponent != 1 or len(part.variables) != 1:
                     continue
                 for tensor, axis, _ in (found for found in indices(part.body) if found[2] in part.variables):
                     for i in list(self._workspace.normal.indices_seen(tensor, axis)):

@@ -97,3 +97,11 @@ def for_some(variables: Sequence[Term], formula: Term) -> Term:
     for variable in reversed(variables):
         formula = t.binder("exists", variable, int(variable.hi) + 1, formula)
     return formula
+
+
+def solved_for(variable: Term, condition: Term) -> Term | None:
+    """The one value of `variable` at which an equation such as `variable + a = b` holds."""
+    if condition.op != "eq" or condition.has_reals:
+        return None
+    gap = t.sub(*condition.args)
+    return next((value for value in (t.add(variable, gap), t.sub(variable, gap)) if variable not in value.free), None)

@@ -64,10 +64,12 @@ class Trace:
     hazards: list[Hazard] = field(default_factory=list)
     controls: list[Control] = field(default_factory=list)
     work: list[tuple[Place, int]] = field(default_factory=list)  # lanes computed each time a block runs
-    data_arms: set[tuple[int, bool]] = field(default_factory=set)
+    data_conditions: list[tuple[int, Term]] = field(default_factory=list)  # of selects and ifs that floats decide
+    outer: Trace | None = None  # while this one holds a loop's body
 
     def stores_to(self, tensor: str) -> list[Access]:
-        return [access for access in self.accesses if access.tensor == tensor and access.stored is not None]
+        earlier = self.outer.stores_to(tensor) if self.outer else []
+        return earlier + [access for access in self.accesses if access.tensor == tensor and access.stored is not None]
 
     def absorb(self, other: Trace, fill: Callable[[Term], Term]) -> None:
         """Take over a loop body's records, once `fill` can put in what the loop carries."""
@@ -79,4 +81,4 @@ class Trace:
         self.hazards += [replace(hazard, formula=fill(hazard.formula)) for hazard in other.hazards]
         self.controls += [replace(c, guard=fill(c.guard), term=fill(c.term)) for c in other.controls]
         self.work += other.work
-        self.data_arms |= other.data_arms
+        self.data_conditions += other.data_conditions

@@ -9,6 +9,7 @@ from tfe_trl.verify.prove.normal import Normaliser
 from tfe_trl.verify.prove.peaks import Peaks
 from tfe_trl.verify.prove.ranges import Ranges
 from tfe_trl.verify.prove.readings import Readings
+from tfe_trl.verify.prove.sharpen import Sharpener
 from tfe_trl.verify.prove.signs import Signs
 from tfe_trl.verify.prove.solver import Solver
 from tfe_trl.verify.prove.sums import Sums
@@ -27,6 +28,7 @@ class Workspace:
         self.sums = Sums(self)
         self.signs = Signs(self)
         self.peaks = Peaks(self)
+        self.sharpener = Sharpener(self)
         self.rules: dict[str, None] = {}
         self.arms: dict[Term, None] = {}  # the cases that the proof told apart, for the numerics runs to visit
 
