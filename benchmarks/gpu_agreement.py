@@ -24,7 +24,7 @@ from tfe_trl.reward.timing import GpuTimer, SoundnessAlarm
 from tfe_trl.spec.model import Spec
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from contracts import corpus_cases
+from contracts import every_case
 
 ODD_SIZES = (131, 1237)
 
@@ -69,8 +69,8 @@ def main(tasks: list[str]) -> int:
     import torch
 
     torch.cuda.set_device(GpuTimer().device)
-    cases = [case for case in corpus_cases() if case["label"] == "right"]
-    cases = [case for case in cases if not tasks or case["file"].partition("/")[0] in tasks]
+    cases = [case for case in every_case() if case["label"] == "right"]
+    cases = [case for case in cases if not tasks or case["file"].split("/")[-2] in tasks]
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TRITON_CACHE_DIR"] = cache
         with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")) as pool:

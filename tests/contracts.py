@@ -139,9 +139,12 @@ SPECS = {
 }  # fmt: skip
 
 
-def corpus_cases():
-    """Each row of the corpus, with its `source` and its `spec`."""
-    rows = [
-        json.loads(line) for index in sorted(CORPUS.glob("*/index.jsonl")) for line in index.read_text().splitlines()
-    ]
-    return [r | {"source": (CORPUS / r["file"]).read_text(), "spec": SPECS[r["file"].split("/")[0]]} for r in rows]
+def corpus_cases(root=CORPUS):
+    """Each row of a corpus, with its `source` and its `spec`."""
+    rows = [json.loads(line) for index in sorted(root.glob("*/index.jsonl")) for line in index.read_text().splitlines()]
+    return [r | {"source": (root / r["file"]).read_text(), "spec": SPECS[r["file"].split("/")[0]]} for r in rows]
+
+
+def every_case():
+    """Of both corpora."""
+    return corpus_cases() + [case | {"file": f"fresh/{case['file']}"} for case in corpus_cases(CORPUS / "fresh")]

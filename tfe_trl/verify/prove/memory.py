@@ -50,7 +50,7 @@ def hit(store: Access, access: Access) -> tuple[dict[Term, Term], Term]:
 
 
 def overwritten(store: Access, trace: Trace, solver: Solver) -> Term:
-    """Where the program later stores to the same element. With no barrier that is a race, so there is no need to ask."""
+    """Where the program later stores to the same element. Without a barrier that is a race instead."""
     later = [hit(s, store) for s in trace.stores_to(store.tensor) if s.time > store.time and trace.barriers]
     hits = [(list(own.values()), meets) for own, meets in later if solver.possible(meets)]
     return t.or_(*[solver.somewhere(store.guard, variables, meets) for variables, meets in hits])

@@ -1,0 +1,154 @@
+"""Time the verifier beside Triton's own uncached compile of the same kernels, which any test-based reward pays.
+
+    python benchmarks/verifier_speed.py [--fresh]
+
+Each corpus kernel is compiled, verified by a warm worker with empty caches, and verified again with other names and
+comments. Then the prover alone is timed on tasks that are ten times as large. Exits 1 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+import triton
+
+from tfe_trl.kernel import compiler
+from tfe_trl.kernel.errors import KernelError
+from tfe_trl.kernel.frontend import translate
+from tfe_trl.kernel.source import read_kernel
+from tfe_trl.pool import verify_all
+from tfe_trl.spec.model import Spec
+from tfe_trl.verify.prove.prover import prove
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from contracts import corpus_cases, every_case
+
+LOOPS_OVER = {"add_norm/recompute.py": "H", "loss/online_lanes.py": "V", "matmul/plain.py": "K"}
+
+
+@dataclass(frozen=True)
+class Row:
+    file: str
+    right: bool
+    compile: float
+    first: float
+    again: float
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def renamed(source: str) -> str:
+    """The same kernel with another comment, layout and local names."""
+    module = ast.parse(source)
+    for function in (node for node in module.body if isinstance(node, ast.FunctionDef)):
+        names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
+        local = {name.id for name in names if isinstance(name.ctx, ast.Store)} - {a.arg for a in function.args.args}
+        for name in names:
+            name.id = f"my_{name.id}" if name.id in local else name.id
+    return f"# once more\n{ast.unparse(module)}\n"
+
+
+def measure(case: dict[str, Any], folder: Path) -> Row | None:
+    source, spec = case["source"], case["spec"]
+    try:
+        compilable, _ = compiler.front_end(read_kernel(source, spec), spec)
+    except KernelError:
+        return None
+    repeat = renamed(source)
+    return Row(
+        case["file"],
+        case["label"] == "right",
+        seconds(lambda: triton.compile(compilable, compiler.TARGET, compiler.option_values(spec))),
+        seconds(lambda: verify_all([(source, spec)], folder=folder)),
+        seconds(lambda: verify_all([(repeat, spec)], folder=folder)),
+    )
+
+
+def peak_bytes(cases: list[dict[str, Any]], folder: Path) -> int:
+    """The largest peak resident size of a worker or of any child of one, while they verify these."""
+    peak = 0
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(verify_all, [(case["source"], case["spec"]) for case in cases], folder=folder)
+        while not wait([running], timeout=0.02).done:
+            for process in psutil.Process().children(recursive=True):
+                with suppress(OSError, IndexError):
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    peak = max(peak, 1024 * int(status.split("VmHWM:")[1].split()[0]))
+        running.result()
+    return peak
+
+
+def prover_seconds(source: str, spec: Spec) -> float:
+    program = translate(read_kernel(source, spec), spec).program
+    attempt = prove(program, spec)
+    if attempt.leads or attempt.unsupported:
+        raise SystemExit(f"A kernel of {spec.key} is not proved at this size, so its time would mean nothing.")
+    return min(seconds(lambda: prove(program, spec)) for _ in range(5))
+
+
+def with_domain(spec: Spec, name: str, hi: int) -> Spec:
+    return replace(spec, domains={**spec.domains, name: replace(spec.domains[name], hi=hi, timing=min(hi, 1024))})
+
+
+def growth(cases: dict[str, dict[str, Any]]) -> Iterator[float]:
+    """The prover's time on a task over its time on one with a tenth of the tokens, or of the reduction length."""
+    pairs = [(file, with_domain(cases[file]["spec"], "M", 6553), cases[file]["spec"]) for file in LOOPS_OVER]
+    for file, name in (("attention/flash.py", "M"), ("softmax/online_lanes.py", "N")):
+        spec = cases[file]["spec"]
+        pairs.append((file, with_domain(spec, name, spec.domains[name].hi // 10), spec))
+    for file, name in LOOPS_OVER.items():
+        small = with_domain(cases[file]["spec"], "M", 4096)  # so that int32 offsets still reach every element
+        pairs.append((file, small, replace(small, constexprs={**small.constexprs, name: 10 * small.constexprs[name]})))
+    for file, small, large in pairs:
+        yield prover_seconds(cases[file]["source"], large) / prover_seconds(cases[file]["source"], small)
+
+
+def main(cases: list[dict[str, Any]]) -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ |= {"TRITON_CACHE_DIR": scratch, "TRITON_ALWAYS_COMPILE": "1"}
+        measure(cases[0], Path(scratch, "warm-up"))
+        rows = [row for case in cases if (row := measure(case, Path(scratch, "cache")))]
+        slowest = sorted(rows, key=lambda row: -row.first)[:20]
+        heaviest = [case for case in cases if case["file"] in {row.file for row in slowest}]
+        peak = peak_bytes(heaviest, Path(scratch, "memory"))  # in a pass of its own, since watching takes time
+
+    def median(ratio: Callable[[Row], float], right: bool) -> float:
+        return statistics.median(ratio(row) for row in rows if row.right == right)
+
+    figures = [
+        ("right kernels, verify / compile", median(lambda row: row.first / row.compile, True), "<=", 2),
+        ("wrong kernels, verify / compile", median(lambda row: row.first / row.compile, False), "<=", 1),
+        ("95th percentile, seconds", statistics.quantiles([row.first for row in rows], n=20)[-1], "<=", 3),
+        ("right kernels, first / repeat", median(lambda row: row.first / row.again, True), ">=", 5),
+        ("wrong kernels, first / repeat", median(lambda row: row.first / row.again, False), ">=", 5),
+        ("largest worker process, GB", peak / 1e9, "<=", 1),
+        ("prover at ten times the size, worst ratio", max(growth({c["file"]: c for c in cases})), "<=", 1.5),
+    ]
+    print(
+        f"{len(rows)} kernels, Triton {triton.__version__}, median compile {statistics.median(r.compile for r in rows):.2f} s"
+    )
+    missed = [name for name, value, sense, target in figures if (value > target if sense == "<=" else value < target)]
+    for name, value, sense, target in figures:
+        print(f"{name:44} {value:6.2f}   target {sense} {target}{'   MISSED' * (name in missed)}")
+    print("slowest: " + ", ".join(f"{row.file} {row.first:.1f} s" for row in slowest[:5]))
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main(every_case() if "--fresh" in sys.argv[1:] else corpus_cases()))
