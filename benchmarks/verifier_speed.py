@@ -140,9 +140,7 @@ def main(cases: list[dict[str, Any]]) -> int:
         ("largest worker process, GB", peak / 1e9, "<=", 1),
         ("prover at ten times the size, worst ratio", max(growth({c["file"]: c for c in cases})), "<=", 1.5),
     ]
-    print(
-        f"{len(rows)} kernels, Triton {triton.__version__}, median compile {statistics.median(r.compile for r in rows):.2f} s"
-    )
+    print(f"{len(rows)} kernels, Triton {triton.__version__}")
     missed = [name for name, value, sense, target in figures if (value > target if sense == "<=" else value < target)]
     for name, value, sense, target in figures:
         print(f"{name:44} {value:6.2f}   target {sense} {target}{'   MISSED' * (name in missed)}")

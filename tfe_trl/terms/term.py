@@ -40,6 +40,7 @@ import math
 import zlib
 from collections.abc import Iterator
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -52,6 +53,9 @@ class Sort(StrEnum):
 
 BINDERS = frozenset({"sum", "maxof", "exists"})
 UNBOUNDED = (-math.inf, math.inf)
+
+memoised = lru_cache(maxsize=1 << 16)
+"""For a function that recurses into a term, whose shared subterms it would otherwise visit exponentially often."""
 
 _NO_VARIABLES: frozenset[Term] = frozenset()
 _interned: WeakValueDictionary[tuple[Any, ...], Term] = WeakValueDictionary()

@@ -32,7 +32,9 @@ def load(executor: Executor, op: Op, operands: list[Tile], place: Place) -> Term
     ]
     dtype = task.spec.tensors[tensor].dtype
     other = operands[2].term if operands[2:] else executor.undefined(op, "a masked lane loaded without `other`", place)
-    return t.ite(mask, values[0] if op.results[0].type.element == dtype else words.packed(values, dtype), other)
+    return t.ite(
+        mask, values[0] if op.results[0].type.element == dtype else words.packed(values, dtype, accesses[0].time), other
+    )
 
 
 def store(executor: Executor, op: Op, operands: list[Tile], place: Place) -> None:
@@ -77,7 +79,8 @@ def _record(
 
 def _last_stored(executor: Executor, load: Access) -> Term:
     """What this program last put there. A store by another program, or on another trip, is a race and found as one."""
-    solver, value = executor.workspace.solver, undefined_float(f"an element of {load.tensor} that is not written yet")
+    solver = executor.workspace.solver
+    value = undefined_float(f"an element of {load.tensor} that is not written yet", load.index, load.time)
     for earlier in executor.trace.stores_to(load.tensor):
         own, meets = hit(earlier, load)
         if earlier.stored is None or not solver.possible(load.guard, meets):

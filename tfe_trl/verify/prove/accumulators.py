@@ -12,22 +12,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import lru_cache
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite, substitute
-from tfe_trl.terms.term import Sort, Term, make
+from tfe_trl.terms.term import Sort, Term, make, memoised
 from tfe_trl.verify.prove.floats import MINUS_INFINITY, ONE, ZERO
+from tfe_trl.verify.prove.intervals import is_narrow
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.rescaling import NEW, OLD, Rescaling
 from tfe_trl.verify.prove.task import solved_for
 from tfe_trl.verify.prove.workspace import Workspace
 
 _TRIPS = t.var("trips so far")
+# Factors that the step's shape implies. A 0 or 1 that the kernel wrote is another matter: 0 · ∞ is NaN.
+_DROPPED, _KEPT = t.var("dropped", Sort.REAL), t.var("kept", Sort.REAL)
 _NO_RULE = "a loop carries a float that is not a sum, a maximum or a rescaled sum"
 
 
-@lru_cache(maxsize=1 << 16)
+@memoised
 def _holes(term: Term) -> frozenset[Term]:
     if "hole" not in term.ops:
         return frozenset()
@@ -94,6 +96,7 @@ class Accumulators:
 
     def _entrant(self, step: Term, hole: Term) -> Term | None:
         """g, if step = max(hole, g)."""
+        self._workspace.solver.charge()
         if step is hole:
             return MINUS_INFINITY
         if step.op == "max":
@@ -108,12 +111,12 @@ class Accumulators:
     def _close(self, slot: int, step: Term) -> Term:
         factor, addend = self._affine(step, slot)
         initial, addend = self._initial[slot], self.fill(addend)
-        if factor is ZERO:
+        if factor is _DROPPED:
             return t.ite(t.lt(0, _TRIPS), substitute(addend, {self._trip: t.sub(_TRIPS, 1)}), initial)
-        if factor is ONE:
+        if factor is _KEPT:
             self._workspace.used("loop_sum")
             return _plus(initial, t.binder("sum", self._trip, _TRIPS, addend))
-        if factor.op == addend.op == "ite" and factor.args[1:] == (ZERO, ONE):
+        if factor.op == addend.op == "ite" and factor.args[1:] == (_DROPPED, _KEPT):
             writer = solved_for(self._trip, factor.args[0])
             if writer and addend.args[::2] == (factor.args[0], ZERO):
                 self._workspace.used("loop_table")
@@ -122,23 +125,24 @@ class Accumulators:
 
     def _affine(self, step: Term, slot: int) -> tuple[Term, Term]:
         """(a, g) with step = hole · a + g."""
+        self._workspace.solver.charge()
         if not self._own_holes(step, slot):
-            return ZERO, step
+            return _DROPPED, step
         if step is self.slots[slot]:
-            return ONE, ZERO
+            return _KEPT, ZERO
         if step.op == "round":
-            self._narrow = True
+            self._narrow |= is_narrow(step)
             return self._affine(step.args[0], slot)
         if step.op in ("add", "sub", "mul") or (step.op == "ite" and not self._own_holes(step.args[0], slot)):
             (a, g), (b, h) = (self._affine(arg, slot) for arg in step.args[-2:])
             if step.op == "ite":
                 return a if a is b else t.ite(step.args[0], a, b), t.ite(step.args[0], g, h)
-            if step.op == "mul" and ZERO in (a, b):
-                (a, g), other = ((a, g), h) if b is ZERO else ((b, h), g)
-                return other if a is ONE else t.mul(a, other), ZERO if g is ZERO else t.mul(g, other)
-            if step.op == "add" and ZERO in (a, b):
-                return b if a is ZERO else a, _plus(g, h)
-            if step.op == "sub" and b is ZERO:
+            if step.op == "mul" and _DROPPED in (a, b):
+                (a, g), other = ((a, g), h) if b is _DROPPED else ((b, h), g)
+                return other if a is _KEPT else t.mul(a, other), ZERO if g is ZERO else t.mul(g, other)
+            if step.op == "add" and _DROPPED in (a, b):
+                return b if a is _DROPPED else a, _plus(g, h)
+            if step.op == "sub" and b is _DROPPED:
                 return a, _plus(g, t.neg(h))
         raise Unsupported(_NO_RULE)
 

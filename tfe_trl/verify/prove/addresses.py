@@ -29,6 +29,7 @@ def prune(solver: Solver, facts: Term, term: Term) -> Term:
     """An integer term without the clamps and choices that `facts` settle."""
     if term.ops.isdisjoint(("ite", "min", "max", "mod", "floordiv")):
         return term
+    solver.charge()
     if term.op == "ite":
         condition = solver.decide(facts, term.args[0])
         if condition.op == "bool":

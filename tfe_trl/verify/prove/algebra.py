@@ -105,7 +105,7 @@ class Algebra:
         for base, exponent in powers.items():
             if base.op == "real" or (exponent >= 1 and base in self._groups):
                 whole = math.floor(exponent)
-                if abs(whole) > (_LARGEST_EXPANDED_POWER if base.op != "real" else 4096):
+                if abs(whole) > (limits.COEFFICIENT_BITS if base.op == "real" else _LARGEST_EXPANDED_POWER):
                     raise OutOfBudget("a power is too large to multiply out")
                 exponent -= whole
                 if base.op == "real":
@@ -114,6 +114,8 @@ class Algebra:
                     expanded += [self._groups[base]] * whole
             if exponent:
                 kept.append((base, exponent))
+        if max(abs(coefficient.numerator), coefficient.denominator).bit_length() > limits.COEFFICIENT_BITS:
+            raise OutOfBudget("a constant grows too long to compute with exactly")
         return reduce(self.times, expanded, {frozenset(kept): coefficient})
 
     def power(self, p: Polynomial, exponent: Exponent) -> Polynomial:
@@ -129,7 +131,7 @@ class Algebra:
         scale, common, rest = self.factorised(p, positive_only=not whole)
         powers = {base: e * exponent for base, e in common.items()}
         if whole:
-            if abs(exponent) > 4096 and scale != 1:
+            if abs(exponent) > limits.COEFFICIENT_BITS and scale != 1:
                 raise OutOfBudget("a power is too large to multiply out")
             coefficient = scale ** int(exponent)
             if as_constant(rest) is not None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite
-from tfe_trl.terms.term import Sort, Term, subterms
+from tfe_trl.terms.term import Sort, Term, memoised, subterms
 from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO
 from tfe_trl.verify.prove.limits import OutOfBudget, Unsupported
 from tfe_trl.verify.prove.rescaling import NEW, OLD, Rescaling
@@ -76,6 +76,7 @@ def moments(workspace: Workspace, combine: Combine, elements: Sequence[Term], fo
     return None
 
 
+@memoised
 def _is_count(term: Term) -> bool:
     if term.op == "ite":
         return all(map(_is_count, term.args[1:]))

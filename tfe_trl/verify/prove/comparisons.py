@@ -11,84 +11,81 @@ from fractions import Fraction
 
 from tfe_trl.kernel.program import Op
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Sort, Term, make
+from tfe_trl.terms.term import Sort, Term, make, memoised
 from tfe_trl.verify.prove import intervals
-from tfe_trl.verify.prove.floats import ZERO
+from tfe_trl.verify.prove.floats import ZERO, is_exact
 from tfe_trl.verify.prove.intervals import Interval
 from tfe_trl.verify.prove.ranges import Ranges
 
 _SMALLEST_GAIN = 2.0**-10  # times the least bf16, this is still above the least fp32
-_MAY_BE_NO_NUMBER = frozenset({"inf", "undefined", "hole"})
+_MAY_BE_NO_NUMBER = frozenset({"inf", "undefined", "hole", "maxof"})
+_OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
-def compare(op: Op, a: Term, b: Term, ranges: Ranges) -> Term:
-    def holds(relation: str, x: Term, y: Term) -> Term:
-        return _relation(relation, x, y, op.position, ranges)
+def compare(op: Op, a: Term, b: Term, ranges: Ranges, identity: object) -> Term:
+    """`identity` tells this run of the op from any other, since equal terms need not be equal floats."""
+
+    def holds(relation: str, x: Term, y: Term, one_value: bool = op.operands[0] is op.operands[1]) -> Term:
+        if relation == "ne":
+            return t.or_(holds("lt", x, y), holds("lt", y, x))
+        if relation in ("gt", "ge"):
+            return holds("l" + relation[1], y, x)
+        return _relation(relation, x, y, ranges, one_value) or _guess(relation, x, y, identity)
 
     predicate = op.attrs["predicate"]
     if predicate in ("ord", "uno"):
-        ordered = t.and_(holds("eq", a, a), holds("eq", b, b))
+        ordered = t.and_(holds("eq", a, a, True), holds("eq", b, b, True))
         return ordered if predicate == "ord" else t.not_(ordered)
     if predicate.startswith("u"):  # true on NaN, so the negation of an ordered comparison
-        opposite = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}[predicate[1:]]
-        return t.not_(_ordered(opposite, a, b, op.position, ranges))
-    return _ordered(predicate[1:], a, b, op.position, ranges)
+        return t.not_(holds(_OPPOSITES[predicate[1:]], a, b))
+    return holds(predicate[1:], a, b)
 
 
-def _ordered(relation: str, a: Term, b: Term, position: int, ranges: Ranges) -> Term:
-    if relation == "ne":
-        return t.or_(_relation("lt", a, b, position, ranges), _relation("lt", b, a, position, ranges))
-    if relation in ("gt", "ge"):
-        relation, a, b = "l" + relation[1], b, a
-    return _relation(relation, a, b, position, ranges)
+def _guess(relation: str, a: Term, b: Term, identity: object) -> Term:
+    return make("guess", Sort.BOOL, (make(relation, Sort.BOOL, (a, b)),), identity)
 
 
-def _relation(relation: str, a: Term, b: Term, position: int, ranges: Ranges) -> Term:
-    if _MAY_BE_NO_NUMBER.isdisjoint(a.ops | b.ops) and "maxof" not in a.ops | b.ops:
-        sizes = ranges.anywhere(a), ranges.anywhere(b)
-        settled = relation != "lt" if a is b and not sizes[0].trouble else intervals.compared(relation, *sizes)
-        if settled is not None:
-            return t.TRUE if settled else t.FALSE
+def _relation(relation: str, a: Term, b: Term, ranges: Ranges, one_value: bool) -> Term | None:
+    """The comparison as a statement about the reals, if rounding cannot change its outcome."""
     x, y = _as_the_hardware_sees(a), _as_the_hardware_sees(b)
-    if y is ZERO:
-        x = _exact_with_sign_of(x, ranges) or x
-    elif x is ZERO:
-        y = _exact_with_sign_of(y, ranges) or y
-    if "inf" in (x.op, y.op) or (_is_exact(x) and _is_exact(y)):
-        return make(relation, Sort.BOOL, (x, y))
-    return make("guess", Sort.BOOL, (make(relation, Sort.BOOL, (a, b)),), position)
+    if _MAY_BE_NO_NUMBER.isdisjoint(a.ops | b.ops):
+        sizes = ranges.anywhere(a), ranges.anywhere(b)
+        if one_value and not sizes[0].trouble:
+            return t.FALSE if relation == "lt" else t.TRUE
+        if "sum" in a.ops | b.ops:  # a loop rounds on every trip, which the interval of its total does not allow for
+            return None
+        if (settled := intervals.compared(relation, *sizes)) is not None:
+            return t.TRUE if settled else t.FALSE
+        if y is ZERO:
+            x = _exact_with_sign_of(x, ranges) or x
+        elif x is ZERO:
+            y = _exact_with_sign_of(y, ranges) or y
+    return make(relation, Sort.BOOL, (x, y)) if "inf" in (x.op, y.op) or (is_exact(x) and is_exact(y)) else None
 
 
 def _as_the_hardware_sees(term: Term) -> Term:
     return t.real(Fraction(term.data)) if term.op == "literal" else term
 
 
-def _is_exact(term: Term) -> bool:
-    if term.op == "ite":
-        return all(map(_is_exact, term.args[1:]))
-    if term.op in ("neg", "abs", "min", "max"):
-        return all(map(_is_exact, term.args))
-    return term.op in ("read", "real", "inf", "undefined")
-
-
 def _exact_with_sign_of(term: Term, ranges: Ranges) -> Term | None:
     """x, for a term such as c · (x + k · x³) whose computed sign is always that of x."""
     scaled = _as_multiple(term, ranges)
-    if scaled is None or scaled[1].trouble or scaled[1].least_magnitude < _SMALLEST_GAIN:
+    if scaled is None or not scaled[1].is_finite or scaled[1].least_magnitude < _SMALLEST_GAIN:
         return None
     return scaled[0] if scaled[1].lo > 0 else t.neg(scaled[0])
 
 
+@memoised
 def _as_multiple(term: Term, ranges: Ranges) -> tuple[Term, Interval] | None:
     """(x, g) with x exact and term = x · g. No partial product may underflow unless a larger summand hides it."""
-    if _is_exact(term):
+    if is_exact(term):
         return (term, Interval(1, 1)) if term.free else None
     if term.op == "add":
         a, b = (_as_multiple(arg, ranges) for arg in term.args)
         if a and b and a[0] is b[0] and (min(a[1].lo, b[1].lo) >= 0 or max(a[1].hi, b[1].hi) <= 0):
             return a[0], intervals.add(a[1], b[1])
     if term.op == "mul":
-        factors = Counter(intervals.factors(term))
+        factors = intervals.factors(term)
         for factor in [f for f, count in factors.items() if count % 2]:
             if scaled := _as_multiple(factor, ranges):
                 rest = [(ranges.anywhere(f), count) for f, count in (factors - Counter([factor])).items()]
@@ -102,14 +99,18 @@ def _as_multiple(term: Term, ranges: Ranges) -> tuple[Term, Interval] | None:
     return None
 
 
-def as_extremum(condition: Term, a: Term, b: Term) -> Term | None:
+def as_extremum(select: Op, test: Op | None, condition: Term, a: Term, b: Term) -> Term | None:
     """`where(a < b, b, a)` is a maximum, however the comparison rounds."""
     comparison = condition.args[0] if condition.op == "guess" else condition
-    if a.sort is Sort.REAL and comparison.op in ("lt", "le") and set(comparison.args) == {a, b}:
-        return t.minimum(a, b) if comparison.args[0] is a else t.maximum(a, b)
-    return None
+    if a.sort is not Sort.REAL or comparison.op not in ("lt", "le") or set(comparison.args) != {a, b}:
+        return None
+    compared = test.operands if test and test.name == "cmpf" else ()
+    if not all(value in compared or is_exact(term) for value, term in zip(select.operands[1:], (a, b), strict=True)):
+        return None
+    return t.minimum(a, b) if comparison.args[0] is a else t.maximum(a, b)
 
 
+@memoised
 def depends_on_data(condition: Term) -> bool:
     """Whether the values of floats decide it. A test for infinity only asks which lanes were masked."""
     if condition.op in ("and", "or", "not") and condition.has_reals:

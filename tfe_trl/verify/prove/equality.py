@@ -8,12 +8,14 @@ from functools import partial
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
+from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, subterms
 from tfe_trl.verify.prove import limits
 from tfe_trl.verify.prove.algebra import Polynomial, minus, to_term
+from tfe_trl.verify.prove.coordinates import indices
 from tfe_trl.verify.prove.limits import Budget
 from tfe_trl.verify.prove.scope import Scope, by_cases
-from tfe_trl.verify.prove.task import for_some, same
+from tfe_trl.verify.prove.task import for_some, same, twins
 from tfe_trl.verify.prove.workspace import Workspace
 
 _MOST_SIGN_SPLITS = 5
@@ -22,7 +24,7 @@ _MOST_INDEX_SPLITS = 3
 
 class Difference(NamedTuple):
     facts: Term
-    focus: Term  # narrows `facts` to an element that one side adds up and the other does not
+    focus: Term  # narrows `facts` to an element that the two sides do not add up equally often
     suspects: tuple[Term, ...]
 
 
@@ -35,7 +37,7 @@ class Equality:
         self, scope: Scope, signs_left: int = _MOST_SIGN_SPLITS, indices_left: int = _MOST_INDEX_SPLITS
     ) -> Iterator[Difference]:
         for case, residue in by_cases(self._solver, scope, self._residue):
-            self._workspace.arms[case.facts] = None
+            self._workspace.arms.add(case.facts)
             if not residue:
                 continue
             nodes = _unbound_subterms(to_term(residue))
@@ -86,11 +88,18 @@ class Equality:
             if (a.variables, a.body) == (b.variables, b.body):
                 yield a.variables, t.ite(a.domain, t.not_(b.domain), b.domain), a.body
 
+    def _repeated(self, nodes: list[Term]) -> Iterator[tuple[tuple[Term, ...], Term, Term]]:
+        """Likewise for a sum that reads one element twice."""
+        for part in (self._workspace.sums.parts[node] for node in nodes if node in self._workspace.sums.parts):
+            other, index = twins(part.variables), [i for _, _, i in indices(part.body)]
+            again = t.and_(substitute(part.domain, other), same(index, [substitute(i, other) for i in index]))
+            yield part.variables, t.and_(part.domain, again, t.not_(same(list(other), list(other.values())))), part.body
+
     def _describe(self, nodes: list[Term], scope: Scope) -> Difference:
         focus = t.TRUE
-        for _, unshared, summand in self._unshared(nodes):
-            if self._solver.possible(scope.facts, unshared):
-                focus, nodes = unshared, _unbound_subterms(summand)
+        for _, miscounted, summand in itertools.chain(self._unshared(nodes), self._repeated(nodes)):
+            if "read" in summand.ops and self._solver.possible(scope.facts, miscounted):
+                focus, nodes = miscounted, _unbound_subterms(summand)
                 break
         return Difference(scope.facts, focus, tuple(n for n in nodes if n.op == "read" and n.sort is Sort.REAL)[:8])
 

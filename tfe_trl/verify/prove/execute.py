@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 
 from tfe_trl.kernel.program import INTEGER_BITS, Block, Op, Program, Type, Value, byte_width
@@ -18,7 +17,10 @@ from tfe_trl.verify.prove.nonlinear import Nonlinear
 from tfe_trl.verify.prove.readings import literal
 from tfe_trl.verify.prove.tiles import LAYOUT_OPS, Tile, at, choose, lane_variables, lanes, rearrange
 from tfe_trl.verify.prove.trace import Barrier, Control, Hazard, Place, Trace
+from tfe_trl.verify.prove.work import lanes_computed
 from tfe_trl.verify.prove.workspace import Workspace
+
+_TESTS = INTEGER_OPS | {"cmpf"}
 
 
 class Executor:
@@ -27,11 +29,17 @@ class Executor:
         self.trace = Trace()
         self.values: dict[Value, Tile] = {}
         self.trusting = False  # while a loop's closed form is being guessed; the guess is then checked
-        self._program, self._task, self._hints = program, workspace.task, Hints(program)
+        self._defined_by = {result: op for op in program.walk() for result in op.results}
+        self._program, self._task, self._hints = program, workspace.task, Hints(program, self._defined_by)
         self.clock = itertools.count()
         self._budget = Budget(limits.EXECUTED_OPS, "operations")
 
     def run(self) -> None:
+        # Triton merges equal constants, so a hint on one in a dead branch reaches live code.
+        for op in self._program.walk():
+            if op.name == "hint" and (source := self._defined_by.get(op.operands[0])) and source.name == "constant":
+                self.run_op(source, Place(self._task.launched))
+                self.run_op(op, Place(self._task.launched))
         self.run_block(self._program.body, map(self._argument, self._program.parameters), Place(self._task.launched))
 
     def run_block(self, block: Block, arguments: Iterable[Tile], place: Place) -> list[Tile]:
@@ -42,7 +50,7 @@ class Executor:
 
     def enter_block(self, block: Block, arguments: Iterable[Tile], place: Place) -> None:
         self.values.update(zip(block.arguments, arguments, strict=True))
-        self.trace.work.append((place, sum(map(_lanes_computed, block.ops)) + 1))
+        self.trace.work.append((place, sum(map(lanes_computed, block.ops)) + 1))
 
     def run_op(self, op: Op, place: Place) -> None:
         try:
@@ -53,6 +61,8 @@ class Executor:
                 unsupported.position = op.position
             raise
         self.values.update(zip(op.results, results, strict=True))
+        if op.name in _TESTS and results[0].term.sort is Sort.BOOL and comparisons.depends_on_data(results[0].term):
+            self.trace.data_conditions.append((op.position, results[0].term))
 
     def require(self, obligation: Obligation, op: Op, facts: Term, claim: Term, message: str) -> None:
         if claim is not t.TRUE:
@@ -98,11 +108,12 @@ class Executor:
             case "bitcast" if op.results[0].type.pointer or op.results[0].type == op.operands[0].type:
                 return operands
             case "bitcast":
-                return [Tile(words.reinterpreted(terms[0], op.operands[0].type.element, op.results[0].type.element))]
+                source, target = op.operands[0].type.element, op.results[0].type.element
+                return [Tile(words.reinterpreted(terms[0], source, target, next(self.clock)))]
             case "gather":
                 return [self._gather(op, operands[0], terms[1], place)]
             case "cmpf":
-                return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace.ranges))]
+                return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace.ranges, next(self.clock)))]
             case "select":
                 return [self._select(op, operands, place)]
             case "load":
@@ -142,18 +153,19 @@ class Executor:
 
     def undefined(self, op: Op, why: str, place: Place) -> Term:
         kind: Type = op.results[0].type
-        if kind.is_float:
-            return floats.undefined_float(why)
         identity = (*self._task.program_variables, *place.counters, *lane_variables(kind.shape))
+        if kind.is_float:
+            return floats.undefined_float(why, identity, next(self.clock))
         bits = 64 if kind.pointer else INTEGER_BITS[kind.element]
         value = undefined_integer(why, bits, identity, next(self.clock))
         return t.lt(value, 0) if kind.element == "i1" and not kind.pointer else value
 
     def _select(self, op: Op, operands: list[Tile], place: Place) -> Tile:
         condition, a, b = operands
-        if extremum := comparisons.as_extremum(condition.term, a.term, b.term):
+        if extremum := comparisons.as_extremum(
+            op, self._defined_by.get(op.operands[0]), condition.term, a.term, b.term
+        ):
             return Tile(extremum)
-        self._note_data_arms(op, condition.term)
         return choose(condition.term, a, b)
 
     def _gather(self, op: Op, source: Tile, picked: Term, place: Place) -> Tile:
@@ -166,21 +178,9 @@ class Executor:
     def _branch(self, op: Op, condition: Term, place: Place) -> list[Tile]:
         self.steer("a branch", op, place.facts, condition)
         condition = self.workspace.solver.decide(place.facts, condition)
-        self._note_data_arms(op, condition)
         sides = [
             self.run_block(region, (), Place(t.and_(place.facts, taken), place.counters))
             for region, taken in zip(op.regions, (condition, t.not_(condition)), strict=True)
             if taken is not t.FALSE
         ]
         return sides[0] if len(sides) == 1 else [choose(condition, a, b) for a, b in zip(*sides, strict=True)]
-
-    def _note_data_arms(self, op: Op, condition: Term) -> None:
-        if comparisons.depends_on_data(condition):
-            self.trace.data_conditions.append((op.position, condition))
-
-
-def _lanes_computed(op: Op) -> int:
-    sizes = [math.prod(value.type.shape) for value in (*op.operands, *op.results)]
-    if op.name == "dot":
-        return sizes[-1] * op.operands[0].type.shape[-1]
-    return 0 if op.name in LAYOUT_OPS or op.name == "constant" else max(sizes, default=1)

@@ -9,9 +9,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Sort, Term
+from tfe_trl.terms.term import Sort, Term, memoised
 from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO
 from tfe_trl.verify.prove.scope import Scope
+from tfe_trl.verify.prove.task import Task
 
 if TYPE_CHECKING:
     from tfe_trl.verify.prove.workspace import Workspace
@@ -64,8 +65,10 @@ class Extended:
                 return self._choice(term, scope)
             case "sum" | "maxof":
                 return self._reduction(term, scope)
+        guess, term = (term, term.args[0]) if term.op == "guess" else (None, term)
         operands = [self.of(arg, scope) for arg in term.args]
         value = t.rebuild(term, [operand.value for operand in operands])
+        value = t.rebuild(guess, [value]) if guess else value
         if term.op in ("and", "or"):
             # One operand that settles the result hides the others.
             settles = [t.and_(o.finite, o.value if term.op == "or" else t.not_(o.value)) for o in operands]
@@ -80,7 +83,7 @@ class Extended:
     def _arithmetic(self, term: Term, value: Term, a: Number, b: Number) -> Number:
         op = term.op
         if op == "round":
-            return a if self._is_representable(a.value, term.data) else a._replace(value=value)
+            return a if _is_representable(a.value, term.data, self._workspace.task) else a._replace(value=value)
         if a.infinite is t.FALSE and b.infinite is t.FALSE:
             return Number(value)
         match op:
@@ -147,10 +150,12 @@ class Extended:
         empty = t.not_(somewhere(t.not_(element.minus)))
         return Number(top, minus=empty, nan=somewhere(t.or_(element.nan, element.plus)), undefined=undefined)
 
-    def _is_representable(self, term: Term, dtype: str) -> bool:
-        if term.op == "read":
-            source = self._workspace.task.spec.inputs[term.name].dtype
-            return source == dtype or (dtype in ("tf32", "f32") and source in ("bf16", "f16"))
-        if term.op in ("ite", "maxof", "neg", "abs", "min", "max"):
-            return all(self._is_representable(arg, dtype) for arg in term.args if arg.sort is Sort.REAL)
-        return term in (ZERO, MINUS_INFINITY)
+
+@memoised
+def _is_representable(term: Term, dtype: str, task: Task) -> bool:
+    if term.op == "read":
+        source = task.spec.inputs[term.name].dtype
+        return source == dtype or (dtype in ("tf32", "f32") and source in ("bf16", "f16"))
+    if term.op in ("ite", "maxof", "neg", "abs", "min", "max"):
+        return all(_is_representable(arg, dtype, task) for arg in term.args if arg.sort is Sort.REAL)
+    return term in (ZERO, MINUS_INFINITY)

@@ -1,4 +1,4 @@
-"""Float ops as terms over the extended reals. Only roundings below fp32 leave a mark, for the numerics rules."""
+"""Float ops as terms over the extended reals. A rounding leaves a mark, unless it is that of fp32 arithmetic."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from tfe_trl.kernel.program import FLOAT_BITS, Op
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Sort, Term, make
+from tfe_trl.terms.term import Sort, Term, make, memoised
 from tfe_trl.verify.prove.intervals import FORMATS
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.readings import LOG_2, Readings
@@ -90,7 +90,7 @@ def rounded(term: Term, dtype: str) -> Term:
 def _rounded_constant(term: Term, dtype: str) -> Term | None:
     """The exact result, such as what `other=-1e30` becomes in a bf16 load."""
     bits, largest, least = FORMATS[dtype]
-    if term.op != "real" or not least <= abs(term.data) <= largest:
+    if term.op != "real" or dtype == "f64" or not least <= abs(term.data) <= largest:
         return None
     spacing = Fraction(2) ** (math.frexp(term.data)[1] - bits)
     return t.real(round(term.data / spacing) * spacing)
@@ -112,14 +112,23 @@ def evaluate(op: Op, operands: Sequence[Term]) -> Term:
     elif op.name == "uitofp" and value.lo < 0:
         raise Unsupported("an unsigned integer that may have its top bit set is converted to a float")
     else:
-        value = t.to_real(value)
-        if value.op == "real" and abs(value.data) > 2**24:
-            value = rounded(value, "f32")
-    return value if FLOAT_BITS[target] >= 32 else rounded(value, target)
+        value = t.to_real(value) if max(-value.lo, value.hi) <= 2**24 else rounded(t.to_real(value), "f32")
+    if target == "f64" and op.name.startswith(("exp", "pow")):
+        raise Unsupported("an exponential in fp64, which does not underflow where one in fp32 does")
+    return value if target == "f32" else rounded(value, target)
 
 
-def undefined_float(why: str) -> Term:
-    return make("undefined", Sort.REAL, data=(why, 0))
+def undefined_float(why: str, identity: Sequence[Term], when: int) -> Term:
+    """Two of these are the same value only if `identity` and `when` say so."""
+    return make("undefined", Sort.REAL, tuple(identity), (why, when))
+
+
+@memoised
+def is_exact(term: Term) -> bool:
+    """Whether the term says which float it is, with no rounding on the way."""
+    if term.op in ("ite", "neg", "abs", "min", "max"):
+        return all(is_exact(arg) for arg in term.args if arg.sort is Sort.REAL)
+    return term.op in ("read", "real", "inf", "undefined")
 
 
 def single(value: Fraction) -> float:

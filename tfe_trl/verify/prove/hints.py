@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from tfe_trl.kernel.program import Op, Program, Value, byte_width
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term
@@ -12,8 +14,8 @@ _POINTER_ALIGNMENT = 16
 
 
 class Hints:
-    def __init__(self, program: Program) -> None:
-        self._defined_by = {result: op for op in program.walk() for result in op.results}
+    def __init__(self, program: Program, defined_by: Mapping[Value, Op]) -> None:
+        self._defined_by = defined_by
         self._contiguity = {
             op.operands[0]: op.attrs["values"]
             for op in program.walk()

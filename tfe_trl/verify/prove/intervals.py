@@ -7,10 +7,11 @@ An infinite end means that the value may have overflowed. That is harmless only 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from tfe_trl.terms.term import Term
+from tfe_trl.terms.term import Term, memoised
 
 OVERFLOW = "a value may overflow"
 
@@ -28,10 +29,17 @@ FORMATS = {
     "bf16": Format(8, 3.3e38, 2.0**-126),
     "tf32": Format(11, 3.3e38, 2.0**-126),
     "f32": Format(24, 3.3e38, 2.0**-126),
+    "f64": Format(24, 3.3e38, 2.0**-126),  # held to what fp32 can do
 }
+_HIGHEST_POWER = 64
 _MODEST = 2.0**10  # scaling by more than this could bring an overflowed value back into range
 _NEGLIGIBLE_OVER_OVERFLOW = 2.0**48
 _LARGEST_DIVISOR = 2.0**125  # the GPU's fast division returns 0 above 2^126
+
+
+def is_narrow(term: Term) -> bool:
+    """Whether it is a rounding to less than fp32."""
+    return term.op == "round" and FORMATS[term.data].significand_bits < 24
 
 
 class Interval(NamedTuple):
@@ -62,7 +70,7 @@ def troubled(why: str | None) -> Interval:
 def rounded(lo: float, hi: float, dtype: str = "f32") -> Interval:
     """Widened by a few ulp, which also covers the GPU's approximate functions."""
     bits, largest, least = FORMATS[dtype]
-    slack = 2.0 ** (4 - bits) if dtype == "f32" else 2.0 ** (1 - bits)
+    slack = 2.0 ** (4 - bits) if bits == 24 else 2.0 ** (1 - bits)
 
     def upwards(x: float) -> float:
         x *= 1 + math.copysign(slack, x)
@@ -128,18 +136,17 @@ def _corners(values: Iterable[float]) -> Interval:
     return rounded(min(values), max(values))
 
 
-def factors(term: Term) -> Iterator[Term]:
-    if term.op == "mul":
-        for arg in term.args:
-            yield from factors(arg)
-    else:
-        yield term
+@memoised
+def factors(term: Term) -> Counter[Term]:
+    return factors(term.args[0]) + factors(term.args[1]) if term.op == "mul" else Counter([term])
 
 
 def product(powers: Iterable[tuple[Interval, int]]) -> Interval:
     """Knows that even powers are not negative."""
     result = Interval(1, 1)
     for base, count in powers:
+        if count > _HIGHEST_POWER:
+            return troubled(OVERFLOW)
         for factor in [absolute(base)] * (count - count % 2) + [base] * (count % 2):
             result = (
                 troubled(result.trouble or base.trouble) if result.trouble or base.trouble else multiply(result, factor)

@@ -11,6 +11,7 @@ from tfe_trl.terms.term import Term
 from tfe_trl.verify.prove.addresses import prune
 from tfe_trl.verify.prove.algebra import (
     UNIT,
+    Monomial,
     Polynomial,
     atom,
     constant,
@@ -20,6 +21,7 @@ from tfe_trl.verify.prove.algebra import (
     scaled,
     to_term,
 )
+from tfe_trl.verify.prove.arms import FEW_VALUES
 from tfe_trl.verify.prove.floats import ZERO
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.scope import Scope, truth
@@ -28,13 +30,13 @@ if TYPE_CHECKING:
     from tfe_trl.verify.prove.workspace import Workspace
 
 UNDERFLOW = -200  # exp of anything less is 0 in fp32
-_FEW_VALUES = 4
 
 
 class Normaliser:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._solver, self._algebra = workspace, workspace.solver, workspace.algebra
         self._done: dict[tuple[Term, Scope | None], Polynomial] = {}
+        self.cancellations: set[Term] = set()  # additions in which something that may spike cancels
         self._indices: dict[tuple[str, int], list[Term]] = {}
         self._canonical: dict[tuple[str, int, Term, Term], Term] = {}
 
@@ -54,7 +56,7 @@ class Normaliser:
             case "real":
                 return constant(term.data)
             case "pi" | "var" | "maxof" | "rounded":
-                return atom(term)
+                return self._opaque(term, scope)
             case "literal" | "round":
                 return self.of(term.args[0], scope)
             case "read":
@@ -62,26 +64,32 @@ class Normaliser:
             case "to_real":
                 return self._integer(term.args[0], scope)
             case "ite":
-                taken = self._workspace.signs.truth(term.args[0], scope)
+                taken = self._workspace.ranges.side_of_guard(term, scope)
+                taken = self._workspace.signs.truth(term.args[0], scope) if taken is None else taken
                 return self.of(term.args[1 if taken else 2], scope)
             case "sum":
                 return self._workspace.sums.total(term, scope)
             case "min" | "max" | "abs":
                 chosen = self._workspace.signs.resolved(term, scope)
-                return atom(term) if chosen is None else self.of(chosen, scope)
+                return self._opaque(term, scope) if chosen is None else self.of(chosen, scope)
             case "mul" if ZERO in term.args:
                 return {}
             case "mul" if term.args[0] is term.args[1] and term.args[0].op == "abs":
                 return self._algebra.power(self.of(term.args[0].args[0], scope), 2)
         return self._apply(term, [self.of(arg, scope) for arg in term.args], scope)
 
+    def _opaque(self, term: Term, scope: Scope) -> Polynomial:
+        self._workspace.arms.add_inside(term, scope)
+        return atom(term)
+
     def _apply(self, term: Term, operands: list[Polynomial], scope: Scope) -> Polynomial:
         algebra, one = self._algebra, constant(1)
         match term.op, operands:
-            case "add", [a, b]:
-                return self._workspace.sums.merged(plus(a, b), scope)
-            case "sub", [a, b]:
-                return self._workspace.sums.merged(minus(a, b), scope)
+            case "add" | "sub", [a, b]:
+                total = plus(a, b) if term.op == "add" else minus(a, b)
+                if any(_may_spike(monomial) for monomial in a.keys() - total.keys()):
+                    self.cancellations.add(term)
+                return self._workspace.sums.merged(total, scope)
             case "neg", [a]:
                 return scaled(a, -1)
             case "mul", [a, b]:
@@ -135,15 +143,19 @@ class Normaliser:
 
     def _integer(self, term: Term, scope: Scope) -> Polynomial:
         lo, hi = self._solver.lowest(scope.facts, term), self._solver.highest(scope.facts, term)
-        if 0 <= hi - lo < _FEW_VALUES:
+        if 0 <= hi - lo < FEW_VALUES:
             values = range(int(lo), int(hi))
             return constant(next((v for v in values if truth(self._solver, scope, t.eq(term, v))), int(hi)))
-        for extreme in (lo, hi):  # it may cancel over the reals and swamp everything in fp32
-            if abs(extreme) < 2**63:
-                self._workspace.arms[t.and_(scope.facts, t.eq(term, int(extreme)))] = None
+        self._workspace.arms.add_conversion(term, scope)
         offset, parts = linear_parts(prune(self._solver, scope.facts, term))
         products = [
             scaled(self._algebra.product(atom(t.to_real(factor)) for factor in factors_of(monomial)), c)
             for monomial, c in parts.items()
         ]
         return plus(constant(offset), *products)
+
+
+def _may_spike(monomial: Monomial) -> bool:
+    """Unlike a polynomial in the data, it can be huge on so few inputs that no test meets one."""
+    smooth = ("read", "sum", "to_real")
+    return any(base.free and "maxof" not in base.ops and (base.op not in smooth or e < 0) for base, e in monomial)

@@ -1,18 +1,19 @@
-"""The numerics rules that the text of a kernel decides: how coarsely it rounds, and in what it accumulates."""
+"""The numerics rules that the text of a kernel decides: how it rounds, accumulates and cancels."""
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 from tfe_trl.spec.model import Spec
-from tfe_trl.terms.term import Term, subterms
-from tfe_trl.verify.prove.intervals import FORMATS
+from tfe_trl.terms.term import Term, memoised, subterms
+from tfe_trl.verify.prove.intervals import FORMATS, is_narrow
 from tfe_trl.verify.prove.reductions import NARROW_ACCUMULATOR
 
 _LONGEST_NARROW_CHAIN = 3  # of additions, as in (X + R − mean) · W + B
+_PASSES_ON = ("neg", "abs", "ite", "mul", "div", "min", "max")
 
 
-def lost_precision(value: Term, spec: Spec) -> str | None:
+def lost_precision(value: Term, spec: Spec, cancellations: set[Term]) -> str | None:
+    if cancellations and not cancellations.isdisjoint(subterms(value)):
+        return "a term that is added and taken away again may swamp the result"
     allowed = [FORMATS[tensor.dtype] for tensor in spec.tensors.values() if tensor.dtype in FORMATS]
     for node in subterms(value) if "round" in value.ops else ():
         if node.op != "round":
@@ -26,20 +27,25 @@ def lost_precision(value: Term, spec: Spec) -> str | None:
 
 
 def _is_narrow_addition(term: Term) -> bool:
-    return term.op == "round" and term.data != "f32" and term.args[0].op in ("add", "sub")
+    return is_narrow(term) and _adds(term.args[0])
 
 
-@lru_cache(maxsize=1 << 16)
+@memoised
+def _adds(term: Term) -> bool:
+    return term.op in ("add", "sub") or (term.op in _PASSES_ON and any(map(_adds, term.args)))
+
+
+@memoised
 def _narrow_additions(term: Term) -> int:
     """The longest run of additions, ending here, whose results are each rounded to less than fp32."""
-    if "round" not in term.ops or term.op not in ("round", "add", "sub", "neg", "ite", "mul", "div", "min", "max"):
+    if "round" not in term.ops or term.op not in (*_PASSES_ON, "round", "add", "sub"):
         return 0
     return max(map(_narrow_additions, term.args)) + _is_narrow_addition(term)
 
 
 def _adds_partial_sums(term: Term) -> bool:
     """As in bf16(bf16(Σ a) + Σ b)."""
-    if not _is_narrow_addition(term):
+    if not is_narrow(term) or term.args[0].op != "add":
         return False
     operands = term.args[0].args
     return any(x.op == "round" for x in operands) and all(

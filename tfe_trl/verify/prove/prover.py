@@ -93,13 +93,13 @@ class _Proof:
                     raise
 
     def data_arms(self, trace: Trace) -> frozenset[tuple[int, bool]]:
-        """Both sides of each condition on floats, but for those whose outcome the ranges always gave."""
-        settled = self._workspace.signs.settled_guesses
+        """Both sides of each condition on floats, but for guards that the ranges show to be idle."""
+        idle = self._workspace.ranges.idle_guards
         return frozenset(
             (position, side)
             for position, condition in trace.data_conditions
             for side in (True, False)
-            if not all(c.op == "guess" and settled.get(c.data) for c in comparisons_in(condition))
+            if not all(c.op == "guess" and c.data in idle for c in comparisons_in(condition))
         )
 
     def _check_store(self, store: Access, stored: Term, overwritten: Term) -> None:
@@ -132,7 +132,9 @@ class _Proof:
         if not self.leads:
             spec = self._task.spec
             dtype = spec.outputs[store.tensor].dtype
-            if trouble := lost_precision(number.value, spec) or workspace.ranges.trouble(number.value, scope, dtype):
+            if trouble := lost_precision(
+                number.value, spec, workspace.normal.cancellations
+            ) or workspace.ranges.trouble(number.value, scope, dtype):
                 exclude(Obligation.NUMERICS, trouble, t.TRUE)
 
     def _exclude(self, hazards: Iterable[Hazard], element: Element | None = None) -> bool:

@@ -6,12 +6,12 @@ The algebra relies on this for its side conditions, and the numerics gate for it
 from __future__ import annotations
 
 import math
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Sort, Term, subterms
+from tfe_trl.terms.term import Sort, Term, memoised, subterms
 from tfe_trl.verify.prove import intervals
+from tfe_trl.verify.prove.floats import MINUS_INFINITY
 from tfe_trl.verify.prove.intervals import Interval, hull, troubled
 from tfe_trl.verify.prove.scope import Scope
 
@@ -28,6 +28,7 @@ _SUM_SLACK = 2.0**-6  # of adding many fp32 values
 class Ranges:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._solver = workspace, workspace.solver
+        self.idle_guards: set[object] = set()
         self._done: dict[tuple[Term, Scope | None, Known], Interval] = {}
 
     def anywhere(self, term: Term) -> Interval:
@@ -50,10 +51,21 @@ class Ranges:
                 return None
         return None if interval.fits(dtype) else interval.trouble or intervals.OVERFLOW
 
-    def outcome(self, comparison: Term, scope: Scope) -> bool | None:
-        """What a comparison of floats comes to, if their ranges say."""
-        a, b = (self._workspace.sharpener.from_below(x, self.within(x, scope), scope) for x in comparison.args)
-        return intervals.compared(comparison.op, a, b)
+    def side_of_guard(self, choice: Term, scope: Scope) -> bool | None:
+        """For a guard such as `where(total == 0, 1, total)`, the side that the ranges say is always taken.
+
+        They partly hold over the reals only, so they may dismiss a constant but never code.
+        """
+        condition = choice.args[0]
+        if condition.op != "guess" or all(arm.op != "real" for arm in choice.args[1:]):
+            return None
+        sharpener, comparison = self._workspace.sharpener, condition.args[0]
+        a, b = (sharpener.from_below(x, self.within(x, scope), scope) for x in comparison.args)
+        side = intervals.compared(comparison.op, a, b)
+        if side is None or choice.args[2 if side else 1].op != "real":
+            return None
+        self.idle_guards.add(condition.data)
+        return side
 
     def is_positive(self, term: Term) -> bool:
         interval = self.anywhere(term)
@@ -95,7 +107,9 @@ class Ranges:
             case "sum":
                 return self._sum(term, scope, known)
             case "maxof" if scope is None:
-                return self._of(term.args[2], None, ())
+                body = term.args[2]  # `extended` marks absent lanes with −∞, and says when all are absent
+                arms = body.args[1:] if body.op == "ite" and not body.args[0].has_reals else (body,)
+                return hull(self.anywhere(arm) for arm in arms if arm is not MINUS_INFINITY)
             case "maxof" | "max" if scope is not None and "maxof" in term.ops:
                 return self._workspace.peaks.interval(term, scope)
         if term.op not in intervals.OPERATIONS and term.op not in ("round", "rounded", "power"):
@@ -116,7 +130,7 @@ class Ranges:
             return _power(operands[0], term)
         result = intervals.OPERATIONS[term.op](*operands)
         if term.op == "mul" and result.lo < 0 < result.hi and not result.trouble:
-            powers = Counter(intervals.factors(term))
+            powers = intervals.factors(term)
             signed = intervals.product((self._of(factor, scope, known), count) for factor, count in powers.items())
             return Interval(0 if signed.lo >= 0 else result.lo, 0 if signed.hi <= 0 else result.hi)
         return result
@@ -128,10 +142,10 @@ class Ranges:
                 if trouble := self._of(operand, scope, known).trouble:
                     return troubled(trouble)
         if scope is None:
-            return hull(self._of(arm, None, ()) for arm in term.args[1:] if arm.op != "inf")
+            return hull(self._of(arm, None, ()) for arm in term.args[1:])
         decided, arms = self._solver.decide(scope.facts, condition), []
-        if condition.op == "guess" and (outcome := self.outcome(condition.args[0], scope)) is not None:
-            decided = t.TRUE if outcome else t.FALSE
+        if (taken := self.side_of_guard(term, scope)) is not None:
+            decided = t.TRUE if taken else t.FALSE
         for arm, side in zip(term.args[1:], (condition, t.not_(condition)), strict=True):
             if decided is not (t.FALSE if side is condition else t.TRUE):
                 case = scope if decided.op == "bool" else scope.assume(side)
@@ -169,13 +183,14 @@ class Ranges:
         return intervals.multiply(element, counts)
 
 
+@memoised
 def comparisons_in(condition: Term) -> list[Term]:
     """Those of floats, exact or guessed."""
     if not condition.has_reals or condition.sort is Sort.REAL:
         return []
     if condition.op == "guess" or (condition.op in ("lt", "le", "eq") and condition.args[0].sort is Sort.REAL):
         return [condition]
-    return [comparison for arg in condition.args for comparison in comparisons_in(arg)]
+    return list(dict.fromkeys(comparison for arg in condition.args for comparison in comparisons_in(arg)))
 
 
 def _few_reads(term: Term) -> list[Term]:
@@ -186,7 +201,7 @@ def _few_reads(term: Term) -> list[Term]:
 
 def _power(base: Interval, term: Term) -> Interval:
     if term.data > 0 and term.data.denominator == 1:
-        return intervals.product([(base, int(term.data))]) if term.data < 64 else troubled(intervals.OVERFLOW)
+        return intervals.product([(base, int(term.data))])
     exponent = intervals.logarithm(base)
     if exponent.trouble:
         return exponent

@@ -41,7 +41,8 @@ class Readings:
 
     def read(self, value: float) -> Term:
         exact = Fraction(value)
-        if _odd_part(exact.numerator).bit_length() > _PLAINLY_EXACT_BITS and value not in self.used:
+        is_rounded = _odd_part(exact.numerator).bit_length() > _PLAINLY_EXACT_BITS
+        if is_rounded and 2.0**-126 < abs(value) < 2.0**127 and value not in self.used:
             found = self._product_near(abs(value)) or _fraction_near(abs(value))
             if found:
                 self.used[value] = found if value > 0 else (t.neg(found[0]), -found[1])

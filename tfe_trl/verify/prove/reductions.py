@@ -13,6 +13,7 @@ from tfe_trl.terms.term import Sort, Term, make
 from tfe_trl.verify.leads import Obligation
 from tfe_trl.verify.prove import combiners
 from tfe_trl.verify.prove.floats import ZERO, rounded
+from tfe_trl.verify.prove.intervals import is_narrow
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.task import counter, solved_for
 from tfe_trl.verify.prove.tiles import Tile, at, lanes
@@ -41,7 +42,10 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
         return elements
 
     def combine(left: Sequence[Term], right: Sequence[Term]) -> list[Term]:
-        return [tile.term for tile in executor.run_block(region, map(Tile, (*left, *right)), place)]
+        noted = len(executor.trace.data_conditions)
+        combined = executor.run_block(region, map(Tile, (*left, *right)), place)
+        del executor.trace.data_conditions[noted:]  # no rule below accepts a combiner whose outcome they decide
+        return [tile.term for tile in combined]
 
     def fold(combiner: str, element: Term) -> Term:
         return _fold(combiner, variable, count, element)
@@ -50,9 +54,9 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
         return [_of_integers(executor, op, variable, elements[0], combine)]
     left, right = ([make("hole", Sort.REAL, data=(side, i)) for i in range(len(tiles))] for side in ("left", "right"))
     combined = combine(left, right)
-    if any(term.op == "round" for term in combined):
+    if any(map(is_narrow, combined)):
         executor.require(Obligation.NUMERICS, op, place.facts, t.FALSE, NARROW_ACCUMULATOR)
-        combined = [term.args[0] if term.op == "round" else term for term in combined]
+    combined = [term.args[0] if term.op == "round" else term for term in combined]
     if all(
         c.op in ("add", "max", "min") and set(c.args) == {a, b} for c, a, b in zip(combined, left, right, strict=True)
     ):

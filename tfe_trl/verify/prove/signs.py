@@ -32,7 +32,6 @@ class Signs:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._solver, self._algebra = workspace, workspace.solver, workspace.algebra
         self._roots: dict[Term, dict[Term, Fraction]] = {}  # for a read, its value under each equation that pins it
-        self.settled_guesses: dict[int, bool] = {}  # by position: whether ranges gave the outcome every time
 
     def truth(self, condition: Term, scope: Scope) -> bool:
         return truth(self._solver, scope, self._canonical(condition, scope))
@@ -75,12 +74,6 @@ class Signs:
         if condition.op in ("lt", "le", "eq") and condition.args[0].sort is Sort.REAL:
             negative, zero, positive = self.trichotomy(condition, scope)
             return {"lt": negative, "eq": zero, "le": t.not_(positive)}[condition.op]
-        if condition.op == "guess":
-            outcome = self._workspace.ranges.outcome(condition.args[0], scope)
-            self.settled_guesses[condition.data] = outcome is not None and self.settled_guesses.get(
-                condition.data, True
-            )
-            return condition if outcome is None else t.TRUE if outcome else t.FALSE
         return condition
 
     def _sign(self, p: Polynomial) -> Trichotomy:

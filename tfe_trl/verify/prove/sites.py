@@ -8,10 +8,14 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, subterms
 from tfe_trl.verify.leads import Site
+from tfe_trl.verify.prove.limits import Unsupported
+from tfe_trl.verify.prove.scope import conjuncts
 from tfe_trl.verify.prove.task import twins
 from tfe_trl.verify.prove.workspace import Workspace
 
 Element = tuple[str, Sequence[Term]]
+
+_OPAQUE = frozenset({"read", "product", "bitwise", "packed", "undefined"})
 
 
 class Sites:
@@ -28,18 +32,32 @@ class Sites:
 
     def covering(self, formulas: Iterable[Term]) -> tuple[Site, ...]:
         """Few sites, such that each formula holds in some lane or iteration of one of them."""
-        chosen: dict[Term, Site] = {}
+        chosen: list[dict[Term, int]] = []
         for formula in sorted(formulas, key=lambda f: -len(f.args)):
-            loaded = {node for node in subterms(formula) if node.op == "read" and node.sort is Sort.INT}
-            if any(loaded <= set(subterms(pin)) and self._solver.possible(formula, pin) for pin in chosen):
+            if any(self._holds_at(formula, point) for point in chosen):
                 continue
             point = self._solver.point(formula, self._dimensions)
             if point is not None:
-                fixed = {v: point.get(v, 0) for v in (*self._dimensions, *self._task.program_variables)}
-                fixed |= {read: point[read] for read in loaded if read in point}
-                pin = t.and_(*[t.eq(symbol, value) for symbol, value in fixed.items()])
-                chosen[pin] = self._site(point, self._task.launched, None, (), always_run=True)
-        return tuple(chosen.values())
+                launch = {v: point.get(v, 0) for v in (*self._dimensions, *self._task.program_variables)}
+                chosen.append(point | launch)
+                if not self._holds_at(formula, chosen[-1]):
+                    raise Unsupported("no program was found that takes one side of a condition, to test its numerics")
+        return tuple(self._site(point, self._task.launched, None, (), always_run=True) for point in chosen)
+
+    def _holds_at(self, formula: Term, point: Mapping[Term, int]) -> bool:
+        """In that program, for some lane or iteration. The solver alone would take any product to be anything."""
+        launch = {v: point[v] for v in (*self._dimensions, *self._task.program_variables)}
+        if formula.ops.isdisjoint(_OPAQUE) and all(n.args[1].op == "int" for n in _divisions(formula)):
+            return self._solver.possible(formula, t.and_(*[t.eq(v, value) for v, value in launch.items()]))
+        formula = _at(formula, launch | {read: value for read, value in point.items() if read.op == "read"})
+        formula = _at(formula, self._solver.point(formula, ()) or {}, with_reads=False)
+        unknown = any(
+            n.sort is Sort.INT and n.op in _OPAQUE
+            for part in conjuncts(formula)
+            if not part.has_reals
+            for n in subterms(part)
+        )
+        return not unknown and self._solver.possible(formula)
 
     def region(self, formula: Term) -> Term:
         return self._solver.shadow(formula, self._dimensions)
@@ -53,8 +71,7 @@ class Sites:
         always_run: bool = False,
     ) -> Site:
         def number(term: Term) -> int | None:
-            term = rewrite(term, "read", lambda read: t.integer(point[read]) if read in point else read)
-            term = substitute(term, {v: t.integer(point.get(v, max(v.lo, 0))) for v in term.free})  # type: ignore[arg-type]
+            term = _at(term, {v: int(max(v.lo, 0)) for v in term.free} | dict(point))
             return int(term.data) if term.op == "int" else None
 
         def flat(read: Term) -> int | None:
@@ -80,6 +97,17 @@ class Sites:
             pokes=tuple((read.name, at, point[read]) for read, at in loaded if at is not None),
             suspects=tuple((read.name, at) for read in suspects if (at := flat(read)) is not None),
         )
+
+
+def _at(term: Term, point: Mapping[Term, int], with_reads: bool = True) -> Term:
+    if with_reads:
+        term = rewrite(term, "read", lambda read: t.integer(point[read]) if read in point else read)
+    return substitute(term, {v: t.integer(point[v]) for v in term.free if v in point})
+
+
+def _divisions(formula: Term) -> list[Term]:
+    nodes = () if formula.ops.isdisjoint(("floordiv", "mod")) else subterms(formula)
+    return [node for node in nodes if node.op in ("floordiv", "mod")]
 
 
 def _ordinary(dimension: Term, is_row_length: bool) -> int:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute, unused
-from tfe_trl.terms.term import Term
+from tfe_trl.terms.term import Term, memoised
 from tfe_trl.verify.prove.algebra import Monomial, Polynomial, atom, atoms, constant, minus, monomial_term, plus, scaled
 from tfe_trl.verify.prove.coordinates import Coordinate, coordinates, indices, with_coordinates
 from tfe_trl.verify.prove.floats import ONE, ZERO
@@ -22,6 +22,7 @@ from tfe_trl.verify.prove.task import same, twins
 if TYPE_CHECKING:
     from tfe_trl.verify.prove.workspace import Workspace
 
+_MOST_SUMMANDS = 256
 _COORDINATE_LIMIT = 2**40
 
 
@@ -54,8 +55,7 @@ class Sums:
         """Each monomial of each case, as the factor that the sum does not move and the factor that it does."""
         normal = self._workspace.normal
         for case, p in by_cases(self._solver, inner, lambda case: normal.of(body, case), own_only=True):
-            if p:
-                self._workspace.arms[case.facts] = None
+            self._workspace.arms.add(case.facts)
             grouped: dict[Monomial, Polynomial] = {}
             for monomial, c in p.items():
                 moving = frozenset(power for power in monomial if inner.owns(power[0]))
@@ -234,8 +234,10 @@ class Sums:
         return plus(*terms)
 
 
-def _summands(body: Term) -> list[Term]:
-    return [part for arg in body.args for part in _summands(arg)] if body.op == "add" else [body]
+@memoised
+def _summands(body: Term) -> tuple[Term, ...]:
+    parts = _summands(body.args[0]) + _summands(body.args[1]) if body.op == "add" else (body,)
+    return parts if len(parts) <= _MOST_SUMMANDS else (body,)
 
 
 def _derivative(p: Polynomial, variable: Term) -> Polynomial:

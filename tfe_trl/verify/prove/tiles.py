@@ -41,7 +41,8 @@ def choose(condition: Term, a: Tile, b: Tile) -> Tile:
         return a if condition.data else b
     if a.tensor != b.tensor:
         raise Unsupported("a pointer that may point into either of two tensors")
-    return a if a == b else Tile(t.ite(condition, a.term, b.term), a.tensor)
+    # Equal terms need not be equal floats, so only one and the same tile needs no choice.
+    return a if a is b else Tile(t.ite(condition, a.term, b.term), a.tensor)
 
 
 def rearrange(op: Op, operands: Sequence[Tile]) -> list[Tile]:

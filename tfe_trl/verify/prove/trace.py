@@ -64,7 +64,7 @@ class Trace:
     hazards: list[Hazard] = field(default_factory=list)
     controls: list[Control] = field(default_factory=list)
     work: list[tuple[Place, int]] = field(default_factory=list)  # lanes computed each time a block runs
-    data_conditions: list[tuple[int, Term]] = field(default_factory=list)  # of selects and ifs that floats decide
+    data_conditions: list[tuple[int, Term]] = field(default_factory=list)  # by position, those that floats decide
     outer: Trace | None = None  # while this one holds a loop's body
 
     def stores_to(self, tensor: str) -> list[Access]:

@@ -7,29 +7,33 @@ from collections.abc import Sequence
 from tfe_trl.kernel.program import FLOAT_BITS, INTEGER_BITS, Type
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import Sort, Term, make
-from tfe_trl.verify.prove.floats import undefined_float
+from tfe_trl.terms.term import Sort, Term, make, memoised
+from tfe_trl.verify.prove.floats import is_exact, undefined_float
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.tiles import lane_variables
 
 
-def packed(elements: Sequence[Term], dtype: str) -> Term:
+def packed(elements: Sequence[Term], dtype: str, when: int) -> Term:
+    """Equal terms need not be equal floats, so `when` tells rounded ones apart."""
     half = 2 ** (len(elements) * FLOAT_BITS[dtype] - 1)
-    return make("packed", Sort.INT, tuple(elements), dtype, (-half, half - 1))
+    return make(
+        "packed", Sort.INT, tuple(elements), (dtype, None if all(map(is_exact, elements)) else when), (-half, half - 1)
+    )
 
 
+@memoised
 def unpacked(word: Term, i: int, count: int, dtype: str) -> Term:
     if word.op == "ite":
         return t.ite(word.args[0], *[unpacked(arm, i, count, dtype) for arm in word.args[1:]])
-    if word.op == "packed" and (len(word.args), word.data) == (count, dtype):
+    if word.op == "packed" and (len(word.args), word.data[0]) == (count, dtype):
         return word.args[i]
-    return undefined_float("an integer whose bits are used as a float")
+    return undefined_float("an integer whose bits are used as a float", [word], i)
 
 
-def reinterpreted(term: Term, source: str, target: str) -> Term:
+def reinterpreted(term: Term, source: str, target: str, when: int) -> Term:
     if (source in FLOAT_BITS) == (target in FLOAT_BITS):
         raise Unsupported(f"the bits of {source} are used as {target}")
-    return packed([term], source) if source in FLOAT_BITS else unpacked(term, 0, 1, target)
+    return packed([term], source, when) if source in FLOAT_BITS else unpacked(term, 0, 1, target)
 
 
 def bitwise(name: str, a: Term, b: Term, kind: Type) -> Term:

@@ -6,22 +6,37 @@ import math
 from collections.abc import Iterator
 
 from tfe_trl.kernel.limits import MAX_WORK_FACTOR
+from tfe_trl.kernel.program import Op
 from tfe_trl.spec.model import Shape
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import BINDERS, Sort, Term, subterms
 from tfe_trl.verify.leads import Obligation
 from tfe_trl.verify.prove.task import Task
+from tfe_trl.verify.prove.tiles import LAYOUT_OPS
 from tfe_trl.verify.prove.trace import Hazard, Trace
 from tfe_trl.verify.prove.workspace import Workspace
+
+_THREADS = 128  # a scalar op holds up a whole block
+_LONGEST_PROGRAM = _THREADS << 30  # lanes, which one block gets through in seconds
+
+
+def lanes_computed(op: Op) -> int:
+    sizes = [math.prod(value.type.shape) for value in (*op.operands, *op.results)]
+    if op.name == "dot":
+        return sizes[-1] * op.operands[0].type.shape[-1]
+    return 0 if op.name in LAYOUT_OPS or op.name == "constant" else max([_THREADS, *sizes])
 
 
 def excess(trace: Trace, workspace: Workspace) -> Iterator[Hazard]:
     """Checked for all shapes up to the timing shape and for all shapes, since whole tiles dwarf a tiny shape's work."""
     task = workspace.task
+    one_program = sum(size * math.prod(c.hi + 1 for c in place.counters) for place, size in trace.work)
+    if one_program > _LONGEST_PROGRAM:
+        yield Hazard(Obligation.WORK, "one program may run for many seconds", None, task.launched)
     for shape in (task.spec.timing_shape, {name: d.hi for name, d in task.spec.domains.items()}):
         allowed = MAX_WORK_FACTOR * spec_work(task, shape)
         programs = math.prod(task.spec.extents(task.spec.grid, shape))
-        if programs * sum(size * math.prod(c.hi + 1 for c in place.counters) for place, size in trace.work) <= allowed:
+        if programs * one_program <= allowed:
             continue
         smaller = t.and_(*[t.le(task.dimensions[name], value) for name, value in shape.items()])
         work = 0.0

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tfe_trl.terms.term import Term
 from tfe_trl.verify.prove.algebra import Algebra
+from tfe_trl.verify.prove.arms import Arms
 from tfe_trl.verify.prove.extended import Extended
 from tfe_trl.verify.prove.normal import Normaliser
 from tfe_trl.verify.prove.peaks import Peaks
@@ -30,7 +30,7 @@ class Workspace:
         self.peaks = Peaks(self)
         self.sharpener = Sharpener(self)
         self.rules: dict[str, None] = {}
-        self.arms: dict[Term, None] = {}  # the cases that the proof told apart, for the numerics runs to visit
+        self.arms = Arms(self.solver, frozenset(task.dimensions.values()))
 
     def used(self, rule: str) -> None:
         self.rules[rule] = None
