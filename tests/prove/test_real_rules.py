@@ -194,7 +194,7 @@ def online(factor, floor):
     trip = t.var("trip", lo=0, hi=11)
     loop, x = Accumulators(workspace(), (trip,)), t.read("X", [0, trip])
     m, total = loop.carry(0, (), floor), loop.carry(1, (), t.real(2))
-    ahead = loop.name_if_running_maximum(0, t.maximum(m, x))
+    ahead = loop.name(0, t.maximum(m, x))
     loop.solve({0: ahead, 1: t.add(t.mul(total, factor(m, ahead)), exp(t.sub(x, ahead)))})
     return loop.after(1, LENGTH)
 

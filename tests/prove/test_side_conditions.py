@@ -238,6 +238,30 @@ TWINS = {
         "welford",
         "unguarded",
     ),
+    "logarithms add up without overflow": (
+        "softmax",
+        'total = -float("inf")\nfor i in range(N):\n    z = tl.load(X + tl.program_id(0) * N + i).to(tl.float32)\n'
+        "    total = {}\ny = tl.exp(x - total)",
+        "tl.maximum(total, z) + tl.log(1.0 + tl.exp(-tl.abs(total - z)))",
+        "tl.log(tl.exp(total) + tl.exp(z))",
+    ),
+    "a sum is rescaled whenever the maximum grows": (
+        "softmax",
+        "m, l = -1e9, 0.0\nfor i in range(N):\n    z = tl.load(X + tl.program_id(0) * N + i).to(tl.float32)\n"
+        "    if z > {}:\n        l *= tl.exp(m - z)\n    m = tl.maximum(m, z)\n    l += tl.exp(z - m)\n"
+        "y = tl.exp(x - m) / l",
+        "m",
+        "m + 1.0",
+    ),
+    "a running mean is rescaled by its total": (
+        "softmax",
+        'm, l, one = -float("inf"), 0.0, 0.0\nfor i in range(N):\n'
+        "    z = tl.load(X + tl.program_id(0) * N + i).to(tl.float32)\n    top = tl.maximum(m, z)\n"
+        "    kept, p = l * tl.exp(m - top), tl.exp(z - top)\n    grown = kept + p\n"
+        "    one = one * ({} / grown) + p / grown\n    m, l = top, grown\ny = one * tl.exp(x - m) / l",
+        "kept",
+        "l",
+    ),
     "a maximum misses no element": (
         "softmax",
         'e = tl.exp(x - tl.max(tl.where(lane != {}, x, -float("inf"))))\ny = e / tl.sum(e)',

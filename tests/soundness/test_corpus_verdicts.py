@@ -19,7 +19,6 @@ UNDECIDED = {
     "fresh/act_mul/softplus.py",
     "fresh/attention/normalised_each_step.py",
     "fresh/attention/bias_within_reach.py",
-    "fresh/loss/log_add_exp.py",
     "fresh/loss/one_exponential.py",
     "fresh/softmax/min_of_negation.py",
 }

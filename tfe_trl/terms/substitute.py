@@ -53,3 +53,15 @@ def rewrite(term: Term, op: str, rule: Callable[[Term], Term]) -> Term:
         return done[node]
 
     return visit(term)
+
+
+def replace(term: Term, values: Mapping[Term, Term]) -> Term:
+    """Replace whole subterms, outermost first. The values must use no variable that `term` binds."""
+    done = dict(values)
+
+    def visit(node: Term) -> Term:
+        if node not in done:
+            done[node] = t.rebuild(node, [visit(arg) for arg in node.args]) if node.args else node
+        return done[node]
+
+    return visit(term)

@@ -28,6 +28,7 @@ A binder's variable runs over 0..count-1. Only the prover makes the rest:
 | real | literal | the constant it is read as | the float |
 | int | packed | the floats whose bits it holds | their dtype |
 | int | bitwise | a, b | (op, type) |
+| real | logsum | log Σ exp, its largest term, a bound on its terms | how many terms at most |
 | real | power | a | a Fraction |
 | bool | guess | a comparison that rounding may decide either way | where |
 | real | round, rounded | a | the dtype; the algebra looks through the first only |

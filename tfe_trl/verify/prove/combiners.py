@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.substitute import rewrite
+from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, memoised, subterms
 from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO
 from tfe_trl.verify.prove.limits import OutOfBudget, Unsupported
-from tfe_trl.verify.prove.rescaling import NEW, OLD, Rescaling
+from tfe_trl.verify.prove.rescaling import Rescaling, state
 from tfe_trl.verify.prove.scope import Scope, Undecided
 from tfe_trl.verify.prove.workspace import Workspace
 
@@ -41,8 +41,7 @@ def rescaled_sums(
         if product.op != "mul" or side[slot] not in product.args:
             return None
         factor = product.args[product.args[0] is side[slot]]
-        factor = rewrite(factor, "max", lambda node: NEW if node is combined[peak] else node)
-        return rewrite(factor, "hole", lambda hole: OLD if hole is side[peak] else hole)
+        return replace(factor, {side[peak]: state("old", 1)[0], combined[peak]: state("new", 1)[0]})
 
     own, top = elements[peak], fold("max", elements[peak])
     results = []
@@ -54,9 +53,9 @@ def rescaled_sums(
         shared = next((f for a, b in orders if (f := law(a, left, slot)) and f is law(b, right, slot)), None)
         if shared is None or not (rescaling := Rescaling(shared)).composes(workspace):
             return None
-        total = fold("add", t.mul(elements[slot], t.ite(t.eq(own, MINUS_INFINITY), ZERO, rescaling(own, top))))
+        total = fold("add", t.mul(elements[slot], t.ite(t.eq(own, MINUS_INFINITY), ZERO, rescaling([own], [top]))))
         # Any two lanes may meet, so one at −∞ must be able to meet its like.
-        meeting = t.ite(t.eq(own, MINUS_INFINITY), rescaling(MINUS_INFINITY, MINUS_INFINITY), ZERO)
+        meeting = t.ite(t.eq(own, MINUS_INFINITY), rescaling([MINUS_INFINITY], [MINUS_INFINITY]), ZERO)
         results.append(t.add(total, t.mul(ZERO, fold("add", meeting))))
     workspace.used("reduce_rescaled_sum")
     return results

@@ -7,9 +7,10 @@ sides are computed exactly. Any other is a `guess`, and the proof must hold for 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from fractions import Fraction
 
-from tfe_trl.kernel.program import Op
+from tfe_trl.kernel.program import Op, Value
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, make, memoised
 from tfe_trl.verify.prove import intervals
@@ -99,13 +100,13 @@ def _as_multiple(term: Term, ranges: Ranges) -> tuple[Term, Interval] | None:
     return None
 
 
-def as_extremum(select: Op, test: Op | None, condition: Term, a: Term, b: Term) -> Term | None:
-    """`where(a < b, b, a)` is a maximum, however the comparison rounds."""
+def as_extremum(test: Op | None, condition: Term, values: Sequence[Value], a: Term, b: Term) -> Term | None:
+    """`where(a < b, b, a)` is a maximum however the comparison rounds, if it compares the very values it picks from."""
     comparison = condition.args[0] if condition.op == "guess" else condition
     if a.sort is not Sort.REAL or comparison.op not in ("lt", "le") or set(comparison.args) != {a, b}:
         return None
     compared = test.operands if test and test.name == "cmpf" else ()
-    if not all(value in compared or is_exact(term) for value, term in zip(select.operands[1:], (a, b), strict=True)):
+    if not all(value in compared or is_exact(term) for value, term in zip(values, (a, b), strict=True)):
         return None
     return t.minimum(a, b) if comparison.args[0] is a else t.maximum(a, b)
 

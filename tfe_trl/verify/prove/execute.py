@@ -115,7 +115,7 @@ class Executor:
             case "cmpf":
                 return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace.ranges, next(self.clock)))]
             case "select":
-                return [self._select(op, operands, place)]
+                return [self._choose(op, terms[0], op.operands[1:], operands[1], operands[2])]
             case "load":
                 return [Tile(accesses.load(self, op, operands, place))]
             case "store":
@@ -160,13 +160,9 @@ class Executor:
         value = undefined_integer(why, bits, identity, next(self.clock))
         return t.lt(value, 0) if kind.element == "i1" and not kind.pointer else value
 
-    def _select(self, op: Op, operands: list[Tile], place: Place) -> Tile:
-        condition, a, b = operands
-        if extremum := comparisons.as_extremum(
-            op, self._defined_by.get(op.operands[0]), condition.term, a.term, b.term
-        ):
-            return Tile(extremum)
-        return choose(condition.term, a, b)
+    def _choose(self, op: Op, condition: Term, values: Sequence[Value], a: Tile, b: Tile) -> Tile:
+        extremum = comparisons.as_extremum(self._defined_by.get(op.operands[0]), condition, values, a.term, b.term)
+        return choose(condition, a, b) if extremum is None else Tile(extremum)
 
     def _gather(self, op: Op, source: Tile, picked: Term, place: Place) -> Tile:
         shape, axis, index = op.operands[0].type.shape, op.attrs["axis"], lanes(op.results[0].type.shape)
@@ -183,4 +179,7 @@ class Executor:
             for region, taken in zip(op.regions, (condition, t.not_(condition)), strict=True)
             if taken is not t.FALSE
         ]
-        return sides[0] if len(sides) == 1 else [choose(condition, a, b) for a, b in zip(*sides, strict=True)]
+        if len(sides) == 1:
+            return sides[0]
+        yielded = zip(*(region.yields for region in op.regions), strict=True)
+        return [self._choose(op, condition, values, a, b) for values, a, b in zip(yielded, *sides, strict=True)]

@@ -31,6 +31,7 @@ FORMATS = {
     "f32": Format(24, 3.3e38, 2.0**-126),
     "f64": Format(24, 3.3e38, 2.0**-126),  # held to what fp32 can do
 }
+LARGEST_LOGARITHM = 2**20
 _HIGHEST_POWER = 64
 _MODEST = 2.0**10  # scaling by more than this could bring an overflowed value back into range
 _NEGLIGIBLE_OVER_OVERFLOW = 2.0**48

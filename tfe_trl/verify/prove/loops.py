@@ -134,7 +134,7 @@ class _Loop:
             self.executor.run_op(op, inside)
             for slot in floats.slots:
                 if (value := self.body.yields[slot]) in op.results:
-                    values[value] = Tile(floats.name_if_running_maximum(slot, values[value].term))
+                    values[value] = Tile(floats.name(slot, values[value].term))
         return [values[value] for value in self.body.yields]
 
     def guess_gains(self) -> dict[int, Term]:

@@ -57,7 +57,7 @@ class Normaliser:
                 return constant(term.data)
             case "pi" | "var" | "maxof" | "rounded":
                 return self._opaque(term, scope)
-            case "literal" | "round":
+            case "literal" | "round" | "logsum":
                 return self.of(term.args[0], scope)
             case "read":
                 return self._read(term, scope)

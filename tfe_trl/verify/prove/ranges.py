@@ -94,7 +94,13 @@ class Ranges:
             case "pi":
                 return intervals.rounded(math.pi, math.pi)
             case "var":
-                return Interval(-intervals.FORMATS["f32"].largest, intervals.FORMATS["f32"].largest)
+                largest = intervals.FORMATS["f32"].largest
+                return Interval(max(term.lo, -largest), min(term.hi, largest))
+            case "logsum":  # the kernel never forms the sum itself
+                largest_term, sizes = (self._of(arg, scope, known) for arg in term.args[1:])
+                if sizes.trouble or sizes.magnitude > intervals.LARGEST_LOGARITHM:
+                    return troubled(sizes.trouble or "a logarithm is too large to add to accurately")
+                return intervals.add(largest_term, Interval(0, math.log(term.data) + 1))
             case "literal":
                 return intervals.rounded(term.data, term.data)
             case "read":
