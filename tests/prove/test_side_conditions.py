@@ -159,6 +159,37 @@ TWINS = {
         "a",
         "tl.fma(g, u, 1.0).to(tl.int32, bitcast=True)",
     ),
+    "zero has two signs": (
+        "act_mul",
+        "a = (0.0 - tl.abs(g)).to(tl.int32, bitcast=True)\nat += a - {}",
+        "a",
+        "tl.minimum(g, 0.0 - g).to(tl.int32, bitcast=True)",
+    ),
+    "one comparison may differ from lane to lane": (
+        "act_mul",
+        "p, q = tl.split(tl.join(g * u + 1.0, tl.fma(g, u, 1.0)) > 0.5)\ny = tl.where(p | ~{}, y, g)",
+        "p",
+        "q",
+    ),
+    "infinity does not survive fp8": (
+        "act_mul",
+        'y += tl.exp(tl.full((BLOCK,), -float("inf"), tl.float32).to({}).to(tl.float32) * 0.001)',
+        "tl.bfloat16",
+        "tl.float8e4nv",
+    ),
+    "a subnormal may be flushed": (
+        "act_mul",
+        "y = tl.where(tl.sqrt(tl.full((BLOCK,), {}, tl.float32)) > 0.0, y, g)",
+        "2.0 ** -100",
+        "2.0 ** -130",
+    ),
+    "a hint does not shorten a run to one lane": ("act_mul", "at = tl.max_contiguous(at + 0, {})", "8", "1"),
+    "only a guard on the total itself is idle": (
+        "softmax",
+        "e = tl.exp(x - tl.max(x))\nl = tl.sum(e)\ny = e / tl.where(l {}, 1.0, l)",
+        "== 0.0",
+        "< 0.001",
+    ),
     "two undefined values are two": (
         "act_mul",
         "a, b = tl.load(G + at, mask=lane < 0), tl.load(U + at, mask=lane < 0)\n"

@@ -24,13 +24,13 @@
 A binder's variable runs over 0..count-1. Only the prover makes the rest:
 
 | real | inf | | the sign |
-| int, real | undefined | what identifies it | (why, where) |
+| int, real | undefined | indices | (why, time) |
 | real | literal | the constant it is read as | the float |
-| int | packed | the floats whose bits it holds | their dtype |
+| int | packed | the floats whose bits it holds, then indices | (dtype, count, time) |
 | int | bitwise | a, b | (op, type) |
 | real | logsum | log Σ exp, its largest term, a bound on its terms | how many terms at most |
 | real | power | a | a Fraction |
-| bool | guess | a comparison that rounding may decide either way | where |
+| bool | guess | a comparison that rounding may decide either way, then indices | time |
 | real | round, rounded | a | the dtype; the algebra looks through the first only |
 | int, real | hole | loop counters and lane indices | a name |
 """

@@ -17,7 +17,7 @@ from tfe_trl.verify.prove.memory import hit
 from tfe_trl.verify.prove.scope import conjuncts
 from tfe_trl.verify.prove.task import for_some, within
 from tfe_trl.verify.prove.tiles import Tile, lane_variables
-from tfe_trl.verify.prove.trace import Access, Place
+from tfe_trl.verify.prove.trace import Access, Identity, Place
 
 if TYPE_CHECKING:
     from tfe_trl.verify.prove.execute import Executor
@@ -33,7 +33,9 @@ def load(executor: Executor, op: Op, operands: list[Tile], place: Place) -> Term
     dtype = task.spec.tensors[tensor].dtype
     other = operands[2].term if operands[2:] else executor.undefined(op, "a masked lane loaded without `other`", place)
     return t.ite(
-        mask, values[0] if op.results[0].type.element == dtype else words.packed(values, dtype, accesses[0].time), other
+        mask,
+        values[0] if op.results[0].type.element == dtype else words.packed(values, dtype, executor.identity(op, place)),
+        other,
     )
 
 
@@ -80,7 +82,7 @@ def _record(
 def _last_stored(executor: Executor, load: Access) -> Term:
     """What this program last put there. A store by another program, or on another trip, is a race and found as one."""
     solver = executor.workspace.solver
-    value = undefined_float(f"an element of {load.tensor} that is not written yet", load.index, load.time)
+    value = undefined_float(f"an element of {load.tensor} that is not written yet", Identity(load.time, load.index))
     for earlier in executor.trace.stores_to(load.tensor):
         own, meets = hit(earlier, load)
         if earlier.stored is None or not solver.possible(load.guard, meets):

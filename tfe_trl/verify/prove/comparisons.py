@@ -17,15 +17,14 @@ from tfe_trl.verify.prove import intervals
 from tfe_trl.verify.prove.floats import ZERO, is_exact
 from tfe_trl.verify.prove.intervals import Interval
 from tfe_trl.verify.prove.ranges import Ranges
+from tfe_trl.verify.prove.trace import Identity
 
 _SMALLEST_GAIN = 2.0**-10  # times the least bf16, this is still above the least fp32
 _MAY_BE_NO_NUMBER = frozenset({"inf", "undefined", "hole", "maxof"})
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
-def compare(op: Op, a: Term, b: Term, ranges: Ranges, identity: object) -> Term:
-    """`identity` tells this run of the op from any other, since equal terms need not be equal floats."""
-
+def compare(op: Op, a: Term, b: Term, ranges: Ranges, identity: Identity) -> Term:
     def holds(relation: str, x: Term, y: Term, one_value: bool = op.operands[0] is op.operands[1]) -> Term:
         if relation == "ne":
             return t.or_(holds("lt", x, y), holds("lt", y, x))
@@ -42,8 +41,9 @@ def compare(op: Op, a: Term, b: Term, ranges: Ranges, identity: object) -> Term:
     return holds(predicate[1:], a, b)
 
 
-def _guess(relation: str, a: Term, b: Term, identity: object) -> Term:
-    return make("guess", Sort.BOOL, (make(relation, Sort.BOOL, (a, b)),), identity)
+def _guess(relation: str, a: Term, b: Term, identity: Identity) -> Term:
+    """Equal terms need not be equal floats, so `identity` tells guesses apart."""
+    return make("guess", Sort.BOOL, (make(relation, Sort.BOOL, (a, b)), *identity.indices), identity.time)
 
 
 def _relation(relation: str, a: Term, b: Term, ranges: Ranges, one_value: bool) -> Term | None:

@@ -16,7 +16,7 @@ from tfe_trl.verify.prove.machine import INTEGER_OPS, Machine, undefined_integer
 from tfe_trl.verify.prove.nonlinear import Nonlinear
 from tfe_trl.verify.prove.readings import literal
 from tfe_trl.verify.prove.tiles import LAYOUT_OPS, Tile, at, choose, lane_variables, lanes, rearrange
-from tfe_trl.verify.prove.trace import Barrier, Control, Hazard, Place, Trace
+from tfe_trl.verify.prove.trace import Barrier, Control, Hazard, Identity, Place, Trace
 from tfe_trl.verify.prove.work import lanes_computed
 from tfe_trl.verify.prove.workspace import Workspace
 
@@ -109,11 +109,13 @@ class Executor:
                 return operands
             case "bitcast":
                 source, target = op.operands[0].type.element, op.results[0].type.element
-                return [Tile(words.reinterpreted(terms[0], source, target, next(self.clock)))]
+                return [Tile(words.reinterpreted(terms[0], source, target, self.identity(op, place)))]
             case "gather":
                 return [self._gather(op, operands[0], terms[1], place)]
             case "cmpf":
-                return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace.ranges, next(self.clock)))]
+                return [
+                    Tile(comparisons.compare(op, terms[0], terms[1], self.workspace.ranges, self.identity(op, place)))
+                ]
             case "select":
                 return [self._choose(op, terms[0], op.operands[1:], operands[1], operands[2])]
             case "load":
@@ -151,13 +153,15 @@ class Executor:
             return floats.constant(value, self.workspace.readings)
         return (t.TRUE if value else t.FALSE) if kind.element == "i1" else t.integer(value)
 
+    def identity(self, op: Op, place: Place) -> Identity:
+        lanes = lane_variables(op.results[0].type.shape)
+        return Identity(next(self.clock), (*self._task.program_variables, *place.counters, *lanes))
+
     def undefined(self, op: Op, why: str, place: Place) -> Term:
         kind: Type = op.results[0].type
-        identity = (*self._task.program_variables, *place.counters, *lane_variables(kind.shape))
         if kind.is_float:
-            return floats.undefined_float(why, identity, next(self.clock))
-        bits = 64 if kind.pointer else INTEGER_BITS[kind.element]
-        value = undefined_integer(why, bits, identity, next(self.clock))
+            return floats.undefined_float(why, self.identity(op, place))
+        value = undefined_integer(why, 64 if kind.pointer else INTEGER_BITS[kind.element], self.identity(op, place))
         return t.lt(value, 0) if kind.element == "i1" and not kind.pointer else value
 
     def _choose(self, op: Op, condition: Term, values: Sequence[Value], a: Tile, b: Tile) -> Tile:

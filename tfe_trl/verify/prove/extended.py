@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, memoised
-from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO
+from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO, saturates
 from tfe_trl.verify.prove.scope import Scope
 from tfe_trl.verify.prove.task import Task
 
@@ -68,7 +68,7 @@ class Extended:
         guess, term = (term, term.args[0]) if term.op == "guess" else (None, term)
         operands = [self.of(arg, scope) for arg in term.args]
         value = t.rebuild(term, [operand.value for operand in operands])
-        value = t.rebuild(guess, [value]) if guess else value
+        value = t.rebuild(guess, [value, *guess.args[1:]]) if guess else value
         if term.op in ("and", "or"):
             # One operand that settles the result hides the others.
             settles = [t.and_(o.finite, o.value if term.op == "or" else t.not_(o.value)) for o in operands]
@@ -82,6 +82,8 @@ class Extended:
 
     def _arithmetic(self, term: Term, value: Term, a: Number, b: Number) -> Number:
         op = term.op
+        if op == "round" and saturates(term.data):
+            return Number(value, nan=a.infinite)
         if op == "round":
             return a if _is_representable(a.value, term.data, self._workspace.task) else a._replace(value=value)
         if a.infinite is t.FALSE and b.infinite is t.FALSE:

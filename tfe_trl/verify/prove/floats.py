@@ -13,6 +13,7 @@ from tfe_trl.terms.term import Sort, Term, make, memoised
 from tfe_trl.verify.prove.intervals import FORMATS
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.readings import LOG_2, Readings
+from tfe_trl.verify.prove.trace import Identity
 
 ZERO, ONE = t.real(0), t.real(1)
 INFINITY = make("inf", Sort.REAL, data=1)
@@ -81,8 +82,17 @@ def constant(value: float, readings: Readings) -> Term:
     return NAN if math.isnan(value) else INFINITY if value > 0 else MINUS_INFINITY
 
 
+def saturates(dtype: str) -> bool:
+    """A cast to fp8 turns ∞ into the largest finite value."""
+    return dtype.startswith("f8")
+
+
 def rounded(term: Term, dtype: str) -> Term:
-    if term.op == "inf" or term in (ZERO, ONE) or (term.op == "round" and term.data == dtype):
+    if (
+        (term.op == "inf" and not saturates(dtype))
+        or term in (ZERO, ONE)
+        or (term.op == "round" and term.data == dtype)
+    ):
         return term
     return make("round", Sort.REAL, (term,), dtype)
 
@@ -118,9 +128,8 @@ def evaluate(op: Op, operands: Sequence[Term]) -> Term:
     return value if target == "f32" else rounded(value, target)
 
 
-def undefined_float(why: str, identity: Sequence[Term], when: int) -> Term:
-    """Two of these are the same value only if `identity` and `when` say so."""
-    return make("undefined", Sort.REAL, tuple(identity), (why, when))
+def undefined_float(why: str, identity: Identity) -> Term:
+    return make("undefined", Sort.REAL, identity.indices, (why, identity.time))
 
 
 @memoised

@@ -39,6 +39,8 @@ class Hints:
         lane, unit = index[axis], byte_width(value.type.element) if value.type.pointer else 1
         previous = at(term, shape, (*index[:axis], t.sub(lane, 1), *index[axis + 1 :]))
         continues = t.and_(t.lt(0, lane), t.eq(term, t.add(previous, 0 if claim == "constancy" else unit)))
+        if claim == "contiguity" and size == 1:  # Triton would apply what it knows of a run's start to every lane
+            return t.not_(continues)
         if claim != "divisibility":
             return t.and_(t.le(size, shape[axis]), t.or_(t.eq(t.mod(lane, size), 0), continues))
         # Divisibility speaks of the first element of each run, but only of the runs that the compiler knows about.

@@ -16,6 +16,7 @@ from tfe_trl.terms.term import Sort, Term, make
 from tfe_trl.verify.prove import words
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.nonlinear import Nonlinear
+from tfe_trl.verify.prove.trace import Identity
 
 OVERFLOW = "an integer that overflowed"
 NEGATIVE = "a division, shift or unsigned use of a negative integer"
@@ -35,9 +36,9 @@ _ORDERS: dict[str, Callable[[Term, Term], Term]] = {
 }
 
 
-def undefined_integer(why: str, bits: int, identity: Sequence[Term], position: int) -> Term:
-    """Two of these are the same value only if `identity` and `position` say so."""
-    return make("undefined", Sort.INT, tuple(identity), (why, position), (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1))
+def undefined_integer(why: str, bits: int, identity: Identity) -> Term:
+    half = 2 ** (bits - 1)
+    return make("undefined", Sort.INT, identity.indices, (why, identity.time), (-half, half - 1))
 
 
 def fits(term: Term, bits: int) -> Term:
@@ -85,11 +86,11 @@ class Machine:
                 return self._shift(a, b)
         return self._divide(a, b)
 
-    def _where(self, condition: Term, value: Term, why: str, *identity: Term) -> Term:
+    def _where(self, condition: Term, value: Term, why: str, *operands: Term) -> Term:
         condition = t.TRUE if self._trusting else self._nonlinear.decide(condition)
         if condition is t.TRUE:
             return value
-        return t.ite(condition, value, undefined_integer(why, self._bits, identity, self._op.position))
+        return t.ite(condition, value, undefined_integer(why, self._bits, Identity(self._op.position, operands)))
 
     def _fitted(self, term: Term) -> Term:
         return self._where(fits(term, self._bits), term, OVERFLOW, term)

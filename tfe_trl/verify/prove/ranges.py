@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, memoised, subterms
 from tfe_trl.verify.prove import intervals
-from tfe_trl.verify.prove.floats import MINUS_INFINITY
+from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO
 from tfe_trl.verify.prove.intervals import Interval, hull, troubled
 from tfe_trl.verify.prove.scope import Scope
 
@@ -52,17 +52,19 @@ class Ranges:
         return None if interval.fits(dtype) else interval.trouble or intervals.OVERFLOW
 
     def side_of_guard(self, choice: Term, scope: Scope) -> bool | None:
-        """For a guard such as `where(total == 0, 1, total)`, the side that the ranges say is always taken.
+        """For `where(total == 0, 1, total)` and its like, the side with the total, if the ranges say it is not 0.
 
-        They partly hold over the reals only, so they may dismiss a constant but never code.
+        They partly hold over the reals only. So they may dismiss this one guard, which can act only if the total itself
+        has gone wrong, and never any other arm.
         """
         condition = choice.args[0]
-        if condition.op != "guess" or all(arm.op != "real" for arm in choice.args[1:]):
+        if condition.op != "guess" or ZERO not in (comparison := condition.args[0]).args:
             return None
-        sharpener, comparison = self._workspace.sharpener, condition.args[0]
+        sharpener = self._workspace.sharpener
         a, b = (sharpener.from_below(x, self.within(x, scope), scope) for x in comparison.args)
         side = intervals.compared(comparison.op, a, b)
-        if side is None or choice.args[2 if side else 1].op != "real":
+        taken, dismissed = choice.args[1:] if side else choice.args[:0:-1]
+        if side is None or taken is ZERO or taken not in comparison.args or dismissed.op != "real":
             return None
         self.idle_guards.add(condition.data)
         return side
@@ -90,7 +92,7 @@ class Ranges:
         match term.op:
             case "real":
                 value = float(term.data)
-                return Interval(value, value) if abs(value) < 3e38 else intervals.rounded(value, value)
+                return Interval(value, value) if 2.0**-126 <= abs(value) < 3e38 else intervals.rounded(value, value)
             case "pi":
                 return intervals.rounded(math.pi, math.pi)
             case "var":

@@ -73,8 +73,8 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
 def _of_integers(executor: Executor, op: Op, variable: Term, element: Term, combine: combiners.Combine) -> Term:
     """A short axis, a count of lanes, or one lane picked out by a sum."""
     (region,), count = op.regions, int(variable.hi) + 1
-    steps = [inner for inner in region.ops if inner.results == region.yields]
-    name = steps[0].name if len(steps) == 1 and set(steps[0].operands) == set(region.arguments) else None
+    is_one_op = len(region.ops) == 1 and region.ops[0].results == region.yields
+    name = region.ops[0].name if is_one_op and set(region.ops[0].operands) == set(region.arguments) else None
     if op.name == "reduce" and len(op.operands) == 1 and name in _ORDERLESS:
         if count <= _SHORT_AXIS:
             parts = [[substitute(element, {variable: t.integer(i)})] for i in range(count)]

@@ -18,6 +18,14 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Identity:
+    """Which run of which op made a value that its operands' terms do not determine."""
+
+    time: int
+    indices: tuple[Term, ...]  # of the program, the trips and the lane
+
+
+@dataclass(frozen=True)
 class Access:
     """A load or store, for every program, iteration and lane that `guard` admits."""
 

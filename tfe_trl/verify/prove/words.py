@@ -8,32 +8,32 @@ from tfe_trl.kernel.program import FLOAT_BITS, INTEGER_BITS, Type
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term, make, memoised
-from tfe_trl.verify.prove.floats import is_exact, undefined_float
+from tfe_trl.verify.prove.floats import undefined_float
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.tiles import lane_variables
+from tfe_trl.verify.prove.trace import Identity
 
 
-def packed(elements: Sequence[Term], dtype: str, when: int) -> Term:
-    """Equal terms need not be equal floats, so `when` tells rounded ones apart."""
+def packed(elements: Sequence[Term], dtype: str, identity: Identity) -> Term:
+    """Equal terms need not have equal bits (0 and −0, or two roundings), so `identity` tells words apart."""
     half = 2 ** (len(elements) * FLOAT_BITS[dtype] - 1)
-    return make(
-        "packed", Sort.INT, tuple(elements), (dtype, None if all(map(is_exact, elements)) else when), (-half, half - 1)
-    )
+    data = dtype, len(elements), identity.time
+    return make("packed", Sort.INT, (*elements, *identity.indices), data, (-half, half - 1))
 
 
 @memoised
 def unpacked(word: Term, i: int, count: int, dtype: str) -> Term:
     if word.op == "ite":
         return t.ite(word.args[0], *[unpacked(arm, i, count, dtype) for arm in word.args[1:]])
-    if word.op == "packed" and (len(word.args), word.data[0]) == (count, dtype):
+    if word.op == "packed" and word.data[:2] == (dtype, count):
         return word.args[i]
-    return undefined_float("an integer whose bits are used as a float", [word], i)
+    return undefined_float("an integer whose bits are used as a float", Identity(i, (word,)))
 
 
-def reinterpreted(term: Term, source: str, target: str, when: int) -> Term:
+def reinterpreted(term: Term, source: str, target: str, identity: Identity) -> Term:
     if (source in FLOAT_BITS) == (target in FLOAT_BITS):
         raise Unsupported(f"the bits of {source} are used as {target}")
-    return packed([term], source, when) if source in FLOAT_BITS else unpacked(term, 0, 1, target)
+    return packed([term], source, identity) if source in FLOAT_BITS else unpacked(term, 0, 1, target)
 
 
 def bitwise(name: str, a: Term, b: Term, kind: Type) -> Term:
