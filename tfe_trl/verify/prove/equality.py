@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -29,7 +29,8 @@ class Difference(NamedTuple):
 
 
 class Equality:
-    def __init__(self, workspace: Workspace, actual: Term, expected: Term) -> None:
+    def __init__(self, workspace: Workspace, actual: Term, expected: Term, counters: Sequence[Term] = ()) -> None:
+        self._counters = counters
         self._workspace, self._solver, self._actual, self._expected = workspace, workspace.solver, actual, expected
         self._budget = Budget(limits.CASES, "cases")
 
@@ -71,10 +72,11 @@ class Equality:
         return None
 
     def _index_split(self, nodes: list[Term], scope: Scope) -> Term | None:
-        """A condition under which two reads coincide, a sum is empty or two sums agree."""
+        """A condition under which a loop has just begun, two reads coincide, a sum is empty or two sums agree."""
         reads = [node for node in nodes if node.op == "read" and node.sort is Sort.REAL]
         sums = [self._workspace.sums.parts[node] for node in nodes if node in self._workspace.sums.parts]
         conditions = itertools.chain(
+            (t.eq(counter, 0) for counter in self._counters if counter in nodes),
             (same(a.args, b.args) for a, b in itertools.combinations(reads[:8], 2) if a.name == b.name),
             (for_some(part.variables, part.domain) for part in sums),
             (for_some(variables, unshared) for variables, unshared, _ in self._unshared(nodes)),

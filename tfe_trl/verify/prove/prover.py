@@ -124,7 +124,9 @@ class _Proof:
         exclude(Obligation.DEFINED, _undefined_in("a stored value", stored), number.undefined)
         exclude(Obligation.NUMERICS, "a stored value may be infinite or NaN", t.or_(number.nan, number.infinite))
         expected = t.ite(workspace.extended.of(on_data, scope).value, self._task.element(*element), ZERO)
-        differences = list(Equality(workspace, number.value, expected).differences(scope.assume(number.finite)))
+        differences = list(
+            Equality(workspace, number.value, expected, store.counters).differences(scope.assume(number.finite))
+        )
         message = f"the value stored in {store.tensor} could not be shown equal to the spec"
         hazard = Hazard(Obligation.VALUE, message, store.position, t.or_(*[d.facts for d in differences]))
         for difference in differences:

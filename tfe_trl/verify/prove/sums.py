@@ -73,7 +73,8 @@ class Sums:
             self._workspace.used("sum_flatten")
         variables, domain = inner.beyond(scope)
         places = coordinates(self._solver, inner.facts, body, variables)
-        body, places = self._without_pinned(body, places, inner.facts) if "eq" in domain.ops else (body, places)
+        if "eq" in domain.ops or len(places) > 1:
+            body, places = self._without_pinned(body, places, inner.facts)
         if body.free.isdisjoint(variables):
             return self._algebra.times(self._workspace.normal.of(body, scope), self._count(variables, domain, scope))
         index = [place.spellings[0] for place in places]
