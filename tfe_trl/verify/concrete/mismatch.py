@@ -12,6 +12,7 @@ import numpy as np
 from tfe_trl.verify.concrete.bench import Bench, Target
 from tfe_trl.verify.concrete.faults import Breach
 from tfe_trl.verify.concrete.findings import Finding, told_apart
+from tfe_trl.verify.concrete.formats import roundoff
 from tfe_trl.verify.concrete.interpreter import Interpreter
 from tfe_trl.verify.concrete.numerics import check_accuracy, with_fewer_pokes
 from tfe_trl.verify.concrete.operations import Arithmetic
@@ -73,7 +74,9 @@ class MismatchSearch:
 
     def _confirmed(self, target: Target, inputs: Inputs, sample: Sample, visible_only: bool) -> Finding | None:
         gap, size = abs(sample.actual - sample.expected), abs(sample.expected)
-        rounding = _VISIBLE_ROUNDINGS * max(coarsest_roundoff(target.problem), 2.0**-20) * (size + sample.peak / 4096)
+        stored = roundoff(self.bench.spec.outputs[sample.tensor.name].dtype)
+        unit = coarsest_roundoff(target.problem) if self.jumps or self.compares else stored
+        rounding = _VISIBLE_ROUNDINGS * max(unit, 2.0**-16) * (size + sample.peak / 4096)
         visible = gap > rounding + 1e-30
         unexplained = np.where(np.isfinite(gap) & (visible | (not visible_only)), gap, 0.0)
         unexplained -= _FLOAT64_SHARE * np.minimum(sample.error, size + sample.peak + 1) + 2.0**-40 * size + _NEGLIGIBLE

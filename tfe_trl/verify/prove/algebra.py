@@ -131,7 +131,7 @@ class Algebra:
         scale, common, rest = self.factorised(p, positive_only=not whole)
         powers = {base: e * exponent for base, e in common.items()}
         if whole:
-            if abs(exponent) > limits.COEFFICIENT_BITS and scale != 1:
+            if abs(int(exponent)) > limits.COEFFICIENT_BITS and scale != 1:
                 raise OutOfBudget("a power is too large to multiply out")
             coefficient = scale ** int(exponent)
             if as_constant(rest) is not None:
