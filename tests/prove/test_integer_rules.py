@@ -10,9 +10,9 @@ from prove.exact import value
 from tfe_trl.kernel.program import Op, Type, Value
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.verify.prove.addresses import split_offset
-from tfe_trl.verify.prove.machine import Machine
-from tfe_trl.verify.prove.nonlinear import Nonlinear
+from tfe_trl.verify.prove.execution.addresses import split_offset
+from tfe_trl.verify.prove.execution.machine import Machine
+from tfe_trl.verify.prove.execution.nonlinear import Nonlinear
 from tfe_trl.verify.prove.regions import describe
 from tfe_trl.verify.prove.solver import Solver
 from tfe_trl.verify.prove.task import for_some

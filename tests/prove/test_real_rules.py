@@ -9,15 +9,15 @@ from contracts import SPECS
 from prove.exact import close, mp, value
 
 from tfe_trl.terms import build as t
-from tfe_trl.verify.prove import intervals
-from tfe_trl.verify.prove.accumulators import Accumulators
-from tfe_trl.verify.prove.algebra import to_term
-from tfe_trl.verify.prove.equality import Equality
-from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO, single
+from tfe_trl.verify.prove.execution.accumulators import Accumulators
+from tfe_trl.verify.prove.execution.floats import MINUS_INFINITY, ZERO, single
+from tfe_trl.verify.prove.execution.readings import is_near
 from tfe_trl.verify.prove.limits import Unsupported
-from tfe_trl.verify.prove.readings import is_near
+from tfe_trl.verify.prove.numerics import intervals
 from tfe_trl.verify.prove.scope import Scope, by_cases
 from tfe_trl.verify.prove.task import Task
+from tfe_trl.verify.prove.values.algebra import to_term
+from tfe_trl.verify.prove.values.equality import Equality
 from tfe_trl.verify.prove.workspace import Workspace
 
 LENGTH, LANE, TRIP = t.var("n", lo=1, hi=12), t.var("lane", lo=0, hi=3), t.var("trip", lo=0, hi=2)

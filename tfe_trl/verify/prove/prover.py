@@ -11,17 +11,18 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import formula as formula_text
 from tfe_trl.terms.term import Term, subterms
 from tfe_trl.verify.leads import Attempt, Lead, Obligation
-from tfe_trl.verify.prove import coverage, memory, regions, work
-from tfe_trl.verify.prove.equality import Equality
-from tfe_trl.verify.prove.execute import Executor
-from tfe_trl.verify.prove.floats import ZERO
+from tfe_trl.verify.prove import regions
+from tfe_trl.verify.prove.execution.execute import Executor
+from tfe_trl.verify.prove.execution.floats import ZERO
+from tfe_trl.verify.prove.execution.trace import Access, Hazard, Trace
+from tfe_trl.verify.prove.launch import coverage, memory, work
 from tfe_trl.verify.prove.limits import Unsupported
-from tfe_trl.verify.prove.precision import lost_precision
-from tfe_trl.verify.prove.ranges import comparisons_in
+from tfe_trl.verify.prove.numerics.precision import lost_precision
+from tfe_trl.verify.prove.numerics.ranges import comparisons_in
 from tfe_trl.verify.prove.scope import Scope, conjuncts
 from tfe_trl.verify.prove.sites import Element, Sites
 from tfe_trl.verify.prove.task import NumbersItsPrograms, Task
-from tfe_trl.verify.prove.trace import Access, Hazard, Trace
+from tfe_trl.verify.prove.values.equality import Equality
 from tfe_trl.verify.prove.workspace import Workspace
 
 _MOST_LEADS_OF_A_KIND = 6
@@ -85,11 +86,7 @@ class _Proof:
                     self._check_store(access, access.stored, memory.overwritten(access, trace, self._solver))
                 except Unsupported as unsupported:
                     unsupported.position = access.position
-                    message = f"the value stored in {access.tensor} could not be shown equal to the spec"
-                    self._exclude(
-                        [Hazard(Obligation.VALUE, message, access.position, access.guard)],
-                        (access.tensor, access.index),
-                    )
+                    self._lead(_unequal(access, access.guard), access.guard, (access.tensor, access.index))
                     raise
 
     def data_arms(self, trace: Trace) -> frozenset[tuple[int, bool]]:
@@ -124,20 +121,19 @@ class _Proof:
         exclude(Obligation.DEFINED, _undefined_in("a stored value", stored), number.undefined)
         exclude(Obligation.NUMERICS, "a stored value may be infinite or NaN", t.or_(number.nan, number.infinite))
         expected = t.ite(workspace.extended.of(on_data, scope).value, self._task.element(*element), ZERO)
-        differences = list(
-            Equality(workspace, number.value, expected, store.counters).differences(scope.assume(number.finite))
-        )
-        message = f"the value stored in {store.tensor} could not be shown equal to the spec"
-        hazard = Hazard(Obligation.VALUE, message, store.position, t.or_(*[d.facts for d in differences]))
+        equality = Equality(workspace, number.value, expected, store.counters)
+        differences = list(equality.differences(scope.assume(number.finite)))
+        hazard = _unequal(store, t.or_(*[difference.facts for difference in differences]))
         for difference in differences:
             self._lead(hazard, t.and_(difference.facts, difference.focus), element, difference.suspects)
-        if not self.leads:
-            spec = self._task.spec
-            dtype = spec.outputs[store.tensor].dtype
-            if trouble := lost_precision(
-                number.value, spec, workspace.normal.cancellations
-            ) or workspace.ranges.trouble(number.value, scope, dtype):
-                exclude(Obligation.NUMERICS, trouble, t.TRUE)
+        if not self.leads and (trouble := self._numerics_trouble(number.value, scope, store.tensor)):
+            exclude(Obligation.NUMERICS, trouble, t.TRUE)
+
+    def _numerics_trouble(self, value: Term, scope: Scope, tensor: str) -> str | None:
+        """This also discharges the side conditions that the algebra took for granted."""
+        spec, workspace = self._task.spec, self._workspace
+        imprecise = lost_precision(value, spec, workspace.normal.cancellations)
+        return imprecise or workspace.ranges.trouble(value, scope, spec.outputs[tensor].dtype)
 
     def _exclude(self, hazards: Iterable[Hazard], element: Element | None = None) -> bool:
         """Whether all are impossible. Each that may not be leaves a lead."""
@@ -153,6 +149,11 @@ class _Proof:
         self.leads.append(Lead(hazard.obligation, hazard.message, hazard.position))
         region = regions.describe(self.sites.region(hazard.formula))
         self.leads[-1] = replace(self.leads[-1], sites=self.sites.where(where, element, suspects), region=region)
+
+
+def _unequal(store: Access, where: Term) -> Hazard:
+    message = f"the value stored in {store.tensor} could not be shown equal to the spec"
+    return Hazard(Obligation.VALUE, message, store.position, where)
 
 
 def _undefined_in(what: str, term: Term) -> str:

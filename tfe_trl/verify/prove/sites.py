@@ -92,11 +92,11 @@ class Sites:
         programs = [program({})] if always_run or not formula.free.isdisjoint(other) else []
         programs += [program(other)] if not formula.free.isdisjoint(other.values()) else []
         loaded = [(read, flat(read)) for read in point if read.op == "read"]
-        index = None if element is None else [number(i) for i in element[1]]
+        index = [] if element is None else [n for i in element[1] if (n := number(i)) is not None]
         return Site(
             shape={name: point[dimension] for name, dimension in self._task.dimensions.items()},
             programs=tuple(programs),
-            element=None if element is None or index is None or None in index else (element[0], tuple(index)),  # type: ignore[arg-type]
+            element=(element[0], tuple(index)) if element and len(index) == len(element[1]) else None,
             pokes=tuple((read.name, at, point[read]) for read, at in loaded if at is not None),
             suspects=tuple((read.name, at) for read in suspects if (at := flat(read)) is not None),
         )

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from tfe_trl.verify.prove.algebra import Algebra
-from tfe_trl.verify.prove.arms import Arms
-from tfe_trl.verify.prove.extended import Extended
-from tfe_trl.verify.prove.normal import Normaliser
-from tfe_trl.verify.prove.peaks import Peaks
-from tfe_trl.verify.prove.ranges import Ranges
-from tfe_trl.verify.prove.readings import Readings
-from tfe_trl.verify.prove.sharpen import Sharpener
-from tfe_trl.verify.prove.signs import Signs
+from tfe_trl.verify.prove.execution.readings import Readings
+from tfe_trl.verify.prove.numerics.arms import Arms
+from tfe_trl.verify.prove.numerics.peaks import Peaks
+from tfe_trl.verify.prove.numerics.ranges import Ranges
+from tfe_trl.verify.prove.numerics.sharpen import Sharpener
 from tfe_trl.verify.prove.solver import Solver
-from tfe_trl.verify.prove.sums import Sums
 from tfe_trl.verify.prove.task import Task
+from tfe_trl.verify.prove.values.algebra import Algebra
+from tfe_trl.verify.prove.values.extended import Extended
+from tfe_trl.verify.prove.values.normal import Normaliser
+from tfe_trl.verify.prove.values.signs import Signs
+from tfe_trl.verify.prove.values.sums import Sums
 
 
 class Workspace:

@@ -8,8 +8,12 @@ from typing import TYPE_CHECKING
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import factors_of, linear_parts
 from tfe_trl.terms.term import Term
-from tfe_trl.verify.prove.addresses import prune
-from tfe_trl.verify.prove.algebra import (
+from tfe_trl.verify.prove.execution.addresses import prune
+from tfe_trl.verify.prove.execution.floats import ZERO
+from tfe_trl.verify.prove.limits import Unsupported
+from tfe_trl.verify.prove.numerics.arms import FEW_VALUES
+from tfe_trl.verify.prove.scope import Scope, truth
+from tfe_trl.verify.prove.values.algebra import (
     UNIT,
     Monomial,
     Polynomial,
@@ -21,10 +25,6 @@ from tfe_trl.verify.prove.algebra import (
     scaled,
     to_term,
 )
-from tfe_trl.verify.prove.arms import FEW_VALUES
-from tfe_trl.verify.prove.floats import ZERO
-from tfe_trl.verify.prove.limits import Unsupported
-from tfe_trl.verify.prove.scope import Scope, truth
 
 if TYPE_CHECKING:
     from tfe_trl.verify.prove.workspace import Workspace

@@ -9,10 +9,10 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import combine, factors_of, linear, linear_parts
 from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Term
+from tfe_trl.verify.prove.execution.trace import Access
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.scope import Scope, by_cases, truth
 from tfe_trl.verify.prove.solver import Solver
-from tfe_trl.verify.prove.trace import Access
 
 
 def split_offset(solver: Solver, guard: Term, offset: Term, shape: Sequence[Term]) -> tuple[Term, ...]:

@@ -11,16 +11,16 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term, make
 from tfe_trl.verify.leads import Obligation
-from tfe_trl.verify.prove import combiners
-from tfe_trl.verify.prove.floats import ZERO, rounded
-from tfe_trl.verify.prove.intervals import is_narrow
+from tfe_trl.verify.prove.execution import combiners
+from tfe_trl.verify.prove.execution.floats import ZERO, rounded
+from tfe_trl.verify.prove.execution.tiles import Tile, at, lanes
+from tfe_trl.verify.prove.execution.trace import Place
 from tfe_trl.verify.prove.limits import Unsupported
+from tfe_trl.verify.prove.numerics.intervals import is_narrow
 from tfe_trl.verify.prove.task import counter, solved_for
-from tfe_trl.verify.prove.tiles import Tile, at, lanes
-from tfe_trl.verify.prove.trace import Place
 
 if TYPE_CHECKING:
-    from tfe_trl.verify.prove.execute import Executor
+    from tfe_trl.verify.prove.execution.execute import Executor
 
 NARROW_ACCUMULATOR = "a reduction accumulates in less than fp32"
 _ORDERLESS = frozenset({"addi", "andi", "ori", "xori", "minsi", "maxsi", "minui", "maxui"})

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import BINDERS, Sort, Term, make, subterms
-from tfe_trl.verify.prove.algebra import UNIT, Polynomial, as_constant, minus, scaled
-from tfe_trl.verify.prove.intervals import Interval, rounded
 from tfe_trl.verify.prove.limits import OutOfBudget, Unsupported
+from tfe_trl.verify.prove.numerics.intervals import Interval, rounded
 from tfe_trl.verify.prove.scope import Scope, by_cases
+from tfe_trl.verify.prove.values.algebra import UNIT, Polynomial, as_constant, minus, scaled
 
 if TYPE_CHECKING:
     from tfe_trl.verify.prove.workspace import Workspace

@@ -9,10 +9,10 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term
 from tfe_trl.verify.leads import Obligation
-from tfe_trl.verify.prove.addresses import without_choices
+from tfe_trl.verify.prove.execution.addresses import without_choices
+from tfe_trl.verify.prove.execution.trace import Access, Barrier, Hazard, Trace
 from tfe_trl.verify.prove.solver import Solver
 from tfe_trl.verify.prove.task import Task, same, twins
-from tfe_trl.verify.prove.trace import Access, Barrier, Hazard, Trace
 
 
 def races(trace: Trace, task: Task, solver: Solver) -> Iterator[Hazard]:

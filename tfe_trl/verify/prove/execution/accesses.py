@@ -9,18 +9,18 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term
 from tfe_trl.verify.leads import Obligation
-from tfe_trl.verify.prove import words
-from tfe_trl.verify.prove.addresses import split_offset
-from tfe_trl.verify.prove.floats import undefined_float
+from tfe_trl.verify.prove.execution import words
+from tfe_trl.verify.prove.execution.addresses import split_offset
+from tfe_trl.verify.prove.execution.floats import undefined_float
+from tfe_trl.verify.prove.execution.tiles import Tile, lane_variables
+from tfe_trl.verify.prove.execution.trace import Access, Identity, Place
+from tfe_trl.verify.prove.launch.memory import hit
 from tfe_trl.verify.prove.limits import Unsupported
-from tfe_trl.verify.prove.memory import hit
 from tfe_trl.verify.prove.scope import conjuncts
 from tfe_trl.verify.prove.task import for_some, within
-from tfe_trl.verify.prove.tiles import Tile, lane_variables
-from tfe_trl.verify.prove.trace import Access, Identity, Place
 
 if TYPE_CHECKING:
-    from tfe_trl.verify.prove.execute import Executor
+    from tfe_trl.verify.prove.execution.execute import Executor
 
 
 def load(executor: Executor, op: Op, operands: list[Tile], place: Place) -> Term:

@@ -13,10 +13,10 @@ from tfe_trl.kernel.program import INTEGER_BITS, Op
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import combine, linear_parts
 from tfe_trl.terms.term import Sort, Term, make
-from tfe_trl.verify.prove import words
+from tfe_trl.verify.prove.execution import words
+from tfe_trl.verify.prove.execution.nonlinear import Nonlinear
+from tfe_trl.verify.prove.execution.trace import Identity
 from tfe_trl.verify.prove.limits import Unsupported
-from tfe_trl.verify.prove.nonlinear import Nonlinear
-from tfe_trl.verify.prove.trace import Identity
 
 OVERFLOW = "an integer that overflowed"
 NEGATIVE = "a division, shift or unsigned use of a negative integer"

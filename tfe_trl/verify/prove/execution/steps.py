@@ -7,10 +7,10 @@ from typing import NamedTuple
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, memoised, subterms
-from tfe_trl.verify.prove.equality import Equality
-from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO
-from tfe_trl.verify.prove.intervals import LARGEST_LOGARITHM, is_narrow
+from tfe_trl.verify.prove.execution.floats import MINUS_INFINITY, ZERO
+from tfe_trl.verify.prove.numerics.intervals import LARGEST_LOGARITHM, is_narrow
 from tfe_trl.verify.prove.scope import Scope
+from tfe_trl.verify.prove.values.equality import Equality
 from tfe_trl.verify.prove.workspace import Workspace
 
 # Factors that the step's shape implies. A 0 or 1 that the kernel wrote is another matter: 0 · ∞ is NaN.

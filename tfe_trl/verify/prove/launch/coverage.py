@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Term, subterms
-from tfe_trl.verify.prove.addresses import without_choices
+from tfe_trl.verify.prove.execution.addresses import without_choices
+from tfe_trl.verify.prove.execution.trace import Access, Trace
 from tfe_trl.verify.prove.scope import conjuncts
 from tfe_trl.verify.prove.task import counter, for_some, same, within
-from tfe_trl.verify.prove.trace import Access, Trace
 from tfe_trl.verify.prove.workspace import Workspace
 
 

@@ -11,11 +11,11 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, subterms
 from tfe_trl.verify.prove import limits
-from tfe_trl.verify.prove.algebra import Polynomial, minus, to_term
-from tfe_trl.verify.prove.coordinates import indices
 from tfe_trl.verify.prove.limits import Budget
 from tfe_trl.verify.prove.scope import Scope, by_cases
 from tfe_trl.verify.prove.task import for_some, same, twins
+from tfe_trl.verify.prove.values.algebra import Polynomial, minus, to_term
+from tfe_trl.verify.prove.values.coordinates import indices
 from tfe_trl.verify.prove.workspace import Workspace
 
 _MOST_SIGN_SPLITS = 5

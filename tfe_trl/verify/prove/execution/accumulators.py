@@ -17,11 +17,11 @@ from collections.abc import Mapping
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import replace, rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, make
-from tfe_trl.verify.prove import steps
-from tfe_trl.verify.prove.floats import MINUS_INFINITY, ONE, ZERO
+from tfe_trl.verify.prove.execution import steps
+from tfe_trl.verify.prove.execution.floats import MINUS_INFINITY, ONE, ZERO
+from tfe_trl.verify.prove.execution.rescaling import Rescaling, state
+from tfe_trl.verify.prove.execution.steps import DROPPED, KEPT
 from tfe_trl.verify.prove.limits import Unsupported
-from tfe_trl.verify.prove.rescaling import Rescaling, state
-from tfe_trl.verify.prove.steps import DROPPED, KEPT
 from tfe_trl.verify.prove.task import solved_for
 from tfe_trl.verify.prove.workspace import Workspace
 

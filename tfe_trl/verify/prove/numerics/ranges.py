@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, memoised, subterms
-from tfe_trl.verify.prove import intervals
-from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO
-from tfe_trl.verify.prove.intervals import Interval, hull, troubled
+from tfe_trl.verify.prove.execution.floats import MINUS_INFINITY, ZERO
+from tfe_trl.verify.prove.numerics import intervals
+from tfe_trl.verify.prove.numerics.intervals import Interval, hull, troubled
 from tfe_trl.verify.prove.scope import Scope
 
 if TYPE_CHECKING:

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import BINDERS, Sort, Term
-from tfe_trl.verify.prove.algebra import Monomial, Polynomial, atoms, minus, monomial_term, plus, to_term
-from tfe_trl.verify.prove.coordinates import coordinates, indices, with_coordinates
-from tfe_trl.verify.prove.intervals import Interval, hull
 from tfe_trl.verify.prove.limits import OutOfBudget, Unsupported
+from tfe_trl.verify.prove.numerics.intervals import Interval, hull
 from tfe_trl.verify.prove.scope import Scope, by_cases, truth
 from tfe_trl.verify.prove.task import same
+from tfe_trl.verify.prove.values.algebra import Monomial, Polynomial, atoms, minus, monomial_term, plus, to_term
+from tfe_trl.verify.prove.values.coordinates import coordinates, indices, with_coordinates
 
 if TYPE_CHECKING:
     from tfe_trl.verify.prove.workspace import Workspace

@@ -13,11 +13,21 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute, unused
 from tfe_trl.terms.term import Term, memoised
-from tfe_trl.verify.prove.algebra import Monomial, Polynomial, atom, atoms, constant, minus, monomial_term, plus, scaled
-from tfe_trl.verify.prove.coordinates import Coordinate, coordinates, indices, with_coordinates
-from tfe_trl.verify.prove.floats import ONE, ZERO
+from tfe_trl.verify.prove.execution.floats import ONE, ZERO
 from tfe_trl.verify.prove.scope import Scope, by_cases, truth
 from tfe_trl.verify.prove.task import same, twins
+from tfe_trl.verify.prove.values.algebra import (
+    Monomial,
+    Polynomial,
+    atom,
+    atoms,
+    constant,
+    minus,
+    monomial_term,
+    plus,
+    scaled,
+)
+from tfe_trl.verify.prove.values.coordinates import Coordinate, coordinates, indices, with_coordinates
 
 if TYPE_CHECKING:
     from tfe_trl.verify.prove.workspace import Workspace

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term
-from tfe_trl.verify.prove.floats import MINUS_INFINITY
+from tfe_trl.verify.prove.execution.floats import MINUS_INFINITY
 from tfe_trl.verify.prove.scope import Scope, Undecided
 from tfe_trl.verify.prove.workspace import Workspace
 

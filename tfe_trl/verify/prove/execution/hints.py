@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from tfe_trl.kernel.program import Op, Program, Value, byte_width
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term
+from tfe_trl.verify.prove.execution.tiles import at, lanes
 from tfe_trl.verify.prove.limits import Unsupported
-from tfe_trl.verify.prove.tiles import at, lanes
 
 _POINTER_ALIGNMENT = 16
 

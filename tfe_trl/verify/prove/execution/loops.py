@@ -17,15 +17,15 @@ from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, make, subterms
 from tfe_trl.verify.leads import Obligation
 from tfe_trl.verify.prove import limits
-from tfe_trl.verify.prove.accumulators import Accumulators
+from tfe_trl.verify.prove.execution.accumulators import Accumulators
+from tfe_trl.verify.prove.execution.machine import fits
+from tfe_trl.verify.prove.execution.reductions import NARROW_ACCUMULATOR
+from tfe_trl.verify.prove.execution.tiles import Tile, choose, lane_variables
+from tfe_trl.verify.prove.execution.trace import Place, Trace
 from tfe_trl.verify.prove.limits import OutOfBudget, Unsupported
-from tfe_trl.verify.prove.machine import fits
-from tfe_trl.verify.prove.reductions import NARROW_ACCUMULATOR
-from tfe_trl.verify.prove.tiles import Tile, choose, lane_variables
-from tfe_trl.verify.prove.trace import Place, Trace
 
 if TYPE_CHECKING:
-    from tfe_trl.verify.prove.execute import Executor
+    from tfe_trl.verify.prove.execution.execute import Executor
 
 
 def run(executor: Executor, op: Op, operands: list[Tile], place: Place) -> list[Tile]:

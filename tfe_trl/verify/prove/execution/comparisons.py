@@ -13,11 +13,11 @@ from fractions import Fraction
 from tfe_trl.kernel.program import Op, Value
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, make, memoised
-from tfe_trl.verify.prove import intervals
-from tfe_trl.verify.prove.floats import ZERO, is_exact
-from tfe_trl.verify.prove.intervals import Interval
-from tfe_trl.verify.prove.ranges import Ranges
-from tfe_trl.verify.prove.trace import Identity
+from tfe_trl.verify.prove.execution.floats import ZERO, is_exact
+from tfe_trl.verify.prove.execution.trace import Identity
+from tfe_trl.verify.prove.numerics import intervals
+from tfe_trl.verify.prove.numerics.intervals import Interval
+from tfe_trl.verify.prove.numerics.ranges import Ranges
 
 _SMALLEST_GAIN = 2.0**-10  # times the least bf16, this is still above the least fp32
 _MAY_BE_NO_NUMBER = frozenset({"inf", "undefined", "hole", "maxof"})

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, memoised
-from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO, saturates
+from tfe_trl.verify.prove.execution.floats import MINUS_INFINITY, ZERO, saturates
 from tfe_trl.verify.prove.scope import Scope
 from tfe_trl.verify.prove.task import Task
 

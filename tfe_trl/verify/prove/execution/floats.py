@@ -10,10 +10,10 @@ from fractions import Fraction
 from tfe_trl.kernel.program import FLOAT_BITS, Op
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, make, memoised
-from tfe_trl.verify.prove.intervals import FORMATS
+from tfe_trl.verify.prove.execution.readings import LOG_2, Readings
+from tfe_trl.verify.prove.execution.trace import Identity
 from tfe_trl.verify.prove.limits import Unsupported
-from tfe_trl.verify.prove.readings import LOG_2, Readings
-from tfe_trl.verify.prove.trace import Identity
+from tfe_trl.verify.prove.numerics.intervals import FORMATS
 
 ZERO, ONE = t.real(0), t.real(1)
 INFINITY = make("inf", Sort.REAL, data=1)

@@ -9,15 +9,16 @@ from tfe_trl.kernel.program import INTEGER_BITS, Block, Op, Program, Type, Value
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term
 from tfe_trl.verify.leads import Obligation
-from tfe_trl.verify.prove import accesses, comparisons, floats, limits, loops, reductions, words
-from tfe_trl.verify.prove.hints import Hints
+from tfe_trl.verify.prove import limits
+from tfe_trl.verify.prove.execution import accesses, comparisons, floats, loops, reductions, words
+from tfe_trl.verify.prove.execution.hints import Hints
+from tfe_trl.verify.prove.execution.machine import INTEGER_OPS, Machine, undefined_integer
+from tfe_trl.verify.prove.execution.nonlinear import Nonlinear
+from tfe_trl.verify.prove.execution.readings import literal
+from tfe_trl.verify.prove.execution.tiles import LAYOUT_OPS, Tile, at, choose, lane_variables, lanes, rearrange
+from tfe_trl.verify.prove.execution.trace import Barrier, Control, Hazard, Identity, Place, Trace
+from tfe_trl.verify.prove.launch.work import lanes_computed
 from tfe_trl.verify.prove.limits import Budget, Unsupported
-from tfe_trl.verify.prove.machine import INTEGER_OPS, Machine, undefined_integer
-from tfe_trl.verify.prove.nonlinear import Nonlinear
-from tfe_trl.verify.prove.readings import literal
-from tfe_trl.verify.prove.tiles import LAYOUT_OPS, Tile, at, choose, lane_variables, lanes, rearrange
-from tfe_trl.verify.prove.trace import Barrier, Control, Hazard, Identity, Place, Trace
-from tfe_trl.verify.prove.work import lanes_computed
 from tfe_trl.verify.prove.workspace import Workspace
 
 _TESTS = INTEGER_OPS | {"cmpf"}
@@ -113,9 +114,8 @@ class Executor:
             case "gather":
                 return [self._gather(op, operands[0], terms[1], place)]
             case "cmpf":
-                return [
-                    Tile(comparisons.compare(op, terms[0], terms[1], self.workspace.ranges, self.identity(op, place)))
-                ]
+                identity = self.identity(op, place)
+                return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace.ranges, identity))]
             case "select":
                 return [self._choose(op, terms[0], op.operands[1:], operands[1], operands[2])]
             case "load":

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tfe_trl.spec.model import Spec
 from tfe_trl.terms.term import Term, memoised, subterms
-from tfe_trl.verify.prove.intervals import FORMATS, is_narrow
-from tfe_trl.verify.prove.reductions import NARROW_ACCUMULATOR
+from tfe_trl.verify.prove.execution.reductions import NARROW_ACCUMULATOR
+from tfe_trl.verify.prove.numerics.intervals import FORMATS, is_narrow
 
 _LONGEST_NARROW_CHAIN = 3  # of additions, as in (X + R − mean) · W + B
 _PASSES_ON = ("neg", "abs", "ite", "mul", "div", "min", "max")

@@ -8,10 +8,10 @@ from tfe_trl.kernel.program import FLOAT_BITS, INTEGER_BITS, Type
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term, make, memoised
-from tfe_trl.verify.prove.floats import undefined_float
+from tfe_trl.verify.prove.execution.floats import undefined_float
+from tfe_trl.verify.prove.execution.tiles import lane_variables
+from tfe_trl.verify.prove.execution.trace import Identity
 from tfe_trl.verify.prove.limits import Unsupported
-from tfe_trl.verify.prove.tiles import lane_variables
-from tfe_trl.verify.prove.trace import Identity
 
 
 def packed(elements: Sequence[Term], dtype: str, identity: Identity) -> Term:

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 
 from tfe_trl.kernel.limits import MAX_WORK_FACTOR
 from tfe_trl.kernel.program import Op
-from tfe_trl.spec.model import Shape
+from tfe_trl.spec.model import Shape, Spec
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import BINDERS, Sort, Term, subterms
+from tfe_trl.terms.evaluate import operation_count
 from tfe_trl.verify.leads import Obligation
-from tfe_trl.verify.prove.task import Task
-from tfe_trl.verify.prove.tiles import LAYOUT_OPS
-from tfe_trl.verify.prove.trace import Hazard, Trace
+from tfe_trl.verify.prove.execution.tiles import LAYOUT_OPS
+from tfe_trl.verify.prove.execution.trace import Hazard, Trace
 from tfe_trl.verify.prove.workspace import Workspace
 
 _THREADS = 128  # a scalar op holds up a whole block
@@ -34,7 +33,7 @@ def excess(trace: Trace, workspace: Workspace) -> Iterator[Hazard]:
     if one_program > _LONGEST_PROGRAM:
         yield Hazard(Obligation.WORK, "one program may run for many seconds", None, task.launched)
     for shape in (task.spec.timing_shape, {name: d.hi for name, d in task.spec.domains.items()}):
-        allowed = MAX_WORK_FACTOR * spec_work(task, shape)
+        allowed = MAX_WORK_FACTOR * _spec_work(task.spec, shape)
         programs = math.prod(task.spec.extents(task.spec.grid, shape))
         if programs * one_program <= allowed:
             continue
@@ -51,21 +50,11 @@ def excess(trace: Trace, workspace: Workspace) -> Iterator[Hazard]:
             return
 
 
-def spec_work(task: Task, shape: Shape) -> float:
-    """Each operation of the spec, once for every setting of the indices that it depends on."""
-    total = 0.0
-    for name, output in task.spec.outputs.items():
-        sizes = task.spec.extents(output.shape, shape)
-        index = [t.var(f"element{axis}", lo=0, hi=size - 1) for axis, size in enumerate(sizes)]
-        nodes = list(subterms(task.at_shape(task.element(name, index), shape)))
-        extents = dict(zip(index, sizes, strict=True))
-        for node in nodes:
-            if node.op in BINDERS:
-                extents[node.args[0]] = max(extents.get(node.args[0], 1), _finite(node.args[1]))
-        total += math.prod(sizes)
-        total += sum(math.prod(extents[v] for v in node.free) for node in nodes if node.sort is Sort.REAL)
+def _spec_work(spec: Spec, shape: Shape) -> int:
+    total = 0
+    for output in spec.outputs.values():
+        sizes = spec.extents(output.shape, shape)
+        total += math.prod(sizes) + operation_count(
+            spec.bind(output.value, shape), dict(zip(output.index, sizes, strict=True))
+        )
     return total
-
-
-def _finite(count: Term) -> int:
-    return int(count.hi) if math.isfinite(count.hi) else 1

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, memoised, subterms
-from tfe_trl.verify.prove.floats import MINUS_INFINITY, ZERO
+from tfe_trl.verify.prove.execution.floats import MINUS_INFINITY, ZERO
+from tfe_trl.verify.prove.execution.rescaling import Rescaling, state
 from tfe_trl.verify.prove.limits import OutOfBudget, Unsupported
-from tfe_trl.verify.prove.rescaling import Rescaling, state
 from tfe_trl.verify.prove.scope import Scope, Undecided
 from tfe_trl.verify.prove.workspace import Workspace
 

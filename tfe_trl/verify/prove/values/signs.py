@@ -11,9 +11,18 @@ from typing import TYPE_CHECKING
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term
-from tfe_trl.verify.prove.algebra import UNIT, Polynomial, atom, atoms, leading_coefficient, minus, scaled, to_term
-from tfe_trl.verify.prove.floats import ZERO
+from tfe_trl.verify.prove.execution.floats import ZERO
 from tfe_trl.verify.prove.scope import Scope, truth
+from tfe_trl.verify.prove.values.algebra import (
+    UNIT,
+    Polynomial,
+    atom,
+    atoms,
+    leading_coefficient,
+    minus,
+    scaled,
+    to_term,
+)
 
 if TYPE_CHECKING:
     from tfe_trl.verify.prove.workspace import Workspace

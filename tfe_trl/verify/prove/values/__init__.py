@@ -1,0 +1,1 @@
+"""Equality over the reals, by a normal form and by cases."""
