@@ -7,6 +7,7 @@ import gc
 import math
 import os
 import resource
+import select
 import shutil
 import signal
 import sys
@@ -19,12 +20,14 @@ from typing import Any
 from tfe_trl.pool.channel import receive, send
 from tfe_trl.pool.client import Limits
 
+_SPARES = 3
+_CACHE_HIT_SECONDS = 0.02  # a fork takes about as long, so it waits for a job that is slower
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
 
 
 class Child:
-    """Forked while the job before its own runs, so that the fork costs no job any time."""
+    """Forked while an earlier job runs, so that the fork costs no job any time."""
 
     def __init__(self, handler: ModuleType, limits: Limits, private: tuple[int, ...]) -> None:
         self.limits = limits
@@ -49,6 +52,9 @@ class Child:
     def start(self, request: dict[str, Any]) -> None:
         with suppress(BrokenPipeError):  # `answer` will say how it died
             send(self._job, request)
+
+    def answers_within(self, seconds: float) -> bool:
+        return bool(select.select([self._answer], [], [], seconds)[0])
 
     def answer(self, parent: int) -> dict[str, Any]:
         try:
@@ -116,21 +122,27 @@ def _serve(requests: int, answers: int, settings: dict[str, Any]) -> None:
     gc.collect()
     gc.freeze()  # or a child's first collection would copy every page
     send(answers, {})
-    spare, finished = Child(handler, limits, (requests, answers)), None
+    spares: list[Child] = []
+    unreaped: list[int] = []
+
+    def fork(*running: Child) -> None:
+        spares.append(Child(handler, limits, (requests, answers, *(p for c in (*spares, *running) for p in c.pipes))))
+
     while True:
+        if not spares:
+            fork()
         # A fork of the trainer may keep the pipe open after the trainer has died.
         request = receive(requests, math.inf, lambda: os.getppid() == parent)
-        child = spare
+        child = spares.pop(0)
         try:
             child.start(request)
-            spare = Child(handler, limits, (requests, answers, *child.pipes))
-            if finished is not None:
-                os.waitpid(finished.pid, 0)
+            while len(spares) < _SPARES and not child.answers_within(_CACHE_HIT_SECONDS):
+                fork(child)
             answer = child.answer(parent)
             send(answers, answer)
         finally:
             child.close()
-        finished = child
+        unreaped = [pid for pid in (*unreaped, child.pid) if not os.waitpid(pid, os.WNOHANG)[0]]
         _empty(Path(settings["scratch"]))
         if answer["kind"] not in ("TIMEOUT", "ERROR"):
             handler.remember(request)
