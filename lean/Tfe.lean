@@ -1,3 +1,4 @@
 import Tfe.Reals
 import Tfe.Functions
 import Tfe.BigOperators
+import Tfe.Laws

@@ -1,0 +1,3 @@
+import Tfe.Laws.Order
+import Tfe.Laws.Exp
+import Tfe.Laws.Sqrt
