@@ -30,6 +30,8 @@ def lock_path() -> Path:
 def cache_folder() -> Path:
     """The project's .tfe/, else a folder in the user's cache. It may not exist yet."""
     project = find_project()
-    if project is not None:
-        return project / ".tfe"
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tfe-trl"
+    return user_cache_folder() if project is None else project / ".tfe"
+
+
+def user_cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tfe-trl"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from typing import Any
 BUSY_SECONDS = 2.0
 _SCHEMA = "CREATE TABLE IF NOT EXISTS entries (key TEXT UNIQUE NOT NULL, value TEXT NOT NULL, checksum TEXT NOT NULL)"
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+Statement = tuple[str, tuple[Any, ...]]  # SQL and its parameters
 
 
 def fingerprint(*parts: str) -> str:
@@ -50,16 +53,20 @@ class Table:
     def drop(self, key: str) -> None:
         self._run(("DELETE FROM entries WHERE key = ?", (key,)))
 
-    def _run(self, *statements: tuple[str, tuple[Any, ...]]) -> list[Any]:
-        """The rows that one transaction selects."""
-        try:
-            with closing(sqlite3.connect(self.path, timeout=BUSY_SECONDS)) as database, database:
-                database.text_factory = lambda data: data.decode(errors="replace")
-                database.execute("PRAGMA synchronous = OFF")
-                database.execute(_SCHEMA)
-                return [row for statement in statements for row in database.execute(*statement)]
-        except (sqlite3.Error, UnicodeDecodeError) as error:  # a message may quote a damaged schema
-            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _DAMAGED:
-                with suppress(OSError):
-                    self.path.unlink()
-            return []
+    def _run(self, *statements: Statement) -> list[Any]:
+        return transact(self.path, [_SCHEMA], statements)
+
+
+def transact(path: Path, schema: Sequence[str], statements: Sequence[Statement]) -> list[Any]:
+    """The rows that one transaction selects: none if it fails. A damaged file is deleted."""
+    try:
+        with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as database, database:
+            database.text_factory = lambda data: data.decode(errors="replace")
+            for preparation in ("PRAGMA synchronous = OFF", *schema):
+                database.execute(preparation)
+            return [row for statement in statements for row in database.execute(*statement)]
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # a message may quote a damaged schema
+        if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _DAMAGED:
+            with suppress(OSError):
+                path.unlink()
+        return []
