@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from tfe_trl.errors import TfeError
 from tfe_trl.pool import Report, verify_all
 from tfe_trl.pool.batch import heed_alarms
+from tfe_trl.proof.toolchain import find_toolchain
 from tfe_trl.reward.latency import Latency, NoLatency, Perf, Stopwatch
 from tfe_trl.spec.model import Spec
 from tfe_trl.spec.project import cache_folder
@@ -36,9 +37,9 @@ class Score:
 class Gate:
     def __init__(self, level: str, unsafe_reward: float, perf: Perf) -> None:
         if level == "proof":
-            raise TfeError('level="proof" is not available in this release; use level="quick".')
-        if level != "quick":
-            raise TfeError(f'There is no level {level!r}; use level="quick".')
+            find_toolchain()
+        elif level != "quick":
+            raise TfeError(f'There is no level {level!r}; use level="quick" or level="proof".')
         if not isinstance(unsafe_reward, int | float) or not -LARGEST_REWARD <= unsafe_reward <= 0:
             raise TfeError(f"unsafe_reward must be a finite number, zero or less, not {unsafe_reward!r}.")
         self.level = level

@@ -15,13 +15,14 @@ from tfe_trl.spec.encoding import loads
 from tfe_trl.verify.outcome import Kind, Verdict
 
 _load_spec = lru_cache(maxsize=1024)(loads)
+_LEMMA_COUNTS = ("lemma_hits", "lemmas_new", "lemma_saved_s")
 
 
 class KernelReward:
     """Pays a completion only if its Triton kernel is proved equal to the spec in the dataset's row.
 
     Args:
-        level: "quick".
+        level: "quick", or "proof" to pay only what Lean has checked too.
         unsafe_reward: What a kernel of kind UNSAFE earns. Every other kernel without a PASS earns 0.
         perf: None pays 1 for a PASS. "gpu", or a function from source to microseconds, pays 1 / latency.
         score: "speedup" pays the latency of the row's baseline over the kernel's. It needs `perf`.
@@ -107,4 +108,7 @@ def _metrics(scores: list[Score], seconds: float) -> dict[str, float]:
         "cache_hits": [report.cache_hit for report in reports],
         "untimed": [score.report.verdict == "PASS" and score.reward == 0 for score in scores],
     }
-    return {name: sum(values) / max(1, len(values)) for name, values in flags.items()} | {"seconds": seconds}
+    rates = {name: sum(values) / max(1, len(values)) for name, values in flags.items()}
+    checked = {id(score): score.report for score in scores}.values()  # equal rollouts share one check
+    totals = {name: float(sum(getattr(report, name) for report in checked)) for name in _LEMMA_COUNTS}
+    return rates | totals | {"seconds": seconds}

@@ -90,10 +90,11 @@ def test_pruning_keeps_only_what_has_been_reused(hub, tmp_path):
     assert held(hub) == [A] and sql(hub, "SELECT name FROM modules") == [("M",)]
 
 
-def test_ranks_that_start_together_share_one_private_key(tmp_path):
+def test_ranks_that_start_together_share_one_private_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with ThreadPoolExecutor(8) as ranks:
-        assert len(set(ranks.map(user_seal, [tmp_path / "cache"] * 8))) == 1
-    (file,) = (tmp_path / "cache").iterdir()
+        (first,) = set(ranks.map(lambda _: user_seal(), range(8)))
+    (file,) = (tmp_path / "tfe-trl").iterdir()
     assert file.stat().st_mode & 0o077 == 0
     file.write_bytes(b"")
-    assert user_seal(tmp_path / "cache") not in (Seal(b""), user_seal(tmp_path / "elsewhere"))
+    assert user_seal() not in (Seal(b""), first)

@@ -56,7 +56,6 @@ def test_the_environment_owns_the_annotation(project):
     [
         ({"target": "sm_80"}, "sm_90a"),
         ({"lang": "cuda"}, "triton"),
-        ({"level": "proof"}, "not available"),
         ({"level": "fast"}, "no level 'fast'"),
         ({"perf": "cpu"}, "perf must be"),
         ({"perf": 3}, "perf must be"),

@@ -61,7 +61,7 @@ def test_only_a_counterexample_is_saved_as_a_script(verify, project):
         (RIGHT, [], "give --key"),
         ("def (", [], "not valid Python"),
         (RIGHT, ["--key", KEY + "al"], "input_norm"),
-        (RIGHT, ["--key", KEY, "--level", "proof"], "not available"),
+        (RIGHT, ["--key", KEY, "--level", "fast"], "no level"),
         (MISMATCH, ["--key", KEY, "--script", "k.py"], "overwrite"),
     ],
     ids=["no file", "binary", "no key", "broken", "wrong key", "level", "overwrite"],

@@ -1,5 +1,3 @@
-import os
-import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -7,30 +5,19 @@ from pathlib import Path
 import pytest
 from contracts import SPECS
 
-import tfe_trl
+from tfe_trl.proof.library import PACKAGE
 from tfe_trl.spec.lock import read_lock
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort
 
-PACKAGE = Path(tfe_trl.__file__).with_name("lean")
-
 
 @pytest.fixture(scope="module")
-def check(tmp_path_factory):
-    """Builds the package, and gives what Lean says about a file: nothing, if it accepts it."""
-    lean = shutil.which(os.environ.get("TFE_LEAN") or "lean")
-    if lean is None:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("Lean is not on the PATH, and TFE_LEAN does not name it")
-    folder = shutil.copytree(PACKAGE, tmp_path_factory.mktemp("lean") / "Tfe", ignore=shutil.ignore_patterns(".lake"))
-    built = subprocess.run(
-        [Path(lean).with_name("lake"), "build", "--wfail"], cwd=folder, capture_output=True, text=True
-    )
-    assert built.returncode == 0, built.stdout
+def check(library):
+    """Gives what Lean says about a file: nothing, if it accepts it."""
 
     def run(text):
-        environment = os.environ | {"LEAN_PATH": str(folder / ".lake" / "build" / "lib" / "lean")}
-        command = [lean, "-DautoImplicit=false", "--stdin"]
+        environment = library.environment(library.compiled())
+        command = [library.toolchain.lean, "-DautoImplicit=false", "--stdin"]
         result = subprocess.run(command, input=text, env=environment, capture_output=True, encoding="utf-8")
         return result.stdout + result.stderr + (f"exit {result.returncode}" if result.returncode else "")
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from tfe_trl.cli import models, verify
+from tfe_trl.cli import lemmas, models, verify
 from tfe_trl.cli.text import printable
 from tfe_trl.errors import TfeError
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # keys such as layers[*] would be read as markup
 )
-for command in (models.pull, models.tasks, models.show, models.dataset, verify.verify):
+for command in (models.pull, models.tasks, models.show, models.dataset, verify.verify, lemmas.lemmas):
     app.command()(command)
 
 

@@ -24,7 +24,7 @@ _COLOURS = {"PASS": "green", "FAILED": "red", "UNKNOWN": "yellow"}
 def verify(
     file: Annotated[Path, typer.Argument(help="Python source that defines `kernel`. It is read, never run.")],
     key: Annotated[str | None, typer.Option(help="The task. Default: the key in the file's @tfe.implements.")] = None,
-    level: Annotated[str, typer.Option(help="How thoroughly to verify.")] = "quick",
+    level: Annotated[str, typer.Option(help="quick, or proof to have Lean check it too.")] = "quick",
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")] = False,
     script: Annotated[Path | None, typer.Option(help="Save the counterexample as a script for a GPU.")] = None,
 ) -> None:
@@ -74,6 +74,8 @@ def _describe(result: StepResult) -> None:
     heading = typer.style(f"{result.verdict} {result.kind}", fg=_COLOURS[result.verdict], bold=True)
     typer.echo(f"{heading}  {printable(result.raw['key'])}")
     typer.echo(printable(result.message))
+    if certificate := result.raw["certificate"]:
+        typer.echo(f"Certificate: {printable(certificate)}")
     if result.counterexample is not None:
         typer.echo("\nCounterexample")
         for label, value in _facts(result.counterexample, result.holds_when).items():

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tfe_trl.pool.client import borrowed_worker
+from tfe_trl.pool.proving import proved
 from tfe_trl.pool.report import Report
 from tfe_trl.spec.encoding import dumps
 from tfe_trl.spec.model import Spec
@@ -56,7 +57,10 @@ def _run_all(requests: list[dict[str, Any]]) -> list[Report]:
 def _run(request: dict[str, Any]) -> Report:
     with borrowed_worker() as worker:
         start = time.perf_counter()
-        fields = worker.run(request)
+        fields = worker.run(request | {"level": "quick"})
+        report = replace(Report(**fields), kind=Kind(fields["kind"]))
+        if request["level"] != "quick" and report.kind == Kind.QUICK:
+            report = proved(report, Path(request["folder"]), lambda: worker.run(request))
     # A message may quote a lone surrogate, which no log could write.
-    message = fields["message"].encode(errors="backslashreplace").decode()
-    return replace(Report(**fields), kind=Kind(fields["kind"]), message=message, seconds=time.perf_counter() - start)
+    message = report.message.encode(errors="backslashreplace").decode()
+    return replace(report, message=message, seconds=time.perf_counter() - start)

@@ -15,6 +15,7 @@ from tfe_trl.pool import rehearsal
 from tfe_trl.pool.outline import outline
 from tfe_trl.pool.report import Report
 from tfe_trl.spec.encoding import dumps, loads
+from tfe_trl.spec.model import Spec
 from tfe_trl.store.results import ResultsCache, kernel_identity
 from tfe_trl.verify.engine import judge
 from tfe_trl.verify.outcome import Kind, Outcome
@@ -39,6 +40,8 @@ def remember(request: dict[str, Any]) -> None:
 
 def handle(request: dict[str, Any]) -> dict[str, Any]:
     source = request["source"]
+    if request["level"] == "proof":
+        return _theorem(source, _load_spec(request["spec"]))
     try:
         kernel = read_kernel(source, _load_spec(request["spec"]))
     except KernelError as error:
@@ -47,6 +50,21 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
     placed = replace(kernel, lines={place: place for place in kernel.lines})
     report = _verify(placed, request["spec"], request["level"], ResultsCache(Path(request["folder"])))
     return asdict(_pointed(replace(report, text=kernel.text, line=kernel.lines.get(report.line or 0)), source))
+
+
+def _theorem(source: str, spec: Spec) -> dict[str, Any]:
+    """The second job of the proof level, for a kernel that has passed the first."""
+    from tfe_trl.proof.generate import NoProof, generate
+    from tfe_trl.proof.statement import statement
+
+    program = frontend.translate(read_kernel(source, spec), spec).program
+    try:
+        proof = generate(program, spec)
+        claim = statement(program, spec, proof.readings)
+    except NoProof as reason:
+        return {"kind": Kind.UNPROVED, "message": f"No proof could be written: {reason}."}
+    lemmas = [(lemma.name, lemma.statement, lemma.proof) for lemma in proof.lemmas]
+    return {"kind": Kind.QUICK, "theorem": (claim, lemmas, proof.body)}
 
 
 def _verify(kernel: CleanKernel, spec_text: str, level: str, cache: ResultsCache) -> Report:

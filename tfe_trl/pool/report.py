@@ -21,6 +21,10 @@ class Report:
     text: str | None = None  # the cleaned source, once it has been read
     digest: str | None = None  # of the TTIR, once it has been translated
     identity: str | None = None  # of the TTIR and the spec together
+    certificate: str | None = None  # the path of a Lean file, if it is PROVED
+    lemma_hits: int = 0
+    lemmas_new: int = 0
+    lemma_saved_s: float = 0.0
     cache_hit: bool = False
     seconds: float = 0.0
 

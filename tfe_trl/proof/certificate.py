@@ -19,7 +19,8 @@ FORMAT = 1
 _HEADER = """\
 /- tfe-trl certificate, format {format}
 
-`Claim` says that one kernel meets its spec, and `correct` proves it. To check that with Lean {lean}, run in this folder:
+`Claim` says that one kernel meets its spec, and `correct` proves it.
+To check that with Lean {lean}, run in this folder:
 
     lake build && lake env lean {name}
 
@@ -31,12 +32,12 @@ _SEAL_LINE = b"\n-- sealed: "
 
 class Certificate:
     def __init__(self, folder: Path, subject: str, library: Library, seal: Seal) -> None:
-        """`subject` is a hash of everything that the statement is made from."""
-        self._subject = (subject, library.version)
+        """`subject` is a hash of everything that the statement is made from, the library included."""
+        self._subject = subject
         self._library = library
         self._seal = seal
         # Users who share a project each have their own name for it, and so never overwrite one another's.
-        name = f"Kernel_{seal.of('name', *self._subject)[:24]}.lean"
+        name = f"Kernel_{seal.of('name', self._subject)[:24]}.lean"
         self.path = folder / "certificates" / library.version[:16] / name
 
     def is_issued(self) -> bool:
@@ -56,7 +57,7 @@ class Certificate:
         _put(self.path, text.encode() + _SEAL_LINE + self._seal_of(text))
 
     def _seal_of(self, text: str) -> bytes:
-        return f"{self._seal.of('certificate', *self._subject, text)}\n".encode()
+        return f"{self._seal.of('certificate', self._subject, text)}\n".encode()
 
     def _copy_library(self) -> None:
         for name, text in self._library.sources.items():

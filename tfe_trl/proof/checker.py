@@ -45,7 +45,7 @@ class Accepted:
     peak_bytes: int
 
 
-def check(theorem: Theorem, library: Library, hub: Hub, limits: Limits = Limits()) -> Accepted:  # noqa: B008
+def check(theorem: Theorem, library: Library, hub: Hub, limits: Limits = Limits()) -> Accepted:
     """Raises Refused unless Lean accepts `correct : Claim` on the standard axioms. Only then does the hub grow."""
     if word := theorem.overreach():
         raise Refused(Kind.UNPROVED, f"The generated proof uses `{word}`, which no proof may.")

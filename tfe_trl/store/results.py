@@ -14,7 +14,7 @@ from tfe_trl.verify.outcome import Kind, Outcome
 FORMAT = 1  # in the file's name, so that releases which share a folder never read each other's files
 LEVELS = ("quick", "proof")
 _ACCIDENTS = (Kind.TIMEOUT, Kind.ERROR)  # these may say more about the machine than about the kernel
-_ENGINE_FOLDERS = ("terms", "spec", "kernel", "verify", "pool", "store")
+_ENGINE_FOLDERS = ("terms", "spec", "kernel", "verify", "proof", "pool", "store")
 _ENGINE_LIBRARIES = ("triton", "islpy", "numpy", "ml_dtypes")
 
 

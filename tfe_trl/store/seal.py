@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfe_trl.errors import TfeError
+from tfe_trl.spec.project import user_cache_folder
 
 _KEY_BYTES = 32
 
@@ -24,9 +25,9 @@ class Seal:
         return hmac.new(self._key, json.dumps(parts).encode(), "sha256").hexdigest()
 
 
-def user_seal(folder: Path) -> Seal:
+def user_seal() -> Seal:
     """Its key is made on first use, in a file that only the user can read. Losing it loses only time."""
-    file = folder / "seal-v1.key"
+    file = user_cache_folder() / "seal-v1.key"
     try:
         if not file.exists() or file.stat().st_size != _KEY_BYTES:
             _make_key(file)

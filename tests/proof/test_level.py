@@ -1,0 +1,97 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from contracts import SMOL, SPECS
+from runtime.samples import ALSO_RIGHT, KEY, MISMATCH, RIGHT, SPEC_TEXT
+
+import tfe_trl as tfe
+from tfe_trl.cli import main
+from tfe_trl.pool.proving import proved
+from tfe_trl.pool.report import Report
+from tfe_trl.spec.lock import Node, Release, add_release
+from tfe_trl.verify.outcome import Kind
+
+PASSED = Report(Kind.QUICK, "It passed.", identity="a kernel")
+TRUE = {"theorem": ("def Claim : Prop := 2 + 2 = 4", [], "theorem correct : Claim := rfl")}
+FALSE = {"theorem": ("def Claim : Prop := 2 + 2 = 5", [], "theorem correct : Claim := rfl")}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    add_release(tmp_path / "tfe.lock", SMOL, Release({"layers[*].input_norm": Node(SPECS["smol_norm"], (), (0,))}, {}))
+    monkeypatch.setenv("TFE_PROJECT", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tfe-trl", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_without_lean_proof_is_an_error_at_once_and_quick_works(project, command, monkeypatch):
+    monkeypatch.setenv("TFE_LEAN", str(project / "absent"))
+    for make in (lambda: tfe.gym.make(KEY, level="proof"), lambda: tfe.KernelReward(level="proof")):
+        with pytest.raises(tfe.TfeError, match="needs Lean"):
+            make()
+    (project / "k.py").write_text(RIGHT)
+    status, output = command("verify", project / "k.py", "--key", KEY, "--level", "proof")
+    assert status == 2 and "needs Lean" in output
+    assert tfe.gym.make(KEY).step(RIGHT).kind == "QUICK"
+
+
+def test_kernels_are_proved_and_share_lemmas(library, project, command):
+    env = tfe.gym.make(KEY, level="proof")
+    first = env.step(RIGHT)
+    assert (first.verdict, first.kind, first.reward, first.lemma_hits) == ("PASS", "PROVED", 1, 0)
+    assert first.lemmas_new > 0 and "theorem correct" in Path(first.raw["certificate"]).read_text()
+    assert env.step(MISMATCH).kind == "MISMATCH"
+
+    metrics = {}
+    reward = tfe.KernelReward(level="proof")
+    assert reward(completions=[ALSO_RIGHT] * 2, spec=[SPEC_TEXT] * 2, log_metric=metrics.__setitem__) == [1, 1]
+    hits, stored = int(metrics["tfe/lemma_hits"]), first.lemmas_new + int(metrics["tfe/lemmas_new"])
+    assert hits > 0 and metrics["tfe/kind/PROVED"] == 1
+    assert f"Lemmas: {stored}, hits: {hits}," in command("lemmas")[1]
+    assert f"Dropped: {stored - hits}\n" in command("lemmas", "--prune")[1]
+
+    (project / "k.py").write_text(RIGHT.replace("cols", "lanes"))
+    status, output = command("verify", project / "k.py", "--key", KEY, "--level", "proof", "--json")
+    raw = json.loads(output)
+    assert (status, raw["cache_hit"], raw["lemma_hits"], raw["certificate"]) == (0, True, 0, first.raw["certificate"])
+    assert tfe.gym.make(KEY).step(RIGHT).kind == "QUICK"
+
+
+def test_a_lost_certificate_is_proved_again(library, tmp_path):
+    first = proved(PASSED, tmp_path, lambda: TRUE)
+    assert proved(PASSED, tmp_path, pytest.fail).cache_hit
+    shutil.rmtree(tmp_path / "certificates")
+    again = proved(PASSED, tmp_path, lambda: TRUE)
+    assert (again.kind, again.cache_hit) == ("PROVED", False) and Path(first.certificate).exists()
+
+
+def test_a_folder_that_cannot_be_written_changes_no_verdict(library):
+    report = proved(PASSED, Path(__file__), lambda: TRUE)
+    assert (report.kind, report.certificate) == ("PROVED", None) and "could not be saved" in report.message
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "reason", "remembered"),
+    [
+        (FALSE, "UNPROVED", "Lean refused", True),
+        ({"kind": "UNPROVED", "message": "No rule for this loop."}, "UNPROVED", "No rule for this loop.", True),
+        ({"kind": "TIMEOUT", "message": "It was stopped."}, "TIMEOUT", "It was stopped.", False),
+    ],
+)
+def test_a_quick_pass_without_a_proof_is_unknown(library, tmp_path, answer, kind, reason, remembered):
+    report = proved(PASSED, tmp_path, lambda: answer)
+    assert (report.verdict, report.kind, report.certificate) == ("UNKNOWN", kind, None) and reason in report.message
+    assert proved(PASSED, tmp_path, lambda: answer).cache_hit == remembered

@@ -1,0 +1,60 @@
+"""From a quick PASS to PROVED. A worker's child writes the theorem; Lean and the user's seal stay on this side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tfe_trl.pool.report import Report
+from tfe_trl.proof.certificate import Certificate
+from tfe_trl.proof.checker import Refused, check
+from tfe_trl.proof.library import find_library
+from tfe_trl.proof.theorem import Theorem
+from tfe_trl.store.hub import Hub, Lemma
+from tfe_trl.store.results import ResultsCache, engine_version
+from tfe_trl.store.seal import user_seal
+from tfe_trl.store.table import fingerprint
+from tfe_trl.verify.outcome import Kind, Outcome
+
+_PROVED = "Lean has checked that it equals the spec for every shape and input in the domain."
+
+
+def proved(passed: Report, folder: Path, write_theorem: Callable[[], dict[str, Any]]) -> Report:
+    """PROVED, or UNKNOWN with the reason. `write_theorem` gives the worker's answer."""
+    assert passed.kind == Kind.QUICK and passed.identity
+    library, seal, cache = find_library(), user_seal(), ResultsCache(folder)
+    subject = fingerprint(passed.identity, engine_version(), library.version)
+    certificate = Certificate(folder, subject, library, seal)
+    success = replace(passed, kind=Kind.PROVED, message=_PROVED, certificate=str(certificate.path))
+    if certificate.is_issued():
+        return replace(success, cache_hit=True)
+    if (earlier := cache.outcome(subject, "proof")) and earlier.kind == Kind.UNPROVED:
+        return replace(passed, kind=earlier.kind, message=earlier.message, cache_hit=True)
+
+    try:
+        accepted = check(_theorem(write_theorem()), library, Hub(folder, library.version, seal))
+    except Refused as refusal:
+        message = f"It passes at the quick level, but is not proved in Lean. {refusal}"
+        cache.keep_outcome(subject, "proof", Outcome(refusal.kind, message))
+        return replace(passed, kind=refusal.kind, message=message, cache_hit=False)
+    try:
+        certificate.issue(accepted.theorem)
+    except OSError as error:
+        success = replace(success, message=f"{_PROVED} Its certificate could not be saved: {error}.", certificate=None)
+    return replace(
+        success,
+        details=passed.details | {"lean_peak_bytes": accepted.peak_bytes},
+        cache_hit=False,
+        lemma_hits=accepted.lemma_hits,
+        lemmas_new=accepted.lemmas_new,
+        lemma_saved_s=accepted.lemma_saved_s,
+    )
+
+
+def _theorem(answer: dict[str, Any]) -> Theorem:
+    if "theorem" not in answer:
+        raise Refused(Kind(answer["kind"]), answer["message"])
+    statement, lemmas, body = answer["theorem"]
+    return Theorem(statement, tuple(Lemma(*lemma) for lemma in lemmas), body)
