@@ -2,9 +2,9 @@
 
     python benchmarks/proof_level.py [TASK ...]
 
-Each right kernel of the corpus is verified twice, back to back: once with empty caches, and once in a stream that shares
-a hub with the task's earlier kernels. Kernels with the same TTIR count once. The stream's first kernel only warms the
-hub. Times are of the whole verdict, the quick level included. "reported" is the sum of `lemma_saved_s`.
+Each right kernel of the corpus is verified twice, back to back: once with empty caches, and once in a stream that
+shares a hub with the task's earlier kernels. Kernels with the same TTIR count once. The stream's first kernel only
+warms the hub. Times are of the whole verdict, the quick level included. "reported" is the sum of `lemma_saved_s`.
 """
 
 from __future__ import annotations

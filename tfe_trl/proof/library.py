@@ -63,7 +63,7 @@ class Library:
 
     def environment(self, *imports: Path) -> dict[str, str]:
         """All that Lean sees: none of the trainer's secrets, and no search path but ours."""
-        inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+        inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
         path = os.pathsep.join([str(self.toolchain.lean.parent), os.defpath])
         return inherited | {"PATH": path, "LEAN_PATH": os.pathsep.join(map(str, imports))}
 

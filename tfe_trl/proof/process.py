@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -14,9 +14,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-_PR_SET_PDEATHSIG = 1
 _TICK_SECONDS = 0.02
-_prctl = ctypes.CDLL(None).prctl
+# Not a `preexec_fn`, which would fork the whole trainer, threads and all.
+_END_WITH_CALLER = """
+import ctypes, os, sys
+PR_SET_PDEATHSIG, SIGKILL = 1, 9
+ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, SIGKILL)
+if os.getppid() == int(sys.argv[1]):
+    os.execv(sys.argv[2], sys.argv[2:])
+"""
 
 
 class LimitReached(Exception):
@@ -34,17 +40,16 @@ def run(
     command: Sequence[str | Path], folder: Path, environment: dict[str, str], seconds: float, memory_bytes: int
 ) -> Finished:
     """Memory is watched rather than capped, because Lean reserves far more than it touches."""
-    deadline, peak_bytes, caller = time.monotonic() + seconds, 0, os.getpid()
+    deadline, peak_bytes = time.monotonic() + seconds, 0
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
-            command,
+            [sys.executable, "-S", "-P", "-c", _END_WITH_CALLER, str(os.getpid()), *command],
             cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             process_group=0,
-            preexec_fn=lambda: _end_with(caller),
         )
         try:
             while process.poll() is None:
@@ -61,12 +66,6 @@ def run(
                 process.wait()
         output.seek(0)
         return Finished(process.returncode, output.read().decode(errors="replace"), peak_bytes)
-
-
-def _end_with(caller: int) -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != caller:  # it died a moment too early for the signal
-        os._exit(1)
 
 
 def _peak_bytes(pid: int) -> int:
