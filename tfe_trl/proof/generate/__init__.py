@@ -1,0 +1,103 @@
+"""Writes the Lean proof of a kernel's `Claim`. It is untrusted: a fault here can only make Lean refuse."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from tfe_trl.kernel.program import Program
+from tfe_trl.proof.generate import effects
+from tfe_trl.proof.generate.algebra import Algebra, FinerUnit
+from tfe_trl.proof.generate.facts import Lane, Place
+from tfe_trl.proof.generate.formulas import FALSE, TRUE, all_of, apply, below, le, number, substitute
+from tfe_trl.proof.generate.presburger import GIVING_UP
+from tfe_trl.proof.generate.readings import guess_readings
+from tfe_trl.proof.generate.scope import Scope, Workspace
+from tfe_trl.proof.generate.task import Task
+from tfe_trl.proof.generate.values import Values
+from tfe_trl.proof.statement.lowering import Kernel
+from tfe_trl.proof.statement.syntax import NoProof
+from tfe_trl.spec.model import Spec
+from tfe_trl.store.hub import Lemma
+from tfe_trl.terms.term import Sort, Term
+
+__all__ = ["Lemma", "NoProof", "Proof", "generate"]
+
+_MOST_RESTARTS = 8
+_HEADER = "open Tfe.Rules in\nset_option maxRecDepth 100000 in\nset_option maxHeartbeats 4000000 in\ntheorem correct : Claim :="
+
+
+@dataclass(frozen=True)
+class Proof:
+    readings: Mapping[float, Term]  # the constant that each inexact literal stands for
+    lemmas: tuple[Lemma, ...]
+    body: str  # `theorem correct : Claim`
+
+
+def generate(program: Program, spec: Spec) -> Proof:
+    readings = guess_readings(program, spec)
+    kernel = Kernel(program, readings)
+    units: dict[object, Fraction] = {}
+    for _ in range(_MOST_RESTARTS):
+        work = Workspace()
+        try:
+            body = _prove(kernel, program.parameters, Task(spec), work, units)
+        except FinerUnit:
+            continue
+        except GIVING_UP as error:
+            raise NoProof("the search for a proof ran out of budget") from error
+        used = dict.fromkeys(re.findall(r"lemma_\w+", body))
+        return Proof(readings, tuple(work.lemmas[name] for name in used), f"{_HEADER}\n{body}")
+    raise NoProof("the kernel's exponentials have no common base")
+
+
+def _prove(
+    kernel: Kernel, parameters: tuple[str, ...], task: Task, work: Workspace, units: dict[object, Fraction]
+) -> str:
+    scope, algebra = Scope(work), Algebra(task, units)
+    for name, size in task.dimensions.items():
+        scope.bind(size)
+        claim = le(task.spec.domains[name].lo, size) & le(size, task.spec.domains[name].hi)
+        scope.hypothesis(claim, bounding=size)
+    binders, inputs = [], []
+    for name, tensor in task.spec.inputs.items():
+        position = task.tensors.index(name)
+        inputs.append(f"tensor{position}")
+        binders.append(f"tensor{position}" + f" range{position}" * (tensor.sort is Sort.INT))
+        work.ranges[position] = task.in_range
+
+    def program(inner: Scope, ids: Lane) -> effects.Outcome:
+        _know_row_offsets(task, ids, inner)
+        return effects.Effects(task, Values(task, algebra, parameters, ids)).block(kernel.body, Place(ids), inner)
+
+    region, writes = effects.lanes(task.grid, scope, program)
+    covers = "True.intro"
+    for position, name in reversed(list(enumerate(task.tensors))):
+        if name in task.spec.outputs:
+            element = all_of(*(below(effects.coordinate(a), n) for a, n in enumerate(task.shapes[position])), TRUE)
+            claim = apply("→", element, substitute(region or FALSE, {effects.TENSOR: number(position)}))
+            covered = effects.oblige(scope, claim, f"an element of {name} may be left unwritten")
+            covers = f"(And.intro (fun (c : Index) => {covered}) {covers})"
+    lines = [
+        f"fun {' '.join(binders)} =>",
+        f"let launch : Launch ℝ := Kernel.launch {' '.join([*map(str, task.dimensions.values()), *inputs])};",
+        *(f"have tensor_is{n} : launch.tensors[{n}]? = some (.{'input' if name in task.spec.inputs else 'output'} _ _) := rfl;"
+          for n, name in enumerate(task.tensors)),
+        f"correct_of_writes (launch := launch) (R := {effects.region_text(region or FALSE)}) {writes} {covers}",
+    ]  # fmt: skip
+    return "fun ℝ _ => " + scope.close("\n".join(lines))
+
+
+def _know_row_offsets(task: Task, ids: Lane, scope: Scope) -> None:
+    """Where rows have a free length and a program each, their offsets are products that `omega` cannot bound."""
+    limits = {size: task.spec.domains[name] for name, size in task.dimensions.items()}
+    for rows, width in dict.fromkeys(shape for shape in task.shapes if len(shape) == 2):
+        if rows in limits and width in limits and task.grid[0] is rows:
+            row, most_rows, widest = ids[0], number(limits[rows].hi), number(limits[width].hi)
+            given = below(row, rows), le(1, rows) & le(rows, most_rows), le(1, width) & le(width, widest)
+            claim = all_of(
+                le(0, row * width), le(row * width + width, rows * width), le(rows * width, most_rows * widest)
+            )
+            scope.know(claim, scope.have(f"row_bounds {' '.join(map(scope.show, given))}"))

@@ -1,0 +1,204 @@
+"""Proves each statement safe, and finds the region of the outputs that it writes, once and rightly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tfe_trl.proof.generate import integers
+from tfe_trl.proof.generate.facts import Lane, Place, finite
+from tfe_trl.proof.generate.formulas import (
+    FALSE, TRUE, Formula, all_of, apply, below, eq, function, le, listed, lt, number, substitute, variable,
+)  # fmt: skip
+from tfe_trl.proof.generate.scope import Scope, about_reals
+from tfe_trl.proof.generate.task import Task
+from tfe_trl.proof.generate.values import Values
+from tfe_trl.proof.statement.syntax import NoProof, Stmt
+
+TENSOR = variable("t", 10**8)
+Outcome = tuple[Formula | None, str]
+"""The region written and a proof of `Writes`, or None and a proof that there are no events."""
+
+
+def coordinate(axis: int) -> Formula:
+    return variable(f"(coordinate c {axis})", 10**8 + 1 + axis)
+
+
+def region_text(region: Formula | str) -> str:
+    return f"(fun (t : ℤ) (c : Index) => {region})"
+
+
+def refuse(reason: str) -> None:
+    """Called where an obligation seems false. Were the generator to go on, it would be Lean that refuses."""
+    raise NoProof(reason)
+
+
+def oblige(scope: Scope, claim: Formula, reason: str) -> str:
+    if not scope.holds(claim):
+        refuse(reason)
+    return scope.appeal(claim)
+
+
+def each(count: Formula, scope: Scope, prove: Callable[[Scope, Formula], Outcome]) -> Outcome:
+    """Over programs, trips or lanes. A proof that there are no events is left as a function of the index."""
+    inner, k = scope.counting(count)
+    region, proof = prove(inner, k)
+    if region is None:
+        return None, inner.close(proof)
+    solver, written = scope.work.solver, below(k, count) & region
+    union, pieces = solver.simplified(scope.facts, written, without=k), solver.solutions(scope.facts, written, k)
+    owner = pieces[-1][1] if pieces else number(0)
+    for where, value in pieces[:-1]:
+        owner = apply("if", where, value, owner)
+    owner = next((value for _, value in pieces if inner.holds(apply("→", region, eq(value, k)))), owner)
+    owned = oblige(inner, apply("→", region, eq(owner, k) & union), "an output element may be written twice")
+    covered = scope.show(apply("→", union, below(owner, count) & substitute(region, {k: owner})))
+    regions = f"{function(k, region_text(region))} {region_text(union)} {region_text(owner)}"
+    return (
+        union,
+        f"(writes_each {regions} {inner.close(proof)} {inner.close(region_text(owned))} {region_text(covered)})",
+    )
+
+
+def lanes(shape: Lane, scope: Scope, prove: Callable[[Scope, Lane], Outcome], lane: Lane = ()) -> Outcome:
+    if not shape:
+        region, proof = prove(scope, lane)
+        return region, f"({'writes' if region else 'quiet'}_lane {proof})"
+    region, proof = each(shape[0], scope, lambda inner, i: lanes(shape[1:], inner, prove, (*lane, i)))
+    return region, f"({'writes' if region else 'quiet'}_axis {proof})"
+
+
+class Effects:
+    def __init__(self, task: Task, values: Values) -> None:
+        self._task, self._values = task, values
+
+    def block(self, statements: tuple[Stmt, ...], place: Place, scope: Scope) -> Outcome:
+        region: Formula | None = None
+        proof = "quiet_skip"
+        for first, step in reversed([self._located(statement, place, scope) for statement in statements]):
+            if first and region:
+                apart = oblige(scope, apply("→", first, ~region), "an output element may be written twice")
+                joined = scope.work.solver.simplified(scope.facts, first | region)
+                same = region_text(scope.show(apply("↔", first | region, joined)))
+                both = f"(R := {region_text(first)}) (S := {region_text(region)}) {step} {proof} {region_text(apart)}"
+                region, proof = joined, f"(Writes.as (writes_seq {both}) {region_text(joined)} {same})"
+            else:
+                rule = "then_quiet" if first else "quiet_then" if region else "quiet_seq"
+                region, proof = first or region, f"({rule} {step} {proof})"
+        return region, proof
+
+    def _located(self, statement: Stmt, place: Place, scope: Scope) -> Outcome:
+        try:
+            return self._statement(statement, place, scope)
+        except NoProof as failure:
+            if str(failure).startswith("line "):
+                raise
+            raise NoProof(f"line {statement.line}: {failure}") from failure
+
+    def _statement(self, statement: Stmt, place: Place, scope: Scope) -> Outcome:
+        if statement.kind == "loop":
+            loop, (body,) = statement.data, statement.blocks
+            count, ends = self._values.loops.trips(loop, place, scope)
+            region, proof = each(count, scope, lambda inner, k: self.block(body, place.trip(loop, k), inner))
+            return region, f"({'writes' if region else 'quiet'}_loop {ends} {proof})"
+        if statement.kind == "branch":
+            yes, no = statement.blocks
+            arms = (lambda inner: self.block(yes, place, inner)), (lambda inner: self.block(no, place, inner))
+            region, proof = self._guarded(statement, 0, place, (), scope, *arms)
+            return region, f"({'writes' if region else 'quiet'}_branch {proof})"
+        rule = {"load": self._load, "store": self._store, "claim": self._claim, "hint": self._hint}[statement.kind]
+        region, proof = lanes(
+            tuple(map(number, statement.shape)), scope, lambda inner, lane: rule(statement, place, lane, inner)
+        )
+        return region, f"(run_{statement.kind} {proof})"
+
+    def _guarded(
+        self, statement: Stmt, arg: int, place: Place, lane: Lane, scope: Scope, *arms: Callable[[Scope], Outcome]
+    ) -> Outcome:
+        condition = self._values.at(statement.args[arg], place, lane, scope)
+        if about_reals(condition.value):
+            raise NoProof("a mask or a branch depends on a float")
+        cases = scope.assuming(condition.value), scope.assuming(~condition.value)
+        dead = [case.absurd() if arm is not _nothing else None for case, arm in zip(cases, arms, strict=True)]
+        outcomes = [(None, why) if why else arm(case) for case, arm, why in zip(cases, arms, dead, strict=True)]
+        if statement.kind != "store" and not any(region for region, _ in outcomes):
+            return (
+                None,
+                f"(quiet_if {condition.proof} {' '.join(c.close(o[1]) for c, o in zip(cases, outcomes, strict=True))})",
+            )
+        a, b = (region or FALSE for region, _ in outcomes)
+        proofs = [
+            c.close(proof if region else f"writes_nothing {proof}")
+            for c, (region, proof) in zip(cases, outcomes, strict=True)
+        ]
+        return (
+            condition.value & a | ~condition.value & b,
+            f"(writes_if {region_text(a)} {region_text(b)} {condition.proof} {' '.join(proofs)})",
+        )
+
+    def _load(self, statement: Stmt, place: Place, lane: Lane, scope: Scope) -> Outcome:
+        def live(inner: Scope) -> Outcome:
+            pointer = self._values.at(statement.args[0], place, lane, inner)
+            self._task.read(pointer.tensor, pointer.value)
+            size, *rest = self._task.shapes[pointer.tensor] or (number(1),)
+            for extent in rest:
+                size *= extent
+            inside = oblige(inner, below(pointer.value, size), "a load may be out of bounds")
+            return None, f"(in_bounds {pointer.proof} tensor_is{pointer.tensor} {inside})"
+
+        return self._guarded(statement, 1, place, lane, scope, live, _nothing)
+
+    def _store(self, statement: Stmt, place: Place, lane: Lane, scope: Scope) -> Outcome:
+        def live(inner: Scope) -> Outcome:
+            task, pointer = self._task, self._values.at(statement.args[0], place, lane, inner)
+            tensor, shape = pointer.tensor, task.shapes[pointer.tensor]
+            if task.tensors[tensor] not in task.spec.outputs:
+                raise NoProof("an input is written")
+            index = _index(pointer.value, shape, inner)
+            inside = oblige(inner, all_of(*map(below, index, shape), TRUE), "a store may be out of bounds")
+            address = inner.show(eq(pointer.value, task.offset(tensor, (number(0) * shape[0] + index[0], *index[1:]))))
+            value = finite(self._values.at(statement.args[2], place, lane, inner), inner)
+            right = self._values.algebra.equal(value.value, task.element(tensor, index), inner)
+            region = eq(TENSOR, tensor) & all_of(*(eq(coordinate(axis), i) for axis, i in enumerate(index)), TRUE)
+            facts = " ".join([pointer.proof, value.proof, f"tensor_is{tensor}", inside, address, inner.have(right)])
+            return region, f"(writes_one {listed(index)} {facts})"
+
+        return self._guarded(statement, 1, place, lane, scope, live, _nothing)
+
+    def _claim(self, statement: Stmt, place: Place, lane: Lane, scope: Scope) -> Outcome:
+        claim = self._values.at(statement.args[0], place, lane, scope)
+        return None, f"(claim_holds {claim.proof} {scope.show(claim.value, 'a claim may be false')})"
+
+    def _hint(self, statement: Stmt, place: Place, lane: Lane, scope: Scope) -> Outcome:
+        kind, axis, amount = statement.data
+        i = lane[axis] if axis < len(lane) else number(0)
+        before = tuple(apply("max", j - 1, 0) if a == axis else j for a, j in enumerate(lane))
+        previous, fact = (self._values.at(statement.args[0], place, where, scope) for where in (before, lane))
+        if fact.kind != "int":
+            raise NoProof("the Lean semantics has hints on integers only")
+        follows = eq(fact.value, previous.value if kind == "constancy" else previous.value + 1)
+        claim = (
+            eq(fact.value % amount, 0) | lt(0, i) & follows if kind == "divisibility" else eq(i % amount, 0) | follows
+        )
+        return None, f"(hint_holds {previous.proof} {fact.proof} {scope.show(claim, 'a hint may be false')})"
+
+
+def _nothing(_: Scope) -> Outcome:
+    return None, "rfl"
+
+
+def _index(offset: Formula, shape: Lane, scope: Scope) -> Lane:
+    """Of the element at a row-major offset."""
+    if len(shape) == 1:
+        return (offset,)
+    extent = shape[-1]
+    if extent.op == "number":
+        row = scope.reduce(offset / extent)
+    else:
+        rows = {
+            (a.args[0] if a.op == "*" else integers.ONE): c
+            for a, c in integers.linear(offset).items()
+            if a is extent or (a.op == "*" and a.args[1] is extent)
+        }
+        row = integers.written(rows)
+        row = row if scope.holds(le(0, integers.canonical(offset - row * extent))) else integers.canonical(row - 1)
+    return (*_index(row, shape[:-1], scope), integers.canonical(offset - row * extent))

@@ -1,0 +1,78 @@
+"""Where a value is evaluated, and what is known of one of its lanes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tfe_trl.proof.generate.formulas import FALSE, REAL, Formula, listed, make
+from tfe_trl.proof.generate.scope import Scope
+from tfe_trl.proof.statement.syntax import Expr, Loop
+
+Lane = tuple[Formula, ...]
+
+
+@dataclass(frozen=True)
+class Place:
+    """In a program, and on one trip of each loop round the value."""
+
+    program: Lane
+    trips: tuple[tuple[Loop, Formula], ...] = ()
+
+    @property
+    def free(self) -> frozenset[Formula]:
+        return frozenset(self.program).union(*(trip.free for _, trip in self.trips))
+
+    @property
+    def outside(self) -> Place:
+        return Place(self.program, self.trips[:-1])
+
+    def trip(self, loop: Loop, trip: Formula) -> Place:
+        return Place(self.program, (*self.trips, (loop, trip)))
+
+    def value(self, expr: Expr, lane: Lane) -> str:
+        return f"Expr.eval {self} Kernel.{expr.name} {listed(lane)}"
+
+    def __str__(self) -> str:
+        if not self.trips:
+            return f"(Place.mk launch {listed(self.program)} [])"
+        return f"(Loop.trip Kernel.{self.trips[-1][0].name} {self.outside} {self.trips[-1][1]})"
+
+
+@dataclass(frozen=True)
+class Fact:
+    kind: str  # "int", "bool", "pointer" or "real"
+    value: Formula
+    tensor: int = -1
+    infinite: Formula | None = None  # where a real is −∞ instead of `value`
+    proof: str = ""
+
+    @property
+    def text(self) -> str:
+        if self.infinite:
+            return f"(ext {self.infinite} {self.value})"
+        head = {"bool": "truth", "pointer": f"Val.pointer {self.tensor}"}.get(self.kind, f"Val.{self.kind}")
+        return f"({head} {self.value} : Val ℝ)"
+
+    def by(self, proof: str) -> Fact:
+        return replace(self, proof=proof)
+
+
+def as_ext(fact: Fact) -> Fact:
+    return fact if fact.infinite else replace(fact, infinite=FALSE, proof=f"(ext_of_real {fact.proof})")
+
+
+def finite(fact: Fact, scope: Scope) -> Fact:
+    if not fact.infinite:
+        return fact
+    why = scope.show(~fact.infinite, "a value may be −∞ where it must be finite")
+    return replace(fact, infinite=None, proof=f"(real_of_ext {fact.proof} {why})")
+
+
+def named_peak(expr: Expr | int, place: Place, lane: Lane) -> Formula:
+    """The number that a value, or a loop's slot, holds."""
+    where = str(Place(place.program))
+    for loop, _ in place.trips:
+        where = f"(Loop.trip Kernel.{loop.name} {where} {{}})"
+    name = f"(Expr.carried {expr})" if isinstance(expr, int) else f"Kernel.{expr.name}"
+    text = f"(number (Expr.eval {where} {name} [{', '.join(['{}'] * len(lane))}]))"
+    return make("peak", REAL, (*(trip for _, trip in place.trips), *lane), text)

@@ -1,0 +1,201 @@
+"""Terms exactly as Lean holds them. Unlike `tfe_trl.terms`, nothing is simplified without a proof."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
+from functools import cached_property, reduce
+from typing import Any
+from weakref import WeakValueDictionary
+
+INT, REAL, PROP = "ℤ", "ℝ", "Prop"
+
+_INFIX = frozenset("+ - * / % < ≤ = ∧ ∨ ↔ →".split())
+_interned: WeakValueDictionary[tuple[Any, ...], Formula] = WeakValueDictionary()
+
+
+class Formula:
+    """Hash-consed. `op` is an infix symbol, a Lean function, or one of those that `text` names.
+
+    A variable's data is its age and its name. A "peak" is a maximum whose value does not matter: its data is Lean text
+    with a `{}` for each argument.
+    """
+
+    def __init__(self, op: str, sort: str, args: tuple[Formula, ...], data: Any) -> None:
+        self.op, self.sort, self.args, self.data = op, sort, args, data
+        self.free: frozenset[Formula] = frozenset([self] if op == "var" else []).union(*(arg.free for arg in args))
+        self.ops: frozenset[str] = frozenset([op]).union(*(arg.ops for arg in args))
+        self.height: int = max((arg.height for arg in args), default=0) + (op == "sum")
+        if op == "sum":
+            self.free = args[1].free | (args[2].free - {args[0]})
+
+    @cached_property
+    def text(self) -> str:
+        op, args = self.op, [arg.text for arg in self.args]
+        if op in _INFIX:
+            return f"({args[0]} {op} {args[1]})"
+        match op:
+            case "var":
+                return str(self.data[1])
+            case "number" | "decimal" | "π":
+                return f"({op if self.data is None else self.data} : {self.sort})"
+            case "cast":
+                return f"(Int.cast {args[0]} : ℝ)"
+            case "neg" | "¬":
+                return f"({'-' if op == 'neg' else op}{args[0]})"
+            case "inv":
+                return f"{args[0]}⁻¹"
+            case "if":
+                return "(if {} then {} else {})".format(*args)
+            case "sum":
+                return f"(sum {args[1]} {function(self.args[0], self.args[2])})"
+            case "read":
+                return f"(tensor{self.data} {args[0]})"
+            case "peak":
+                return str(self.data.format(*args))
+        return f"({op} {' '.join(args)})" if args else op
+
+    @cached_property
+    def outline(self) -> int:
+        """An order that does not depend on the names of indices."""
+        inner = [arg.outline for arg in self.args if arg.sort == REAL]
+        return zlib.crc32(f"{self.op} {self.data} {inner}".encode())
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __add__(self, other: Formula | int) -> Formula:
+        return apply("+", self, other)
+
+    def __sub__(self, other: Formula | int) -> Formula:
+        return apply("-", self, other)
+
+    def __mul__(self, other: Formula | int) -> Formula:
+        return apply("*", self, other)
+
+    def __truediv__(self, other: Formula | int) -> Formula:
+        return apply("/", self, other)
+
+    def __mod__(self, other: Formula | int) -> Formula:
+        return apply("%", self, other)
+
+    def __neg__(self) -> Formula:
+        return apply("neg", self)
+
+    def __and__(self, other: Formula) -> Formula:
+        return apply("∧", self, other)
+
+    def __or__(self, other: Formula) -> Formula:
+        return apply("∨", self, other)
+
+    def __invert__(self) -> Formula:
+        return apply("¬", self)
+
+
+def make(op: str, sort: str, args: tuple[Formula, ...] = (), data: Any = None) -> Formula:
+    key = op, sort, args, data
+    found = _interned.get(key)
+    if found is None:
+        found = _interned[key] = Formula(*key)
+    return found
+
+
+def variable(name: str, age: int = 0, sort: str = INT) -> Formula:
+    return make("var", sort, data=(age, name))
+
+
+def number(value: int, sort: str = INT) -> Formula:
+    return make("number", sort, data=value)
+
+
+def rational(value: Fraction) -> Formula:
+    size = number(abs(value.numerator), REAL)
+    size = size if value.denominator == 1 else size / value.denominator
+    return -size if value < 0 else size
+
+
+TRUE, FALSE = make("True", PROP), make("False", PROP)
+ZERO, ONE = number(0, REAL), number(1, REAL)
+
+
+def apply(op: str, *operands: Formula | int) -> Formula:
+    sort = next((operand.sort for operand in reversed(operands) if isinstance(operand, Formula)), INT)
+    args = tuple(operand if isinstance(operand, Formula) else number(operand, sort) for operand in operands)
+    return make(op, PROP if op in ("<", "≤", "=") else REAL if op == "cast" else sort, args)
+
+
+def lt(a: Formula | int, b: Formula | int) -> Formula:
+    return apply("<", a, b)
+
+
+def le(a: Formula | int, b: Formula | int) -> Formula:
+    return apply("≤", a, b)
+
+
+def eq(a: Formula | int, b: Formula | int) -> Formula:
+    return apply("=", a, b)
+
+
+def iff(a: Formula, b: Formula) -> Formula:
+    return apply("↔", a, b)
+
+
+def below(index: Formula, count: Formula | int) -> Formula:
+    return le(0, index) & lt(index, count)
+
+
+def all_of(*parts: Formula) -> Formula:
+    """Nested to the right, as Lean reads `a ∧ b ∧ c`."""
+    return reduce(lambda rest, part: part & rest, reversed(parts)) if parts else TRUE
+
+
+def any_of(*parts: Formula) -> Formula:
+    return reduce(lambda rest, part: part | rest, reversed(parts)) if parts else FALSE
+
+
+def total(index: Formula, count: Formula, body: Formula) -> Formula:
+    """A sum. Its variable is named after its depth, so that equal sums are one formula."""
+    bound = variable(f"s{body.height}", age=-1)
+    return make("sum", REAL, (bound, count, substitute(body, {index: bound})))
+
+
+def summand(term: Formula, index: Formula) -> Formula:
+    return substitute(term.args[2], {term.args[0]: index})
+
+
+def function(index: Formula, body: Formula | str) -> str:
+    return f"(fun ({index} : {index.sort}) => {body})"
+
+
+def listed(items: tuple[Formula, ...]) -> str:
+    return f"[{', '.join(map(str, items))}]"
+
+
+def substitute(term: Formula, values: Mapping[Formula, Formula]) -> Formula:
+    """Of variables."""
+    return replace(term, lambda part: values.get(part) or (part if part.free.isdisjoint(values) else None))
+
+
+def replace(term: Formula, replacement: Callable[[Formula], Formula | None]) -> Formula:
+    """From the top down, going inside whatever has no replacement."""
+    done: dict[Formula, Formula] = {}
+
+    def visit(part: Formula) -> Formula:
+        if part not in done:
+            done[part] = replacement(part) or make(part.op, part.sort, tuple(map(visit, part.args)), part.data)
+        return done[part]
+
+    return visit(term)
+
+
+def parts(term: Formula, enter: Callable[[Formula], bool] = lambda _: True) -> Iterator[Formula]:
+    """Each distinct part once, parents first and from left to right."""
+    seen, stack = set(), [term]
+    while stack:
+        part = stack.pop()
+        if part not in seen:
+            seen.add(part)
+            yield part
+            if enter(part):
+                stack.extend(reversed(part.args))

@@ -1,0 +1,60 @@
+"""Guesses which constant of the spec each inexact literal stands for. `statement` checks the guess."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+
+from tfe_trl.kernel.program import Program
+from tfe_trl.proof.statement.readings import is_near, value_of
+from tfe_trl.proof.statement.syntax import fraction
+from tfe_trl.spec.model import Spec
+from tfe_trl.terms import build as t
+from tfe_trl.terms.term import Term, subterms
+
+_PLAINLY_EXACT_BITS = 13
+_LARGEST_SHIFT = 24
+_MOST_CONSTANTS = 8
+
+
+def guess_readings(program: Program, spec: Spec) -> dict[float, Term]:
+    literals = [op.attrs["value"] for op in program.walk() if op.name == "constant" and op.results[0].type.is_float]
+    readings = {}
+    for literal in dict.fromkeys(literals):
+        if math.isfinite(literal) and _odd_part(Fraction(literal).numerator).bit_length() > _PLAINLY_EXACT_BITS:
+            if reading := _product_near(literal, spec):
+                readings[literal] = reading
+    return readings
+
+
+def _product_near(literal: float, spec: Spec) -> Term | None:
+    choices = [
+        [(t.mul, factor) for factor in forms] + [(t.div, factor) for factor in forms] for forms in _constants(spec)
+    ]
+    for count in range(1, 4):
+        for factors in itertools.chain(*itertools.starmap(itertools.product, itertools.combinations(choices, count))):
+            size = math.prod(value_of(factor) ** (1 if join is t.mul else -1) for join, factor in factors)
+            shift = round(math.log2(abs(literal) / size))
+            if abs(shift) <= _LARGEST_SHIFT and is_near(abs(literal), math.ldexp(size, shift)):
+                product = fraction(Fraction(2) ** shift * (1 if literal > 0 else -1))
+                for join, factor in factors:
+                    product = join(product, factor)
+                return product
+    return None
+
+
+def _constants(spec: Spec) -> Iterator[list[Term]]:
+    """Each in the forms that a kernel may use."""
+    terms = dict.fromkeys(part for output in spec.outputs.values() for part in subterms(spec.bind(output.value)))
+    for term in [term for term in terms if term.op in ("real", "sqrt") and value_of(term) > 0][:_MOST_CONSTANTS]:
+        if term.op == "sqrt":
+            yield [term]
+        elif _odd_part(term.data.numerator * term.data.denominator) > 1:
+            yield [fraction(term.data), t.unary("sqrt", fraction(term.data))]
+    yield [t.unary("log", 2)]
+
+
+def _odd_part(number: int) -> int:
+    return abs(number) // (number & -number) if number else 0
