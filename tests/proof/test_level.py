@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def test_kernels_are_proved_and_share_lemmas(library, project, command):
     env = tfe.gym.make(KEY, level="proof")
     first = env.step(RIGHT)
     assert (first.verdict, first.kind, first.reward, first.lemma_hits) == ("PASS", "PROVED", 1, 0)
-    assert first.lemmas_new > 0 and "theorem correct" in Path(first.raw["certificate"]).read_text()
+    assert first.lemmas_new > 0
     assert env.step(MISMATCH).kind == "MISMATCH"
 
     metrics = {}
@@ -62,6 +63,11 @@ def test_kernels_are_proved_and_share_lemmas(library, project, command):
     assert hits > 0 and metrics["tfe/kind/PROVED"] == 1
     assert f"Lemmas: {stored}, hits: {hits}," in command("lemmas")[1]
     assert f"Dropped: {stored - hits}\n" in command("lemmas", "--prune")[1]
+
+    # Both stand without the hub, though the second was proved with it.
+    for certificate in (paths := list(project.rglob("Kernel_*.lean"))):
+        subprocess.run([library.toolchain.lean, certificate], env=library.environment(library.compiled()), check=True)
+    assert len(paths) == 2 and Path(first.raw["certificate"]) in paths
 
     (project / "k.py").write_text(RIGHT.replace("cols", "lanes"))
     status, output = command("verify", project / "k.py", "--key", KEY, "--level", "proof", "--json")
