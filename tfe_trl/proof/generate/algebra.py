@@ -97,7 +97,7 @@ class Algebra:
                 _, digits, exponent = Decimal(term.data).as_tuple()
                 exact = number(int("".join(map(str, digits))), REAL) / 10 ** -int(exponent)
                 return Equation(
-                    term, exact, scope.work.lemma([], [], eq(term, exact), "rw [Rules.decimal_eq]; grobner")
+                    term, exact, scope.work.lemma([], [], eq(term, exact), "intros; rw [Rules.decimal_eq]; grobner")
                 )
             case "read":
                 offset = self.representative(term.data, args[0], scope)
@@ -110,6 +110,12 @@ class Algebra:
                     return cast.then(
                         Equation(cast.right, number(value.data, REAL), f"(cast_literal (ℝ := ℝ) {value.data})")
                     )
+                if value.op == "number":
+                    claim, tactic = (
+                        eq(cast.right, -number(-value.data, REAL)),
+                        "rw [Lean.Grind.Ring.intCast_neg, Rules.cast_literal]",
+                    )
+                    return cast.then(Equation(*claim.args, scope.work.lemma([], [], claim, f"intros; {tactic}")))
                 return cast
             case "if":
                 return rewritten(apply("pick", *args), f"if_eq_pick {args[0]} {args[1]} {args[2]}")

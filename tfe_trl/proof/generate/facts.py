@@ -70,9 +70,9 @@ def finite(fact: Fact, scope: Scope) -> Fact:
 
 def named_peak(expr: Expr | int, place: Place, lane: Lane) -> Formula:
     """The number that a value, or a loop's slot, holds."""
-    where = str(Place(place.program))
+    where = f"(Place.mk launch [{', '.join(['{}'] * len(place.program))}] [])"
     for loop, _ in place.trips:
         where = f"(Loop.trip Kernel.{loop.name} {where} {{}})"
     name = f"(Expr.carried {expr})" if isinstance(expr, int) else f"Kernel.{expr.name}"
     text = f"(number (Expr.eval {where} {name} [{', '.join(['{}'] * len(lane))}]))"
-    return make("peak", REAL, (*(trip for _, trip in place.trips), *lane), text)
+    return make("peak", REAL, (*place.program, *(trip for _, trip in place.trips), *lane), text)

@@ -101,6 +101,11 @@ def make(op: str, sort: str, args: tuple[Formula, ...] = (), data: Any = None) -
     return found
 
 
+def printed() -> list[Formula]:
+    """The living integers and reals that have been written out, in brackets."""
+    return [term for term in list(_interned.values()) if term.sort != PROP and vars(term).get("text", "").endswith(")")]
+
+
 def variable(name: str, age: int = 0, sort: str = INT) -> Formula:
     return make("var", sort, data=(age, name))
 

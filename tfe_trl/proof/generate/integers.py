@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from functools import reduce
 
 from tfe_trl.proof.generate.formulas import INT, Formula, apply, make, number
@@ -70,6 +71,14 @@ def is_nonlinear(term: Formula) -> bool:
     return (
         bool(term.args[0].free and term.args[1].free) if term.op == "*" else term.op in "/%" and bool(term.args[1].free)
     )
+
+
+def coarser(quotient: Formula) -> Iterator[Formula]:
+    """What a quotient is if the dividend's small terms do not carry: (128 a + b) / 5120 may be a / 40."""
+    form, divisor = linear(quotient.args[0]), quotient.args[1]
+    if divisor.op == "number":
+        for unit in sorted({math.gcd(c, divisor.data) for c in form.values()} - {1}, reverse=True):
+            yield written({atom: c // unit for atom, c in form.items() if c % unit == 0}) / (divisor.data // unit)
 
 
 def _product(a: Formula, b: Formula) -> Formula:

@@ -48,8 +48,8 @@ def _product_near(literal: float, spec: Spec) -> Term | None:
 def _constants(spec: Spec) -> Iterator[list[Term]]:
     """Each in the forms that a kernel may use."""
     terms = dict.fromkeys(part for output in spec.outputs.values() for part in subterms(spec.bind(output.value)))
-    for term in [term for term in terms if term.op in ("real", "sqrt") and value_of(term) > 0][:_MOST_CONSTANTS]:
-        if term.op == "sqrt":
+    for term in [term for term in terms if term.op in ("real", "sqrt", "pi") and value_of(term) > 0][:_MOST_CONSTANTS]:
+        if term.op != "real":
             yield [term]
         elif _odd_part(term.data.numerator * term.data.denominator) > 1:
             yield [fraction(term.data), t.unary("sqrt", fraction(term.data))]

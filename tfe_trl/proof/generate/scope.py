@@ -9,7 +9,22 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from tfe_trl.proof.generate import integers
-from tfe_trl.proof.generate.formulas import FALSE, INT, REAL, Formula, all_of, below, eq, le, lt, number, parts, replace
+from tfe_trl.proof.generate.formulas import (
+    FALSE,
+    INT,
+    REAL,
+    Formula,
+    all_of,
+    apply,
+    below,
+    eq,
+    le,
+    lt,
+    number,
+    parts,
+    printed,
+    replace,
+)
 from tfe_trl.proof.generate.formulas import variable as named
 from tfe_trl.proof.generate.presburger import Presburger, is_opaque
 from tfe_trl.proof.statement.syntax import NoProof
@@ -17,6 +32,7 @@ from tfe_trl.store.hub import Lemma
 
 _Result = TypeVar("_Result")
 _Fact = tuple[Formula, str]  # with its proof
+_LONG = 24
 _STEP = re.compile(r"\bh\d+\b")
 
 
@@ -114,7 +130,17 @@ class Scope:
                 lines.append(step)
                 needed.update(_STEP.findall(step))
         head = f"fun {' '.join(self._binders)} =>" if self._binders else ""
-        return "(" + "\n".join([head, *reversed(lines)]) + ")"
+        return f"({head}\n{self._abbreviated(chr(10).join(reversed(lines)))})"
+
+    def _abbreviated(self, text: str) -> str:
+        """Names the long terms that recur, since reading them again is most of what Lean would do."""
+        own = self.variables - (self.parent.variables if self.parent else frozenset())
+        terms = [term.text for term in printed() if term.free <= self.variables and not own.isdisjoint(term.free)]
+        for term in sorted(terms, key=lambda term: (-len(term), term)):
+            if len(term) > _LONG and text.count(term) > 1:
+                name = f"a{next(self.work.ages)}"
+                text = f"let {name} := {term};\n{text.replace(term, name)}"
+        return text
 
     def chain(self) -> Iterator[Scope]:
         """From the outermost."""
@@ -187,11 +213,15 @@ class Scope:
                 a, b = atom.args
                 return choose(le(a, b), *((a, b) if atom.op == "min" else (b, a)), le(b, a))
             if atom.op == "%" and self.holds(below(atom.args[0], atom.args[1] * 2)):
-                return choose(lt(*atom.args), atom.args[0], atom.args[0] - atom.args[1])
+                cases = lt(*atom.args), atom.args[0], atom.args[0] - atom.args[1]
+                return choose(*cases) or apply("if", *cases)
             if atom.op == "%" and insist:
                 self.decide(lt(*atom.args))
-            known = self.bounds(atom) if atom.op == "/" else None
-            return number(known[0]) if known and known[0] == known[1] else None
+            if atom.op != "/":
+                return None
+            if (known := self.bounds(atom)) and known[0] == known[1]:
+                return number(known[0])
+            return next((other for other in integers.coarser(atom) if self.holds(eq(atom, other))), None)
 
         return integers.canonical(term, resolve)
 

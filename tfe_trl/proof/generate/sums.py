@@ -6,6 +6,7 @@ Nested sums over trips and lanes are flattened to one, which is cut wherever a m
 from __future__ import annotations
 
 from contextlib import suppress
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from tfe_trl.proof.generate import integers
@@ -31,6 +32,10 @@ class Sums:
         self.normal_forms: set[Formula] = set()
 
     def recounted(self, term: Formula, scope: Scope) -> Equation:
+        if scope.holds(one := le(0, _START) & eq(term.args[1], _START + 1)):
+            proof = f"(sum_last {_summands(term)} {_START} {scope.show(one)})"
+            step = Equation(term, _over(term, _START) + summand(term, _START), proof)
+            return step.then(self._algebra.expand(step.right, scope))
         count = self._algebra.representative(term.args[2], term.args[1], scope)
         same = scope.show(eq(term.args[1], count))
         if count is _START:
@@ -102,7 +107,12 @@ class Sums:
         ordered, value = le(0, lo) & le(lo, hi), p.polynomial(body.right)
         if value and scope.holds(single := le(0, lo) & eq(hi, lo + 1)):
             return summand(term, lo), f"(span_single {_summands(term)} {scope.show(single)})"
-        if (shift := self._shift(body.right, i, lo, scope)) is not _START:
+        groups: dict[p.Monomial, p.Polynomial] = {}
+        for monomial, coefficient in value.items():
+            moving = tuple(pair for pair in monomial if i in pair[0].free)
+            groups.setdefault(moving, {})[tuple(pair for pair in monomial if pair not in moving)] = coefficient
+        shifts = {moving: self._shift(p.written({moving: Fraction(1)}), i, lo, scope) for moving in groups if moving}
+        if len(set(shifts.values())) == 1 and (shift := next(iter(shifts.values()))) is not _START:
             first_index, last_index = integers.canonical(lo + shift), integers.canonical(hi + shift)
             ends = scope.show(
                 all_of(ordered, le(0, first_index), eq(first_index, lo + shift), eq(last_index, hi + shift))
@@ -112,14 +122,16 @@ class Sums:
                 result,
                 f"(Eq.trans (span_shift {_summands(term)} {shift} {first_index} {last_index} {ends}) {proof})",
             )
-        groups: dict[p.Monomial, p.Polynomial] = {}
-        for monomial, coefficient in value.items():
-            moving = tuple(pair for pair in monomial if i in pair[0].free)
-            groups.setdefault(moving, {})[tuple(pair for pair in monomial if pair not in moving)] = coefficient
         grouped, result, proof = ZERO, ZERO, f"(span_zero (ℝ := ℝ) {lo} {hi})"
         for moving, constant in groups.items():
-            factor, part = p.written(constant), p.written({moving: p.Fraction(1)})
-            if moving:
+            factor, part = p.written(constant), p.written({moving: Fraction(1)})
+            if moving and shifts[moving] is not _START:
+                alone, why = self._span(lo, hi, total(i, hi, part), scope)
+                why = (
+                    f"(Eq.trans (span_scaled {lo} {hi} {factor} {function(i, part)}) (mul_congr (same {factor}) {why}))"
+                )
+                piece = factor * part, factor * alone, why
+            elif moving:
                 above, under = total(i, hi, part), total(i, lo, part)
                 self.normal_forms |= {above, under}
                 piece = factor * part, factor * (above - under), f"(span_scaled {lo} {hi} {factor} {function(i, part)})"

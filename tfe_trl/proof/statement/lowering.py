@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -190,11 +191,16 @@ class Kernel:
         self._depth += 1
         carried = [self._make("carried", data=slot) for slot in range(len(args))]
         before, (condition, *passed) = self._block(op.regions[0], carried)
-        if before:
-            raise NoProof(f"line {op.line}: the Lean semantics has no loop whose condition loads or divides")
+        if any(effect.blocks for effect in before):
+            raise NoProof(f"line {op.line}: the Lean semantics has no loop whose condition loops or branches")
         body, yields = self._block(op.regions[1], passed)
         self._depth -= 1
-        return self._loop(op, tuple(args), tuple(yields), condition, body, passed)
+        results = self._loop(op, tuple(args), tuple(yields), condition, before + body, passed)
+        loop = self._effects[-1].data
+        # The condition is evaluated once more than the body.
+        for effect in before:
+            self._effects.append(replace(effect, args=tuple(self._make("result", a, data=loop) for a in effect.args)))
+        return results
 
     def _loop(
         self,
