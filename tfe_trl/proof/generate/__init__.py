@@ -26,7 +26,11 @@ from tfe_trl.terms.term import Sort, Term
 __all__ = ["Lemma", "NoProof", "Proof", "generate"]
 
 _MOST_RESTARTS = 8
-_HEADER = "open Tfe.Rules in\nset_option maxRecDepth 100000 in\nset_option maxHeartbeats 4000000 in\ntheorem correct : Claim :="
+_HEADER = """\
+open Tfe.Rules in
+set_option maxRecDepth 100000 in
+set_option maxHeartbeats 4000000 in
+theorem correct : Claim :="""
 
 
 @dataclass(frozen=True)
@@ -80,13 +84,13 @@ def _prove(
             claim = apply("→", element, substitute(region or FALSE, {effects.TENSOR: number(position)}))
             covered = effects.oblige(scope, claim, f"an element of {name} may be left unwritten")
             covers = f"(And.intro (fun (c : Index) => {covered}) {covers})"
+    roles = ["input" if name in task.spec.inputs else "output" for name in task.tensors]
     lines = [
         f"fun {' '.join(binders)} =>",
         f"let launch : Launch ℝ := Kernel.launch {' '.join([*map(str, task.dimensions.values()), *inputs])};",
-        *(f"have tensor_is{n} : launch.tensors[{n}]? = some (.{'input' if name in task.spec.inputs else 'output'} _ _) := rfl;"
-          for n, name in enumerate(task.tensors)),
+        *(f"have tensor_is{n} : launch.tensors[{n}]? = some (.{role} _ _) := rfl;" for n, role in enumerate(roles)),
         f"correct_of_writes (launch := launch) (R := {effects.region_text(region or FALSE)}) {writes} {covers}",
-    ]  # fmt: skip
+    ]
     return "fun ℝ _ => " + scope.close("\n".join(lines))
 
 

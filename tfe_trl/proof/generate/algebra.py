@@ -34,7 +34,7 @@ class Algebra:
         def prove(case: Scope) -> str:
             right, left = self.normal(b, case), self.normal(a, case)
             if p.cleared(polynomial(left.right - right.right)):
-                raise NoProof("a value could not be shown to equal the spec's")
+                case.work.refuse("a value could not be shown to equal the spec's")
             return left.then(self.ring(left.right, right.right, case)).then(right.reversed()).proof
 
         return f"(same {a})" if a is b else scope.by_cases(prove)
@@ -115,7 +115,9 @@ class Algebra:
                         eq(cast.right, -number(-value.data, REAL)),
                         "rw [Lean.Grind.Ring.intCast_neg, Rules.cast_literal]",
                     )
-                    return cast.then(Equation(*claim.args, scope.work.lemma([], [], claim, f"intros; {tactic}")))
+                    return cast.then(
+                        Equation(cast.right, claim.args[1], scope.work.lemma([], [], claim, f"intros; {tactic}"))
+                    )
                 return cast
             case "if":
                 return rewritten(apply("pick", *args), f"if_eq_pick {args[0]} {args[1]} {args[2]}")

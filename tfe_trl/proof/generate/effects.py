@@ -7,7 +7,20 @@ from collections.abc import Callable
 from tfe_trl.proof.generate import integers
 from tfe_trl.proof.generate.facts import Lane, Place, finite
 from tfe_trl.proof.generate.formulas import (
-    FALSE, TRUE, Formula, all_of, apply, below, eq, function, le, listed, lt, number, substitute, variable,
+    FALSE,
+    TRUE,
+    Formula,
+    all_of,
+    apply,
+    below,
+    eq,
+    function,
+    le,
+    listed,
+    lt,
+    number,
+    substitute,
+    variable,
 )  # fmt: skip
 from tfe_trl.proof.generate.scope import Scope, about_reals
 from tfe_trl.proof.generate.task import Task
@@ -27,14 +40,9 @@ def region_text(region: Formula | str) -> str:
     return f"(fun (t : ℤ) (c : Index) => {region})"
 
 
-def refuse(reason: str) -> None:
-    """Called where an obligation seems false. Were the generator to go on, it would be Lean that refuses."""
-    raise NoProof(reason)
-
-
 def oblige(scope: Scope, claim: Formula, reason: str) -> str:
     if not scope.holds(claim):
-        refuse(reason)
+        scope.work.refuse(reason)
     return scope.appeal(claim)
 
 

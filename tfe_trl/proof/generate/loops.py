@@ -57,9 +57,7 @@ class Loops:
             same = (
                 f"(carried_next Kernel.{loop.name} {place.outside} {slot} {f.listed(lane)} {scope.show(le(0, trip))})"
             )
-        elif expr.kind == "binary" and expr.data == ("maxf",) and fact.infinite and not scope.holds(~fact.infinite):
-            peak, same = named_peak(expr, place, lane), f"(Eq.refl ({place.value(expr, lane)}))"
-        elif expr.kind == "binary" and expr.data == ("maxf",) and fact.infinite and fact.value.args[0] is not FALSE:
+        elif expr.kind == "binary" and _is_maximum(expr) and fact.infinite:
             peak, same = named_peak(expr, place, lane), f"(Eq.refl ({place.value(expr, lane)}))"
         else:
             return finite(fact, scope) if fact.infinite and scope.holds(~fact.infinite) else fact
@@ -210,7 +208,7 @@ def _weight(after: Formula, x: Formula, k: Formula) -> Formula | None:
 def _addends(term: Formula, x: Formula) -> Iterator[Formula]:
     if x not in term.free:
         yield term
-    elif term.op in ("+", "-", "pick") and term.args[-1] is not x or term.op in ("+", "-"):
+    elif term.op in ("+", "-") or (term.op == "pick" and term.args[0].op != "="):
         for arg in term.args[-2:]:
             yield from _addends(arg, x)
 

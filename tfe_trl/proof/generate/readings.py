@@ -23,9 +23,9 @@ def guess_readings(program: Program, spec: Spec) -> dict[float, Term]:
     literals = [op.attrs["value"] for op in program.walk() if op.name == "constant" and op.results[0].type.is_float]
     readings = {}
     for literal in dict.fromkeys(literals):
-        if math.isfinite(literal) and _odd_part(Fraction(literal).numerator).bit_length() > _PLAINLY_EXACT_BITS:
-            if reading := _product_near(literal, spec):
-                readings[literal] = reading
+        inexact = math.isfinite(literal) and _odd_part(Fraction(literal).numerator).bit_length() > _PLAINLY_EXACT_BITS
+        if inexact and (reading := _product_near(literal, spec)):
+            readings[literal] = reading
     return readings
 
 

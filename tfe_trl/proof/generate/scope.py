@@ -54,6 +54,10 @@ class Workspace:
         self.ages = itertools.count(1)
         self.pending: dict[Hashable, bool] = {}  # loop summaries being made, which must not ask for themselves
 
+    def refuse(self, reason: str) -> None:
+        """Called where an obligation seems false. Were the generator to go on, it would be Lean that refuses."""
+        raise NoProof(reason)
+
     def lemma(self, atoms: Sequence[Formula], facts: Sequence[_Fact], goal: Formula, tactic: str) -> str:
         """A proof of `goal` by a closed lemma, in which each of `atoms` is a variable."""
         names = {atom: named(f"x{n}", sort=atom.sort) for n, atom in enumerate(atoms)}
@@ -244,7 +248,9 @@ class Scope:
         known = [(fact, self.proofs[fact]) for fact in facts] + self._built_in([*facts, claim])
         claims = [*(fact for fact, _ in known), claim]
         plain = all(part.ops.isdisjoint(("True", "False", "if")) for part in claims)
-        return self.work.lemma(_atoms(claims, is_opaque), known, claim, "intros; omega" if plain else "decide_indices")
+        return self.work.lemma(
+            _atoms(claims, is_opaque), known, claim, "intros; first | omega | grind only" if plain else "decide_indices"
+        )
 
     def _selections(self, claim: Formula) -> Iterator[tuple[Formula, ...]]:
         yield ()

@@ -12,7 +12,21 @@ from typing import TYPE_CHECKING
 from tfe_trl.proof.generate import integers
 from tfe_trl.proof.generate import polynomials as p
 from tfe_trl.proof.generate.formulas import (
-    INT, ZERO, Formula, all_of, apply, eq, function, le, lt, make, number, parts, substitute, summand, total,
+    INT,
+    ZERO,
+    Formula,
+    all_of,
+    apply,
+    eq,
+    function,
+    le,
+    lt,
+    make,
+    number,
+    parts,
+    substitute,
+    summand,
+    total,
 )  # fmt: skip
 from tfe_trl.proof.generate.polynomials import Equation
 from tfe_trl.proof.generate.scope import Scope, Undecided

@@ -8,7 +8,19 @@ from functools import reduce
 
 from tfe_trl.proof.generate import integers
 from tfe_trl.proof.generate.formulas import (
-    INT, REAL, Formula, all_of, any_of, apply, eq, le, lt, make, number, total, variable,
+    INT,
+    REAL,
+    Formula,
+    all_of,
+    any_of,
+    apply,
+    eq,
+    le,
+    lt,
+    make,
+    number,
+    total,
+    variable,
 )  # fmt: skip
 from tfe_trl.proof.statement.syntax import NoProof, fraction
 from tfe_trl.spec.model import Spec
@@ -17,7 +29,7 @@ from tfe_trl.terms.term import Sort, Term
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _FUNCTIONS = frozenset("neg abs exp log sqrt tanh sigmoid erf min max".split())
-_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "/", ast.Mod: "%"}
+_OPERATORS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "/", ast.Mod: "%"}
 _Names = Mapping[str, Formula]
 
 

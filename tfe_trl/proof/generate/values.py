@@ -8,7 +8,23 @@ from tfe_trl.proof.generate import signs
 from tfe_trl.proof.generate.algebra import Algebra
 from tfe_trl.proof.generate.facts import Fact, Lane, Place, as_ext, finite, named_peak
 from tfe_trl.proof.generate.formulas import (
-    FALSE, INT, TRUE, ZERO, Formula, all_of, apply, below, eq, function, iff, le, listed, lt, number, substitute, total,
+    FALSE,
+    INT,
+    TRUE,
+    ZERO,
+    Formula,
+    all_of,
+    apply,
+    below,
+    eq,
+    function,
+    iff,
+    le,
+    listed,
+    lt,
+    number,
+    substitute,
+    total,
 )  # fmt: skip
 from tfe_trl.proof.generate.loops import Loops
 from tfe_trl.proof.generate.scope import Scope, about_reals

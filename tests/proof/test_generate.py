@@ -1,0 +1,72 @@
+"""Right kernels get proofs that Lean accepts, and wrong ones get none."""
+
+import math
+import os
+import subprocess
+
+import pytest
+from contracts import SPECS, corpus_cases
+from theorems import program_of, theorem_of, with_body
+
+from tfe_trl.datasets_builder.baseline import baseline
+from tfe_trl.kernel.errors import InvalidKernel, UnsupportedKernel
+from tfe_trl.proof.generate import NoProof, generate
+from tfe_trl.proof.statement import statement
+from tfe_trl.proof.theorem import whole_file
+from tfe_trl.terms import build as t
+
+CASES = corpus_cases()
+
+
+@pytest.mark.parametrize("task", SPECS)
+def test_each_baseline_is_proved_on_the_standard_axioms(library, tmp_path, task):
+    spec = SPECS[task]
+    theorem = theorem_of(program_of(baseline(spec), spec), spec)
+    assert theorem.overreach() is None
+    assert spec.lean.partition("\n")[2] in theorem.statement
+    (tmp_path / "Theorem.lean").write_text(whole_file(theorem))
+    environment = os.environ | library.environment(library.compiled())
+    command = [library.toolchain.lean, "-j1", tmp_path / "Theorem.lean"]
+    lean = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600, check=False)
+    assert lean.stdout.strip() == "'audited' depends on axioms: [propext, Classical.choice, Quot.sound]"
+    assert lean.returncode == 0
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if c["label"] in ("mismatch", "unsafe")], ids=lambda c: c["file"])
+def test_a_wrong_kernel_gets_no_proof(case):
+    with pytest.raises((NoProof, InvalidKernel, UnsupportedKernel)):
+        generate(program_of(case["source"], case["spec"]), case["spec"])
+
+
+def test_different_kernels_share_lemmas():
+    files = "qwen_norm/single_tile.py", "qwen_norm/where_select.py"
+    first, second = (
+        set(generate(program_of(case["source"], case["spec"]), case["spec"]).lemmas)
+        for case in CASES
+        if case["file"] in files
+    )
+    assert len(first & second) > len(second) / 2
+
+
+def test_no_name_of_the_policys_reaches_lean():
+    spec = SPECS["qwen_norm"]
+    theorem = theorem_of(program_of(baseline(spec).replace("total", "smuggled"), spec), spec)
+    assert "smuggled" not in whole_file(theorem)
+
+
+def test_the_statement_checks_each_reading_itself():
+    spec, third = SPECS["gelu"], t.div(t.real(1), t.real(3))
+    program = with_body("tl.store(Y, tl.load(X).to(tl.float32) * 0.3333333333)", spec)
+    literal = next(op.attrs["value"] for op in program.walk() if op.name == "constant" and op.results[0].type.is_float)
+    assert ".real (1 / 3)" in statement(program, spec, {literal: third})
+    for far in (t.real("0.333333"), t.var("x"), t.div(t.real(1), t.real(0)), t.unary("sqrt", -1)):
+        with pytest.raises(NoProof, match="not within 2 ulp"):
+            statement(program, spec, {literal: far})
+    with pytest.raises(NoProof, match="not within 2 ulp"):
+        statement(program, spec, {math.inf: third})
+
+
+def test_an_operation_outside_the_semantics_is_named():
+    spec = SPECS["gelu"]
+    with pytest.raises(NoProof, match="does not model this `sin`"):
+        generate(with_body("tl.store(Y, tl.sin(tl.load(X).to(tl.float32)))", spec), spec)
