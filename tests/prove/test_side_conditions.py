@@ -159,6 +159,37 @@ TWINS = {
         "a",
         "tl.fma(g, u, 1.0).to(tl.int32, bitcast=True)",
     ),
+    "zero has two signs": (
+        "act_mul",
+        "a = (0.0 - tl.abs(g)).to(tl.int32, bitcast=True)\nat += a - {}",
+        "a",
+        "tl.minimum(g, 0.0 - g).to(tl.int32, bitcast=True)",
+    ),
+    "one comparison may differ from lane to lane": (
+        "act_mul",
+        "p, q = tl.split(tl.join(g * u + 1.0, tl.fma(g, u, 1.0)) > 0.5)\ny = tl.where(p | ~{}, y, g)",
+        "p",
+        "q",
+    ),
+    "infinity does not survive fp8": (
+        "act_mul",
+        'y += tl.exp(tl.full((BLOCK,), -float("inf"), tl.float32).to({}).to(tl.float32) * 0.001)',
+        "tl.bfloat16",
+        "tl.float8e4nv",
+    ),
+    "a subnormal may be flushed": (
+        "act_mul",
+        "y = tl.where(tl.sqrt(tl.full((BLOCK,), {}, tl.float32)) > 0.0, y, g)",
+        "2.0 ** -100",
+        "2.0 ** -130",
+    ),
+    "a hint does not shorten a run to one lane": ("act_mul", "at = tl.max_contiguous(at + 0, {})", "8", "1"),
+    "only a guard on the total itself is idle": (
+        "softmax",
+        "e = tl.exp(x - tl.max(x))\nl = tl.sum(e)\ny = e / tl.where(l {}, 1.0, l)",
+        "== 0.0",
+        "< 0.001",
+    ),
     "two undefined values are two": (
         "act_mul",
         "a, b = tl.load(G + at, mask=lane < 0), tl.load(U + at, mask=lane < 0)\n"
@@ -237,6 +268,30 @@ TWINS = {
         "n, mean, m2 = tl.reduce((mask.to(tl.float32), x, tl.zeros_like(x)), 0, {})\nss = m2 + n * mean * mean",
         "welford",
         "unguarded",
+    ),
+    "logarithms add up without overflow": (
+        "softmax",
+        'total = -float("inf")\nfor i in range(N):\n    z = tl.load(X + tl.program_id(0) * N + i).to(tl.float32)\n'
+        "    total = {}\ny = tl.exp(x - total)",
+        "tl.maximum(total, z) + tl.log(1.0 + tl.exp(-tl.abs(total - z)))",
+        "tl.log(tl.exp(total) + tl.exp(z))",
+    ),
+    "a sum is rescaled whenever the maximum grows": (
+        "softmax",
+        "m, l = -1e9, 0.0\nfor i in range(N):\n    z = tl.load(X + tl.program_id(0) * N + i).to(tl.float32)\n"
+        "    if z > {}:\n        l *= tl.exp(m - z)\n    m = tl.maximum(m, z)\n    l += tl.exp(z - m)\n"
+        "y = tl.exp(x - m) / l",
+        "m",
+        "m + 1.0",
+    ),
+    "a running mean is rescaled by its total": (
+        "softmax",
+        'm, l, one = -float("inf"), 0.0, 0.0\nfor i in range(N):\n'
+        "    z = tl.load(X + tl.program_id(0) * N + i).to(tl.float32)\n    top = tl.maximum(m, z)\n"
+        "    kept, p = l * tl.exp(m - top), tl.exp(z - top)\n    grown = kept + p\n"
+        "    one = one * ({} / grown) + p / grown\n    m, l = top, grown\ny = one * tl.exp(x - m) / l",
+        "kept",
+        "l",
     ),
     "a maximum misses no element": (
         "softmax",

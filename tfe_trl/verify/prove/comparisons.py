@@ -7,24 +7,24 @@ sides are computed exactly. Any other is a `guess`, and the proof must hold for 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from fractions import Fraction
 
-from tfe_trl.kernel.program import Op
+from tfe_trl.kernel.program import Op, Value
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, make, memoised
 from tfe_trl.verify.prove import intervals
 from tfe_trl.verify.prove.floats import ZERO, is_exact
 from tfe_trl.verify.prove.intervals import Interval
 from tfe_trl.verify.prove.ranges import Ranges
+from tfe_trl.verify.prove.trace import Identity
 
 _SMALLEST_GAIN = 2.0**-10  # times the least bf16, this is still above the least fp32
 _MAY_BE_NO_NUMBER = frozenset({"inf", "undefined", "hole", "maxof"})
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
-def compare(op: Op, a: Term, b: Term, ranges: Ranges, identity: object) -> Term:
-    """`identity` tells this run of the op from any other, since equal terms need not be equal floats."""
-
+def compare(op: Op, a: Term, b: Term, ranges: Ranges, identity: Identity) -> Term:
     def holds(relation: str, x: Term, y: Term, one_value: bool = op.operands[0] is op.operands[1]) -> Term:
         if relation == "ne":
             return t.or_(holds("lt", x, y), holds("lt", y, x))
@@ -41,8 +41,9 @@ def compare(op: Op, a: Term, b: Term, ranges: Ranges, identity: object) -> Term:
     return holds(predicate[1:], a, b)
 
 
-def _guess(relation: str, a: Term, b: Term, identity: object) -> Term:
-    return make("guess", Sort.BOOL, (make(relation, Sort.BOOL, (a, b)),), identity)
+def _guess(relation: str, a: Term, b: Term, identity: Identity) -> Term:
+    """Equal terms need not be equal floats, so `identity` tells guesses apart."""
+    return make("guess", Sort.BOOL, (make(relation, Sort.BOOL, (a, b)), *identity.indices), identity.time)
 
 
 def _relation(relation: str, a: Term, b: Term, ranges: Ranges, one_value: bool) -> Term | None:
@@ -99,13 +100,13 @@ def _as_multiple(term: Term, ranges: Ranges) -> tuple[Term, Interval] | None:
     return None
 
 
-def as_extremum(select: Op, test: Op | None, condition: Term, a: Term, b: Term) -> Term | None:
-    """`where(a < b, b, a)` is a maximum, however the comparison rounds."""
+def as_extremum(test: Op | None, condition: Term, values: Sequence[Value], a: Term, b: Term) -> Term | None:
+    """`where(a < b, b, a)` is a maximum however the comparison rounds, if it compares the very values it picks from."""
     comparison = condition.args[0] if condition.op == "guess" else condition
     if a.sort is not Sort.REAL or comparison.op not in ("lt", "le") or set(comparison.args) != {a, b}:
         return None
     compared = test.operands if test and test.name == "cmpf" else ()
-    if not all(value in compared or is_exact(term) for value, term in zip(select.operands[1:], (a, b), strict=True)):
+    if not all(value in compared or is_exact(term) for value, term in zip(values, (a, b), strict=True)):
         return None
     return t.minimum(a, b) if comparison.args[0] is a else t.maximum(a, b)
 
