@@ -76,7 +76,7 @@ def runs(library, tmp_path_factory):
     benches = {body: Bench(with_body(BEFORE + body + AFTER, SPEC), SPEC, Attempt(), 10**6) for body in SAFE + UNSAFE}
     inputs = Inputs(benches[SAFE[0]].problem({"M": ROWS}), ordinary(SPEC))
     elements = [float(x) for x in inputs.take("X", np.arange(ROWS * WIDTH))]
-    parts = [DOUBLES, f"def input (offset : Int) : Double := ⟨(#{elements} : Array Float)[offset.toNat]!⟩"]
+    parts = [DOUBLES, f"def input (offset : Int) : Double := ⟨(#{elements} : Array Float).getD offset.toNat 0⟩"]
     for number, bench in enumerate(benches.values()):
         events = f"((Kernel.launch {ROWS} input).run Kernel.body).map describe"
         shown = f'#eval! IO.println ("events " ++ " ".intercalate ({events}))'

@@ -33,7 +33,7 @@ from tfe_trl.store.hub import Lemma
 _Result = TypeVar("_Result")
 _Fact = tuple[Formula, str]  # with its proof
 _LONG = 24
-_STEP = re.compile(r"\bh\d+\b")
+_WORTH_A_NAME = 600  # characters saved
 
 
 class Undecided(NoProof):
@@ -123,25 +123,26 @@ class Scope:
 
     def have(self, proof: str, claim: str | None = None) -> str:
         name = f"h{next(self.work.ages)}"
-        self._steps.append((name, f"have {name}{f' : {claim}' if claim else ''} := {proof};"))
+        self._steps.append((name, f"(({proof}) : {claim})" if claim else f"({proof})"))
         return name
 
     def close(self, proof: str) -> str:
         """A function of this scope's variables and hypotheses, with only the steps that `proof` needs."""
-        lines, needed = [proof], set(_STEP.findall(proof))
+        text = proof
         for name, step in reversed(self._steps):
-            if name in needed:
-                lines.append(step)
-                needed.update(_STEP.findall(step))
+            before, *afters = re.split(rf"{name}(?!\d)", text)
+            # Lean's time grows with the square of the number of `have`s, so a step that is used once goes in its place.
+            if afters:
+                text = f"have {name} := {step};\n{text}" if afters[1:] else f"{before}\n{step}{afters[0]}"
         head = f"fun {' '.join(self._binders)} =>" if self._binders else ""
-        return f"({head}\n{self._abbreviated(chr(10).join(reversed(lines)))})"
+        return f"({head}\n{self._abbreviated(text)})"
 
     def _abbreviated(self, text: str) -> str:
         """Names the long terms that recur, since reading them again is most of what Lean would do."""
         own = self.variables - (self.parent.variables if self.parent else frozenset())
         terms = [term.text for term in printed() if term.free <= self.variables and not own.isdisjoint(term.free)]
         for term in sorted(terms, key=lambda term: (-len(term), term)):
-            if len(term) > _LONG and text.count(term) > 1:
+            if len(term) * (text.count(term) - 1) > _WORTH_A_NAME and len(term) > _LONG:
                 name = f"a{next(self.work.ages)}"
                 text = f"let {name} := {term};\n{text.replace(term, name)}"
         return text
