@@ -18,10 +18,27 @@ from tfe_trl.terms import build as t
 CASES = corpus_cases()
 
 
+IDIOMS = """
+for row in range(tl.program_id(0), tl.num_programs(0), tl.num_programs(0)):
+    i = (tl.arange(0, 16384) << 1) >> 1
+    x = tl.load(X + row * N + i, mask=i < N, other=float("-inf")).to(tl.float32)
+    top = tl.max(x, 0)
+    e = tl.exp2(1.4426950408889634 * (x - tl.where(top == float("-inf"), 0.0, top)))
+    tl.store(Y + row * N + i, e / tl.sum(e, 0), mask=i < N)
+"""
+
+
 @pytest.mark.parametrize("task", SPECS)
 def test_each_baseline_is_proved_on_the_standard_axioms(library, tmp_path, task):
-    spec = SPECS[task]
-    theorem = theorem_of(program_of(baseline(spec), spec), spec)
+    assert_proved(program_of(baseline(SPECS[task]), SPECS[task]), SPECS[task], library, tmp_path)
+
+
+def test_common_idioms_are_proved(library, tmp_path):
+    assert_proved(with_body(IDIOMS, SPECS["softmax"]), SPECS["softmax"], library, tmp_path)
+
+
+def assert_proved(program, spec, library, tmp_path):
+    theorem = theorem_of(program, spec)
     assert theorem.overreach() is None
     assert spec.lean.partition("\n")[2] in theorem.statement
     (tmp_path / "Theorem.lean").write_text(whole_file(theorem))

@@ -25,8 +25,9 @@ BEFORE = "p = tl.program_id(0)\ni = tl.arange(0, 16)\nx = tl.load(X + p * 16 + i
 AFTER = "\ntl.store(Y + p * 16 + i, x)"
 SAFE = [
     "x = tl.exp2(x) / tl.sqrt(x * x + 1) - tl.log(tl.abs(x) + 2) * tl.rsqrt(3 + x) + tl.fma(x, x, tl.log2(x + 3))",
-    "x = tl.where((x < 0) ^ (i > 9), tl.minimum(x, -0.5), tl.maximum(x, 0.5)) + (i >= 3) + (i != 4) * (x > 1)",
+    "x = tl.where((x < 0) ^ (i > 9), tl.minimum(x, -0.5), tl.maximum(x, 0.5)) + (i >= 3) + ((i != 4) & (x > 1))",
     "x = tl.load(X + (i * 7 + p) % 32) * (i // 3 - (i & 5) + (i | 2) - (i ^ 6) + tl.minimum(i, tl.num_programs(0)))",
+    "x = x * ((i << 2) - (i >> 1))",
     "x = tl.reshape(tl.permute(tl.reshape(x, (2, 4, 2)), (2, 0, 1)), (16,))",
     "y = tl.reshape(x, (2, 8))\nx = tl.reshape(y * tl.sum(y, 0)[None, :] - tl.max(y, 1)[:, None], (16,))",
     'x = tl.sum(tl.dot(x[:, None] + i[None, :], x[None, :] * x[:, None] + i[:, None], input_precision="ieee"), 0)',
@@ -62,7 +63,8 @@ instance : Reals Double := by
     npow := ⟨fun a n => lift (·.pow (.ofNat n)) a⟩, zpow := ⟨fun a n => lift (·.pow (.ofInt n)) a⟩,
     le := fun a b => a.value ≤ b.value, lt := fun a b => a.value < b.value,
     decidableLE := fun a b => Float.decLe a.value b.value,
-    exp := lift .exp, log := lift .log, sqrt := lift .sqrt, erf := id, π := ⟨3.141592653589793⟩, .. }
+    exp := lift .exp, log := lift .log, sqrt := lift .sqrt, erf := id, π := ⟨3.141592653589793⟩,
+    one_mul := sorry, right_distrib := sorry, mul_zero := sorry, ofNat_succ := sorry, intCast_neg := sorry, .. }
   all_goals exact sorry
 def describe : Event Double → String
   | .write 1 offset (.real x) => s!"{offset}:{x.value}"

@@ -46,7 +46,11 @@ class Loops:
         free = outside.free.union(*(i.free for i in lane))
         k, general = scope.hoisted(key, free, lambda home: self._summary(loop, slot, outside, lane, home))
         within = scope.show(le(0, trip) & le(trip, self._count(loop, outside, scope)))
-        return _on(general, k, trip), f"{general.proof} {trip} {within}"
+        fact, proof = _on(general, k, trip), f"{general.proof} {trip} {within}"
+        if fact.kind == "real" or "if" not in fact.value.ops:
+            return fact, proof
+        value = scope.reduce(fact.value)
+        return replace(fact, value=value), f"{fact.kind}_as ({proof}) {scope.show(eq(fact.value, value))}"
 
     def renamed(self, fact: Fact, expr: Expr, place: Place, lane: Lane, scope: Scope) -> Fact:
         """A maximum goes by a name: that of its slot on the next trip, if it is carried."""
@@ -73,9 +77,11 @@ class Loops:
             start = self._values.at(loop.initial[slot], place, (), home).value
             bound = self._invariant(condition.args[1], loop, place, (), home)
             step = integers.canonical(self._step(loop.next[slot], slot, loop, place, (), home) * (1 if rising else -1))
+            distance = (bound - start if rising else start - bound) + int(condition.data[1] in (".le", ".ge"))
+            if step.op != "number" and home.holds(le(distance, step)):
+                return home.reduce(apply("if", lt(0, distance), number(1), _FIRST))
             if step.op != "number" or step.data <= 0:
                 raise NoProof("a loop's step is not a constant")
-            distance = (bound - start if rising else start - bound) + int(condition.data[1] in (".le", ".ge"))
             return home.reduce(apply("max", _FIRST, (distance + step - 1) / step))
 
         return scope.hoisted(("count", loop, place), place.free, guess)
@@ -113,7 +119,9 @@ class Loops:
     def _counter(self, s: _Slot, start: Fact) -> tuple[Formula, Fact, str, str]:
         step = integers.canonical(self._step(s.loop.next[s.slot], s.slot, s.loop, s.place, s.lane, s.scope))
         inner, k = s.scope.counting(s.count)
-        general = replace(start, value=integers.canonical(start.value + step * k))
+        once = step.free and s.scope.holds(le(s.count, 1))  # which keeps a variable step linear
+        travelled = apply("if", eq(k, 0), _FIRST, step) if once else step * k
+        general = replace(start, value=integers.canonical(start.value + travelled))
         after = s.advance(general, k, inner)
         first = f"({start.kind}_as {start.proof} {s.scope.show(eq(start.value, _on(general, k, _FIRST).value))})"
         later = f"{start.kind}_as {after.proof} {inner.show(eq(after.value, _on(general, k, k + 1).value))}"

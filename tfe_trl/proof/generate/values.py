@@ -174,6 +174,12 @@ class Values:
                 return Fact("real", a.value + b.value, infinite=n | m), "addf_ext"
             larger = apply("pick", n, b.value, apply("pick", m, a.value, apply("max", a.value, b.value)))
             return Fact("real", larger, infinite=n & m), "maxf_ext"
+        if op == ("cmpf", ".eq") and b.infinite is TRUE:
+            facts[0] = as_ext(a)
+            return Fact("bool", a.infinite or FALSE), "is_negInf"
+        if name == "mulf" and b.infinite and not scope.holds(~b.infinite):
+            facts[0], positive = finite(a, scope), self.algebra.sign(a.value, signs.POSITIVE, scope)
+            return Fact("real", a.value * b.value, infinite=b.infinite), f"mulf_ext_right {positive}"
         if name == "cmpf":
             facts[:] = finite(a, scope), finite(b, scope)
             return Fact("bool", claim := _compared(op[1], a.value, b.value)), f"cmpf (Iff.refl {claim})"

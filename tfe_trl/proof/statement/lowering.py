@@ -131,6 +131,9 @@ class Kernel:
             case "divsi" | "remsi":
                 self._claim_positive(args[1], op.results[0].type.shape, op)
                 return self._binary(name, *args)
+            case "shli" | "shrsi" if (count := _integer_value(args[1])) is not None and 0 <= count < (bits or 0):
+                power = self._constant("int", 2**count)
+                return self._make("binary", args[0], power, data=("muli", bits) if name == "shli" else ("divsi",))
             case "cmpi" if (comparison := op.attrs["predicate"].removeprefix("s")) in _COMPARISONS:
                 return self._make("binary", *args, data=(name, f".{comparison}"))
             case "extsi" if not of_booleans:
@@ -217,7 +220,7 @@ class Kernel:
         return [self._make("result", result, data=loop) for result in results]
 
     def _claim_positive(self, value: Expr, shape: tuple[int, ...], op: Op) -> None:
-        if not (value.kind == "constant" and value.data[0] == "int" and value.data[1] > 0):
+        if (_integer_value(value) or 0) <= 0:
             positive = self._make("binary", self._constant("int", 0), value, data=("cmpi", ".lt"))
             self._effects.append(Stmt("claim", shape, (positive,), line=op.line))
 
@@ -239,6 +242,10 @@ class Kernel:
 
     def _binary(self, name: str, a: Expr, b: Expr) -> Expr:
         return self._make("binary", a, b, data=(name,))
+
+
+def _integer_value(expr: Expr) -> int | None:
+    return expr.data[1] if expr.kind == "constant" and expr.data[0] == "int" else None
 
 
 def _combiner(region: Block) -> str | None:
