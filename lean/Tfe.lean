@@ -1,3 +1,5 @@
 import Tfe.Reals
 import Tfe.Functions
 import Tfe.BigOperators
+import Tfe.Laws
+import Tfe.Rules.Effects
