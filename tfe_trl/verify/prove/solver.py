@@ -1,4 +1,4 @@
-"""Questions about integers, answered by isl. Nothing else in the package uses isl.
+"""Questions about integers, answered by isl. Nothing else in the verifier uses isl.
 
 What isl cannot express (a loaded integer, a product of variables, a comparison of floats) becomes a parameter that may
 take any value its known facts allow. So "impossible" can be trusted, and "possible" cannot.
