@@ -1,4 +1,4 @@
-"""Count the verifier's verdicts on both corpora, with empty caches.
+"""Count the verifier's verdicts on each corpus, with empty caches.
 
     python benchmarks/corpus_scores.py
 
@@ -46,7 +46,8 @@ def score(root: Path) -> bool:
     }
     print(root.name)
     for name, outcomes in shares.items():
-        print(f"  {name:30} {sum(outcomes):3} of {len(outcomes)}")
+        if outcomes:
+            print(f"  {name:30} {sum(outcomes):3} of {len(outcomes)}")
     for case, report in judged:
         if report.verdict == "UNKNOWN":
             print(f"  {case['file']} ({case['label']}): {report.message.splitlines()[0]}")
@@ -54,4 +55,4 @@ def score(root: Path) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(int(not all([score(CORPUS), score(CORPUS / "fresh")])))
+    sys.exit(int(not all([score(CORPUS / name) for name in ("", "fresh", "held_out")])))

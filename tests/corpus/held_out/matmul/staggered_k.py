@@ -1,0 +1,14 @@
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def kernel(X, W, Y, M, N: tl.constexpr, K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr):
+    r = (tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M))[:, None]
+    c = (tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N))[None, :]
+    safe = tl.where(r < M, r, 0)
+    acc = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
+    for j in range(K // BLOCK_K):
+        k = (j + tl.program_id(1)) % (K // BLOCK_K) * BLOCK_K + tl.arange(0, BLOCK_K)
+        acc = tl.dot(tl.load(X + safe * K + k[None, :]), tl.load(W + c * K + k[:, None]), acc)
+    tl.store(Y + r * N + c, acc.to(tl.bfloat16), r < M)
