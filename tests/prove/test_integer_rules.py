@@ -148,3 +148,9 @@ def test_a_machine_op_is_right_or_undefined(name, shape):
             else:
                 assert a < 0 or not -128 <= expected < 128
     assert defined
+
+
+@pytest.mark.parametrize(("tile", "region"), [(2048, "M % 4 != 0"), (1024, "M % 2 == 1"), (512, "False")])
+def test_a_region_reads_as_a_person_would_write_it(tile, region):
+    size = t.var("M", lo=1, hi=60)
+    assert describe(Solver({}).shadow(t.lt(0, t.mod(t.mul(size, 1536), tile)), [size])) == region

@@ -27,6 +27,9 @@ def _tidy(formula: Term) -> Term:
     if len(parts) != 1 or abs(factor := next(iter(parts.values()))) != 1:
         return formula
     (subject,), bound = parts, -constant * factor
+    if formula.op == "le" and subject.op == "mod" and (factor, bound) == (1, 1) and subject.args[1].data > 2:
+        multiple, modulus = subject.args
+        return t.not_(t.eq(t.mod(t.neg(multiple) if multiple.hi < 0 else multiple, modulus), 0))
     if formula.op == "le":
         return t.le(bound, subject) if factor > 0 else t.le(subject, bound)
     if subject.op == "mod" and 0 <= bound < subject.args[1].data:
