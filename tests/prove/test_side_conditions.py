@@ -61,6 +61,14 @@ def welford(na, ma, qa, nb, mb, qb):
     return n, ma + (mb - ma) * share, qa + qb + (mb - ma) * (mb - ma) * na * share
 
 @triton.jit
+def plus(a, b):
+    return a + b
+
+@triton.jit
+def hinted_plus(a, b):
+    return tl.multiple_of(a + b, 16)
+
+@triton.jit
 def unguarded(na, ma, qa, nb, mb, qb):
     n = na + nb
     return n, ma + (mb - ma) * nb / n, qa + qb + (mb - ma) * (mb - ma) * na * nb / n
@@ -248,6 +256,20 @@ TWINS = {
         "ss = tl.sum((x * x).to({})).to(tl.float32)",
         "tl.float32",
         "tl.bfloat16",
+    ),
+    "a narrow accumulator does not hide behind a product": (
+        "smol_norm",
+        "acc = tl.zeros((64,), tl.float32)\nfor i in tl.static_range(9):\n"
+        "    z = tl.load(X + row * H + i * 64 + tl.arange(0, 64)).to(tl.float32)\n"
+        "    acc = ((acc + z * z) * 1.0).to({}).to(tl.float32)\nss = tl.sum(acc)",
+        "tl.float32",
+        "tl.bfloat16",
+    ),
+    "an integer combiner does nothing else": (
+        "smol_norm",
+        "ss = ss * H / tl.reduce(mask.to(tl.int32), 0, {})",
+        "plus",
+        "hinted_plus",
     ),
     "a scan covers the lanes up to its own": (
         "smol_norm",
