@@ -130,3 +130,15 @@ def subterms(term: Term) -> Iterator[Term]:
             if arg not in seen:
                 seen.add(arg)
                 stack.append(arg)
+
+
+def unbound_subterms(term: Term) -> list[Term]:
+    """Those that mean the same outside every binder."""
+    nodes = list(subterms(term))
+    bound = {node.args[0] for node in nodes if node.op in BINDERS}
+    return [node for node in nodes if node.free.isdisjoint(bound)]
+
+
+def comparison_of(condition: Term) -> Term:
+    """What a guess is a guess at; any other condition as it is."""
+    return condition.args[0] if condition.op == "guess" else condition

@@ -111,7 +111,7 @@ class Solver:
     @_query
     def point(self, facts: Term, smallest: Sequence[Term]) -> dict[Term, int] | None:
         """A value for each variable and loaded integer, with `smallest` minimised in order."""
-        space = self._with_axioms(reduce(_intersect, [self._value(v).domain() for v in smallest], self._set(facts)))
+        space = self._over(smallest, facts)
         if space.is_empty():
             return None
         for variable in smallest:
@@ -142,7 +142,7 @@ class Solver:
     @_query
     def witness(self, facts: Term, variables: Sequence[Term], formula: Term) -> list[Term]:
         """Values of `variables` that satisfy `formula` where any do. The caller must check them."""
-        space = self._with_axioms(reduce(_intersect, [self._value(v).domain() for v in variables], self._set(formula)))
+        space = self._over(variables, formula)
         choices = isl.Set.from_params(space)
         for i, variable in enumerate(variables):
             name = self._value(variable).as_aff().get_dim_name(_PARAM, 0)
@@ -165,7 +165,7 @@ class Solver:
     @_query
     def count(self, variables: Sequence[Term], formula: Term) -> int:
         """How many values of `variables` satisfy a formula that mentions nothing else."""
-        space = self._with_axioms(reduce(_intersect, [self._value(v).domain() for v in variables], self._set(formula)))
+        space = self._over(variables, formula)
         if {self._symbols[name] for name in space.get_var_names(_PARAM)} != set(variables):
             raise Unsupported("the length of a reduction depends on data")
         points = isl.Set.from_params(space).move_dims(isl.dim_type.set, 0, _PARAM, 0, len(variables))
@@ -177,6 +177,10 @@ class Solver:
         if formula not in self._contexts:
             self._contexts[formula] = self._with_axioms(self._set(formula))
         return self._contexts[formula]
+
+    def _over(self, variables: Sequence[Term], formula: Term) -> Any:
+        """Like `_context`, with a parameter for each variable even if the formula does not mention it."""
+        return self._with_axioms(reduce(_intersect, [self._value(v).domain() for v in variables], self._set(formula)))
 
     def _set(self, formula: Term, truth: bool = True) -> Any:
         """At least the points where `formula` has this truth value; exactly those, but for parameters."""

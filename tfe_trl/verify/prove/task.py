@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from tfe_trl.spec.model import Shape, Spec
+from tfe_trl.spec.model import Spec
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import rewrite, substitute
@@ -54,9 +54,6 @@ class Task:
 
     def bind(self, term: Term) -> Term:
         return substitute(self.spec.bind(term), {t.var(name): bounded for name, bounded in self.dimensions.items()})
-
-    def at_shape(self, term: Term, shape: Shape) -> Term:
-        return substitute(term, {self.dimensions[name]: t.integer(value) for name, value in shape.items()})
 
     def element(self, tensor: str, index: Sequence[Term]) -> Term:
         """What an input holds at `index`, or what an output must come to hold."""

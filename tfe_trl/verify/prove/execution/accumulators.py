@@ -16,7 +16,7 @@ from collections.abc import Mapping
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import replace, rewrite, substitute
-from tfe_trl.terms.term import Sort, Term, make
+from tfe_trl.terms.term import Sort, Term, comparison_of, make
 from tfe_trl.verify.prove.execution import steps
 from tfe_trl.verify.prove.execution.floats import MINUS_INFINITY, ONE, ZERO
 from tfe_trl.verify.prove.execution.rescaling import Rescaling, state
@@ -121,7 +121,7 @@ class Accumulators:
     def _unconditional(self, factor: Term) -> Term:
         """`if g > m: l *= E(m, g)` multiplies by E(m, m') either way, since E(m, m) = 1."""
         if factor.op == "ite" and factor.args[2] is KEPT:
-            test = factor.args[0].args[0] if factor.args[0].op == "guess" else factor.args[0]
+            test = comparison_of(factor.args[0])
             for slot, entrant in self._entrants.items():
                 if test.op in ("lt", "le") and test.args == (self.slots[slot], entrant):
                     return replace(factor.args[1], {entrant: _ahead(self.slots[slot])})

@@ -12,7 +12,7 @@ from fractions import Fraction
 
 from tfe_trl.kernel.program import Op, Value
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Sort, Term, make, memoised
+from tfe_trl.terms.term import Sort, Term, comparison_of, make, memoised
 from tfe_trl.verify.prove.execution.floats import ZERO, is_exact
 from tfe_trl.verify.prove.execution.trace import Identity
 from tfe_trl.verify.prove.numerics import intervals
@@ -102,7 +102,7 @@ def _as_multiple(term: Term, ranges: Ranges) -> tuple[Term, Interval] | None:
 
 def as_extremum(test: Op | None, condition: Term, values: Sequence[Value], a: Term, b: Term) -> Term | None:
     """`where(a < b, b, a)` is a maximum however the comparison rounds, if it compares the very values it picks from."""
-    comparison = condition.args[0] if condition.op == "guess" else condition
+    comparison = comparison_of(condition)
     if a.sort is not Sort.REAL or comparison.op not in ("lt", "le") or set(comparison.args) != {a, b}:
         return None
     compared = test.operands if test and test.name == "cmpf" else ()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
 from tfe_trl.kernel.program import INTEGER_BITS, Block, Op, Value
@@ -90,7 +90,7 @@ class _Loop:
         executor = self.executor
         trip = t.var(f"trip{next(executor.clock)}", lo=0, hi=int(most) - 1)
         inside = Place(t.and_(self.place.facts, t.lt(trip, trips)), (*self.place.counters, trip))
-        gains = self.guess_gains()
+        gains = self.guessed_gains
         floats = Accumulators(executor.workspace, inside.counters)
 
         def after(count: Term, slot: int, facts: Term) -> Tile:
@@ -137,7 +137,8 @@ class _Loop:
                     values[value] = Tile(floats.name(slot, values[value].term))
         return [values[value] for value in self.body.yields]
 
-    def guess_gains(self) -> dict[int, Term]:
+    @cached_property
+    def guessed_gains(self) -> dict[int, Term]:
         """For each integer or pointer that the loop reads, what one trip adds to it."""
         slots = [slot for slot, value in enumerate(self.carried) if not value.type.is_float and self.is_read(slot)]
         if not slots:
@@ -232,7 +233,7 @@ class _While(_Loop):
         self.carried = self.test.arguments
 
     def trips(self) -> Term:
-        gains, state = self.guess_gains(), self.unknown_state()
+        gains, state = self.guessed_gains, self.unknown_state()
         condition = self.draft(self.test, state, self.test.yields[:1])[0].term
 
         def after(count: int, term: Term) -> Term:

@@ -9,7 +9,7 @@ import math
 from typing import TYPE_CHECKING
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Sort, Term, memoised, subterms
+from tfe_trl.terms.term import Sort, Term, comparison_of, memoised, subterms
 from tfe_trl.verify.prove.execution.floats import MINUS_INFINITY, ZERO
 from tfe_trl.verify.prove.numerics import intervals
 from tfe_trl.verify.prove.numerics.intervals import Interval, hull, troubled
@@ -146,7 +146,7 @@ class Ranges:
     def _choice(self, term: Term, scope: Scope | None, known: Known) -> Interval:
         condition = term.args[0]
         for comparison in comparisons_in(condition):
-            for operand in (comparison.args[0] if comparison.op == "guess" else comparison).args:
+            for operand in comparison_of(comparison).args:
                 if trouble := self._of(operand, scope, known).trouble:
                     return troubled(trouble)
         if scope is None:
@@ -164,8 +164,7 @@ class Ranges:
         if fact.op == "and":
             return tuple(pair for part in fact.args for pair in self._implied(part, scope, known))
         negated = fact.op == "not"
-        comparison = fact.args[0] if negated else fact
-        comparison = comparison.args[0] if comparison.op == "guess" else comparison
+        comparison = comparison_of(fact.args[0] if negated else fact)
         if comparison.op not in ("lt", "le") or comparison.args[0].sort is not Sort.REAL:
             return ()
         small, large = comparison.args[::-1] if negated else comparison.args

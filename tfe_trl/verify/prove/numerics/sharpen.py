@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite
-from tfe_trl.terms.term import BINDERS, Sort, Term, make, subterms
+from tfe_trl.terms.term import Sort, Term, make, unbound_subterms
 from tfe_trl.verify.prove.limits import OutOfBudget, Unsupported
 from tfe_trl.verify.prove.numerics.intervals import Interval, rounded
 from tfe_trl.verify.prove.scope import Scope, by_cases
@@ -29,9 +29,7 @@ class Sharpener:
 
     def learn_from(self, expected: Term) -> None:
         """A kernel's variance, however it is computed, is the spec's, which is plainly a sum of squares."""
-        nodes = list(subterms(expected))
-        bound = {node.args[0] for node in nodes if node.op in BINDERS}
-        operands = [node.args[0] for node in nodes if node.op == "sqrt" and node.free and node.free.isdisjoint(bound)]
+        operands = [node.args[0] for node in unbound_subterms(expected) if node.op == "sqrt" and node.free]
         self._landmarks = {total: None for operand in operands for total in _outermost_sums(operand)}
 
     def exponent(self, term: Term, interval: Interval, scope: Scope) -> Interval:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import BINDERS, Sort, Term, subterms
+from tfe_trl.terms.term import Sort, Term, unbound_subterms
 from tfe_trl.verify.prove import limits
 from tfe_trl.verify.prove.limits import Budget
 from tfe_trl.verify.prove.scope import Scope, by_cases
@@ -41,7 +41,7 @@ class Equality:
             self._workspace.arms.add(case.facts)
             if not residue:
                 continue
-            nodes = _unbound_subterms(to_term(residue))
+            nodes = unbound_subterms(to_term(residue))
             if signs_left and (condition := self._sign_split(nodes, case)):
                 # A sign is not a matter of shape, so one failing side says all there is to say.
                 sides = (
@@ -101,13 +101,6 @@ class Equality:
         focus = t.TRUE
         for _, miscounted, summand in itertools.chain(self._unshared(nodes), self._repeated(nodes)):
             if "read" in summand.ops and self._solver.possible(scope.facts, miscounted):
-                focus, nodes = miscounted, _unbound_subterms(summand)
+                focus, nodes = miscounted, unbound_subterms(summand)
                 break
         return Difference(scope.facts, focus, tuple(n for n in nodes if n.op == "read" and n.sort is Sort.REAL)[:8])
-
-
-def _unbound_subterms(term: Term) -> list[Term]:
-    """Those that mean the same outside every binder."""
-    nodes = list(subterms(term))
-    bound = {node.args[0] for node in nodes if node.op in BINDERS}
-    return [node for node in nodes if node.free.isdisjoint(bound)]
