@@ -30,6 +30,7 @@ class Rollout:
 @dataclass(frozen=True)
 class Score:
     report: Report
+    spec: Spec  # with the launch that `report` is about
     reward: float
     latency: Latency | None = None
 
@@ -71,9 +72,9 @@ class Gate:
                 f"`tfe-trl dataset`. The verifier said: {baseline.message}"
             )
         if report.verdict != "PASS":
-            return Score(report, self.unsafe_reward if report.kind == "UNSAFE" else 0.0)
+            return Score(report, spec, self.unsafe_reward if report.kind == "UNSAFE" else 0.0)
         if self.stopwatch is None:
-            return Score(report, 1.0)
+            return Score(report, spec, 1.0)
         try:
             latency = self.stopwatch.measure(report, spec)
             reward = (1.0 if baseline is None else self._baseline_us(baseline, spec)) / latency.microseconds
@@ -82,8 +83,8 @@ class Gate:
         except NoLatency as reason:
             logger.warning("A verified kernel for %s earns 0: %s", spec.key, reason)
             report = heed_alarms(report, self.folder)
-            return Score(replace(report, message=f"{report.message}\nIt earns 0: {reason}"), 0.0)
-        return Score(report, reward, latency)
+            return Score(replace(report, message=f"{report.message}\nIt earns 0: {reason}"), spec, 0.0)
+        return Score(report, spec, reward, latency)
 
     def _baseline_us(self, baseline: Report, spec: Spec) -> float:
         assert self.stopwatch is not None
