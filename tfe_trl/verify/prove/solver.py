@@ -70,6 +70,12 @@ class Solver:
             self._possible[facts, extra] = self._inhabited(facts, extra)
         return self._possible[facts, extra]
 
+    def exclude(self, formula: Term) -> None:
+        """Take a lemma's word that `formula` is impossible, for as many steps as asking would have counted."""
+        if (formula, t.TRUE) not in self._possible:
+            self.charge()
+            self._possible[formula, t.TRUE] = False
+
     def charge(self) -> None:
         """Count a step of a search, which must end even if every answer it needs is cached."""
         self._budget.spend()
@@ -135,7 +141,7 @@ class Solver:
     def somewhere(self, facts: Term, variables: Sequence[Term], formula: Term) -> Term:
         """Like `eliminate` for bounded variables, but keeps the quantifier where the formula depends on data."""
         quantified = for_some(variables, formula)
-        if any(_is_opaque(node) and not node.free.isdisjoint(variables) for node in subterms(formula)):
+        if any(is_opaque(node) and not node.free.isdisjoint(variables) for node in subterms(formula)):
             return quantified
         return quantified if _may_be_inexact(formula) else self.eliminate(facts, variables, formula)
 
@@ -255,12 +261,12 @@ class Solver:
             for monomial, factor in parts.items():
                 total = total.add(self._value(monomial).scale_val(_number(factor)))
             return total
-        if op in ("floordiv", "mod") and not _is_opaque(term):
+        if op in ("floordiv", "mod") and not is_opaque(term):
             dividend, divisor = self._value(args[0]), _number(args[1].data)
             return dividend.mod_val(divisor) if op == "mod" else dividend.scale_down_val(divisor).floor()
         if op in ("min", "max"):
             return getattr(self._value(args[0]), op)(self._value(args[1]))
-        if op == "ite" and not _is_opaque(term):
+        if op == "ite" and not is_opaque(term):
             then = self._value(args[1]).intersect_params(self._set(args[0]))
             return then.union_add(self._value(args[2]).intersect_params(self._set(args[0], False)))
         name = f"p{len(self._symbols)}"
@@ -326,12 +332,12 @@ class Solver:
 def _may_be_inexact(formula: Term) -> bool:
     """Whether an inner `exists` hides an opaque term that its variable moves."""
     return any(
-        node.op == "exists" and any(_is_opaque(part) and node.args[0] in part.free for part in subterms(node.args[2]))
+        node.op == "exists" and any(is_opaque(part) and node.args[0] in part.free for part in subterms(node.args[2]))
         for node in (subterms(formula) if "exists" in formula.ops else ())
     )
 
 
-def _is_opaque(term: Term) -> bool:
+def is_opaque(term: Term) -> bool:
     if term.op in ("floordiv", "mod"):
         return term.args[1].op != "int" or term.args[1].data <= 0
     if term.op == "ite":
