@@ -1,0 +1,76 @@
+"""The identity of a formula's structure, by which tasks are counted and split."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from itertools import groupby, permutations, product
+
+from tfe_trl.spec.model import Spec
+from tfe_trl.terms.integers import linear_parts
+from tfe_trl.terms.term import BINDERS, Sort, Term
+
+CONSTANT = "c"
+_UNORDERED = frozenset({"add", "mul", "min", "max", "and", "or", "eq", "product"})
+_MOST_RENAMED = 5  # tensors of one rank; more keep their order
+
+
+def graph_id(spec: Spec) -> str:
+    """Equal for specs that differ only in sizes, constants, dtype, domain, launch and key.
+
+    Nor do the names of tensors and indices count, or the order and grouping of a sum's terms and a product's factors.
+    """
+    outputs = [(output.index, spec.bind(output.value)) for output in spec.outputs.values()]
+
+    def text(tensors: Mapping[str, str]) -> str:
+        return ";".join(
+            sorted(_shape(value, tensors, {x: f"i{axis}" for axis, x in enumerate(index)}) for index, value in outputs)
+        )
+
+    return hashlib.sha256(min(map(text, _renamings(spec))).encode()).hexdigest()[:12]
+
+
+def _renamings(spec: Spec) -> Iterator[dict[str, str]]:
+    """Each way to number the inputs, those of lower rank first."""
+
+    def rank(name: str) -> int:
+        return len(spec.inputs[name].shape)
+
+    groups = [tuple(names) for _, names in groupby(sorted(spec.inputs, key=rank), rank)]
+    for orders in product(*(permutations(names) if len(names) <= _MOST_RENAMED else [names] for names in groups)):
+        yield {name: f"t{number}" for number, name in enumerate(name for order in orders for name in order)}
+
+
+def _shape(term: Term, tensors: Mapping[str, str], indices: Mapping[Term, str]) -> str:
+    if "read" not in term.ops and term.free.isdisjoint(indices):
+        return CONSTANT if all(x.sort is Sort.REAL for x in term.free) else "dimension"
+    if term.op == "var":
+        return indices[term]
+    if term.op in BINDERS:
+        variable, count, body = term.args
+        inner = {**indices, variable: f"k{term.height}"}
+        return f"{term.op}({_shape(count, tensors, indices)},{_shape(body, tensors, inner)})"
+    if term.op == "floordiv" and term.args[0].op == "var":  # a group of one head is still a group
+        return _shape(term.args[0], tensors, indices)
+    if term.op == "linear":
+        constant, monomials = linear_parts(term)
+        parts = [("-" if factor < 0 else "+") + _shape(x, tensors, indices) for x, factor in monomials.items()]
+        return f"({''.join(sorted(parts))}{'' if not constant else '-c' if constant < 0 else '+c'})"
+    if term.op in ("mul", "div"):
+        factors = [("/" if below else "*", _shape(x, tensors, indices)) for x, below in _factors(term, False)]
+        varying = sorted(sign + part for sign, part in factors if part != CONSTANT)
+        return f"({''.join(varying)}{'*c' * (len(varying) < len(factors))})"
+    parts = [_shape(x, tensors, indices) for x in (_addends(term) if term.op == "add" else term.args)]
+    head = tensors[term.name] if term.op == "read" else term.op
+    return f"{head}({','.join(sorted(parts) if term.op in _UNORDERED else parts)})"
+
+
+def _factors(term: Term, below: bool) -> list[tuple[Term, bool]]:
+    """Each with whether it divides."""
+    if term.op not in ("mul", "div"):
+        return [(term, below)]
+    return _factors(term.args[0], below) + _factors(term.args[1], below != (term.op == "div"))
+
+
+def _addends(term: Term) -> list[Term]:
+    return [x for arg in term.args for x in _addends(arg)] if term.op == "add" else [term]
