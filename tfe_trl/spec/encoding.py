@@ -11,7 +11,7 @@ from typing import Any
 
 from tfe_trl.errors import TfeError
 from tfe_trl.spec.keys import Key
-from tfe_trl.spec.model import KERNEL_NAME, Dimension, Input, Output, Spec
+from tfe_trl.spec.model import KERNEL_NAME, Dimension, Input, Output, Scratch, Spec
 from tfe_trl.terms import build as t
 from tfe_trl.terms.encoding import MAX_INTEGER, brief, decode, decode_fraction, encode, is_name
 from tfe_trl.terms.term import Sort, Term
@@ -76,6 +76,7 @@ def to_data(spec: Spec) -> dict[str, Any]:
     def each(terms: tuple[Term, ...]) -> list[Any]:
         return [encode(term) for term in terms]
 
+    scratch = {name: {"shape": each(s.shape), "dtype": s.dtype} for name, s in spec.scratch.items()}
     return {
         "key": spec.key,
         "family": spec.family,
@@ -95,12 +96,13 @@ def to_data(spec: Spec) -> dict[str, Any]:
             name: {"shape": each(y.shape), "dtype": y.dtype, "index": each(y.index), "value": encode(y.value)}
             for name, y in spec.outputs.items()
         },
+        **({"scratch": scratch} if scratch else {}),
     }
 
 
 def from_data(data: Any) -> Spec:
     """The inverse of `to_data`. Raises ValueError."""
-    data = record(data, "a spec", _FIELDS)
+    data = record({"scratch": {}} | data if isinstance(data, dict) else data, "a spec", f"{_FIELDS} scratch")
     parameters = tuple(map(_name, sequence(data["parameters"], "parameters", 1, MAX_PARAMETERS)))
     domains = {name: _dimension(name, value) for name, value in _named(data, "domains").items()}
     constexprs = {n: whole_number(value, n, 0, INT32_MAX) for n, value in _named(data, "constexprs").items()}
@@ -121,6 +123,7 @@ def from_data(data: Any) -> Spec:
         grid=tuple(_extent(axis, integers) for axis in sequence(data["grid"], "grid", 1, 3)),
         num_warps=whole_number(data["num_warps"], "num_warps", 1, 32),
         num_stages=whole_number(data["num_stages"], "num_stages", 1, 16),
+        scratch={name: _scratch(name, value, integers) for name, value in _named(data, "scratch").items()},
     )
     _check_names(spec)
     _check_extents(spec)
@@ -218,8 +221,13 @@ def _output(name: str, data: Any, scope: Mapping[str, Sort], inputs: Mapping[str
     return Output(shape, _dtype(name, data["dtype"], FLOAT_DTYPES), tuple(map(t.var, index)), value)
 
 
+def _scratch(name: str, data: Any, scope: Mapping[str, Sort]) -> Scratch:
+    data = record(data, name, "shape dtype")
+    return Scratch(_shape(name, data["shape"], scope), _dtype(name, data["dtype"], FLOAT_DTYPES))
+
+
 def _check_names(spec: Spec) -> None:
-    declared = [*spec.inputs, *spec.outputs, *spec.sizes, *spec.scalars, *spec.constexprs]
+    declared = [*spec.inputs, *spec.outputs, *spec.scratch, *spec.sizes, *spec.scalars, *spec.constexprs]
     if sorted(declared) != sorted(set(spec.parameters)) or len(spec.parameters) != len(declared):
         raise ValueError("each parameter must be declared once, as a tensor, size, scalar or constexpr")
     for name in sorted(_RESERVED.intersection([*declared, *spec.domains])):

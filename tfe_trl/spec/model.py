@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from tfe_trl.spec import text
@@ -52,12 +52,20 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Scratch:
+    """A tensor that a kernel may write as it would an output, though no value is asked of it."""
+
+    shape: tuple[Term, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
 class Spec:
     """Terms name dimensions and `constexprs` as `t.var(name)`, and `scalars` as `t.var(name, Sort.REAL)`."""
 
     key: str
     family: str
-    parameters: tuple[str, ...]  # the kernel's, in order; each is in exactly one of the next five
+    parameters: tuple[str, ...]  # the kernel's, in order; each is in exactly one of the next five, or in `scratch`
     inputs: Mapping[str, Input]
     outputs: Mapping[str, Output]
     sizes: Mapping[str, Term]  # run-time int32 arguments, over the free dimensions
@@ -67,10 +75,11 @@ class Spec:
     grid: tuple[Term, ...]
     num_warps: int = 4
     num_stages: int = 3
+    scratch: Mapping[str, Scratch] = field(default_factory=dict)  # only a binding adds any; no task has them
 
     @property
-    def tensors(self) -> dict[str, Input | Output]:
-        every: dict[str, Input | Output] = {**self.inputs, **self.outputs}
+    def tensors(self) -> dict[str, Input | Output | Scratch]:
+        every: dict[str, Input | Output | Scratch] = {**self.inputs, **self.outputs, **self.scratch}
         return {name: every[name] for name in self.parameters if name in every}
 
     @property

@@ -58,7 +58,7 @@ class Memory:
         parts = []
         for tensor, lanes, offsets in self._locate(addresses, element, "reads"):
             flat = _elements(tensor, offsets, element)
-            if tensor.is_output:
+            if tensor.is_writable:
                 self.reads[tensor.name].append(Accesses(flat, position))
             if wanted:
                 parts.append((lanes, *self._fetch(tensor, flat, offsets, element)))
@@ -73,7 +73,7 @@ class Memory:
         """`values` is None in a run that follows addresses only."""
         for tensor, lanes, offsets in self._locate(addresses, element, "writes"):
             flat, stored = _elements(tensor, offsets, element), None if values is None else values[lanes]
-            if not tensor.is_output:
+            if not tensor.is_writable:
                 action = f"writes {tensor.label(flat[0])}, but {tensor.name} is a read-only input"
                 raise Fault(Breach.INPUT_WRITTEN, action, (tensor.name, int(flat[0])))
             if byte_width(element) < tensor.width:
@@ -135,7 +135,7 @@ class Memory:
 
     def _fetch(self, tensor: Tensor, flat: Array, offsets: Array, element: str) -> tuple[Array, Array]:
         values, undefined = (
-            self._recall(tensor, flat) if tensor.is_output else (self.inputs.take(tensor.name, flat), None)
+            self._recall(tensor, flat) if tensor.is_writable else (self.inputs.take(tensor.name, flat), None)
         )
         if element == tensor.dtype:
             return values, undefined

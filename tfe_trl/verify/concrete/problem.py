@@ -95,7 +95,7 @@ class Tensor:
     dtype: str
     shape: tuple[int, ...]
     base: int  # the address of its first byte
-    is_output: bool
+    is_writable: bool  # an output, or scratch
 
     @cached_property
     def size(self) -> int:
@@ -135,10 +135,11 @@ class Problem:
             # A base is a multiple of 16 and of nothing larger, which is all that a kernel may count on.
             base = (2 * slot + 1 << ADDRESS_BITS - 1) + 16
             self.tensors[name] = Tensor(
-                name, tensor.dtype, spec.extents(tensor.shape, shape), base, name in spec.outputs
+                name, tensor.dtype, spec.extents(tensor.shape, shape), base, name not in spec.inputs
             )
         self.slots = list(self.tensors.values())
-        self.outputs = [tensor for tensor in self.slots if tensor.is_output]
+        self.writable = [tensor for tensor in self.slots if tensor.is_writable]
+        self.outputs = [tensor for tensor in self.slots if tensor.name in spec.outputs]
 
     @cached_property
     def formulas(self) -> dict[str, Term]:

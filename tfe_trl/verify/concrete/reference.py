@@ -54,7 +54,8 @@ def coarsest_roundoff(problem: Problem) -> float:
 
 def samples(bench: Bench, target: Target, inputs: Inputs, trace: Trace) -> list[Sample]:
     """Every written element whose result fits its dtype or, where the formula is costly, a grid of them."""
-    found = (_sample(bench, target, inputs, target.problem.tensors[name], w) for name, w in trace.written.items())
+    outputs = [(target.problem.tensors[name], w) for name, w in trace.written.items() if name in bench.spec.outputs]
+    found = (_sample(bench, target, inputs, tensor, written) for tensor, written in outputs)
     return [sample for sample in found if sample.flat.size]
 
 

@@ -63,7 +63,7 @@ def look_for_fault(kernel: object, case: dict, device: str) -> str | None:
     """What went wrong on the device, if anything did."""
     tensors = {name: Guarded(name, case, device) for name in case["tensors"]}
     arguments = [tensors[name].data if name in tensors else case["numbers"][name] for name in case["parameters"]]
-    outputs = [tensor for name, tensor in tensors.items() if name not in case["inputs"]["tensors"]]
+    outputs = [tensors[name] for name in case["outputs"]]
     fault, earlier, untouched = case["fault"], None, True
     for fill in FILLS:
         for tensor in tensors.values():

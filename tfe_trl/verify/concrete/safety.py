@@ -57,13 +57,13 @@ def _check_apart(inputs: Inputs, writer: ProgramId, writes: Trace, other: Progra
 
 
 def is_small(problem: Problem) -> bool:
-    return problem.program_count <= _SMALL_GRID and all(tensor.size <= _SMALL_OUTPUT for tensor in problem.outputs)
+    return problem.program_count <= _SMALL_GRID and all(tensor.size <= _SMALL_OUTPUT for tensor in problem.writable)
 
 
 def unwritten_in_whole_grid(bench: Bench, problem: Problem, recipe: Recipe) -> Finding | None:
     """Follow every store of a small problem. Raises `Unsafe` if two programs write one element."""
     inputs, traces = Inputs(problem, recipe), []
-    writers = {tensor.name: np.full(tensor.size, -1, np.int8) for tensor in problem.outputs}
+    writers = {tensor.name: np.full(tensor.size, -1, np.int8) for tensor in problem.writable}
     for number in range(problem.program_count):
         trace = bench.run(bench.stores, Target(problem, problem.program(number)), inputs)
         if trace is None:
@@ -73,7 +73,7 @@ def unwritten_in_whole_grid(bench: Bench, problem: Problem, recipe: Recipe) -> F
             if (earlier := int(writers[name][written.indices].max())) >= 0:
                 _check_apart(inputs, problem.program(earlier), traces[earlier], problem.program(number), trace)
             writers[name][written.indices] = number
-    missed = ((name, int(writer.argmin())) for name, writer in writers.items() if writer.min() < 0)
+    missed = ((y.name, int(writers[y.name].argmin())) for y in problem.outputs if writers[y.name].min() < 0)
     return next((_unwritten(inputs, element) for element in missed), None)
 
 

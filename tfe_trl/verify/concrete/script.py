@@ -57,6 +57,7 @@ def _case(spec: Spec, counterexample: Mapping[str, Any]) -> dict[str, Any]:
         "expected": counterexample["expected"],
         "tolerance": 1e300 if isinstance(tolerance, str) else tolerance,
         "tensors": tensors,
+        "outputs": list(spec.outputs),
         "parameters": spec.parameters,
         "numbers": problem.sizes | spec.constants,
         "grid": problem.grid,

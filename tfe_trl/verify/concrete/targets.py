@@ -100,7 +100,8 @@ def focused(bench: Bench, target: Target) -> Target:
     if target.element is None:
         trace = bench.run(bench.stores, target, Inputs(target.problem, ordinary(bench.spec).poking(*target.pokes)))
         for name, written in trace.written.items() if trace else ():
-            target = replace(target, element=(name, int(written.indices[-1])))
+            if name in bench.spec.outputs:
+                target = replace(target, element=(name, int(written.indices[-1])))
     return target
 
 

@@ -16,6 +16,7 @@ from tfe_trl.verify.prove.execution.execute import Executor
 from tfe_trl.verify.prove.execution.floats import ZERO
 from tfe_trl.verify.prove.execution.trace import Access, Hazard, Trace
 from tfe_trl.verify.prove.launch import coverage, memory, work
+from tfe_trl.verify.prove.lemmas import Lemmas
 from tfe_trl.verify.prove.limits import Unsupported
 from tfe_trl.verify.prove.numerics.precision import lost_precision
 from tfe_trl.verify.prove.numerics.ranges import comparisons_in
@@ -28,15 +29,16 @@ from tfe_trl.verify.prove.workspace import Workspace
 _MOST_LEADS_OF_A_KIND = 6
 
 
-def prove(program: Program, spec: Spec) -> Attempt:
+def prove(program: Program, spec: Spec, lemmas: Lemmas | None = None) -> Attempt:
+    lemmas = Lemmas() if lemmas is None else lemmas
     try:
-        return _attempt(program, Workspace(Task(spec)))
+        return _attempt(program, Workspace(Task(spec)), lemmas)
     except NumbersItsPrograms as numbering:
-        return _attempt(program, Workspace(Task(spec, numbering.major_axis)))
+        return _attempt(program, Workspace(Task(spec, numbering.major_axis)), lemmas)
 
 
-def _attempt(program: Program, workspace: Workspace) -> Attempt:
-    executor, proof = Executor(program, workspace), _Proof(workspace)
+def _attempt(program: Program, workspace: Workspace, lemmas: Lemmas) -> Attempt:
+    executor, proof = Executor(program, workspace), _Proof(workspace, lemmas)
     attempt = Attempt()
     try:
         try:
@@ -61,8 +63,9 @@ def _attempt(program: Program, workspace: Workspace) -> Attempt:
 
 
 class _Proof:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, lemmas: Lemmas) -> None:
         self._workspace, self._solver, self._task = workspace, workspace.solver, workspace.task
+        self._lemmas = lemmas
         self.sites = Sites(workspace)
         self.leads: list[Lead] = []
 
@@ -81,7 +84,10 @@ class _Proof:
             hazard = Hazard(Obligation.COVERAGE, f"an element of {tensor} may be left unwritten", None, formula)
             self._exclude([hazard], (tensor, element))
         for access in trace.accesses:
-            if access.stored is not None and access.tensor in self._task.spec.outputs:
+            if access.stored is not None and access.tensor in self._task.spec.scratch:
+                # Its value matters only once it is loaded again, and is then part of what is checked there.
+                self._is_defined(access, access.stored)
+            elif access.stored is not None and access.tensor in self._task.spec.outputs:
                 try:
                     self._check_store(access, access.stored, memory.overwritten(access, trace, self._solver))
                 except Unsupported as unsupported:
@@ -99,13 +105,17 @@ class _Proof:
             if not all(c.op == "guess" and c.data in idle for c in comparisons_in(condition))
         )
 
+    def _is_defined(self, store: Access, stored: Term) -> bool:
+        if "undefined" not in stored.ops:
+            return True
+        undefined = t.and_(store.guard, self._workspace.extended.of(stored, Scope(store.guard)).undefined)
+        hazard = Hazard(Obligation.DEFINED, _undefined_in("a stored value", stored), store.position, undefined)
+        return self._exclude([hazard], (store.tensor, store.index))
+
     def _check_store(self, store: Access, stored: Term, overwritten: Term) -> None:
         workspace, element = self._workspace, (store.tensor, store.index)
-        if "undefined" in stored.ops:
-            undefined = t.and_(store.guard, workspace.extended.of(stored, Scope(store.guard)).undefined)
-            hazard = Hazard(Obligation.DEFINED, _undefined_in("a stored value", stored), store.position, undefined)
-            if not self._exclude([hazard], element):
-                return
+        if not self._is_defined(store, stored):
+            return
         final = t.and_(store.guard, t.not_(overwritten))
         if not self._solver.possible(final):
             return
@@ -137,7 +147,7 @@ class _Proof:
 
     def _exclude(self, hazards: Iterable[Hazard], element: Element | None = None) -> bool:
         """Whether all are impossible. Each that may not be leaves a lead."""
-        possible = [hazard for hazard in hazards if self._solver.possible(hazard.formula)]
+        possible = [hazard for hazard in hazards if self._lemmas.possible(self._solver, hazard.formula)]
         for hazard in possible:
             self._lead(hazard, hazard.formula, element)
         return not possible
