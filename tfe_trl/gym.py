@@ -104,6 +104,16 @@ class Env:
             "latency_us": latency and latency.microseconds,
             "timer": latency and latency.timer,
             "card": latency and latency.card,
+            "config": report.config,
+            "configs": [
+                {
+                    "config": each.config,
+                    "kind": each.kind,
+                    "certificate": each.certificate,
+                    "latency_us": timed and timed.microseconds,
+                }
+                for each, timed in score.configs
+            ],
         }
         # Strict JSON has no NaN or Infinity, so they become strings.
         return json.loads(json.dumps(raw), parse_constant=str)

@@ -6,6 +6,7 @@ MAX_LOOP_DEPTH = 6
 MAX_CALL_DEPTH = 16
 MAX_INTEGER_BITS = 128  # of an integer computed at compile time
 MAX_SEQUENCE_LENGTH = 256  # of a string or tuple computed at compile time
+MAX_CONFIG_STEPS = 512  # items and trips of comprehensions, in reading the configs of `@triton.autotune`
 MAX_UNROLLED_NODES = 50_000  # syntax nodes that Triton visits, with `tl.static_range` unrolled
 MAX_OPERATIONS = 10_000  # with helpers inlined and loops unrolled
 MAX_TILE_ELEMENTS = 262_144

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from tfe_trl.kernel import allowed
@@ -28,12 +31,36 @@ Binding = Imported | Constant | ast.FunctionDef | InvalidKernel
 class Scope:
     def __init__(self, module: ast.Module) -> None:
         self.bindings: dict[str, Binding] = {name: Imported(path) for name, path in allowed.IMPLICIT_IMPORTS.items()}
-        self._evaluator = Evaluator(self._constant, self.path)
+        self._module = module
+        self._definitions: dict[str, ast.expr] = {}
         for statement in module.body:
             self._bind(statement)
 
-    def evaluate(self, node: ast.expr) -> Any:
-        return self._evaluator.evaluate(node)
+    def evaluate(self, node: ast.expr, variables: Mapping[str, Any] | None = None) -> Any:
+        def value(name: ast.Name) -> Any:
+            return variables[name.id] if variables and name.id in variables else self._constant(name)
+
+        return Evaluator(value, self.path).evaluate(node)
+
+    def definition(self, name: ast.Name) -> ast.expr:
+        """The expression that a top-level name stands for, if nothing else in the module assigns or changes it."""
+        if self._changes[name.id] == 1 and name.id in self._definitions:
+            return self._definitions[name.id]
+        raise InvalidKernel(f"`{name.id}` must be assigned once, at the top level, and never changed.", name.lineno)
+
+    @cached_property
+    def _changes(self) -> Counter[str]:
+        changes = Counter[str]()
+        for statement in self._module.body:
+            for node in () if isinstance(statement, ast.FunctionDef) else ast.walk(statement):
+                match node:
+                    case (
+                        ast.Name(name, ast.Store() | ast.Del())
+                        | ast.Subscript(ast.Name(name), _, ast.Store() | ast.Del())
+                        | ast.Attribute(ast.Name(name))
+                    ):
+                        changes[name] += 1
+        return changes
 
     def path(self, node: ast.expr) -> str | None:
         """The imported or built-in thing that `node` names, spelled as in the cleaned text."""
@@ -82,9 +109,9 @@ class Scope:
             case ast.Assign(targets, value):
                 meaning = self._meaning(value)
                 for target in targets:
-                    self._assign(target, meaning)
+                    self._assign(target, meaning, value)
             case ast.AnnAssign(target, _, ast.expr() as value):
-                self._assign(target, self._meaning(value))
+                self._assign(target, self._meaning(value), value)
             case ast.AugAssign(target, op, value):
                 self._assign(target, self._meaning(ast.copy_location(ast.BinOp(target, op, value), statement)))
 
@@ -97,9 +124,10 @@ class Scope:
         except RecursionError:
             return InvalidKernel("A constant is nested too deeply.", value.lineno)
 
-    def _assign(self, target: ast.expr, meaning: Binding) -> None:
+    def _assign(self, target: ast.expr, meaning: Binding, expression: ast.expr | None = None) -> None:
         if isinstance(target, ast.Name):
             self.bindings[target.id] = meaning
+            self._definitions |= {target.id: expression} if expression else {}
         elif isinstance(target, ast.Tuple | ast.List):
             values = meaning.value if isinstance(meaning, Constant) else None
             fits = isinstance(values, tuple) and len(values) == len(target.elts)

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tfe_trl.kernel import allowed, limits
+from tfe_trl.kernel import allowed, autotune, limits
 from tfe_trl.kernel.constants import literal
 from tfe_trl.kernel.errors import InvalidKernel
 from tfe_trl.kernel.functions import FunctionCleaner
@@ -20,6 +20,7 @@ from tfe_trl.spec.model import KERNEL_NAME, Spec
 class CleanKernel:
     text: str  # a module that can be imported, and that reads back as itself
     lines: Mapping[int, int]  # from a line of `text` to the first line of that statement in the source
+    configs: tuple[autotune.WrittenConfig, ...] = ()  # of `@triton.autotune`; `text` has only the spec's launch
 
 
 def read_kernel(source: str, spec: Spec) -> CleanKernel:
@@ -30,6 +31,7 @@ def read_kernel(source: str, spec: Spec) -> CleanKernel:
     imports = {"triton", "tl"}
     constants: dict[str, str] = {}
     functions: dict[str, ast.FunctionDef] = {}
+    configs: tuple[autotune.WrittenConfig, ...] = ()
     pending = [KERNEL_NAME]
     while pending:
         name = pending.pop()
@@ -39,7 +41,7 @@ def read_kernel(source: str, spec: Spec) -> CleanKernel:
         if name in allowed.IMPORTS:  # a helper or constant of such a name is refused where it is used
             imports.add(name)
         elif isinstance(binding, ast.FunctionDef):
-            _check_decorators(binding, scope)
+            configs += _read_decorators(binding, scope)
             cleaner = FunctionCleaner(binding, scope)
             functions[name] = cleaner.function
             pending.extend(cleaner.uses)
@@ -52,8 +54,10 @@ def read_kernel(source: str, spec: Spec) -> CleanKernel:
     header = ["\n".join(line for name, line in allowed.IMPORTS.items() if name in imports)]
     header += ["\n".join(constants[name] for name in sorted(constants))] if constants else []
     ordered = sorted(functions.values(), key=lambda function: (function.name == KERNEL_NAME, function.lineno))
-    text = "\n\n\n".join(["\n\n".join(header), *(_definition(function, spec) for function in ordered)]) + "\n"
-    return CleanKernel(text, _line_map(text, ordered))
+    definitions = [_definition(function, spec) for function in ordered]
+    definitions[-1] = (autotune.decorator_for(spec) if configs else "") + definitions[-1]
+    text = "\n\n\n".join(["\n\n".join(header), *definitions]) + "\n"
+    return CleanKernel(text, _line_map(text, ordered), configs)
 
 
 def _parse(source: str) -> ast.Module:
@@ -71,15 +75,20 @@ def _parse(source: str) -> ast.Module:
         raise InvalidKernel(f"The code is nested more than {limits.MAX_NESTING} deep.") from None
 
 
-def _check_decorators(function: ast.FunctionDef, scope: Scope) -> None:
+def _read_decorators(function: ast.FunctionDef, scope: Scope) -> tuple[autotune.WrittenConfig, ...]:
     is_jit = False
+    configs: tuple[autotune.WrittenConfig, ...] = ()
     for decorator in function.decorator_list:
         path = scope.path(decorator.func if isinstance(decorator, ast.Call) else decorator) or ""
         is_jit |= path == "triton.jit"
-        if path != "triton.jit" and path.rpartition(".")[2] != "implements":
-            raise InvalidKernel("`@triton.jit` is the only decorator allowed: the launch is fixed.", decorator.lineno)
+        if path in autotune.PATHS and function.name == KERNEL_NAME and not configs:
+            configs = autotune.read_configs(decorator, scope)
+        elif path != "triton.jit" and path.rpartition(".")[2] != "implements":
+            allowance = f"`@triton.jit`, and one `@triton.autotune` on `{KERNEL_NAME}`"
+            raise InvalidKernel(f"The only decorators allowed are {allowance}.", decorator.lineno)
     if not is_jit:
         raise InvalidKernel(f"`{function.name}` needs `@triton.jit`.", function.lineno)
+    return configs
 
 
 def _check_signature(kernel: ast.FunctionDef, spec: Spec) -> None:

@@ -13,14 +13,13 @@ from tfe_trl.kernel.errors import InvalidKernel, KernelError
 from tfe_trl.kernel.source import CleanKernel, read_kernel
 from tfe_trl.pool import rehearsal
 from tfe_trl.pool.outline import outline
-from tfe_trl.pool.report import Report
+from tfe_trl.pool.report import Report, pointed
 from tfe_trl.spec.encoding import dumps, loads
 from tfe_trl.spec.model import Spec
+from tfe_trl.spec.tuning import Config, config_of
 from tfe_trl.store.results import ResultsCache, kernel_identity
 from tfe_trl.verify.engine import judge
 from tfe_trl.verify.outcome import Kind, Outcome
-
-QUOTED_CHARACTERS = 160
 
 _load_spec = lru_cache(maxsize=256)(loads)
 
@@ -39,17 +38,25 @@ def remember(request: dict[str, Any]) -> None:
 
 
 def handle(request: dict[str, Any]) -> dict[str, Any]:
-    source = request["source"]
+    source, spec = request["source"], _load_spec(request["spec"])
     if request["level"] == "proof":
-        return _theorem(source, _load_spec(request["spec"]))
+        return _theorem(source, spec)
     try:
-        kernel = read_kernel(source, _load_spec(request["spec"]))
+        kernel = read_kernel(source, spec)
     except KernelError as error:
-        return asdict(_pointed(_refusal(error), source))
+        return asdict(pointed(_refusal(error), source))
+    configs = [asdict(config) for config in kernel.configs]
+    if configs and not any(_agrees(config.values, spec) for config in kernel.configs):
+        return asdict(Report(Kind.UNSUPPORTED, "This launch is none of its configs.", written_configs=configs))
     # The cache knows statements by their place in the cleaned text, which does not depend on comments or layout.
     placed = replace(kernel, lines={place: place for place in kernel.lines})
     report = _verify(placed, request["spec"], request["level"], ResultsCache(Path(request["folder"])))
-    return asdict(_pointed(replace(report, text=kernel.text, line=kernel.lines.get(report.line or 0)), source))
+    report = replace(report, text=kernel.text, line=kernel.lines.get(report.line or 0), written_configs=configs)
+    return asdict(pointed(report, source))
+
+
+def _agrees(config: Config, spec: Spec) -> bool:
+    return config.items() <= {**spec.constexprs, **config_of(spec)}.items()
 
 
 def _theorem(source: str, spec: Spec) -> dict[str, Any]:
@@ -95,14 +102,3 @@ def _report(outcome: Outcome, line: int | None, cache_hit: bool) -> Report:
 
 def _refusal(error: KernelError) -> Report:
     return Report(Kind.INVALID if isinstance(error, InvalidKernel) else Kind.UNSUPPORTED, str(error), error.line)
-
-
-def _pointed(report: Report, source: str) -> Report:
-    """With the line in the counterexample, and quoted in the message."""
-    if report.counterexample is not None:
-        report = replace(report, counterexample=report.counterexample | {"line": report.line})
-    lines = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")  # as Python counts them
-    if report.line is None or not 1 <= report.line <= len(lines):
-        return report
-    quoted = lines[report.line - 1].strip()[:QUOTED_CHARACTERS]
-    return replace(report, message=f"{report.message}\nLine {report.line}: {quoted}")

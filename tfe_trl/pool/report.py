@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfe_trl.verify.outcome import Kind, Verdict
+
+QUOTED_CHARACTERS = 160
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,20 @@ class Report:
     lemma_saved_s: float = 0.0
     cache_hit: bool = False
     seconds: float = 0.0
+    config: dict[str, int] | None = None  # of an autotuned kernel: the launch that this report is about
+    written_configs: list[dict[str, Any]] = field(default_factory=list)  # the `values` and `line` of each in the source
 
     @property
     def verdict(self) -> Verdict:
         return self.kind.verdict
+
+
+def pointed(report: Report, source: str) -> Report:
+    """With the line in the counterexample, and quoted in the message."""
+    if report.counterexample is not None:
+        report = replace(report, counterexample=report.counterexample | {"line": report.line})
+    lines = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")  # as Python counts them
+    if report.line is None or not 1 <= report.line <= len(lines):
+        return report
+    quoted = lines[report.line - 1].strip()[:QUOTED_CHARACTERS]
+    return replace(report, message=f"{report.message}\nLine {report.line}: {quoted}")

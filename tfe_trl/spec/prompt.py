@@ -5,6 +5,7 @@ from __future__ import annotations
 from tfe_trl.kernel import limits
 from tfe_trl.spec.model import Input, Output, Spec
 from tfe_trl.spec.text import listed
+from tfe_trl.spec.tuning import MAX_CONFIGS, ranges
 from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import formula
 from tfe_trl.terms.term import Term
@@ -16,7 +17,7 @@ and input in the domain; faster is better. Rules:
 - No access out of bounds, race, int32 overflow, endless loop or use of a masked lane without `other`.
 - Reduce in fp32, round no coarser than the inputs' dtype, and let nothing overflow.
 - Hints such as tl.assume and tl.multiple_of must be true.
-- Only `kernel`, its @triton.jit helpers and constants are kept. The launch is fixed.
+- Only `kernel`, its @triton.jit helpers and constants are kept. The task owns the grid.
 - At most {MAX_SOURCE_CHARACTERS} characters, \
 {MAX_OPERATIONS} operations once unrolled, {MAX_LOOP_DEPTH} nested loops, \
 {MAX_TILE_ELEMENTS} elements a tile, {MAX_SHARED_BYTES} bytes of shared memory, \
@@ -43,8 +44,17 @@ def describe(spec: Spec) -> str:
             f"Domain: {domains}",
             f"Constants: {', '.join(constants)}",
             f"Launch: grid ({grid}), num_warps {spec.num_warps}, num_stages {spec.num_stages}",
+            _choices(spec),
             f"{spec.annotation}\n@triton.jit\n{spec.signature}",
         ]
+    )
+
+
+def _choices(spec: Spec) -> str:
+    *powers, stages = (f"{name} {lo}..{hi}" for name, (lo, hi) in ranges(spec).items())
+    return (
+        f"Optional: a literal @triton.autotune with at most {MAX_CONFIGS} configs, all of which must be right: "
+        f"{', '.join(powers)} (powers of two), {stages}"
     )
 
 
