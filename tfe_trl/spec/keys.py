@@ -56,3 +56,14 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
     """The clause that ends a message about a mistyped name."""
     close = nearest(wanted, known)
     return f"did you mean {' or '.join(close)}?" if close else "`tfe-trl tasks` lists what is locked."
+
+
+def choose(wanted: str, known: Iterable[str], what: str) -> str:
+    """The one of a few names that is `wanted`, in any case."""
+    by_lower_case = {name.lower(): name for name in known}
+    text = str(wanted).strip().lower()
+    if text not in by_lower_case:
+        close = nearest(text, by_lower_case.values())
+        advice = f"did you mean {' or '.join(close)}?" if close else f"choose from {', '.join(by_lower_case.values())}."
+        raise TfeError(f"There is no {what} {brief(wanted)}; {advice}")
+    return by_lower_case[text]

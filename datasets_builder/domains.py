@@ -1,0 +1,51 @@
+"""A spec over other sizes than those it was traced for."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
+
+from tfe_trl.datasets_builder.errors import Untraceable
+from tfe_trl.spec.model import Dimension, Spec
+from tfe_trl.spec.settings import Span
+
+MOST_SIZE = 2**31 - 2**24  # of an int32 argument, leaving room for the lanes past its end
+MOST_PROGRAMS = (2**31 - 1, 65535, 65535)  # CUDA's limit on each axis of a grid
+MOST_ELEMENTS = 2**40
+
+
+def over_domains(spec: Spec, spans: Mapping[str, Span]) -> Spec:
+    """Each dimension in `spans` ends where asked, or else at the last size that can be launched.
+
+    The formula must have been traced for sizes that large. Raises Untraceable.
+    """
+    chosen = {name: span for name, span in spans.items() if name in spec.domains}
+    if not chosen:
+        return spec
+    largest = {name: chosen[name].lo if name in chosen else dimension.hi for name, dimension in spec.domains.items()}
+    if obstacle := _obstacle(spec, largest):
+        raise Untraceable(f"at {', '.join(f'{name} = {largest[name]}' for name in chosen)}, {obstacle}")
+    domains = dict(spec.domains)
+    for name, span in chosen.items():
+        largest[name] = hi = _last_launchable(spec, largest, name, range(span.lo, span.hi + 1))
+        domains[name] = Dimension(span.lo, hi, min(max(span.timing or domains[name].timing, span.lo), hi))
+    return replace(spec, domains=domains)
+
+
+def _last_launchable(spec: Spec, shape: dict[str, int], name: str, sizes: range) -> int:
+    return sizes[bisect_left(sizes, True, key=lambda size: _obstacle(spec, shape | {name: size}) is not None) - 1]
+
+
+def _obstacle(spec: Spec, shape: dict[str, int]) -> str | None:
+    """Why a kernel cannot be launched at this shape."""
+    for name, size in zip(spec.sizes, spec.extents(tuple(spec.sizes.values()), shape), strict=True):
+        if size > MOST_SIZE:
+            return f"its argument {name} is too large for int32"
+    if any(programs > most for programs, most in zip(spec.extents(spec.grid, shape), MOST_PROGRAMS, strict=False)):
+        return "its grid is past CUDA's limit"
+    for name, tensor in spec.tensors.items():
+        if prod(spec.extents(tensor.shape, shape)) > MOST_ELEMENTS:
+            return f"its tensor {name} is larger than any GPU's memory"
+    return None
