@@ -5,6 +5,8 @@ import pytest
 from tfe_trl.errors import TfeError
 from tfe_trl.proof.library import find_library
 
+os.environ["TFE_BACKGROUND_LEAN"] = "0"  # the tests of promotion switch it on
+
 
 @pytest.fixture(scope="session")
 def library():

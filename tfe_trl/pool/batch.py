@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tfe_trl.pool import promotion
 from tfe_trl.pool.client import borrowed_worker
 from tfe_trl.pool.proving import proved
 from tfe_trl.pool.report import Report
@@ -55,12 +56,16 @@ def _run_all(requests: list[dict[str, Any]]) -> list[Report]:
 
 
 def _run(request: dict[str, Any]) -> Report:
+    key = promotion.hub_key() if request["level"] == "quick" else None
     with borrowed_worker() as worker:
         start = time.perf_counter()
-        fields = worker.run(request | {"level": "quick"})
+        fields = worker.run(request | {"level": "quick", "index_key": key})
+        wanted = fields.pop("wanted", {})
         report = replace(Report(**fields), kind=Kind(fields["kind"]))
         if request["level"] != "quick" and report.kind == Kind.QUICK:
             report = proved(report, Path(request["folder"]), lambda: worker.run(request))
+    if key and report.kind == Kind.QUICK and not report.cache_hit:
+        promotion.offer(request, wanted)
     # A message may quote a lone surrogate, which no log could write.
     message = report.message.encode(errors="backslashreplace").decode()
     return replace(report, message=message, seconds=time.perf_counter() - start)

@@ -87,14 +87,19 @@ class Worker:
         return receive(self.process.stdout.fileno(), seconds)
 
 
-def _environment(scratch: str) -> dict[str, str]:
-    # The worker must find the modules that this process found, also through a relative path.
+def search_paths() -> dict[str, str]:
+    """What another process needs to find the programs and modules that this one found, also by a relative path."""
     paths = [os.path.abspath(path) for path in sys.path if path] + [str(Path(__file__).parents[2])]
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+        "PYTHONPATH": os.pathsep.join(paths)
+    }
+
+
+def _environment(scratch: str) -> dict[str, str]:
     return {
-        **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+        **search_paths(),
         **dict.fromkeys(_SINGLE_THREADED, "1"),
         **dict.fromkeys(("HOME", "TMPDIR"), scratch),
-        "PYTHONPATH": os.pathsep.join(paths),
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
         "CUDA_VISIBLE_DEVICES": "",

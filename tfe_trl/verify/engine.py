@@ -11,12 +11,13 @@ from tfe_trl.verify.concrete.numerics import stress
 from tfe_trl.verify.concrete.refute import refute
 from tfe_trl.verify.leads import Attempt
 from tfe_trl.verify.outcome import Kind, Outcome
+from tfe_trl.verify.prove.lemmas import Lemmas
 from tfe_trl.verify.prove.prover import prove
 
 
-def judge(translation: Translation, spec: Spec) -> Outcome:
+def judge(translation: Translation, spec: Spec, lemmas: Lemmas | None = None) -> Outcome:
     program = translation.program
-    attempt = prove(program, spec)
+    attempt = prove(program, spec, lemmas)
     if attempt.leads or attempt.unsupported:
         outcome = refute(program, spec, attempt) or _unknown(attempt)
     else:
