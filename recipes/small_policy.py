@@ -5,25 +5,32 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
-END, PAD = "<|end|>", "<|pad|>"
+END, PAD = "<|im_end|>", "<|pad|>"
 CHAT_TEMPLATE = (
     "{% for message in messages %}{{ message.role }}:\n{{ message.content }}" + END + "{% endfor %}"
     "{% if add_generation_prompt %}assistant:\n{% endif %}"
 )
 
 
-def save_small_policy(folder: Path, texts: Iterable[str], seed: int) -> None:
-    """A two-layer Llama with random weights, and a byte-level BPE tokenizer learned from `texts`."""
+def save_small_policy(folder: Path, texts: Iterable[str], seed: int, whole_words: bool = False) -> None:
+    """A two-layer Llama with random weights, and a byte-level BPE tokenizer learned from `texts`.
+
+    With `whole_words` a token may run from one space to the next, which more than halves a kernel's length.
+    """
     bpe = Tokenizer(models.BPE())
-    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not whole_words)
+    if whole_words:
+        words = pre_tokenizers.Split(Regex(r"\n(?! )|\s*\S+"), "isolated")
+        bpe.pre_tokenizer = pre_tokenizers.Sequence([words, bpe.pre_tokenizer])
     bpe.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
+    size = 2048 if whole_words else 1024
     bpe.train_from_iterator(
         texts,
-        trainers.BpeTrainer(vocab_size=1024, special_tokens=[END, PAD], initial_alphabet=alphabet, show_progress=False),
+        trainers.BpeTrainer(vocab_size=size, special_tokens=[END, PAD], initial_alphabet=alphabet, show_progress=False),
     )
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token=END, pad_token=PAD, chat_template=CHAT_TEMPLATE)
     config = LlamaConfig(
