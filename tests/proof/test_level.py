@@ -10,9 +10,11 @@ from runtime.samples import ALSO_RIGHT, KEY, MISMATCH, RIGHT, SPEC_TEXT
 
 import tfe_trl as tfe
 from tfe_trl.cli import main
-from tfe_trl.pool.proving import proved
+from tfe_trl.pool.proving import promote, proved
 from tfe_trl.pool.report import Report
 from tfe_trl.spec.lock import Node, Release, add_release
+from tfe_trl.store.hub import Hub
+from tfe_trl.store.seal import user_seal
 from tfe_trl.verify.outcome import Kind
 
 PASSED = Report(Kind.QUICK, "It passed.", identity="a kernel")
@@ -82,6 +84,15 @@ def test_a_lost_certificate_is_proved_again(library, tmp_path):
     shutil.rmtree(tmp_path / "certificates")
     again = proved(PASSED, tmp_path, lambda: TRUE)
     assert (again.kind, again.cache_hit) == ("PROVED", False) and Path(first.certificate).exists()
+
+
+def test_promotion_fills_the_hub_and_keeps_nothing_else(library, tmp_path):
+    lemmas = [("four", "2 + 2 = 4", "rfl")]
+    promote(tmp_path, lambda: {"theorem": (FALSE["theorem"][0], lemmas, "theorem correct : Claim := four")})
+    assert not Hub(tmp_path, library.version, user_seal()).entries()
+    promote(tmp_path, lambda: {"theorem": (TRUE["theorem"][0], lemmas, "theorem correct : Claim := four")})
+    assert len(Hub(tmp_path, library.version, user_seal()).entries()) == 1
+    assert [file.name for file in tmp_path.iterdir()] == ["lemmas-v1.sqlite"]
 
 
 def test_a_folder_that_cannot_be_written_changes_no_verdict(library):

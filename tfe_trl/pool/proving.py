@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,13 @@ def proved(passed: Report, folder: Path, write_theorem: Callable[[], dict[str, A
         lemmas_new=accepted.lemmas_new,
         lemma_saved_s=accepted.lemma_saved_s,
     )
+
+
+def promote(folder: Path, write_theorem: Callable[[], dict[str, Any]]) -> None:
+    """Only for the hub's sake: if Lean accepts the theorem its lemmas are stored, and nothing else is."""
+    library = find_library()
+    with suppress(Refused):
+        check(_theorem(write_theorem()), library, Hub(folder, library.version, user_seal()))
 
 
 def _theorem(answer: dict[str, Any]) -> Theorem:

@@ -17,6 +17,7 @@ from tfe_trl.proof.generate.readings import guess_readings
 from tfe_trl.proof.generate.scope import Scope, Workspace
 from tfe_trl.proof.generate.task import Task
 from tfe_trl.proof.generate.values import Values
+from tfe_trl.proof.statement import refuse_scratch
 from tfe_trl.proof.statement.lowering import Kernel
 from tfe_trl.proof.statement.syntax import NoProof
 from tfe_trl.spec.model import Spec
@@ -41,6 +42,7 @@ class Proof:
 
 
 def generate(program: Program, spec: Spec) -> Proof:
+    refuse_scratch(spec)
     readings = guess_readings(program, spec)
     kernel = Kernel(program, readings)
     units: dict[object, Fraction] = {}

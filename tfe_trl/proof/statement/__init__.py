@@ -18,6 +18,7 @@ from tfe_trl.terms.term import Sort, Term
 
 def statement(program: Program, spec: Spec, readings: Mapping[float, Term]) -> str:
     """Lean text that defines the spec, the kernel, its launch and `Claim : Prop`."""
+    refuse_scratch(spec)
     notes = []
     for literal, constant in readings.items():
         if not is_near(literal, value_of(constant)):
@@ -34,6 +35,11 @@ def statement(program: Program, spec: Spec, readings: Mapping[float, Term]) -> s
         _claim(spec),
     ]
     return "\n\n".join(parts)
+
+
+def refuse_scratch(spec: Spec) -> None:
+    if spec.scratch:
+        raise NoProof(f"the Lean semantics has no scratch tensors, such as {next(iter(spec.scratch))}")
 
 
 def _launch(program: Program, spec: Spec) -> str:
