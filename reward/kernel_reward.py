@@ -10,6 +10,7 @@ from typing import Any
 from tfe_trl.errors import TfeError
 from tfe_trl.reward.completion import kernel_source
 from tfe_trl.reward.gate import Gate, Rollout, Score
+from tfe_trl.reward.journal.writer import record
 from tfe_trl.reward.latency import Perf
 from tfe_trl.spec.encoding import loads
 from tfe_trl.verify.outcome import Kind, Verdict
@@ -26,6 +27,8 @@ class KernelReward:
         unsafe_reward: What a kernel of kind UNSAFE earns. Every other kernel without a PASS earns 0.
         perf: None pays 1 for a PASS. "gpu", or a function from source to microseconds, pays 1 / latency.
         score: "speedup" pays the latency of the row's baseline over the kernel's. It needs `perf`.
+
+    Each call is added to a journal in the cache folder, for `tfe-trl report` and `tfe-trl export`.
 
     Example, after `tfe-trl dataset tasks`:
 
@@ -59,6 +62,7 @@ class KernelReward:
         start = time.perf_counter()
         rollouts = self._rollouts(completions, columns)
         scores = dict(zip(rollouts, self._gate.score(list(rollouts.values())), strict=True))
+        record(self._gate.folder, list(rollouts.values()), list(scores.values()), columns.get("trainer_state"))
         rows = [scores.get(row) for row in range(len(completions))]
         if log_metric is not None:
             for name, value in _metrics(list(scores.values()), time.perf_counter() - start).items():

@@ -1,0 +1,99 @@
+"""Recording scores. Whatever goes wrong here costs the record, and never a reward or the training."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sqlite3
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tfe_trl.reward.gate import Rollout, Score
+from tfe_trl.reward.journal import files, naming
+from tfe_trl.reward.journal.entries import add_call
+
+logger = logging.getLogger(__name__)
+
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+MAX_WAITING_CALLS = 16
+
+
+class _Journal:
+    """One process's place in the runs of one cache folder."""
+
+    def __init__(self, cache: Path) -> None:
+        self.cache = cache
+        self.has_warned = False
+        self._lock = threading.Lock()
+        self._state: Any = None  # the trainer's
+        self._trainings = self._calls = 0
+        self._training_file = self._calls_file = cache  # each is set before its first use
+        self._waiting: list[tuple[Path, int, str | None, Sequence[tuple[Rollout, Score]]]] = []
+
+    def add(self, judged: Sequence[tuple[Rollout, Score]], state: Any) -> None:
+        with self._lock:
+            place = self._place(state)  # even with nothing to add, since ranks count their runs in step
+            if judged:
+                self._waiting = [*self._waiting, (*place, judged)][-MAX_WAITING_CALLS:]
+            while self._waiting:
+                try:
+                    self._write(*self._waiting[0])
+                except Exception as error:
+                    if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+                        return  # it goes in with the next call
+                    del self._waiting[0]
+                    raise
+                del self._waiting[0]
+
+    def _place(self, state: Any) -> tuple[Path, int, str | None]:
+        """The file, the step, and the mark by which a resumed run finds the file."""
+        if state is not None and not _follows(state, self._state):
+            self._trainings += 1
+            earlier = naming.resumed(self.cache, state)
+            self._training_file = earlier or naming.new_run(self.cache, files.TRAINING, self._trainings)
+        self._state = state or self._state
+        # An environment is stepped in the middle of training, and is told nothing about the trainer.
+        if state is not None or (self._state and self._state.global_step < getattr(self._state, "max_steps", 0)):
+            saves_checkpoints = getattr(self._state, "is_world_process_zero", True)
+            origin = naming.origin(self._state) if saves_checkpoints else None
+            return self._training_file, int(self._state.global_step) + 1, origin
+        if self._calls == 0:
+            self._calls_file = naming.new_run(self.cache, files.CALLS, 1)
+        self._calls += 1
+        return self._calls_file, self._calls, None
+
+    def _write(self, file: Path, step: int, origin: str | None, judged: Sequence[tuple[Rollout, Score]]) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with files.transaction(file, write=True) as database:
+                add_call(database, step, origin, judged)
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
+                file.replace(file.with_name(f"{file.stem}-damaged{files.SUFFIX}"))  # the run goes on in a new file
+            raise
+
+
+def _follows(state: Any, earlier: Any) -> bool:
+    """Whether both are of one training. A loop of the user's own may make a new state for each call."""
+    if earlier is None or state is earlier:
+        return state is earlier
+    return state.global_step >= earlier.global_step and naming.origin(earlier) in (None, naming.origin(state))
+
+
+_journals: dict[Path, _Journal] = {}
+os.register_at_fork(after_in_child=_journals.clear)  # a lock may be held by a thread that the child lacks
+
+
+def record(cache: Path, rollouts: Sequence[Rollout], scores: Sequence[Score], trainer_state: Any = None) -> None:
+    """Add one call to this process's run in `cache`. It never raises."""
+    journal = _journals.setdefault(cache, _Journal(cache))
+    try:
+        state = trainer_state if hasattr(trainer_state, "global_step") else None
+        journal.add(list(zip(rollouts, scores, strict=True)), state)
+    except Exception as error:
+        if not journal.has_warned:
+            journal.has_warned = True
+            where = files.runs_folder(cache)
+            logger.warning("The journal in %s misses some rollouts (%s). Rewards are not affected.", where, error)
