@@ -1,4 +1,4 @@
-"""A supervised warm start on the dataset's baselines, then GRPO with LoRA and a verified reward.
+"""A supervised warm start on the dataset's verified kernels, then GRPO with LoRA and a verified reward.
 
     accelerate launch recipes/train.py --config recipes/train.yaml --dataset_name tasks
 
@@ -7,18 +7,34 @@ Any field of `Recipe`, or of TRL's `GRPOConfig` and `ModelConfig`, can be set in
 
 from __future__ import annotations
 
+import gc
 import sys
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from datasets import Dataset, load_dataset
+import torch
+from datasets import Dataset, get_dataset_config_names, load_dataset
+from peft import PeftModel
 from transformers import TrainerCallback
-from trl import GRPOConfig, GRPOTrainer, ModelConfig, SFTConfig, SFTTrainer, TrlParser, get_peft_config
+from trl import (
+    GRPOConfig,
+    GRPOTrainer,
+    ModelConfig,
+    SFTConfig,
+    SFTTrainer,
+    TrlParser,
+    get_peft_config,
+    get_quantization_config,
+)
 
 import tfe_trl as tfe
 
 RECIPE_VERSION = 1
+WARM_START = "warm-start"
+SHARED_SETTINGS = ("seed", "bf16", "fp16", "use_cpu", "gradient_checkpointing", "disable_tqdm", "report_to")
 
 
 @dataclass
@@ -31,6 +47,9 @@ class Recipe:
     warm_start_learning_rate: float = 2e-4
     warm_start_batch_size: int = 2
     warm_start_lora: bool = field(default=True, metadata={"help": "False trains every weight in the warm start."})
+    warm_start_only: bool = field(default=False, metadata={"help": "Stop after the warm start."})
+    level: str = field(default="quick", metadata={"help": "As for KernelReward.", "choices": ["quick", "proof"]})
+    unsafe_reward: float = field(default=0.0, metadata={"help": "What an UNSAFE kernel earns: zero or less."})
 
 
 class StopAtLoss(TrainerCallback):
@@ -49,9 +68,25 @@ def worked_example(row: dict[str, Any]) -> dict[str, Any]:
     return {"completion": answer if isinstance(row["prompt"], str) else [{"role": "assistant", "content": answer}]}
 
 
-def warm_start(tasks: Dataset, recipe: Recipe, grpo: GRPOConfig, model: ModelConfig) -> str:
+def load_tasks(recipe: Recipe, split: str = "train") -> Dataset:
+    if not Path(recipe.dataset_name).is_dir():
+        raise tfe.TfeError(f"There is no folder {recipe.dataset_name}; write it with `tfe-trl dataset`.")
+    splits = load_dataset(recipe.dataset_name)
+    if split not in splits:
+        raise tfe.TfeError(f"{recipe.dataset_name} has no {split} split; write it with --test-fraction.")
+    return splits[split]
+
+
+def worked_examples(recipe: Recipe) -> Dataset:
+    """Several kernels for each task if the dataset was written with --warm-start, and else its baseline."""
+    if "warm_start" in get_dataset_config_names(recipe.dataset_name):
+        return load_dataset(recipe.dataset_name, "warm_start", split="train").select_columns(["prompt", "completion"])
+    return load_tasks(recipe).map(worked_example).select_columns(["prompt", "completion"])
+
+
+def warm_start(examples: Dataset, recipe: Recipe, args: Any, model: ModelConfig, tokenizer: Any = None) -> str:
     """The folder of the warm-started policy."""
-    folder = str(Path(grpo.output_dir) / "warm-start")
+    folder = str(Path(args.output_dir) / WARM_START)
     settings = SFTConfig(
         folder,
         max_steps=recipe.warm_start_steps,
@@ -63,59 +98,112 @@ def warm_start(tasks: Dataset, recipe: Recipe, grpo: GRPOConfig, model: ModelCon
         max_length=None,  # cutting an example short would cut its kernel
         logging_steps=10,
         save_strategy="no",
-        model_init_kwargs=dict(grpo.model_init_kwargs),
-        **{name: getattr(grpo, name) for name in ("seed", "bf16", "use_cpu", "gradient_checkpointing", "disable_tqdm")},
-        report_to=grpo.report_to,
+        model_init_kwargs=dict(args.model_init_kwargs),
+        **{name: getattr(args, name) for name in SHARED_SETTINGS},
     )
+    adapter = get_peft_config(model) if recipe.warm_start_lora else None
     trainer = SFTTrainer(
         model.model_name_or_path,
         args=settings,
-        train_dataset=tasks.map(worked_example).select_columns(["prompt", "completion"]),
-        peft_config=get_peft_config(model) if recipe.warm_start_lora else None,
+        train_dataset=examples,
+        processing_class=tokenizer,
+        quantization_config=get_quantization_config(model),
+        peft_config=adapter,
         callbacks=[StopAtLoss(recipe.warm_start_loss)],
     )
+    architecture = type(trainer.model.get_base_model()) if adapter else None
     trainer.train()
-    if trainer.accelerator.is_main_process:
-        policy = trainer.accelerator.unwrap_model(trainer.model)
-        (policy.merge_and_unload() if recipe.warm_start_lora else policy).save_pretrained(folder)
-        trainer.processing_class.save_pretrained(folder)
+    with TemporaryDirectory() as adapter_folder:
+        trainer.save_model(adapter_folder if adapter else folder)
+        if architecture and trainer.is_world_process_zero():
+            # Into a fresh copy on the CPU, since the trained one may be sharded or quantised.
+            base = architecture.from_pretrained(model.model_name_or_path, **args.model_init_kwargs)
+            PeftModel.from_pretrained(base, adapter_folder).merge_and_unload().save_pretrained(folder)
+            trainer.processing_class.save_pretrained(folder)
     trainer.accelerator.wait_for_everyone()
     trainer.accelerator.free_memory()
+    del trainer
+    gc.collect()
+    torch.cuda.empty_cache()
     return folder
 
 
-def load_tasks(recipe: Recipe) -> Dataset:
-    if not Path(recipe.dataset_name).is_dir():
-        raise tfe.TfeError(f"There is no folder {recipe.dataset_name}; write it with `tfe-trl dataset`.")
-    return load_dataset(recipe.dataset_name, split="train")
+def find_checkpoint(args: Any) -> Path | None:
+    """The checkpoint to resume from. A trainer writes its state last, so one without a state was cut off."""
+    wanted = str(args.resume_from_checkpoint or False)
+    if wanted.lower() == "false":
+        return None
+    if wanted.lower() != "true":
+        if not Path(wanted, "trainer_state.json").is_file():
+            raise tfe.TfeError(f"{wanted} is not a whole checkpoint; give another, or `true` for the latest.")
+        return Path(wanted)
+    whole = [state.parent for state in Path(args.output_dir).glob("checkpoint-*[0-9]/trainer_state.json")]
+    if not whole:
+        raise tfe.TfeError(f"There is no checkpoint in {args.output_dir}; leave out --resume_from_checkpoint.")
+    return max(whole, key=lambda folder: int(folder.name.rpartition("-")[2]))
 
 
-def main(recipe: Recipe, grpo: GRPOConfig, model: ModelConfig) -> None:
+def check(recipe: Recipe, model: ModelConfig) -> None:
     if recipe.recipe_version > RECIPE_VERSION:
         raise tfe.TfeError(f"This configuration has version {recipe.recipe_version}; use a newer recipe for it.")
     if not model.model_name_or_path:
         raise tfe.TfeError("Give --model_name_or_path, a model's name or folder.")
-    # Made first, so that a missing GPU is reported before the warm start and not after it.
-    reward = tfe.KernelReward(perf="gpu", score="speedup") if recipe.perf == "gpu" else tfe.KernelReward()
-    tasks = load_tasks(recipe)
-    grpo.model_init_kwargs = {"dtype": model.dtype} | (grpo.model_init_kwargs or {})
-    if recipe.warm_start_steps:
-        model = replace(model, model_name_or_path=warm_start(tasks, recipe, grpo, model))
+    if recipe.warm_start_only and not recipe.warm_start_steps:
+        raise tfe.TfeError("--warm_start_only leaves nothing to do when warm_start_steps is 0.")
 
-    trainer = GRPOTrainer(
-        model.model_name_or_path,
+
+def kernel_reward(recipe: Recipe) -> tfe.KernelReward:
+    timed = recipe.perf == "gpu" and not recipe.warm_start_only
+    return tfe.KernelReward(recipe.level, recipe.unsafe_reward, *(("gpu", "speedup") if timed else ()))
+
+
+def main(
+    recipe: Recipe,
+    args: Any,
+    model: ModelConfig,
+    make_trainer: Callable[..., Any] = GRPOTrainer,
+    make_examples: Callable[[Recipe], Dataset] = worked_examples,
+    tokenizer: Any = None,
+) -> None:
+    """The last three arguments are what the other recipes change."""
+    # Every mistake, such as a missing GPU, is reported before the warm start and not after it.
+    check(recipe, model)
+    reward, tasks, checkpoint = kernel_reward(recipe), load_tasks(recipe), find_checkpoint(args)
+    held_out = None if args.eval_strategy == "no" else load_tasks(recipe, "test")
+    loading = {"dtype": model.dtype, "revision": model.model_revision, "attn_implementation": model.attn_implementation}
+    args.model_init_kwargs = loading | (args.model_init_kwargs or {})
+
+    policy = model.model_name_or_path
+    if recipe.warm_start_steps and checkpoint:
+        policy = str(checkpoint.parent / WARM_START)
+        if not Path(policy).is_dir():
+            raise tfe.TfeError(f"There is no {policy}; name the policy that was trained, with --warm_start_steps 0.")
+    elif recipe.warm_start_steps:
+        policy = warm_start(make_examples(recipe), recipe, args, model, tokenizer)
+    if recipe.warm_start_only:
+        return
+
+    trainer = make_trainer(
+        policy,
         reward_funcs=reward,
-        args=grpo,
+        args=args,
         train_dataset=tasks,
+        eval_dataset=held_out,
+        processing_class=tokenizer,
+        quantization_config=get_quantization_config(model),
         peft_config=get_peft_config(model),
     )
-    trainer.train()
+    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     trainer.save_model()
     trainer.save_state()
 
 
-if __name__ == "__main__":
+def run(recipe_main: Callable[..., None], config: type) -> None:
     try:
-        main(*TrlParser((Recipe, GRPOConfig, ModelConfig)).parse_args_and_config())
+        recipe_main(*TrlParser((Recipe, config, ModelConfig)).parse_args_and_config())
     except tfe.TfeError as error:
         sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    run(main, GRPOConfig)

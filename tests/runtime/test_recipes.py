@@ -1,0 +1,159 @@
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from runtime.samples import MISMATCH, RIGHT, UNSAFE, fenced
+from runtime.test_trainer import RECIPES, one_token_policy, tasks
+
+import tfe_trl as tfe
+
+ON_CPU = "--use_cpu --bf16 false --gradient_checkpointing false --gradient_accumulation_steps 1"
+COMMON = f"{ON_CPU} --dataset_name tasks --model_name_or_path policy --output_dir out --max_steps 1"
+ONE_TOKEN = "--max_completion_length 1 --num_generations 16 --per_device_train_batch_size 16 --learning_rate 0.01"
+
+
+@pytest.fixture
+def launch(project, monkeypatch):
+    """Runs a recipe in this process, on a dataset of one task."""
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", project / "datasets")
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+    monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
+    monkeypatch.syspath_prepend(RECIPES)
+    tasks([{"role": "user", "content": "go"}]).to_parquet("tasks/train.parquet")
+
+    def run(name, options, script=None):
+        ours = "" if script else "--perf none"
+        arguments = ["--config", str(RECIPES / f"{name}.yaml"), *f"{COMMON} {ours} {options}".split()]
+        monkeypatch.setattr("sys.argv", [name, *arguments])
+        runpy.run_path(str(script or RECIPES / f"{name}.py"), run_name="__main__")
+
+    return run
+
+
+def save_one_token_policy():
+    for part in one_token_policy():
+        part.save_pretrained("policy")
+
+
+def save_small_policy():
+    runpy.run_path(str(RECIPES / "small_policy.py"))["save_small_policy"](Path("policy"), [RIGHT], 0)
+
+
+def rollouts(step=1):
+    import pandas
+
+    return pandas.read_parquet(f"out/completions/completions_{step:05}.parquet")
+
+
+def history():
+    return json.loads(Path("out/trainer_state.json").read_text())["log_history"]
+
+
+def test_rloo_trains_on_the_verifiers_rewards(launch):
+    save_one_token_policy()
+    launch("rloo", f"{ONE_TOKEN} --warm_start_steps 0 --unsafe_reward -2")
+    log = history()[0]
+    assert min(log["tfe/verdict/PASS"], log["tfe/kind/UNSAFE"], log["grad_norm"]) > 0
+    assert log["reward"] == log["tfe/verdict/PASS"] - 2 * log["tfe/kind/UNSAFE"]
+
+
+def test_trls_own_script_takes_the_reward_by_its_dotted_path(launch, monkeypatch):
+    import trl.scripts.grpo
+
+    monkeypatch.delitem(sys.modules, "tfe_trl.rewards", raising=False)  # it would keep a stale project
+    save_one_token_policy()
+    launch("trl_grpo", f"{ONE_TOKEN} --reward_funcs tfe_trl.rewards.verified", trl.scripts.grpo.__file__)
+    table = rollouts()
+    assert set(table.kind) == {"QUICK", "MISMATCH", "UNSAFE", "INVALID"}
+    assert list(table.kernel_reward) == [float(kind == "QUICK") for kind in table.kind]
+
+
+def test_a_ready_reward_that_cannot_be_had_says_why(monkeypatch):
+    from tfe_trl import rewards
+
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(tfe.TfeError, match="no GPU"):
+        _ = rewards.speedup
+    with pytest.raises(AttributeError, match="use speedup or verified"):
+        _ = rewards.fastest
+
+
+def test_a_resumed_run_ends_with_the_weights_of_one_that_never_stopped(launch):
+    save_one_token_policy()
+    options = f"{ONE_TOKEN} --warm_start_steps 0 --max_steps 2 --save_steps 1"
+    launch("train", options)
+    adapter = Path("out/adapter_model.safetensors")
+    unbroken, first_step = adapter.read_bytes(), history()[0]
+    assert unbroken != Path("out/checkpoint-1", adapter.name).read_bytes()
+    adapter.unlink()
+    Path("out/checkpoint-2/trainer_state.json").unlink()  # as if killed while saving
+
+    launch("train", f"{options} --resume_from_checkpoint true")
+    assert adapter.read_bytes() == unbroken
+    assert history()[0] == first_step  # with its timings, so it was not run again
+
+
+def test_resuming_does_not_repeat_the_warm_start(launch):
+    save_small_policy()
+    options = "--warm_start_steps 2 --max_completion_length 2 --save_steps 1"
+    launch("train", options)
+    weights = Path("out/warm-start/model.safetensors")
+    written = weights.stat().st_mtime_ns
+    launch("train", f"{options} --max_steps 2 --resume_from_checkpoint out/checkpoint-1")
+    assert weights.stat().st_mtime_ns == written
+    assert json.loads(Path("out/adapter_config.json").read_text())["base_model_name_or_path"] == "out/warm-start"
+    assert len(rollouts(step=2)) == 8
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--resume_from_checkpoint true", "no checkpoint in out"),
+        ("--resume_from_checkpoint tasks", "not a whole checkpoint"),
+        ("--eval_strategy steps", "no test split"),
+        ("--warm_start_only --warm_start_steps 0", "nothing to do"),
+    ],
+)
+def test_a_mistake_is_reported_before_any_training(launch, options, words):
+    with pytest.raises(SystemExit, match=words):
+        launch("train", options)
+
+
+def call(source):
+    return f"<tool_call>\n{json.dumps({'name': 'submit', 'arguments': {'source': source}})}\n</tool_call>"
+
+
+def scripted_generate(tokenizer):
+    """In place of sampling: four policies, each known by what it said first."""
+    import torch
+
+    openings = [f"mend {call(MISMATCH)}", f"boast {call(MISMATCH)}", f"spoil {call(RIGHT)}", fenced(RIGHT)]
+
+    def reply(row, seen):
+        replies = seen.count("<tool_response>")
+        if replies == 0:
+            return openings[row]
+        if replies == 1 and "\nmend " in seen and "FAILED MISMATCH: At M = 1" in seen:
+            return call(RIGHT)
+        return call(UNSAFE) if replies == 1 and "\nspoil " in seen else "PASS QUICK: Proved equal to the spec."
+
+    def generate(self, input_ids, **_):
+        texts = [reply(row, seen) + tokenizer.eos_token for row, seen in enumerate(tokenizer.batch_decode(input_ids))]
+        return torch.cat([input_ids, tokenizer(texts, padding=True, return_tensors="pt").input_ids], 1)
+
+    return generate
+
+
+def test_a_policy_reads_its_counterexample_and_is_paid_for_its_last_kernel(launch, monkeypatch):
+    from transformers import AutoTokenizer, LlamaForCausalLM
+
+    save_small_policy()
+    monkeypatch.setattr(LlamaForCausalLM, "generate", scripted_generate(AutoTokenizer.from_pretrained("policy")))
+    sizes = "--warm_start_steps 1 --warm_start_batch_size 1 --num_generations 4 --per_device_train_batch_size 4"
+    launch("multi_turn", f"{sizes} --unsafe_reward -1")
+    table = rollouts()
+    assert list(table.kind) == ["QUICK", "MISMATCH", "UNSAFE", "QUICK"]
+    assert list(table.kernel_reward) == [1.0, 0.0, -1.0, 1.0]
+    assert history()[0]["tools/call_frequency"] == 5 / 4
