@@ -1,109 +1,164 @@
-"""Kernels on a 1-D grid: a block of a flat tensor, or one row, per program."""
+"""Kernels in which a program has the whole of the last axis, and any sum runs along it."""
 
 from __future__ import annotations
 
-from tfe_trl.datasets_builder.baseline.writer import NEGATIVE_INFINITY, Writer
+from collections.abc import Sequence
+from itertools import pairwise
+
+from tfe_trl.datasets_builder.baseline.formulas import summand, sums_of
+from tfe_trl.datasets_builder.baseline.writer import Writer, next_power_of_two
 from tfe_trl.datasets_builder.errors import NoBaseline
 from tfe_trl.terms import build as t
-from tfe_trl.terms.printing import Text
-from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.integers import linear_parts
+from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, subterms
 
-
-def flat(w: Writer) -> None:
-    if len(w.index) > 1:
-        raise NoBaseline("a tensor of several axes in flat blocks")
-    w.define_block(w.index[0], f"{w.program_id(0)} * BLOCK", "BLOCK", w.shape[0])
-    _name_mask(w, w.index[0], w.shape[0])
-    w.share_repeats(output.value for output in w.spec.outputs.values())
-    _store_all(w)
+MOST_PIECES = 3  # of one run of the axis
+LEAST_PIECE = 8  # lanes, which is one vector load
+LONGEST_CHUNK = 1024
 
 
 def one_tile(w: Writer) -> None:
     """The whole row is held at once, so each sum along it is one `tl.sum` over the same lanes."""
-    if len(w.index) not in (2, 3):
-        raise NoBaseline("rows of this rank")
-    w.define(w.index[0], w.program_id(0), w.shape[0])
-    axes = [""] if len(w.index) == 2 else ["[:, None]", "[None, :]"]
-    for variable, extent, axis in zip(w.index[1:], w.shape[1:], axes, strict=True):
-        w.define_whole(variable, extent, axis)
-    mask = _name_mask(w, w.index[1], w.shape[1])
+    w.define_leading_axes()
+    _whole(w)
 
-    values = [output.value for output in w.spec.outputs.values()]
-    sums = sorted(
-        dict.fromkeys(s for value in values for s in subterms(value) if s.op == "sum"), key=lambda s: s.height
-    )
-    if any(len(w.index) > 2 or s.args[1] is not w.shape[1] or s.free & {w.index[1], *_bound(sums)} for s in sums):
+
+def in_pieces(w: Writer) -> None:
+    """The row is held as several tiles: one for each case of the formula, and so that few lanes are idle."""
+    w.define_leading_axes()
+    lanes: dict[Term, Term] = {}
+    positions = []
+    for start, width in _pieces(w):
+        if (size := w.spec.bind(width)) not in lanes:
+            lanes[size] = w.define_lanes(w.index[-1], width)
+        positions.append(t.add(start, lanes[size]))
+    _held(w, positions)
+
+
+def in_chunks(w: Writer) -> None:
+    """A pass over the row for each sum, which is kept lane by lane, and a last one for the results."""
+    w.define_leading_axes()
+    last, extent = w.index[-1], w.shape[-1]
+    lanes = w.spec.bind(w.lane_count(extent)).data
+    chunk = w.constexpr("CHUNK", t.integer(min(max(lanes // 4, 1), LONGEST_CHUNK)))
+    for total in _row_sums(w):
+        acc = w.assign("acc", f"tl.zeros({w.tile_shape(chunk)}, tl.float32)")
+        with w.loop(w(extent), w(chunk)) as start:
+            w.define_block(last, start, chunk, extent, w.axis(last))
+            w.share_repeats([body := summand(total, last)])
+            w.line(f"{acc} += {_padded_with_zeros(w, body, last)}")
+        w.assign("total", _summed(w, acc), total)
+    with w.loop(w(extent), w(chunk)) as start:
+        w.define_block(last, start, chunk, extent, w.axis(last))
+        w.name_mask(last, extent)
+        w.share_repeats(w.values)
+        w.store_all()
+
+
+def head_by_head(w: Writer) -> None:
+    """A loop over the middle one of three axes."""
+    if len(w.index) != 3 or w.index[1] in w.grid:
+        raise NoBaseline("a loop over heads where there are none")
+    w.tile_axes.remove(w.index[1])
+    w.define_axis(w.index[0])
+    with w.loop(w(w.shape[1]), "1", w.index[1].name) as head:
+        w.name(w.index[1], head)
+        w.spans[w.index[1]] = w.spec.bind(w.shape[1])
+        _whole(w)
+
+
+def _whole(w: Writer) -> None:
+    last = w.index[-1]
+    w.define_axis(last)
+    w.name_mask(last, w.shape[-1])
+    _held(w, [last])
+
+
+def _held(w: Writer, positions: Sequence[Term]) -> None:
+    """Each position is a tile along the last axis, and together they cover it."""
+    last = w.index[-1]
+    results = [
+        (name, position, _decided(w, substitute(output.value, {last: position})))
+        for name, output in w.spec.outputs.items()
+        for position in positions
+    ]
+    bodies = {total: [summand(total, position) for position in positions] for total in _row_sums(w)}
+    w.share_repeats([*(value for *_, value in results), *(body for parts in bodies.values() for body in parts)])
+    for total, parts in bodies.items():
+        sums = [_summed(w, _padded_with_zeros(w, *part)) for part in zip(parts, positions, strict=True)]
+        w.assign("total", " + ".join(sums), total)
+    for name, position, value in results:
+        w.store(name, value, (*w.index[:-1], position))
+
+
+def _row_sums(w: Writer) -> list[Term]:
+    sums = sums_of(w.values)
+    inner = {w.index[-1], *(total.args[0] for total in sums)}
+    if any(w.spec.bind(total.args[1]) is not w.spec.bind(w.shape[-1]) or total.free & inner for total in sums):
         raise NoBaseline("a sum that does not run along the row")
-    bodies = [substitute(s.args[2], {s.args[0]: w.index[1]}) for s in sums]
-    w.share_repeats([*values, *bodies])
-    for total, body in zip(sums, bodies, strict=True):
-        summand = f"tl.where({mask}, {w(body)}, 0.0)" if mask and not _vanishes(body, w.index[1]) else w(body)
-        w.assign("total", f"tl.sum({summand}, 0)", total)
-    _store_all(w)
+    return sums
 
 
-def streamed(w: Writer) -> None:
-    """A sum of exponentials along a long row, kept relative to the greatest exponent so far."""
-    (name, output), *others = w.spec.outputs.items()
-    sums = [term for term in subterms(output.value) if term.op == "sum"]
-    if others or len(sums) > 1 or len(w.index) > 2 or sums[0].args[2].op != "exp":
-        raise NoBaseline("sums of exponentials of this form")
-    k, count, summand = sums[0].args
-    w.define(w.index[0], w.program_id(0), w.shape[0])
-    top, total = w.assign("top", NEGATIVE_INFINITY), w.assign("total", "0.0")
-    with w.loop(w(count), "BLOCK") as start:
-        w.define_block(k, start, "BLOCK", count)
-        exponent = _exponent(w, summand.args[0], w.inside(k, count))
-        new = w.assign("new", f"tl.maximum({top}, tl.max({exponent}, 0))")
-        w.line(f"{total} = {total} * tl.exp({top} - {new}) + tl.sum(tl.exp({exponent} - {new}), 0)")
-        w.line(f"{top} = {new}")
-    locals_ = [t.var(local, Sort.REAL) for local in (top, total)]
-    w.known |= {local: Text(local.name) for local in locals_}
-    value = _shifted(output.value, sums[0], *locals_)
-    if len(w.index) == 1:
-        w.store(name, value)
-        return
-    with w.loop(w(w.shape[1]), "BLOCK") as start:
-        w.define_block(w.index[1], start, "BLOCK", w.shape[1])
-        w.store(name, value)
+def _summed(w: Writer, tile: str) -> str:
+    rank = len(w.tile_axes)
+    return f"tl.sum({tile}, {rank - 1})" + f"[{':, ' * (rank - 1)}None]" * (rank > 1)
 
 
-def _exponent(w: Writer, exponent: Term, live: Term) -> str:
-    """With −∞ in the lanes past the row's end."""
-    if exponent.op == "read":
-        return w.load(exponent, other=NEGATIVE_INFINITY).text
-    return w.assign("z", w(exponent) if live is t.TRUE else f"tl.where({w(live)}, {w(exponent)}, {NEGATIVE_INFINITY})")
+def _padded_with_zeros(w: Writer, body: Term, position: Term) -> str:
+    live = w.inside(position, w.shape[-1])
+    return w(body) if live is t.TRUE or _vanishes(body, position) else f"tl.where({w(live)}, {w(body)}, 0.0)"
 
 
-def _shifted(term: Term, whole: Term, top: Term, total: Term) -> Term:
-    """`term` where the sum `whole` is exp(top) · total, with exp(top) cancelled, as it would overflow."""
-    if term.op == "div" and term.args[1] is whole and term.args[0].op == "exp":
-        return t.div(t.unary("exp", t.sub(term.args[0].args[0], top)), total)
-    if term.op == "sub" and term.args[0] is t.unary("log", whole):
-        return t.add(t.sub(top, term.args[1]), t.unary("log", total))  # the large parts cancel first
-    if term is t.unary("log", whole):
-        return t.add(top, t.unary("log", total))
-    return t.rebuild(term, [_shifted(arg, whole, top, total) for arg in term.args])
-
-
-def _bound(sums: list[Term]) -> set[Term]:
-    return {total.args[0] for total in sums}
-
-
-def _vanishes(term: Term, lane: Term) -> bool:
+def _vanishes(term: Term, position: Term) -> bool:
     """Whether it is 0 in the lanes where loads are masked."""
     if term.op == "read":
-        return lane in term.args
+        return position in term.args
     both = term.op in ("add", "sub", "mul", "neg")
-    return both and all(_vanishes(arg, lane) for arg in term.args)
+    return both and all(_vanishes(arg, position) for arg in term.args)
 
 
-def _name_mask(w: Writer, variable: Term, extent: Term) -> str | None:
-    test = w.inside(variable, extent)
-    return None if test is t.TRUE else w.assign("mask", w(test), test)
+def _decided(w: Writer, value: Term) -> Term:
+    """Without the arms that no lane takes."""
+
+    def choose(choice: Term) -> Term:
+        test = w.bounded(choice.args[0])
+        return t.ite(test, *choice.args[1:]) if test.op == "bool" else choice
+
+    return rewrite(value, "ite", choose)
 
 
-def _store_all(w: Writer) -> None:
-    for name, output in w.spec.outputs.items():
-        w.store(name, output.value)
+def _pieces(w: Writer) -> list[tuple[Term, Term]]:
+    """The start and the width of each."""
+    last, extent = w.index[-1], w.shape[-1]
+    length = w.spec.bind(extent)
+    if length.op != "int":
+        raise NoBaseline("an axis of free length that no loop runs over")
+    cuts = {0: t.integer(0), length.data: extent}
+    for test in (node for value in w.values for node in subterms(value)):
+        if test.op == "lt" and test.args[0].sort is Sort.INT and linear_parts(t.sub(*test.args))[1].get(last) == 1:
+            cut = t.sub(last, t.sub(*test.args))
+            if (at := w.spec.bind(cut)).op == "int" and 0 < at.data < length.data:
+                cuts.setdefault(at.data, cut)
+    pieces = []
+    for lo, hi in pairwise(sorted(cuts)):
+        widths = _powers_of_two(hi - lo, halve=len(cuts) == 2)
+        start = cuts[lo]
+        for width in map(t.integer, widths) if len(widths) > 1 else [t.sub(cuts[hi], start)]:
+            pieces.append((start, width))
+            start = t.add(start, width)
+    return pieces
+
+
+def _powers_of_two(count: int, halve: bool) -> list[int]:
+    """Widths that add up to `count`. The last is no power of two if there would be too many, or too narrow a one."""
+    if count == next_power_of_two(count):
+        return [count // 2] * 2 if halve and count >= 2 * LEAST_PIECE else [count]
+    widths: list[int] = []
+    while len(widths) < MOST_PIECES - 1 and count != next_power_of_two(count) and count % LEAST_PIECE == 0:
+        widths.append(next_power_of_two(count) // 2)
+        count -= widths[-1]
+    return [*widths, count]
+
+
+STYLES = (one_tile, in_pieces, in_chunks, head_by_head)

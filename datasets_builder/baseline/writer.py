@@ -1,45 +1,63 @@
-"""Writing terms as lines of Triton."""
+"""Lanes, masks, loads and stores: what ties a kernel's lines to the task's grid and tensors."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from fractions import Fraction
+from collections.abc import Mapping
 from math import prod
-from typing import ClassVar
+from typing import NamedTuple
 
+from tfe_trl.datasets_builder.baseline.lines import Lines
 from tfe_trl.datasets_builder.errors import NoBaseline
 from tfe_trl.spec.model import Spec
 from tfe_trl.terms import build as t
-from tfe_trl.terms.evaluate import evaluate
-from tfe_trl.terms.printing import AND, ATOM, PRODUCT, SIGN, SUM, Printer, Text
+from tfe_trl.terms.printing import ATOM, SUM, Text
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import Sort, Term, subterms
+from tfe_trl.terms.term import Sort, Term
 
 INT32_ROOM = 2**31 - 2**24  # elements, leaving room for the lanes past a tensor's end
 NEGATIVE_INFINITY = 'float("-inf")'
+DOWN, ACROSS = "[:, None]", "[None, :]"
+TRITON_TYPES = {"bf16": "tl.bfloat16", "f16": "tl.float16", "f32": "tl.float32"}
 
-_FUNCTIONS = {"tanh": "libdevice.tanh", "min": "tl.minimum", "max": "tl.maximum"}
+
+class GridAxis(NamedTuple):
+    number: int
+    block: Term | None  # None where a program has one index
 
 
-class Writer(Printer):
-    """Showing a term first writes the lines that it needs, such as loads."""
+def grid_axes(spec: Spec) -> dict[Term, GridAxis]:
+    """For each of the outputs' index variables that the grid runs over."""
+    output = next(iter(spec.outputs.values()))
+    axes: dict[Term, GridAxis] = {}
+    for number, programs in enumerate(spec.grid):
+        matches = (
+            (variable, block)
+            for variable, extent in zip(output.index, output.shape, strict=True)
+            for block in (None, *map(t.var, spec.constexprs))
+            if variable not in axes and programs is (extent if block is None else t.cdiv(extent, block))
+        )
+        if (match := next(matches, None)) is None:
+            raise NoBaseline("a grid that does not follow the axes of the result")
+        axes[match[0]] = GridAxis(number, match[1])
+    return axes
 
-    symbols: ClassVar[dict[str, str]] = {**Printer.symbols, "not": "~"}
 
+def next_power_of_two(n: int) -> int:
+    return 1 << (n - 1).bit_length()
+
+
+class Writer(Lines):
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+        super().__init__(spec)
         first = next(iter(spec.outputs.values()))
         self.shape, self.index = first.shape, first.index
         if any((output.shape, output.index) != (self.shape, self.index) for output in spec.outputs.values()):
             raise NoBaseline("outputs of different shapes")
-        self.lines: list[str] = []
-        self.depth = 1
-        self.known: dict[Term, Text] = {size: Text(name) for name, size in spec.sizes.items()}
-        self.spans: dict[Term, Term] = {}  # an index variable's lanes run over 0..span-1; if absent, without limit
-        self.shared: set[Term] = set()  # terms worth a line of their own
-        self.taken = set(spec.parameters)
+        self.values = [output.value for output in spec.outputs.values()]
+        self.grid = grid_axes(spec)
+        self.tile_axes = [x for x in self.index if x not in self.grid or self.grid[x].block is not None]
+        self.constants: dict[Term, Term] = {}  # the kernel's own constexprs
+        self.widths: dict[Term, Term] = {}  # of a piece of an axis, where that is less than its lanes
 
     def source(self) -> str:
         body = "\n".join(self.lines)
@@ -47,147 +65,147 @@ class Writer(Printer):
         imports += ["from triton.language.extra import libdevice"] * ("libdevice." in body)
         return "\n".join([*imports, "", "", "@triton.jit", self.spec.signature, body, ""])
 
-    def line(self, text: str) -> None:
-        self.lines.append("    " * self.depth + text)
-
-    def fresh(self, stem: str) -> str:
-        name = next(n for n in (stem, *(f"{stem}{i}" for i in range(2, len(self.taken) + 3))) if n not in self.taken)
-        self.taken.add(name)
-        return name
-
-    def assign(self, stem: str, text: str, term: Term | None = None) -> str:
-        """A new local, which stands for `term` from here on."""
+    def constexpr(self, stem: str, value: Term) -> Term:
         name = self.fresh(stem)
-        self.line(f"{name} = {text}")
-        if term is not None:
-            self.known[term] = Text(name)
-        return name
+        self.line(f"{name}: tl.constexpr = {self(value)}")
+        self.constants[t.var(name)] = self.spec.bind(value)
+        return self.name(t.var(name), name)
 
-    @contextmanager
-    def loop(self, end: str, step: str) -> Iterator[str]:
-        """Gives the counter's name. What is computed inside is forgotten after it."""
-        known, taken = dict(self.known), set(self.taken)
-        start = self.fresh("start")
-        self.line(f"for {start} in range(0, {end}, {step}):")
-        self.depth += 1
-        yield start
-        self.depth -= 1
-        self.known, self.taken = known, taken
+    def block_start(self, variable: Term) -> str:
+        """The first index that this program has."""
+        if variable not in self.grid:
+            raise NoBaseline("a grid that does not follow the axes of the result")
+        number, block = self.grid[variable]
+        wide = ".to(tl.int64)" * (len(self.index) == 1 and self._is_large(next(iter(self.spec.outputs))))
+        return f"tl.program_id({number}){wide}" + ("" if block is None else f" * {self(block)}")
 
-    def constant(self, name: str) -> int:
-        if name not in self.spec.constexprs:
-            raise NoBaseline(f"a launch without {name}")
-        return self.spec.constexprs[name]
+    def axis(self, variable: Term) -> str:
+        """The subscript that lays a variable's lanes along its own axis of the tile."""
+        places = (":" if x is variable else "None" for x in self.tile_axes)
+        return f"[{', '.join(places)}]" if len(self.tile_axes) > 1 else ""
 
-    def program_id(self, axis: int) -> str:
-        """In 64 bits if an offset needs them."""
-        largest = {name: dimension.hi for name, dimension in self.spec.domains.items()}
-        wide = any(prod(self.spec.extents(x.shape, largest)) > INT32_ROOM for x in self.spec.tensors.values())
-        return f"tl.program_id({axis})" + ".to(tl.int64)" * wide
+    def tile_shape(self, last: Term) -> str:
+        """With this many lanes along the last axis."""
+        extents = dict(zip(self.index, self.shape, strict=True))
+        lanes = [(x in self.grid and self.grid[x].block) or self.lane_count(extents[x]) for x in self.tile_axes[:-1]]
+        return f"({', '.join(map(self, [*lanes, last]))}{',' * (not lanes)})"
 
     def define(self, variable: Term, text: str, span: Term | None = None) -> str:
         if span is not None:
             self.spans[variable] = self.spec.bind(span)
         return self.assign(variable.name, text, variable)
 
-    def define_block(self, variable: Term, start: str, block: str, extent: Term, axis: str = "") -> str:
+    def define_block(self, variable: Term, start: str, block: Term, extent: Term, axis: str = "") -> str:
         """A block of lanes, where the blocks together cover `extent`."""
-        size, count = self.constant(block), self.spec.bind(extent)
+        size, count = self.constants.get(block) or self.spec.bind(block), self.spec.bind(extent)
+        if size.op != "int":
+            raise NoBaseline(f"a launch without {block.name}")
         span = t.mul(t.cdiv(count, size), size) if count.op == "int" else None
-        return self.define(variable, f"{start} + tl.arange(0, {block}){axis}", span)
+        return self.define(variable, f"{start} + " * (start != "0") + f"tl.arange(0, {self(block)}){axis}", span)
 
-    def define_whole(self, variable: Term, extent: Term, axis: str = "") -> str:
-        """Lanes for a whole axis."""
-        count = self.lane_count(extent)
-        return self.define(variable, f"tl.arange(0, {self(count)}){axis}", count)
+    def define_axis(self, variable: Term) -> None:
+        """This program's share of an axis of the outputs."""
+        extent = self.shape[self.index.index(variable)]
+        if variable not in self.grid:
+            count = self.lane_count(extent)
+            self.define(variable, f"tl.arange(0, {self(count)}){self.axis(variable)}", count)
+        elif (block := self.grid[variable].block) is None:
+            self.define(variable, self.block_start(variable), extent)
+        else:
+            self.define_block(variable, self.block_start(variable), block, extent, self.axis(variable))
 
-    def lane_count(self, extent: Term) -> Term:
+    def define_leading_axes(self) -> None:
+        for variable in self.index[:-1]:
+            self.define_axis(variable)
+
+    def define_lanes(self, along: Term, width: Term) -> Term:
+        """A new variable in 0..width-1, laid along the axis of another."""
+        count = t.integer(next_power_of_two(self.spec.bind(width).data))
+        exact = count is self.spec.bind(width)
+        name = self.assign(along.name, f"tl.arange(0, {self(width if exact else count)}){self.axis(along)}")
+        lane = self.name(t.var(f"{name}'"), name)
+        self.spans[lane] = self.spec.bind(width)
+        if not exact:
+            self.widths[lane] = width
+        return lane
+
+    def lane_count(self, extent: Term, least: int = 1) -> Term:
         """The least power of two that holds an axis, as one of the task's own constants where one fits."""
         count = self.spec.bind(extent)
         if count.op != "int":
             raise NoBaseline("an axis of free length that no loop runs over")
-        lanes = t.integer(1 << (count.data - 1).bit_length())
-        blocks = [t.var(name) for name in self.spec.constexprs if name.startswith("BLOCK")]
+        lanes = t.integer(max(least, next_power_of_two(count.data)))
+        blocks = [t.var(name) for name in self.spec.constexprs if name.startswith("BLOCK") and least == 1]
         return next(size for size in (extent, *blocks, lanes) if self.spec.bind(size) is lanes)
 
-    def share_repeats(self, terms: Iterable[Term]) -> None:
-        roots = list(terms)
-        nodes = {node for root in roots for node in subterms(root)}
-        uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
-        self.shared |= {
-            node for node, count in uses.items() if count > 1 and node.sort is Sort.REAL and "read" in node.ops
-        }
-
-    def store(self, name: str, value: Term) -> None:
-        copied = value.op == "read" and value not in self.known
-        text = self.load(value, widen=False).text if copied else self(value)
-        self.line(f"tl.store({self._address(name, self.index)}, {text}{self._mask(name, self.index)})")
-
-    def load(self, read: Term, widen: bool = True, other: str = "0.0") -> Text:
-        address, mask = self._address(read.name, read.args), self._mask(read.name, read.args)
-        filler = f", other={other if read.sort is Sort.REAL else 0}" if mask else ""
-        cast = ".to(tl.float32)" * (widen and read.sort is Sort.REAL)
-        return Text(self.assign(read.name.lower(), f"tl.load({address}{mask}{filler}){cast}", read))
+    def bounded(self, term: Term) -> Term:
+        """With the task's constants put in, and simplified by what is known of the index variables."""
+        limits = {x: t.var(x.name, lo=0, hi=span.hi - 1) for x, span in self.spans.items()}
+        limits |= {x: t.var(x.name, lo=0) for x in term.free - limits.keys() if x.sort is Sort.INT}
+        return substitute(self.spec.bind(term), limits)
 
     def inside(self, position: Term, extent: Term) -> Term:
         """The test that a lane's position is within an axis, less the parts that always hold."""
-        if self.spans.get(position) is self.spec.bind(extent):
+        if self.spans.get(position) is self.spec.bind(extent) and position not in self.widths:
             return t.TRUE
-        limits = {x: t.var(x.name, lo=0, hi=span.hi - 1) for x, span in self.spans.items()}
-        limits |= {x: t.var(x.name, lo=0) for x in position.free - limits.keys() if x.name not in self.spec.constexprs}
-        bounded = substitute(self.spec.bind(position), limits)
-        lo, hi = bounded.lo, bounded.hi
+        lo, hi = self.bounded(position).lo, self.bounded(position).hi
         if position.op == "read":
             given = self.spec.inputs[position.name]
             lo, hi = min((given.lo, *given.also)), max((given.hi, *given.also))
         return t.and_(
             t.TRUE if lo >= 0 else t.le(0, position),
             t.TRUE if hi < self.spec.bind(extent).lo else t.lt(position, extent),
+            *(t.lt(lane, width) for lane, width in self.widths.items() if lane in position.free),
         )
 
-    def _mask(self, tensor: str, index: tuple[Term, ...]) -> str:
-        test = t.and_(*map(self.inside, index, self.spec.tensors[tensor].shape))
-        return "" if test is t.TRUE else f", mask={self(test)}"
+    def name_mask(self, variable: Term, extent: Term) -> None:
+        if (test := self.inside(variable, extent)) is not t.TRUE:
+            self.assign("mask", self(test), test)
 
-    def _address(self, tensor: str, index: tuple[Term, ...]) -> str:
-        offset = self.show(index[0])
-        for position, extent in zip(index[1:], self.spec.tensors[tensor].shape[1:], strict=True):
-            offset = Text(
-                f"{self.infix('mul', offset, self.show(extent)).text} + {self.show(position).within(SUM)}", SUM
-            )
-        return f"{tensor} + {offset.within(SUM)}"
+    def store_all(self) -> None:
+        for name, output in self.spec.outputs.items():
+            self.store(name, output.value)
 
-    def show(self, term: Term) -> Text:
-        if term in self.known:
-            return self.known[term]
-        if term.sort is Sort.REAL and not term.free and "read" not in term.ops:
-            return self.number(Fraction(float(evaluate(term, {}, lambda *_: 0.0)[0])))
-        text = super().show(term)
-        if term in self.shared and term not in self.known:
-            outputs = [name.lower() for name, output in self.spec.outputs.items() if output.value is term]
-            return Text(self.assign(outputs[0] if outputs else "t", text.text, term))
-        return text
-
-    def variable(self, term: Term) -> Text:
-        if term.name not in self.spec.parameters:
-            raise NoBaseline(f"a term that needs {term.name} where the kernel does not have it")
-        return Text(term.name)
-
-    def number(self, value: Fraction) -> Text:
-        return Text(repr(float(value)), SIGN if value < 0 else ATOM)
+    def store(self, name: str, value: Term, index: tuple[Term, ...] | None = None) -> None:
+        index = index or self.index
+        copied = value.op == "read" and value not in self.known
+        text = self.load(value, widen=False).text if copied else self(value)
+        if copied:
+            del self.known[value]  # arithmetic needs it in fp32
+        self.line(f"tl.store({self.address(name, index)}, {text}{self._mask(name, index)})")
 
     def read(self, term: Term) -> Text:
         return self.load(term)
 
-    def call(self, term: Term) -> Text:
-        return Text(f"{_FUNCTIONS.get(term.op, 'tl.' + term.op)}({', '.join(map(self, term.args))})")
+    def load(self, read: Term, widen: bool = True, other: str = "0.0") -> Text:
+        address, mask = self.address(read.name, read.args), self._mask(read.name, read.args)
+        filler = f", other={other if read.sort is Sort.REAL else 0}" if mask else ""
+        cast = ".to(tl.float32)" * (widen and read.sort is Sort.REAL and self.spec.inputs[read.name].dtype != "f32")
+        return Text(self.assign(read.name.lower(), f"tl.load({address}{mask}{filler}){cast}", read))
 
-    def choice(self, term: Term) -> Text:
-        return Text(f"tl.where({', '.join(map(self, term.args))})")
+    def matrix(self, read: Term, lanes: Mapping[Term, str]) -> str:
+        """An operand of a dot in its own dtype, with these variables laid along its axes."""
+        with self.naming(lanes):
+            return self.known[read].text if read in self.known else self.load(read, widen=False).text
 
-    def connective(self, term: Term) -> Text:
-        parts = sorted(self.show(arg).within(PRODUCT) for arg in term.args)
-        return Text((" & " if term.op == "and" else " | ").join(parts), AND)
+    def dot(self, *operands: str) -> str:
+        """Triton would round fp32 operands to tf32. Three such products lose nothing."""
+        wide = any(tensor.dtype == "f32" for tensor in self.spec.inputs.values())
+        return f"tl.dot({', '.join(operands)}" + ', input_precision="tf32x3"' * wide + ")"
 
-    def binder(self, term: Term) -> Text:
-        raise NoBaseline("a reduction of this form")
+    def address(self, tensor: str, index: tuple[Term, ...]) -> str:
+        offset = self.show(index[0])
+        if len(index) > 1 and self._is_large(tensor) and index[0].op != "read":
+            offset = Text(f"{offset.within(ATOM)}.to(tl.int64)")
+        for position, extent in zip(index[1:], self.spec.tensors[tensor].shape[1:], strict=True):
+            scaled = self.infix("mul", offset, self.show(extent)).text
+            offset = Text(f"{scaled} + {self.show(position).within(SUM)}", SUM)
+        return f"{tensor} + {offset.within(SUM)}"
+
+    def _is_large(self, tensor: str) -> bool:
+        largest = {name: dimension.hi for name, dimension in self.spec.domains.items()}
+        return prod(self.spec.extents(self.spec.tensors[tensor].shape, largest)) > INT32_ROOM
+
+    def _mask(self, tensor: str, index: tuple[Term, ...]) -> str:
+        test = t.and_(*map(self.inside, index, self.spec.tensors[tensor].shape))
+        return "" if test is t.TRUE else f", mask={self(test)}"

@@ -1,0 +1,195 @@
+"""Kernels for Σ exp(s) · v / Σ exp(s) over the keys up to each query, where s is a function of a product of matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+
+from tfe_trl.datasets_builder.baseline.formulas import factors, summand, sums_of, unguarded
+from tfe_trl.datasets_builder.baseline.writer import ACROSS, DOWN, NEGATIVE_INFINITY, TRITON_TYPES, Writer
+from tfe_trl.datasets_builder.errors import NoBaseline
+from tfe_trl.terms import build as t
+from tfe_trl.terms.printing import PRODUCT
+from tfe_trl.terms.substitute import replace
+from tfe_trl.terms.term import Sort, Term, subterms
+
+BLOCK_M, BLOCK_N = t.var("BLOCK_M"), t.var("BLOCK_N")
+LEAST_DOT = 16
+LOG2_E = t.real(Fraction(math.log2(math.e)))
+FLOOR = "-1e30"  # of a maximum where a block may hold none of a query's keys, since −∞ − −∞ is NaN
+
+
+def split(w: Writer) -> None:
+    """The longest rows go first, exponentials are to base 2, and only the blocks at an edge are masked."""
+    a = _Attention(w, f"(tl.cdiv({w(w.shape[0])}, BLOCK_M) - 1 - tl.program_id(0)) * BLOCK_M", 2)
+    a.start_sums(a.start_maximum())
+    aligned = w.spec.bind(t.mod(BLOCK_M, BLOCK_N)) is t.integer(0)
+    edge = a.first if aligned else w.assign("edge", f"{a.first} // BLOCK_N * BLOCK_N")
+    if a.window is None and a.guard is not t.TRUE:
+        edge = a.begin
+    elif a.window is None:
+        a.online(a.begin, edge, t.TRUE)
+    else:
+        inner = f"tl.cdiv(tl.maximum({a.first} + BLOCK_M - {w.show(a.window).within(PRODUCT)}, 0), BLOCK_N) * BLOCK_N"
+        inner = w.assign("inner", f"tl.minimum({inner}, {edge})")
+        a.online(a.begin, inner, a.guard)
+        a.online(inner, edge, t.TRUE)
+    a.online(edge, a.end, a.seen)
+    a.finish()
+
+
+def one_loop(w: Writer) -> None:
+    """Every block is masked."""
+    a = _Attention(w, w.block_start(w.index[0]), math.e)
+    a.start_sums(a.start_maximum())
+    a.online(a.begin, a.end, a.seen)
+    a.finish()
+
+
+def two_passes(w: Writer) -> None:
+    """The maximum is found first, so nothing is rescaled."""
+    a = _Attention(w, w.block_start(w.index[0]), math.e)
+    top = a.start_maximum()
+    with a.scores(a.begin, a.end, a.seen) as s:
+        w.line(f"{top} = tl.maximum({top}, tl.max({s}, 1))")
+    a.start_sums(top)
+    with a.scores(a.begin, a.end, a.seen) as s:
+        p = w.assign("p", f"tl.exp({s} - {top}{DOWN})")
+        w.line(f"{a.total} += tl.sum({p}, 1)")
+        w.line(f"{a.acc} = {a.weighted(p, a.acc)}")
+    a.finish()
+
+
+class _Attention:
+    """The parts of the formula, and the steps that the styles share. Making one loads the queries."""
+
+    def __init__(self, w: Writer, first: str, base: float) -> None:
+        self.w, self.exp = w, "tl.exp2" if base == 2 else "tl.exp"
+        self._read_formula()
+        m, h, d = w.index
+        self.first = w.assign("first", first)
+        w.define_block(m, self.first, BLOCK_M, w.shape[0], DOWN)
+        w.define_axis(h)
+        for part in dict.fromkeys((*self.key.args, *self.value.args)):
+            if part.args and part.free.isdisjoint((self.j, self.k, d)):
+                w.assign("group", w(part), part)
+        self.features = self._lanes(self.k, self.product.args[1])
+        self.columns = self.features if self.k is d else self._lanes(d, w.shape[2])
+        self.q = w.matrix(self.query, {self.k: self.features + ACROSS})
+        self.end = w.assign("end", f"tl.minimum({self.first} + BLOCK_M, {w(w.shape[0])})")
+        self.begin = "0"
+        if self.window is not None:
+            oldest = f"tl.maximum({self.first} + 1 - {w.show(self.window).within(PRODUCT)}, 0)"
+            self.begin = w.assign("begin", f"{oldest} // BLOCK_N * BLOCK_N")
+
+    def _read_formula(self) -> None:
+        w = self.w
+        if len(w.spec.outputs) > 1 or len(w.index) != 3:
+            raise NoBaseline("a weighted mean of this form")
+        m, _, d = w.index
+        outer = [total for total in sums_of(w.values) if "exp" in total.ops]
+        if len(outer) != 2 or any(total.args[1] is not t.add(m, 1) for total in outer):
+            raise NoBaseline("attention with another mask than a causal one")
+        self.denominator, self.numerator = sorted(outer, key=lambda total: d in total.free)
+        self.j = self.denominator.args[0]
+        self.guard, weight = unguarded(self.denominator.args[2])
+        guard, body = unguarded(summand(self.numerator, self.j))
+        if guard is not self.guard or body.op != "mul" or body.args[0] is not weight or body.args[1].op != "read":
+            raise NoBaseline("a weighted mean of this form")
+        self.score, self.value = weight.args[0], body.args[1]
+        self.seen, self.window = t.and_(t.le(self.j, m), self.guard), _window(self.guard, m, self.j)
+        products = sums_of([self.score])
+        if len(products) != 1:
+            raise NoBaseline("scores that are not a function of one product")
+        self.product = products[0]
+        self.k = d if self.product.args[1] is w.shape[2] else self.product.args[0]
+        self.query, self.key = factors(summand(self.product, self.k), m, self.j)
+
+    def _lanes(self, variable: Term, extent: Term) -> str:
+        count = self.w.lane_count(extent, LEAST_DOT)
+        return self.w.define(variable, f"tl.arange(0, {self.w(count)})", count)
+
+    def start_maximum(self) -> str:
+        floor = NEGATIVE_INFINITY if self.guard is t.TRUE else FLOOR
+        return self.w.assign("top", f"tl.full((BLOCK_M,), {floor}, tl.float32)")
+
+    def start_sums(self, top: str) -> None:
+        w, self.top = self.w, top
+        self.total = w.assign("total", "tl.zeros((BLOCK_M,), tl.float32)")
+        self.acc = w.assign("acc", f"tl.zeros((BLOCK_M, {w(w.lane_count(w.shape[2], LEAST_DOT))}), tl.float32)")
+
+    @contextmanager
+    def scores(self, begin: str, end: str, seen: Term) -> Iterator[str]:
+        """A loop over blocks of keys. Unless `seen` asks whether a key is later than its query, all are earlier."""
+        w = self.w
+        with w.loop(end, "BLOCK_N", begin=begin) as start:
+            self.keys = w.define_block(self.j, start, BLOCK_N, w.shape[0])
+            if seen is not self.seen:
+                w.spans[self.j] = w.shape[0]
+            keys = w.matrix(self.key, {self.k: self.features + DOWN, self.j: self.keys + ACROSS})
+            with w.naming({self.j: self.keys + ACROSS, self.product: w.dot(self.q, keys)}):
+                score = w(self._exponent(self.score))
+                masked = score if seen is t.TRUE else f"tl.where({w(seen)}, {score}, {NEGATIVE_INFINITY})"
+            yield w.assign("s", masked)
+
+    def _exponent(self, score: Term) -> Term:
+        """In the kernel's base. log₂ e joins a factor that is the same for every key, if there is one."""
+        if self.exp == "tl.exp":
+            return score
+        if score.op == "mul" and "read" not in score.args[1].ops and self.j not in score.args[1].free:
+            return t.mul(score.args[0], t.mul(score.args[1], LOG2_E))
+        return t.mul(score, LOG2_E)
+
+    def weighted(self, p: str, acc: str) -> str:
+        w, dtype = self.w, TRITON_TYPES[self.w.spec.inputs[self.value.name].dtype]
+        values = w.matrix(self.value, {self.j: self.keys + DOWN, w.index[2]: self.columns + ACROSS})
+        return w.dot(p if dtype == "tl.float32" else f"{p}.to({dtype})", values, acc)
+
+    def online(self, begin: str, end: str, seen: Term) -> None:
+        w, top, total, acc = self.w, self.top, self.total, self.acc
+        with self.scores(begin, end, seen) as s:
+            new = w.assign("new", f"tl.maximum({top}, tl.max({s}, 1))")
+            decay = w.assign("decay", f"{self.exp}({top} - {new})")
+            p = w.assign("p", f"{self.exp}({s} - {new}{DOWN})")
+            w.line(f"{total} = {total} * {decay} + tl.sum({p}, 1)")
+            w.line(f"{acc} = {self.weighted(p, f'{acc} * {decay}{DOWN}')}")
+            w.line(f"{top} = {new}")
+
+    def finish(self) -> None:
+        w = self.w
+        ((name, output),) = w.spec.outputs.items()
+        means = [node for node in subterms(output.value) if node.op == "div" and node.args[0] is self.numerator]
+        if len(means) != 1:
+            raise NoBaseline("a weighted sum that is not divided by its weights")
+        acc = w.name(t.var("acc", Sort.REAL), self.acc)
+        w.name(w.index[2], self.columns + ACROSS)
+        w.store(name, replace(output.value, {means[0]: t.div(acc, self._rescaled(means[0].args[1]))}))
+
+    def _rescaled(self, divisor: Term) -> Term:
+        """Relative to the maximum, as the sums are. Beside the weights it may hold a sink, which has no value."""
+        w = self.w
+        if divisor is self.denominator:
+            return w.name(t.var("total", Sort.REAL), self.total + DOWN)
+        if divisor.op == "add":
+            return t.add(*map(self._rescaled, divisor.args))
+        if divisor.op != "exp" or "sum" in divisor.ops:
+            raise NoBaseline("a weighted sum that is not divided by its weights")
+        gap = t.sub(self._exponent(divisor.args[0]), w.name(t.var("top", Sort.REAL), self.top + DOWN))
+        return w.name(t.var(w.fresh("sink"), Sort.REAL), f"{self.exp}({w(gap)})")
+
+
+def _window(guard: Term, m: Term, j: Term) -> Term | None:
+    """W, if the guard says m − j < W."""
+    negated = guard.op == "not"
+    test = guard.args[0] if negated else guard
+    if test.op not in ("lt", "le") or test.args[0].sort is not Sort.INT:
+        return None
+    gap = t.sub(*test.args) if negated else t.sub(*reversed(test.args))
+    room = t.add(gap, int((test.op == "le") != negated))  # the guard says that it is positive
+    window = t.add(room, t.sub(m, j))
+    return window if window.free.isdisjoint((m, j)) else None
+
+
+STYLES = (one_loop, split, two_passes)

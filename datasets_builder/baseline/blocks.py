@@ -1,0 +1,55 @@
+"""Kernels without sums, whose grid cuts the last axis into blocks."""
+
+from __future__ import annotations
+
+from tfe_trl.datasets_builder.baseline.writer import Writer
+from tfe_trl.datasets_builder.errors import NoBaseline
+from tfe_trl.terms import build as t
+from tfe_trl.terms.term import Term
+
+PARTS = 4
+
+
+def masked(w: Writer) -> None:
+    block = _begin(w)
+    w.define_block(w.index[-1], w.block_start(w.index[-1]), block, w.shape[-1], w.axis(w.index[-1]))
+    w.name_mask(w.index[-1], w.shape[-1])
+    w.store_all()
+
+
+def full_or_tail(w: Writer) -> None:
+    """Only the last block is masked."""
+    block, last = _begin(w), w.index[-1]
+    first = w.assign("first", w.block_start(last))
+    w.define_block(last, first, block, w.shape[-1], w.axis(last))
+    if w.inside(last, w.shape[-1]) is t.TRUE:
+        raise NoBaseline("a tail where every block is full")
+    with w.block(f"if {first} + {w(block)} <= {w(w.shape[-1])}:"):
+        w.spans[last] = w.spec.bind(w.shape[-1])
+        w.store_all()
+    with w.block("else:"):
+        w.name_mask(last, w.shape[-1])
+        w.store_all()
+
+
+def in_parts(w: Writer) -> None:
+    """A loop over the parts of a block."""
+    block, last = _begin(w), w.index[-1]
+    first, part = w.assign("first", w.block_start(last)), w.constexpr("PART", t.floordiv(block, PARTS))
+    with w.loop(w(block), w(part)) as start:
+        w.define(last, f"{first} + {start} + tl.arange(0, {w(part)}){w.axis(last)}")
+        w.name_mask(last, w.shape[-1])
+        w.store_all()
+
+
+def _begin(w: Writer) -> Term:
+    """Gives the size of a block of the last axis."""
+    block = w.grid[w.index[-1]].block
+    if block is None:
+        raise NoBaseline("one element a program")
+    w.define_leading_axes()
+    w.share_repeats(w.values)
+    return block
+
+
+STYLES = (masked, full_or_tail, in_parts)

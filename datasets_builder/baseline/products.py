@@ -1,0 +1,101 @@
+"""Kernels for any elementwise function of products of matrices."""
+
+from __future__ import annotations
+
+from tfe_trl.datasets_builder.baseline.formulas import factors, summand, sums_of
+from tfe_trl.datasets_builder.baseline.writer import ACROSS, DOWN, Writer
+from tfe_trl.datasets_builder.errors import NoBaseline
+from tfe_trl.terms import build as t
+from tfe_trl.terms.term import Term
+
+BLOCK_M, BLOCK_N, BLOCK_K = map(t.var, ["BLOCK_M", "BLOCK_N", "BLOCK_K"])
+GROUP = 8  # blocks of rows whose programs run together, and so share their columns in L2
+
+Products = dict[Term, tuple[Term, Term]]  # each sum, with its left and right matrix
+
+
+def indexed(w: Writer) -> None:
+    """Each trip works out its addresses afresh."""
+    _define_tile(w, w.block_start(w.index[0]), w.block_start(w.index[-1]))
+    _multiply(w)
+
+
+def grouped(w: Writer) -> None:
+    """The programs are renumbered, so that those that run together make a squarer part of the result."""
+    ids = "tl.program_id(0), tl.program_id(1), tl.num_programs(0), tl.num_programs(1)"
+    rows, columns = w.fresh("block_m"), w.fresh("block_n")
+    w.line(f"{rows}, {columns} = tl.swizzle2d({ids}, {GROUP})")
+    _define_tile(w, f"{rows} * BLOCK_M", f"{columns} * BLOCK_N")
+    _multiply(w)
+
+
+def transposed(w: Writer) -> None:
+    """The transpose of the result is what is computed."""
+    _define_tile(w, w.block_start(w.index[0]), w.block_start(w.index[-1]), axes=(ACROSS, DOWN))
+    _multiply(w, flipped=True)
+
+
+def advancing(w: Writer) -> None:
+    """Tiles of pointers move along the sum, and rows past the end wrap round in place of a mask."""
+    k, count, products = _products(w)
+    _define_tile(w, w.block_start(w.index[0]), w.block_start(w.index[-1]))
+    steps = w.assign(k.name, "tl.arange(0, BLOCK_K)")
+    pointers = {}
+    for pair in products.values():
+        for read, position, extent, axis in zip(pair, w.index, w.shape, (ACROSS, DOWN), strict=True):
+            if set(read.args) != {position, k}:
+                raise NoBaseline("pointers into a matrix that is not read plainly")
+            if read not in pointers:
+                wrapped = w(position if w.inside(position, extent) is t.TRUE else t.mod(position, extent))
+                with w.naming({k: steps + axis, position: wrapped if wrapped.isidentifier() else f"({wrapped})"}):
+                    pointers[read] = w.assign(f"{read.name.lower()}_ptrs", w.address(read.name, read.args)), axis
+    accumulators = _accumulators(w, products, "BLOCK_M, BLOCK_N")
+    ragged = w.spec.bind(t.mod(count, BLOCK_K)) is not t.integer(0)
+    with w.loop(w(count), "BLOCK_K") as start:
+        for read, (pointer, axis) in pointers.items():
+            mask = f", mask={steps}{axis} < {w(count)} - {start}, other=0.0" * ragged
+            w.assign(read.name.lower(), f"tl.load({pointer}{mask})", read)
+        for acc, (left, right) in zip(accumulators, products.values(), strict=True):
+            w.line(f"{acc} = {w.dot(w(left), w(right), acc)}")
+        for read, (pointer, _) in pointers.items():
+            stride = t.integer(1) if read.args[1] is k else w.spec.inputs[read.name].shape[1]
+            w.line(f"{pointer} += {w(t.mul(BLOCK_K, stride))}")
+    _finish(w)
+
+
+def _products(w: Writer) -> tuple[Term, Term, Products]:
+    """The variable and the count that the sums share, and their matrices."""
+    sums = sums_of(w.values)
+    if len(w.index) != 2 or len({total.args[1] for total in sums}) != 1:
+        raise NoBaseline("a contraction of this form")
+    k, count, _ = sums[0].args
+    return k, count, {total: factors(summand(total, k), *w.index) for total in sums}
+
+
+def _define_tile(w: Writer, first_row: str, first_column: str, axes: tuple[str, str] = (DOWN, ACROSS)) -> None:
+    w.define_block(w.index[0], first_row, BLOCK_M, w.shape[0], axes[0])
+    w.define_block(w.index[-1], first_column, BLOCK_N, w.shape[-1], axes[1])
+
+
+def _accumulators(w: Writer, products: Products, shape: str) -> list[str]:
+    return [w.assign("acc", f"tl.zeros(({shape}), tl.float32)", total) for total in products]
+
+
+def _multiply(w: Writer, flipped: bool = False) -> None:
+    k, count, products = _products(w)
+    accumulators = _accumulators(w, products, "BLOCK_N, BLOCK_M" if flipped else "BLOCK_M, BLOCK_N")
+    with w.loop(w(count), "BLOCK_K") as start:
+        steps = w.define_block(k, start, BLOCK_K, count)
+        for acc, pair in zip(accumulators, products.values(), strict=True):
+            left, right = pair[::-1] if flipped else pair
+            a, b = w.matrix(left, {k: steps + ACROSS}), w.matrix(right, {k: steps + DOWN})
+            w.line(f"{acc} = {w.dot(a, b, acc)}")
+    _finish(w)
+
+
+def _finish(w: Writer) -> None:
+    w.share_repeats(w.values)
+    w.store_all()
+
+
+STYLES = (indexed, grouped, advancing, transposed)
