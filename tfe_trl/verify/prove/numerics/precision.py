@@ -14,7 +14,8 @@ _PASSES_ON = ("neg", "abs", "ite", "mul", "div", "min", "max")
 def lost_precision(value: Term, spec: Spec, cancellations: set[Term]) -> str | None:
     if cancellations and not cancellations.isdisjoint(subterms(value)):
         return "a term that is added and taken away again may swamp the result"
-    allowed = [FORMATS[tensor.dtype] for tensor in spec.tensors.values() if tensor.dtype in FORMATS]
+    dtypes = [tensor.dtype for name, tensor in spec.tensors.items() if name not in spec.scratch]
+    allowed = [FORMATS[dtype] for dtype in dtypes if dtype in FORMATS]
     for node in subterms(value) if "round" in value.ops else ():
         if node.op != "round":
             continue
