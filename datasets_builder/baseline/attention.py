@@ -1,4 +1,4 @@
-"""Kernels for Σ exp(s) · v / Σ exp(s) over the keys up to each query, where s is a function of a product of matrices."""
+"""Kernels for Σ exp(s) · v / Σ exp(s) over a query's keys, where s is a function of a product of matrices."""
 
 from __future__ import annotations
 
