@@ -87,7 +87,7 @@ def test_ordinary_triton_is_modelled(translated, body):
         "X.to(tl.int64)",
         "m = tl.zeros([16, 16], tl.float32); tl.dot(m, m, input_precision='bf16x3')",
         "for j in tl.range(N, warp_specialize=True): pass",
-        "tl.make_tensor_descriptor(X, [N], [1], [BLOCK]).load([0])",
+        "tl.make_tensor_descriptor(Y, [N], [1], [BLOCK]).atomic_add([0], x.to(tl.bfloat16))",
     ],
 )
 def test_valid_triton_that_is_not_modelled_is_unsupported(translated, body):

@@ -85,7 +85,8 @@ PATHS = (
 MEMBERS = _OPERATIONS | _words("""
     T to item logical_and logical_or dtype type shape numel value element_ty scalar primitive_bitwidth int_bitwidth
     itemsize fp_mantissa_width is_floating is_int is_int_signed is_int_unsigned is_bool is_ptr is_block is_fp8 is_fp16
-    is_bf16 is_fp32 is_fp64 is_int8 is_int16 is_int32 is_int64 get_int_max_value get_int_min_value""")
+    is_bf16 is_fp32 is_fp64 is_int8 is_int16 is_int32 is_int64 get_int_max_value get_int_min_value
+    block_shape strides scatter""")
 
 # Until a variable is assigned, Triton looks its name up among the module's names and then its own built-ins. So a
 # variable with one of these names would be a way to reach what the name usually means. The cleaned text itself

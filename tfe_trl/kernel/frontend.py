@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from tfe_trl.kernel.program import Program
 from tfe_trl.kernel.source import CleanKernel, read_kernel
 from tfe_trl.kernel.structure import build_program
 from tfe_trl.spec.model import Input, Output, Spec
+from tfe_trl.spec.tuning import corner_grids
 from tfe_trl.terms import build as t
 
 
@@ -33,7 +35,8 @@ def translate(kernel: CleanKernel, spec: Spec) -> Translation:
     _, module = compiler.front_end(kernel, spec)
     text = ttir.anonymous(module.str_nodebug())
     functions = ttir.parse(text, ttir.source_lines(module.str(), FILE_NAME, kernel.lines))
-    program = build_program(functions, tuple(name for name in spec.parameters if name not in spec.constexprs))
+    parameters = tuple(name for name in spec.parameters if name not in spec.constexprs)
+    program = build_program(functions, parameters, spec.inputs)
     return Translation(program, ttir.digest(text), kernel, spec, [module])
 
 
@@ -59,7 +62,17 @@ def lower(translation: Translation) -> dict[str, Any]:
             raise InvalidKernel(
                 f"The kernel needs {facts['shared']:,} bytes of shared memory; sm_90a has {limits.MAX_SHARED_BYTES:,}."
             )
+    _check_scratch(facts.get("global_scratch_size") or 0, spec)
     return {"shared_bytes": facts["shared"], "binary_bytes": len(module)}
+
+
+def _check_scratch(each: int, spec: Spec) -> None:
+    """Every program keeps its own tensor descriptors in global memory."""
+    if each and (needed := each * max(map(math.prod, corner_grids(spec)))) > limits.MAX_DESCRIPTOR_BYTES:
+        raise InvalidKernel(
+            f"At the largest shape, the programs' tensor descriptors take {needed:,} bytes; "
+            f"the limit is {limits.MAX_DESCRIPTOR_BYTES:,}. Use larger tiles or fewer descriptors."
+        )
 
 
 def _dots(module: Any) -> int:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextvars
 import re
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import triton
@@ -56,4 +58,20 @@ def launcher(binary: Any, spec: Spec, shape: Shape, tensors: Mapping[str, Any]) 
     values = {**tensors, **_sizes(spec, shape), **scalars, **spec.constexprs}
     arguments = [values[name] for name in spec.parameters]
     run = binary[(*spec.extents(spec.grid, shape), 1, 1)[:3]]
-    return lambda: run(*arguments)
+    if not binary.metadata.global_scratch_size:
+        return lambda: run(*arguments)
+    # The allocator is a context variable. Setting it in a context of our own leaves the caller's as it was.
+    context = contextvars.copy_context()
+    context.run(triton.set_allocator, _scratch_allocator())
+    return lambda: context.run(run, *arguments)
+
+
+def _scratch_allocator() -> Callable[[int, int, int | None], Any]:
+    """Room for tensor descriptors, allocated at the first launch and kept for the later ones."""
+    import torch
+
+    @cache
+    def allocate(size: int, alignment: int, stream: int | None) -> Any:
+        return torch.empty(size, dtype=torch.int8, device="cuda")  # torch aligns to 512 bytes
+
+    return allocate

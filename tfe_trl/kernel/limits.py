@@ -11,4 +11,5 @@ MAX_UNROLLED_NODES = 50_000  # syntax nodes that Triton visits, with `tl.static_
 MAX_OPERATIONS = 10_000  # with helpers inlined and loops unrolled
 MAX_TILE_ELEMENTS = 262_144
 MAX_SHARED_BYTES = 227 * 1024
+MAX_DESCRIPTOR_BYTES = 2**31  # over the whole grid; Triton finds a program's share with 32-bit arithmetic
 MAX_WORK_FACTOR = 1000  # times the spec's work

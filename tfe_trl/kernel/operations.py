@@ -12,6 +12,7 @@ from tfe_trl.kernel.errors import InvalidKernel, UnsupportedKernel
 from tfe_trl.kernel.program import Block, Op, Type, Value
 from tfe_trl.kernel.syntax import Parts, parse_constant
 
+ASSIGNED_DESCRIPTOR = "A tensor descriptor that a loop or a branch assigns is not modelled."
 _REORDERING = "A reshape that may reorder is modelled only where it flattens one tile for a reduction."
 
 
@@ -25,6 +26,9 @@ class Emitter:
     positions: int = 0
     constants: dict[Value, int | float] = field(default_factory=dict)
     shuffled: set[Value] = field(default_factory=set)  # tiles whose order is the compiler's choice
+    handles: set[Value] = field(default_factory=set)  # stand-ins for tensor descriptors, which no operation may take
+    parameters: Sequence[Value] = ()
+    definitions: dict[Value, Op] = field(default_factory=dict)
 
     def value(self, type: Type) -> Value:
         self.values += 1
@@ -46,13 +50,16 @@ class Emitter:
         position: int | None = None,
     ) -> list[Value]:
         if not (name == "reduce" and len(operands) == 1):
-            self.require_order(operands)
+            self.require_plain(operands)
         results = [self.value(type) for type in types]
         position = self.position() if position is None else position
         self.ops.append(Op(name, tuple(operands), tuple(results), attrs or {}, tuple(regions), position, self.line))
+        self.definitions.update(dict.fromkeys(results, self.ops[-1]))
         return results
 
-    def require_order(self, values: Sequence[Value]) -> None:
+    def require_plain(self, values: Sequence[Value]) -> None:
+        if not self.handles.isdisjoint(values):
+            raise UnsupportedKernel(ASSIGNED_DESCRIPTOR)
         if not self.shuffled.isdisjoint(values):
             raise UnsupportedKernel(_REORDERING)
 

@@ -36,7 +36,7 @@ Operands of an elementwise op all have the result's shape; a scalar has shape ()
 | while | initial... | | Regions: carried to (condition, passed...), then passed to carried; results are passed |
 | if | condition | | Two regions without arguments |
 | barrier | | | |
-| assume | condition | | A claim to prove |
+| assume | condition | [rule] | A claim to prove: the kernel's own, or a `rule` of the hardware, in words |
 | hint | a | claim, values | "divisibility", "contiguity" or "constancy", one value an axis; where `a` is defined |
 """
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tfe_trl.kernel import limits, operations
+from tfe_trl.kernel import descriptors, limits, operations
 from tfe_trl.kernel.errors import InvalidKernel, KernelError, UnsupportedKernel
 from tfe_trl.kernel.program import Block, Program, Type, Value
 from tfe_trl.kernel.syntax import Hint, Parts, parse_type, split
@@ -29,22 +29,26 @@ class _Frame:
     counter_hints: list[Hint] = field(default_factory=list)
 
 
-def build_program(functions: Mapping[str, Statement], parameters: tuple[str, ...]) -> Program:
+def build_program(functions: Mapping[str, Statement], parameters: tuple[str, ...], inputs: Collection[str]) -> Program:
+    """`inputs` are the parameters that are never written."""
     builder = _Builder(functions)
     try:
         types = [parse_type(text) for _, text in _PARAMETER.findall(functions["@f0"].text)]
-        body = builder.block(types, lambda arguments: builder.call("@f0", arguments)[:0])
+        body = builder.block(types, builder.kernel)
     except KernelError as error:
         error.line = builder.out.line
         raise
     except RecursionError:
         raise InvalidKernel("The kernel's early returns and calls are nested too deeply.") from None
-    return Program(parameters, body)
+    program = Program(parameters, body)
+    builder.descriptors.refuse_barriers(program, inputs)
+    return program
 
 
 class _Builder:
     def __init__(self, functions: Mapping[str, Statement]) -> None:
         self.out = operations.Emitter()
+        self.descriptors = descriptors.Descriptors(self.out)
         self._functions = functions
         self._statements = 0
         self._copies = 1  # how many times `loop_unroll_factor` repeats the current statement
@@ -53,9 +57,14 @@ class _Builder:
         outer, line, self.out.ops = self.out.ops, self.out.line, []
         arguments = [self.out.value(type) for type in types]
         yields = fill(arguments)
-        self.out.require_order(yields)
+        self.out.require_plain(yields)
         ops, self.out.ops, self.out.line = self.out.ops, outer, line
         return Block(tuple(arguments), tuple(ops), tuple(yields))
+
+    def kernel(self, arguments: list[Value]) -> list[Value]:
+        self.out.parameters = arguments
+        self.call("@f0", arguments)
+        return []
 
     def call(self, symbol: str, arguments: list[Value]) -> list[Value]:
         function, line = self._functions[symbol], self.out.line
@@ -101,6 +110,8 @@ class _Builder:
             results = self._structured(statement, parts, frame)
         elif statement.name == "tt.call":
             results = self.call(parts.head.partition("(")[0], [frame.values[name] for name in parts.operands])
+        elif statement.name in descriptors.OPERATIONS:
+            results = self.descriptors.read(statement.name, parts, [frame.values[name] for name in parts.operands])
         else:
             results = operations.read(self.out, statement.name, parts, [frame.values[name] for name in parts.operands])
         if parts.attributes:

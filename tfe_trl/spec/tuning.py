@@ -77,7 +77,11 @@ def spelled(config: Config) -> str:
     return ", ".join(f"{name}={value}" for name, value in config.items())
 
 
-def _grid_fits(spec: Spec) -> bool:
+def corner_grids(spec: Spec) -> list[tuple[int, ...]]:
+    """The grid at each corner of the domain, where it is least and greatest."""
     corners = product(*[(dimension.lo, dimension.hi) for dimension in spec.domains.values()])
-    grids = (spec.extents(spec.grid, dict(zip(spec.domains, corner, strict=True))) for corner in corners)
-    return all(1 <= extent <= most for grid in grids for extent, most in zip(grid, MAX_GRID, strict=False))
+    return [spec.extents(spec.grid, dict(zip(spec.domains, corner, strict=True))) for corner in corners]
+
+
+def _grid_fits(spec: Spec) -> bool:
+    return all(1 <= size <= most for grid in corner_grids(spec) for size, most in zip(grid, MAX_GRID, strict=False))
