@@ -76,6 +76,7 @@ class Spec:
     num_warps: int = 4
     num_stages: int = 3
     scratch: Mapping[str, Scratch] = field(default_factory=dict)  # only a binding adds any; no task has them
+    least_work: int = 0  # for a part of a task's domain: the task's work at its timing shape, which sets the limit
 
     @property
     def tensors(self) -> dict[str, Input | Output | Scratch]:

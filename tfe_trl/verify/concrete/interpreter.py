@@ -238,6 +238,8 @@ class Interpreter(Machine):
 
     def _op_assume(self, op: Op, condition: Tile) -> None:
         if any_defined(~condition[0], condition[1]):
+            if "rule" in op.attrs:
+                raise Fault(Breach.FALSE_HINT, f"breaks a rule of the hardware: {op.attrs['rule']}")
             raise Fault(Breach.FALSE_HINT, "reaches a tl.assume whose condition is false")
 
     def _op_hint(self, op: Op, value: Tile) -> list[Tile]:

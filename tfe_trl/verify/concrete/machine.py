@@ -123,7 +123,7 @@ class Machine(ABC):
         outer_loops, in_every_program = self.dependencies.repeats(loop)
         work = trips * self._plan(loop.regions[-1]).work * math.prod(self._trips[outer] for outer in outer_loops)
         work *= self._problem.program_count if in_every_program else 1
-        if work > MAX_WORK_FACTOR * _LEAST_WORK and work > MAX_WORK_FACTOR * self._problem.work:
+        if work > MAX_WORK_FACTOR * _LEAST_WORK and work > MAX_WORK_FACTOR * self._problem.due_work:
             if diverges:
                 raise Fault(Breach.ENDLESS, "runs a while loop whose counter moves away from its bound")
             action = (

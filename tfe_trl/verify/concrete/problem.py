@@ -155,6 +155,11 @@ class Problem:
         return total
 
     @property
+    def due_work(self) -> int:
+        """What the limit on a kernel's work is a multiple of."""
+        return max(self.work, self.spec.least_work)
+
+    @property
     def program_count(self) -> int:
         return math.prod(self.grid)
 

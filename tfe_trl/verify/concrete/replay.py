@@ -8,6 +8,7 @@ import threading
 import traceback
 
 import torch
+import triton
 
 from tfe_trl.verify.concrete.draws import PERIOD, draw_table
 
@@ -98,6 +99,7 @@ def main(source: str, case: dict) -> int:
     watchdog = threading.Timer(SECONDS, os._exit, [2])
     watchdog.daemon = True
     watchdog.start()
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device=device))  # for descriptors
     with tempfile.TemporaryDirectory() as folder:
         try:
             shown = look_for_fault(load_kernel(source, folder), case, device)

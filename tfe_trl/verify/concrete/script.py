@@ -7,7 +7,9 @@ from importlib.resources import files
 from pprint import pformat
 from typing import Any
 
+from tfe_trl.kernel.autotune import without_autotune
 from tfe_trl.spec.model import Spec
+from tfe_trl.spec.tuning import configured
 from tfe_trl.verify.concrete.faults import Breach
 from tfe_trl.verify.concrete.problem import Problem, Recipe, limits
 
@@ -28,8 +30,9 @@ raise SystemExit(2)
 
 def counterexample_script(text: str, spec: Spec, counterexample: Mapping[str, Any]) -> str:
     """`text` is the cleaned source of the kernel."""
+    spec = configured(spec, counterexample.get("config"))
     case = pformat(_case(spec, counterexample), width=120, sort_dicts=False)
-    data = f"KERNEL = {_string_literal(text)}\n\nCASE = {case}\n"
+    data = f"KERNEL = {_string_literal(without_autotune(text))}\n\nCASE = {case}\n"
     if counterexample["fault"] in (Breach.ENDLESS, Breach.TOO_MUCH_WORK):
         return "\n".join([_HEADER, data, _REFUSAL])
     ending = '\nif __name__ == "__main__":\n    sys.exit(main(KERNEL, CASE))\n'
