@@ -1,11 +1,13 @@
 import json
 import random
+from dataclasses import fields, replace
 
 import pytest
 from contracts import SPECS
 
 from tfe_trl.errors import TfeError
 from tfe_trl.spec.encoding import dumps, loads
+from tfe_trl.spec.model import Input, Output, Scratch, Spec
 from tfe_trl.terms import build as t
 from tfe_trl.terms.encoding import decode, encode
 from tfe_trl.terms.term import Sort, make
@@ -40,6 +42,22 @@ def test_the_order_of_fields_does_not_matter(name):
     assert dumps(loads(json.dumps(json.loads(text), sort_keys=True))) == text
 
 
+def test_only_a_spec_with_a_newer_field_has_format_2():
+    plain = SPECS["qwen_norm"]
+    with_scratch = replace(plain, parameters=(*plain.parameters, "S"), scratch={"S": Scratch((t.var("M"),), "f32")})
+    specs = [plain, with_scratch, replace(plain, least_work=7)]
+    assert [json.loads(dumps(spec))["format"] for spec in specs] == [1, 2, 2]
+    assert [loads(dumps(spec)) for spec in specs] == specs
+
+
+def test_every_field_of_a_spec_is_stored():
+    """One that is not would be lost on the way to the verifier."""
+    data = json.loads(dumps(SPECS["qwen_norm"]))
+    stored = {Input: set(data["inputs"]["X"]), Output: set(data["outputs"]["Y"])}
+    stored[Spec] = {*data, "scratch", "least_work"} - {"format"}
+    assert {kind: {field.name for field in fields(kind)} for kind in stored} == stored
+
+
 def test_integers_are_plain_arithmetic_in_any_order():
     a, b = t.var("a"), t.var("b")
     term = t.add(t.sub(t.mul(t.mul(b, a), 3), b), 4)
@@ -56,7 +74,7 @@ def test_the_provers_own_terms_cannot_be_written():
 @pytest.mark.parametrize(
     ("path", "value", "complaint"),
     [
-        (("format",), 2, "upgrade tfe-trl"),
+        (("format",), 3, "upgrade tfe-trl"),
         (("format",), True, "format must be an integer"),
         (("extra",), 1, "unknown field 'extra'"),
         (("key",), 'a:b")\nprint("', "not a spec key"),

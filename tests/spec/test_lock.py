@@ -12,8 +12,9 @@ from contracts import GPT2, QWEN, SPECS
 
 from tfe_trl.errors import TfeError
 from tfe_trl.spec import get
-from tfe_trl.spec.lock import Node, Release, add_release, read_lock, render
+from tfe_trl.spec.lock import Node, Release, add_release, add_releases, read_lock, render
 from tfe_trl.spec.project import cache_folder
+from tfe_trl.spec.settings import Settings, Span
 
 FORMAT_1 = Path(__file__).with_name("format_1.lock")
 NORM = "layers[*].input_norm"
@@ -38,6 +39,21 @@ def test_a_lock_of_format_1_still_opens(project):
         == "Y[m, n] = sum(X[m, k] * W[k, n] for k in range(K)) + B[n]"
     )
     assert render(read_lock(FORMAT_1)) == FORMAT_1.read_text()
+
+
+def test_settings_are_kept_and_only_they_raise_the_format(lock):
+    assert json.loads(lock.read_text())["format"] == 1
+    settings = Settings("fp16", {"M": Span(1, 8192, 2048)})
+    add_release(lock, GPT2, replace(release(), settings=settings))
+    assert json.loads(lock.read_text())["format"] == 2
+    assert [read_lock(lock)[model]["1.0"].settings for model in (QWEN, GPT2)] == [Settings(), settings]
+
+
+def test_what_a_lock_cannot_hold_is_refused_with_all_that_came_with_it(lock):
+    before = lock.read_bytes()
+    with pytest.raises(TfeError, match="cannot hold"):
+        add_releases(lock, {GPT2: release(), "a/b": release(embed=Node(SPECS["embed"], (), tuple(range(20_000))))})
+    assert lock.read_bytes() == before
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -134,7 +150,7 @@ def test_a_failed_write_leaves_the_lock_as_it_was(lock, monkeypatch):
         (lambda text: text[:200], "is damaged"),
         (lambda text: "<<<<<<< HEAD\n" + text, "merge conflict"),
         (lambda text: text.replace('"sqrt"', '"system"'), "input_norm, 'system' is not an operation"),
-        (lambda text: json.dumps({"format": 2}), "upgrade tfe-trl"),
+        (lambda text: json.dumps({"format": 3}), "upgrade tfe-trl"),
     ],
 )
 def test_a_lock_that_cannot_be_read_is_never_overwritten(lock, damage, complaint):

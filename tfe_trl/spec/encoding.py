@@ -16,7 +16,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.encoding import MAX_INTEGER, brief, decode, decode_fraction, encode, is_name
 from tfe_trl.terms.term import Sort, Term
 
-FORMAT = 1
+FORMAT = 2  # adds the fields of _SINCE_FORMAT_2
 MAX_CHARACTERS = 200_000
 MAX_PARAMETERS = 64
 MAX_RANK = 6
@@ -26,11 +26,17 @@ FLOAT_DTYPES = ("bf16", "f16", "f32")
 INTEGER_DTYPES = ("i32", "i64")
 
 _FIELDS = "key family parameters domains constexprs scalars sizes grid num_warps num_stages inputs outputs"
+_SINCE_FORMAT_2: dict[str, Any] = {"scratch": {}, "least_work": 0}  # each is left out where it has this value
 _RESERVED = {KERNEL_NAME, "tl", "triton", "tfe", "libdevice", "sum", "min", "max", "pi", *t.UNARY}
 
 
 def dumps(spec: Spec) -> str:
-    return json.dumps({"format": FORMAT, **to_data(spec)}, separators=(",", ":"))
+    return json.dumps({"format": format_of(spec), **to_data(spec)}, separators=(",", ":"))
+
+
+def format_of(spec: Spec) -> int:
+    """The oldest format that can hold it, so that an older tfe-trl reads what it can, and refuses the rest."""
+    return 1 if all(getattr(spec, name) == absent for name, absent in _SINCE_FORMAT_2.items()) else 2
 
 
 def loads(text: str) -> Spec:
@@ -97,12 +103,14 @@ def to_data(spec: Spec) -> dict[str, Any]:
             for name, y in spec.outputs.items()
         },
         **({"scratch": scratch} if scratch else {}),
+        **({"least_work": spec.least_work} if spec.least_work else {}),
     }
 
 
 def from_data(data: Any) -> Spec:
     """The inverse of `to_data`. Raises ValueError."""
-    data = record({"scratch": {}} | data if isinstance(data, dict) else data, "a spec", f"{_FIELDS} scratch")
+    data = _SINCE_FORMAT_2 | data if isinstance(data, dict) else data
+    data = record(data, "a spec", " ".join([_FIELDS, *_SINCE_FORMAT_2]))
     parameters = tuple(map(_name, sequence(data["parameters"], "parameters", 1, MAX_PARAMETERS)))
     domains = {name: _dimension(name, value) for name, value in _named(data, "domains").items()}
     constexprs = {n: whole_number(value, n, 0, INT32_MAX) for n, value in _named(data, "constexprs").items()}
@@ -124,6 +132,7 @@ def from_data(data: Any) -> Spec:
         num_warps=whole_number(data["num_warps"], "num_warps", 1, 32),
         num_stages=whole_number(data["num_stages"], "num_stages", 1, 16),
         scratch={name: _scratch(name, value, integers) for name, value in _named(data, "scratch").items()},
+        least_work=whole_number(data["least_work"], "least_work", 0),
     )
     _check_names(spec)
     _check_extents(spec)

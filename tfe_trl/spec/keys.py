@@ -39,6 +39,10 @@ class Key:
         return f"{self.model}@{self.version}:{self.node}" if self.version else f"{self.model}:{self.node}"
 
 
+def is_model(name: object) -> bool:
+    return isinstance(name, str) and re.fullmatch(MODEL, name) is not None
+
+
 def split_layer(node: str) -> tuple[str, int | None]:
     """`layers[3].x` and `layers.3.x` as (`layers[*].x`, 3)."""
     match = _LAYER.search(node)
@@ -56,6 +60,12 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
     """The clause that ends a message about a mistyped name."""
     close = nearest(wanted, known)
     return f"did you mean {' or '.join(close)}?" if close else "`tfe-trl tasks` lists what is locked."
+
+
+def did_you_mean(wanted: str, known: Iterable[str]) -> str:
+    """The end of a sentence that is whole without a suggestion."""
+    close = nearest(wanted, known)
+    return f"; did you mean {' or '.join(close)}?" if close else "."
 
 
 def choose(wanted: str, known: Iterable[str], what: str) -> str:

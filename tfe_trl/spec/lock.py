@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,10 @@ from tfe_trl.errors import TfeError
 from tfe_trl.spec import encoding, keys
 from tfe_trl.spec.files import exclusive, write_atomically
 from tfe_trl.spec.model import Spec
+from tfe_trl.spec.settings import DTYPES, Settings, Span
 from tfe_trl.terms.encoding import brief
 
-FORMAT = 1
+FORMAT = 2  # adds a version's settings, and specs of format 2
 FIRST_VERSION = "1.0"
 _MOST_ITEMS = 10_000
 _LINE_WIDTH = 100
@@ -35,6 +36,7 @@ class Release:
 
     nodes: Mapping[str, Node]
     skipped: Mapping[str, str]  # node: why it has no spec
+    settings: Settings = field(default_factory=Settings)
 
 
 Lock = Mapping[str, Mapping[str, Release]]
@@ -51,18 +53,33 @@ def read_lock(path: Path) -> Lock:
 
 
 def add_release(path: Path, model: str, release: Release) -> tuple[str, Release]:
-    """Lock what a pull found: as a new version if that changes or drops a spec, else as the latest one."""
+    return add_releases(path, {model: release})[model]
+
+
+def add_releases(path: Path, found: Mapping[str, Release]) -> dict[str, tuple[str, Release]]:
+    """Lock all that a pull found, or nothing: as a new version where a spec changes or goes, else as the latest one."""
     try:
         with exclusive(path.parent):
-            lock = read_lock(path) if path.exists() else {}
-            versions = lock.get(model, {})
-            version = _version_for(model, versions, release)
-            release = _keyed(model, version, release)
-            if versions.get(version) != release:
-                write_atomically(path, render({**lock, model: {**versions, version: release}}).encode())
+            before = read_lock(path) if path.exists() else {}
+            lock, added = dict(before), {}
+            for model, release in found.items():
+                version = _version_for(model, lock.get(model, {}), release)
+                added[model] = version, _keyed(model, version, release)
+                lock[model] = {**lock.get(model, {}), version: added[model][1]}
+            if lock != before:
+                _check_readable({model: dict([added[model]]) for model in added}, path)
+                write_atomically(path, render(lock).encode())
     except OSError as error:
         raise TfeError(f"Cannot write {path}: {error.strerror}.") from None
-    return version, release
+    return added
+
+
+def _check_readable(lock: Lock, path: Path) -> None:
+    """One model past a limit of the format must not make the others unreadable."""
+    try:
+        _parse(render(lock).encode(), path)
+    except ValueError as error:
+        raise TfeError(f"A lock cannot hold what was pulled ({error}), so {path} is unchanged.") from None
 
 
 def latest(versions: Mapping[str, Release]) -> str:
@@ -96,15 +113,26 @@ def _keyed(model: str, version: str, release: Release) -> Release:
 
 def render(lock: Lock) -> str:
     models = {model: {version: _to_data(r) for version, r in lock[model].items()} for model in sorted(lock)}
-    return _layout({"format": FORMAT, "models": models}, "") + "\n"
+    needed = max((_format_of(release) for versions in lock.values() for release in versions.values()), default=1)
+    return _layout({"format": needed, "models": models}, "") + "\n"
+
+
+def _format_of(release: Release) -> int:
+    """The oldest that can hold it: a project that uses nothing new stays open to an older tfe-trl."""
+    is_plain = release.settings == Settings() and all(encoding.format_of(n.spec) == 1 for n in release.nodes.values())
+    return 1 if is_plain else 2
 
 
 def _to_data(release: Release) -> dict[str, Any]:
     nodes = {}
     for name, node in release.nodes.items():
-        spec = {field: value for field, value in encoding.to_data(node.spec).items() if field != "key"}
+        spec = {part: value for part, value in encoding.to_data(node.spec).items() if part != "key"}
         nodes[name] = {"modules": list(node.modules), "layers": list(node.layers), "spec": spec}
-    return {"nodes": nodes, "skipped": dict(release.skipped)}
+    data = {"nodes": nodes, "skipped": dict(release.skipped)}
+    if release.settings == Settings():
+        return data
+    domains = {name: str(span) for name, span in sorted(release.settings.domains.items())}
+    return {"settings": {"dtype": release.settings.dtype, "domains": domains}, **data}
 
 
 def _layout(data: Any, indent: str) -> str:
@@ -146,16 +174,23 @@ def _text(data: Any, pattern: str) -> str:
 
 
 def _release(model: str, version: str, data: Any) -> Release:
-    data = encoding.record(data, f"{model}@{version}", "nodes skipped")
+    has_settings = isinstance(data, dict) and "settings" in data
+    data = encoding.record(data, f"{model}@{version}", "nodes skipped" + " settings" * has_settings)
     nodes = {n: _node(keys.Key(model, version, n), node) for n, node in _table(data["nodes"], keys.NODE).items()}
     skipped = {name: _text(why, r"[^\x00-\x1f]*") for name, why in _table(data["skipped"], keys.NODE).items()}
-    return Release(nodes, skipped)
+    return Release(nodes, skipped, _settings(data["settings"]) if has_settings else Settings())
+
+
+def _settings(data: Any) -> Settings:
+    data = encoding.record(data, "the settings", "dtype domains")
+    domains = {name: Span.parse(span) for name, span in sorted(_table(data["domains"], r"[A-Za-z_0-9]+").items())}
+    return Settings(_text(data["dtype"], "|".join(DTYPES)), domains)
 
 
 def _node(key: keys.Key, data: Any) -> Node:
     try:
         data = encoding.record(data, "a node", "modules layers spec")
-        modules, layers = (encoding.sequence(data[field], field, 0, _MOST_ITEMS) for field in ("modules", "layers"))
+        modules, layers = (encoding.sequence(data[part], part, 0, _MOST_ITEMS) for part in ("modules", "layers"))
         return Node(
             encoding.from_data({**_table(data["spec"], r"\w+"), "key": str(key)}),
             tuple(_text(module, keys.NODE) for module in modules),

@@ -14,6 +14,7 @@ from tfe_trl.terms.encoding import brief
 DEFAULT_DTYPE = "bf16"
 DTYPES = {"bf16": "bf16", "fp16": "f16", "fp32": "f32"}
 """From a user's name for a dtype to a spec's."""
+DIMENSIONS = ("M", "N")  # the token count, and the length of a softmax's row
 
 _OTHER_NAMES = {"bfloat16": "bf16", "float16": "fp16", "f16": "fp16", "float32": "fp32", "f32": "fp32"}
 _NUMBER = r"\s*([0-9]{1,12})\s*"
@@ -64,7 +65,7 @@ def parse_domain(text: str) -> tuple[str, Span | None]:
     try:
         if not equals or not name.isidentifier():
             raise ValueError("write NAME=LEAST..GREATEST, as in M=1..8192")
-        return name, None if span == "default" else Span.parse(span)
+        return choose(name, DIMENSIONS, "free dimension"), None if span == "default" else Span.parse(span)
     except ValueError as error:
         raise TfeError(f"Cannot set the domain {brief(text)}: {error}.") from None
 
