@@ -1,12 +1,13 @@
 """How the prover stops short. Budgets count steps, so a verdict does not depend on the machine's load."""
 
 SOLVER_QUERIES = 30_000
-SOLVER_OPERATIONS = 5_000_000  # isl's own count
+SOLVER_OPERATIONS = 10_000_000  # isl's own count
 EXECUTED_OPS = 60_000
 POLYNOMIAL_STEPS = 400_000
 COEFFICIENT_BITS = 4096
 CASES = 600  # for one store
 UNROLLED_TRIPS = 64
+TAPS = 16  # of a convolution, which is compared term by term
 
 
 class Unsupported(Exception):

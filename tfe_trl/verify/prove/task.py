@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 
 from tfe_trl.spec.model import Spec
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import rewrite, substitute
-from tfe_trl.terms.term import Sort, Term
+from tfe_trl.terms.term import Sort, Term, subterms
+from tfe_trl.verify.prove import limits
 
 
 class NumbersItsPrograms(Exception):
@@ -38,6 +39,19 @@ class Task:
                 t.mod(numbers[0], self.grid[1 - major_axis]),
             )
             self.program_ids = (*((major, minor) if major_axis == 0 else (minor, major)), numbers[2])
+
+    @cached_property
+    def taps(self) -> int:
+        """The lanes that hold the longest window of a convolution: a short sum that slides along an output's axis."""
+        counts = [
+            count.data
+            for output in self.spec.outputs.values()
+            for total in subterms(self.bind(output.value))
+            if total.op == "sum" and (count := total.args[1]).op == "int" and count.data <= limits.TAPS
+            for read in subterms(total)
+            if read.op == "read" and any(total.args[0] in i.free and i.free & set(output.index) for i in read.args)
+        ]
+        return 1 << (max(counts) - 1).bit_length() if counts else 0
 
     def with_program_number(self, term: Term) -> Term:
         """`term`, with any `major id · extent + minor id` in it as that one variable."""

@@ -134,7 +134,10 @@ class Executor:
                 self.trace.barriers.append(Barrier(next(self.clock), place))
             case "assume" | "hint":
                 claim = terms[0] if op.name == "assume" else self._hints.claim(op, terms[0])
-                self.require(Obligation.HINT, op, place.facts, claim, "a hint to the compiler may be false")
+                message = "a hint to the compiler may be false"
+                if "rule" in op.attrs:
+                    message = f"a rule of the hardware may be broken: {op.attrs['rule']}"
+                self.require(Obligation.HINT, op, place.facts, claim, message)
             case _:
                 raise Unsupported(f"the prover has no rule for `{op.name}`")
         return []

@@ -33,7 +33,7 @@ def excess(trace: Trace, workspace: Workspace) -> Iterator[Hazard]:
     if one_program > _LONGEST_PROGRAM:
         yield Hazard(Obligation.WORK, "one program may run for many seconds", None, task.launched)
     for shape in (task.spec.timing_shape, {name: d.hi for name, d in task.spec.domains.items()}):
-        allowed = MAX_WORK_FACTOR * _spec_work(task.spec, shape)
+        allowed = MAX_WORK_FACTOR * max(spec_work(task.spec, shape), task.spec.least_work)
         programs = math.prod(task.spec.extents(task.spec.grid, shape))
         if programs * one_program <= allowed:
             continue
@@ -50,7 +50,7 @@ def excess(trace: Trace, workspace: Workspace) -> Iterator[Hazard]:
             return
 
 
-def _spec_work(spec: Spec, shape: Shape) -> int:
+def spec_work(spec: Spec, shape: Shape) -> int:
     total = 0
     for output in spec.outputs.values():
         sizes = spec.extents(output.shape, shape)

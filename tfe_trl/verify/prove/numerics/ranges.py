@@ -127,6 +127,8 @@ class Ranges:
             return troubled(trouble)
         if scope is not None and term.op == "exp":
             operands[0] = self._workspace.sharpener.exponent(term.args[0], operands[0], scope)
+        elif scope is not None and term.op == "round":
+            operands[0] = self._workspace.sharpener.within_format(term.args[0], operands[0], scope, term.data)
         elif scope is not None and term.op in ("div", "log", "sqrt"):
             operands[-1] = self._workspace.sharpener.from_below(term.args[-1], operands[-1], scope)
         return self._apply(term, operands, scope, known)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tfe_trl.spec.model import Output
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Sort, Term, make, unbound_subterms
+from tfe_trl.verify.magnitude import magnitude
 from tfe_trl.verify.prove.limits import OutOfBudget, Unsupported
-from tfe_trl.verify.prove.numerics.intervals import Interval, rounded
+from tfe_trl.verify.prove.numerics.intervals import FORMATS, Interval, rounded
 from tfe_trl.verify.prove.scope import Scope, by_cases
 from tfe_trl.verify.prove.values.algebra import UNIT, Polynomial, as_constant, minus, scaled
 
@@ -19,18 +22,54 @@ if TYPE_CHECKING:
 
 _HARMLESS_EXPONENT = 16
 _ROUNDING_MARGIN = 1.0  # in an exponent
+_SIZE_MARGIN = 1 + 2.0**-4
 
 
 class Sharpener:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._landmarks: dict[Term, None] = {}
+        self._expected = t.real(0)
         self._busy = False
 
     def learn_from(self, expected: Term) -> None:
         """A kernel's variance, however it is computed, is the spec's, which is plainly a sum of squares."""
         operands = [node.args[0] for node in unbound_subterms(expected) if node.op == "sqrt" and node.free]
         self._landmarks = {total: None for operand in operands for total in _outermost_sums(operand)}
+        self._expected = expected
+
+    def within_format(self, term: Term, interval: Interval, scope: Scope, dtype: str) -> Interval:
+        """For what is rounded to fp16: x / √mean(x²), however it is computed, is as small as that part of the spec."""
+        if self._busy or scope.outer is not None or not interval.is_finite or interval.fits(dtype):
+            return interval
+        parts = [node for node in unbound_subterms(self._expected) if node.sort is Sort.REAL and "sum" in node.ops]
+        sizes = {part: size for part in parts if (size := self._size(part)) < FORMATS[dtype].largest}
+        self._busy = True
+        try:
+            cases = by_cases(self._workspace.solver, scope, lambda case: self._size_of_equal(term, sizes, case))
+            size = max((size for _, size in cases), default=math.inf)
+        except OutOfBudget:
+            raise
+        except Unsupported:
+            return interval
+        finally:
+            self._busy = False
+        return (
+            Interval(max(interval.lo, -size), min(interval.hi, size)) if size > interval.least_magnitude else interval
+        )
+
+    def _size(self, part: Term) -> float:
+        alone = replace(self._workspace.task.spec, outputs={"part": Output((), "f32", (), part)})
+        return magnitude(alone, "part") * _SIZE_MARGIN
+
+    def _size_of_equal(self, term: Term, sizes: dict[Term, float], scope: Scope) -> float:
+        normal, sums = self._workspace.normal, self._workspace.sums
+        for part, size in sizes.items():
+            gap = sums.merged(minus(normal.of(part, scope), normal.of(term, scope)), scope)
+            if not sums.merged(self._workspace.algebra.numerator(gap), scope):
+                self._workspace.used("as_small_as_the_spec")
+                return size
+        return math.inf
 
     def exponent(self, term: Term, interval: Interval, scope: Scope) -> Interval:
         """x − max(x) ≤ 0"""

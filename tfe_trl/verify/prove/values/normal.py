@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import factors_of, linear_parts
+from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term
 from tfe_trl.verify.prove.execution.addresses import prune
 from tfe_trl.verify.prove.execution.floats import ZERO
@@ -67,6 +68,10 @@ class Normaliser:
                 taken = self._workspace.ranges.side_of_guard(term, scope)
                 taken = self._workspace.signs.truth(term.args[0], scope) if taken is None else taken
                 return self.of(term.args[1 if taken else 2], scope)
+            case "sum" if self._is_window(term):
+                self._workspace.used("sum_unroll")
+                variable, count, body = term.args
+                return plus(*[self.of(substitute(body, {variable: t.integer(i)}), scope) for i in range(count.data)])
             case "sum":
                 return self._workspace.sums.total(term, scope)
             case "min" | "max" | "abs":
@@ -77,6 +82,9 @@ class Normaliser:
             case "mul" if term.args[0] is term.args[1] and term.args[0].op == "abs":
                 return self._algebra.power(self.of(term.args[0].args[0], scope), 2)
         return self._apply(term, [self.of(arg, scope) for arg in term.args], scope)
+
+    def _is_window(self, total: Term) -> bool:
+        return total.args[1].op == "int" and total.args[1].data <= self._workspace.task.taps
 
     def _opaque(self, term: Term, scope: Scope) -> Polynomial:
         self._workspace.arms.add_inside(term, scope)

@@ -1,0 +1,94 @@
+"""Rules that only tasks beyond the twelve need, each on a kernel that needs it and on a twin that is wrong."""
+
+import textwrap
+
+import pytest
+from contracts import SPECS
+from node_contracts import NODES
+
+from tfe_trl.datasets_builder.dtypes import in_dtype
+from tfe_trl.kernel.frontend import translate
+from tfe_trl.kernel.source import read_kernel
+from tfe_trl.verify.prove.prover import prove
+
+CONV = (
+    NODES["odd_conv"],
+    """
+    m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    c = tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C)[None, :]
+    live = (m < M) & (c < C)
+    y = tl.zeros((BLOCK_M, BLOCK_C), tl.float32) + tl.load(B + c, mask=c < C, other=0.0).to(tl.float32)
+    {}
+    tl.store(Y + m * C + c, y * tl.sigmoid(y), mask=live)
+    """,
+)
+TAP = """
+    x = tl.load(X + (m - back) * C + c, mask=live & (m >= {first}), other=0.0).to(tl.float32)
+    y += x * tl.load(W + c * TAPS + {tap}, mask=c < C, other=0.0).to(tl.float32)"""
+HALF_NORM = (
+    in_dtype(SPECS["smol_norm"], "fp16"),
+    """
+    lane = tl.arange(0, BLOCK)
+    at = tl.program_id(0) * H + lane
+    x = tl.load(X + at, mask=lane < H, other=0.0).to(tl.float32)
+    w = tl.load(W + lane, mask=lane < H, other=0.0).to(tl.float32)
+    root = tl.sqrt(tl.sum(x * x) / H + eps)
+    {}
+    tl.store(Y + at, y, mask=lane < H)
+    """,
+)
+
+# The body has one {}, for which the first text is right and the second is not.
+TWINS = {
+    "a window has every tap": (
+        CONV,
+        "for back in tl.static_range({}):" + TAP.format(first="back", tap="TAPS - 1 - back"),
+        "TAPS",
+        "TAPS - 1",
+    ),
+    "a window's taps are in order": (
+        CONV,
+        "for back in range(TAPS):" + TAP.format(first="back", tap="{}"),
+        "TAPS - 1 - back",
+        "back",
+    ),
+    "a window reaches the first row": (
+        CONV,
+        "for back in range(TAPS):" + TAP.format(first="{}", tap="TAPS - 1 - back"),
+        "back",
+        "back + 1",
+    ),
+    "a window may be a masked axis of a tile": (
+        CONV,
+        "k = tl.arange(0, 4)[:, None, None]\nrow = m[None] + k - (TAPS - 1)\n"
+        "x = tl.load(X + row * C + c[None], mask=live[None] & (row >= 0) & (k < {}), other=0.0).to(tl.float32)\n"
+        "y += tl.sum(x * tl.load(W + c[None] * TAPS + k, mask=(c[None] < C) & (k < TAPS), other=0.0), 0)",
+        "TAPS",
+        "TAPS - 1",
+    ),
+    "only a part of the spec is as small as the spec": (
+        HALF_NORM,
+        "y = ({0}).to(tl.float16).to(tl.float32) * w",
+        "x / root",
+        "(x * 4096.0 / root).to(tl.float16).to(tl.float32) / 4096.0",
+    ),
+    "a part of the spec may itself be too large for fp16": (
+        HALF_NORM,
+        "y = x * w / tl.sqrt({} / H + eps)",
+        "tl.sum(x * x)",
+        "tl.sum(x * x).to(tl.float16).to(tl.float32)",
+    ),
+}
+
+
+def attempt(spec, frame, body):
+    lines = textwrap.indent(textwrap.dedent(frame).format(body), "    ")
+    return prove(translate(read_kernel(f"@triton.jit\n{spec.signature}{lines}", spec), spec).program, spec)
+
+
+@pytest.mark.parametrize("rule", TWINS)
+def test_the_side_condition_decides(rule):
+    task, body, sound, unsound = TWINS[rule]
+    proved, refused = attempt(*task, body.format(sound)), attempt(*task, body.format(unsound))
+    assert ([lead.message for lead in proved.leads], proved.unsupported) == ([], None)
+    assert refused.leads
