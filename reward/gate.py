@@ -10,8 +10,8 @@ from itertools import zip_longest
 
 from tfe_trl.errors import TfeError
 from tfe_trl.pool import Report
-from tfe_trl.pool.batch import heed_alarms
-from tfe_trl.pool.configs import summary, verify_configs
+from tfe_trl.pool.batch import heed_alarms, verify_configs
+from tfe_trl.pool.configs import summary
 from tfe_trl.proof.toolchain import find_toolchain
 from tfe_trl.reward.latency import Latency, NoLatency, Perf, Stopwatch
 from tfe_trl.spec.model import Spec

@@ -19,7 +19,7 @@ def test_reports_come_in_order_on_any_backend(project, backend, n_jobs):
     with joblib.parallel_config(backend, n_jobs=n_jobs):
         reports = verify_all([(source, SPEC) for source in (RIGHT, "", UNSAFE, MISMATCH, RIGHT)])
     assert [report.kind for report in reports] == ["QUICK", "INVALID", "UNSAFE", "MISMATCH", "QUICK"]
-    assert reports[0] is reports[-1]
+    assert reports[0] == reports[-1]
 
 
 @pytest.mark.parametrize("name", ["cols", "lanes"])

@@ -1,10 +1,9 @@
 import os
 import subprocess
 import sys
-import time
 
-import psutil
 import pytest
+from processes import ended, eventually
 
 from tfe_trl import TfeError
 from tfe_trl.pool.client import Limits, Worker
@@ -18,20 +17,6 @@ def worker():
     worker = Worker(HANDLER, Limits(cpu_seconds=1))
     yield worker
     worker.close()
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def ended(pid):
-    try:
-        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize(

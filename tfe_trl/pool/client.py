@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -33,6 +34,9 @@ class Limits:
     wall_seconds: float = 120.0
     memory_bytes: int = 2 << 30
 
+    def seconds_for(self, request: dict[str, Any]) -> float:
+        return max(0, min(self.wall_seconds, (request.get("deadline") or math.inf) - time.monotonic()))
+
 
 class Worker:
     """A warm process that runs `handler.handle` in a fresh child for each request. For one thread at a time."""
@@ -48,7 +52,7 @@ class Worker:
             try:
                 if self.process is None:
                     self._start()
-                return self._ask(request, self.limits.wall_seconds + GRACE_SECONDS)
+                return self._ask(request, self.limits.seconds_for(request) + GRACE_SECONDS)
             except TimeoutError:
                 self.close()
                 return {"kind": "TIMEOUT", "message": "The verifier's worker stopped answering."}

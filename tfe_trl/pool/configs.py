@@ -4,32 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from tfe_trl.pool import batch
 from tfe_trl.pool.report import Report, pointed
 from tfe_trl.spec.model import Spec
 from tfe_trl.spec.tuning import config_of, configured, objection, spelled
 from tfe_trl.verify.outcome import Kind
 
 _GRAVEST_FIRST = (Kind.UNSAFE, Kind.MISMATCH, Kind.NUMERICS, Kind.INVALID)
-
-
-def verify_all(jobs: Sequence[tuple[str, Spec]], **options: Any) -> list[Report]:
-    """A report for each (source, spec), in order. The options are those of `batch.verify_all`."""
-    return [summary(reports) for reports in verify_configs(jobs, **options)]
-
-
-def verify_configs(jobs: Sequence[tuple[str, Spec]], **options: Any) -> list[list[Report]]:
-    """For each (source, spec), a report for each config; only one if it has no autotune, or if that is refused.
-
-    Only a worker parses a source. So a first round learns the configs, and judges the task's own launch if it is one.
-    """
-    firsts = batch.verify_all(jobs, **options)
-    plans = [_plan(source, spec, first) for (source, spec), first in zip(jobs, firsts, strict=True)]
-    waiting = [(job[0], step) for job, plan in zip(jobs, plans, strict=True) for step in plan if isinstance(step, Spec)]
-    answers = iter(batch.verify_all(waiting, **options) if waiting else ())
-    return [[_named(next(answers), step) if isinstance(step, Spec) else step for step in plan] for plan in plans]
 
 
 def summary(reports: Sequence[Report], chosen: Report | None = None) -> Report:
@@ -53,7 +34,7 @@ def _gravity(report: Report) -> int:
     return _GRAVEST_FIRST.index(report.kind) if report.kind in _GRAVEST_FIRST else len(_GRAVEST_FIRST)
 
 
-def _plan(source: str, spec: Spec, first: Report) -> list[Report | Spec]:
+def plan(source: str, spec: Spec, first: Report) -> list[Report | Spec]:
     """For each config, its report if that is known, and otherwise the spec to verify it against."""
     if not first.written_configs:
         return [first]
@@ -63,10 +44,10 @@ def _plan(source: str, spec: Spec, first: Report) -> list[Report | Spec]:
             return [pointed(Report(Kind.INVALID, reason, written["line"], seconds=first.seconds), source)]
         launch = configured(spec, written["values"])
         launches.setdefault(spelled(config_of(launch)), launch)
-    return [_named(first, spec) if launch == spec else launch for launch in launches.values()]
+    return [named(first, spec) if launch == spec else launch for launch in launches.values()]
 
 
-def _named(report: Report, spec: Spec) -> Report:
+def named(report: Report, spec: Spec) -> Report:
     config = config_of(spec)
     return replace(
         report,

@@ -12,14 +12,19 @@ from tfe_trl.kernel import frontend
 from tfe_trl.kernel.errors import InvalidKernel, KernelError
 from tfe_trl.kernel.source import CleanKernel, read_kernel
 from tfe_trl.pool import rehearsal
+from tfe_trl.pool.index_lemmas import HubVisit
 from tfe_trl.pool.outline import outline
 from tfe_trl.pool.report import Report, pointed
 from tfe_trl.spec.encoding import dumps, loads
 from tfe_trl.spec.model import Spec
 from tfe_trl.spec.tuning import Config, config_of
+from tfe_trl.store.claims import claimed
 from tfe_trl.store.results import ResultsCache, kernel_identity
 from tfe_trl.verify.engine import judge
 from tfe_trl.verify.outcome import Kind, Outcome
+from tfe_trl.verify.prove.lemmas import Lemmas
+
+PATIENCE_SECONDS = 30.0
 
 _load_spec = lru_cache(maxsize=256)(loads)
 
@@ -50,9 +55,10 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
         return asdict(Report(Kind.UNSUPPORTED, "This launch is none of its configs.", written_configs=configs))
     # The cache knows statements by their place in the cleaned text, which does not depend on comments or layout.
     placed = replace(kernel, lines={place: place for place in kernel.lines})
-    report = _verify(placed, request["spec"], request["level"], ResultsCache(Path(request["folder"])))
+    cache, visit = ResultsCache(Path(request["folder"]), request.get("capacity")), HubVisit(request)
+    report = _verify(placed, request["spec"], request["level"], cache, visit.lemmas)
     report = replace(report, text=kernel.text, line=kernel.lines.get(report.line or 0), written_configs=configs)
-    return asdict(pointed(report, source))
+    return asdict(pointed(report, source)) | visit.finish()
 
 
 def _agrees(config: Config, spec: Spec) -> bool:
@@ -74,7 +80,7 @@ def _theorem(source: str, spec: Spec) -> dict[str, Any]:
     return {"kind": Kind.QUICK, "theorem": (claim, lemmas, proof.body)}
 
 
-def _verify(kernel: CleanKernel, spec_text: str, level: str, cache: ResultsCache) -> Report:
+def _verify(kernel: CleanKernel, spec_text: str, level: str, cache: ResultsCache, lemmas: Lemmas) -> Report:
     spec = _load_spec(spec_text)
     likeness = kernel_identity(spec_text, outline(kernel.text, spec))
     # Only a rejection may skip the compiler: a PASS is always tied to the TTIR of this very source.
@@ -86,11 +92,12 @@ def _verify(kernel: CleanKernel, spec_text: str, level: str, cache: ResultsCache
         return _refusal(error)
 
     identity = kernel_identity(spec_text, translation.digest)
-    cached = cache.outcome(identity, level)
-    outcome = cached or judge(translation, spec)
+    with claimed(cache.folder, identity, PATIENCE_SECONDS):  # another rank may be at work on this very kernel
+        cached = cache.outcome(identity, level)
+        outcome = cached or judge(translation, spec, lemmas)
+        if cached is None:
+            cache.keep_outcome(identity, level, outcome)
     place = next((op.line for op in translation.program.walk() if op.position == outcome.position), None)
-    if cached is None:
-        cache.keep_outcome(identity, level, outcome)
     cache.keep_rejection(likeness, level, outcome, place)
     return replace(_report(outcome, place, cache_hit=cached is not None), digest=translation.digest, identity=identity)
 

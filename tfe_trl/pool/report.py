@@ -37,6 +37,9 @@ class Report:
         return self.kind.verdict
 
 
+LATE = Report(Kind.TIMEOUT, "The batch's deadline came before its verdict.")
+
+
 def pointed(report: Report, source: str) -> Report:
     """With the line in the counterexample, and quoted in the message."""
     if report.counterexample is not None:

@@ -56,11 +56,11 @@ class Child:
     def answers_within(self, seconds: float) -> bool:
         return bool(select.select([self._answer], [], [], seconds)[0])
 
-    def answer(self, parent: int) -> dict[str, Any]:
+    def answer(self, parent: int, seconds: float) -> dict[str, Any]:
         try:
-            return receive(self._answer, self.limits.wall_seconds, lambda: os.getppid() == parent)
+            return receive(self._answer, seconds, lambda: os.getppid() == parent)
         except TimeoutError:
-            return {"kind": "TIMEOUT", "message": f"Verification was stopped after {self.limits.wall_seconds:g} s."}
+            return {"kind": "TIMEOUT", "message": f"Verification was stopped after {seconds:.0f} s."}
         except EOFError:
             self._kill()
             ending = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
@@ -138,7 +138,7 @@ def _serve(requests: int, answers: int, settings: dict[str, Any]) -> None:
             child.start(request)
             while len(spares) < _SPARES and not child.answers_within(_CACHE_HIT_SECONDS):
                 fork(child)
-            answer = child.answer(parent)
+            answer = child.answer(parent, limits.seconds_for(request))
             send(answers, answer)
         finally:
             child.close()

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import asdict, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from tfe_trl.errors import TfeError
 from tfe_trl.store.table import Table, fingerprint
 from tfe_trl.verify.outcome import Kind, Outcome
 
 FORMAT = 1  # in the file's name, so that releases which share a folder never read each other's files
+CAPACITY = 200_000
 LEVELS = ("quick", "proof")
 _ACCIDENTS = (Kind.TIMEOUT, Kind.ERROR)  # these may say more about the machine than about the kernel
 _ENGINE_FOLDERS = ("terms", "spec", "kernel", "verify", "proof", "pool", "store")
@@ -29,14 +32,27 @@ def source_version(package: Path) -> str:
 
 
 @cache
+def package_version() -> str:
+    return source_version(Path(__file__).parent.parent)
+
+
+@cache
 def engine_version() -> str:
     """Changes with any of the verifier's source or libraries, so that an upgrade never serves an old PASS."""
-    return fingerprint(source_version(Path(__file__).parent.parent), *map(version, _ENGINE_LIBRARIES))
+    return fingerprint(package_version(), *map(version, _ENGINE_LIBRARIES))
+
+
+def chosen_capacity() -> int:
+    text = os.environ.get("TFE_CACHE_ENTRIES") or str(CAPACITY)
+    if not text.isdecimal() or not 1 <= int(text) <= 10**9:
+        raise TfeError(f"TFE_CACHE_ENTRIES must be a whole number from 1 to 1000000000, not {text!r}.")
+    return int(text)
 
 
 class ResultsCache:
-    def __init__(self, folder: Path) -> None:
-        self._table = Table(folder / f"results-v{FORMAT}.sqlite")
+    def __init__(self, folder: Path, capacity: int | None = None) -> None:
+        self.folder = folder
+        self._table = Table(folder / f"results-v{FORMAT}.sqlite", capacity or chosen_capacity())
 
     def outcome(self, identity: str, level: str) -> Outcome | None:
         fields = self._table.get(_key(identity, level))

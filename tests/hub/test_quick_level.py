@@ -1,0 +1,130 @@
+"""The hub at the quick level: filled in the background, used by other kernels, and believed only under its seal."""
+
+import sqlite3
+import subprocess
+import sys
+
+import psutil
+import pytest
+from contracts import SPECS, corpus_cases
+from processes import ended, eventually
+
+from tfe_trl.pool import promotion, verify_all
+from tfe_trl.store.hub import Hub
+from tfe_trl.store.index_hub import IndexHub, index_key
+from tfe_trl.store.seal import user_seal
+from tfe_trl.verify.outcome import Kind
+
+SPEC = SPECS["act_mul"]
+SOURCES = {case["file"]: case["source"] for case in corpus_cases()}
+FIRST, SECOND = SOURCES["act_mul/plain.py"], SOURCES["act_mul/base_two.py"]
+UNMASKED = """
+@triton.jit
+def kernel(G, U, Y, N, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    g = tl.load(G + at).to(tl.float32)
+    tl.store(Y + at, g * tl.sigmoid(g) * tl.load(U + at, mask=at < N), mask=at < N)
+"""
+
+
+@pytest.fixture
+def background(library, monkeypatch):
+    monkeypatch.delenv("TFE_BACKGROUND_LEAN")
+    yield
+    promotion.stop_promoting()
+
+
+def verify(source, folder):
+    return verify_all([(source, SPEC)], folder=folder)[0]
+
+
+def test_a_stream_of_different_kernels_comes_to_hit(background, tmp_path):
+    hub = IndexHub(tmp_path, index_key())
+    assert verify(FIRST, tmp_path).lemma_hits == 0
+    eventually(hub.entries)
+    second = verify(SECOND, tmp_path)
+    assert second.kind == Kind.QUICK and not second.cache_hit
+    used = [lemma for lemma in hub.entries() if lemma.hits]
+    assert second.lemma_hits == len(used) > 0
+    assert second.lemma_saved_s == pytest.approx(sum(lemma.seconds for lemma in used))
+    assert verify(UNMASKED, tmp_path).kind == Kind.UNSAFE
+
+
+def test_a_promoted_kernel_fills_the_hub_of_the_proof_level(library, tmp_path):
+    from tfe_trl.pool.promoter import prove_in_lean
+    from tfe_trl.spec.encoding import dumps
+
+    prove_in_lean({"source": FIRST, "spec": dumps(SPEC), "level": "quick", "folder": str(tmp_path)})
+    assert Hub(tmp_path, library.version, user_seal()).entries()
+    assert not (tmp_path / "certificates").exists()
+    assert verify_all([(SECOND, SPEC)], level="proof", folder=tmp_path)[0].lemma_hits > 0
+
+
+def obligations_of(source):
+    """The statement of each obligation, true or not."""
+    from tfe_trl.kernel.frontend import translate
+    from tfe_trl.kernel.source import read_kernel
+    from tfe_trl.verify.prove.lemmas import Lemmas
+    from tfe_trl.verify.prove.prover import prove
+
+    asked = {}
+    prove(translate(read_kernel(source, SPEC), SPEC).program, SPEC, Lemmas(asked.setdefault))
+    return dict.fromkeys(asked, 1.0)
+
+
+def test_a_planted_lemma_is_dropped_and_changes_no_verdict(background, tmp_path):
+    false = obligations_of(UNMASKED)
+    believed, planted = IndexHub(tmp_path / "believed", index_key()), IndexHub(tmp_path / "planted", index_key())
+    believed.add(false)
+    assert verify(UNMASKED, believed.path.parent).lemma_hits == len(false)  # so only the seal stands in the way
+
+    planted.add({"∀ x0 : Int, x0 = x0": 1.0})
+    with sqlite3.connect(planted.path) as database:
+        copy = "INSERT INTO lemmas SELECT ?, owner, seconds, seal, hits, used FROM lemmas LIMIT 1"
+        database.executemany(copy, [(statement,) for statement in false])
+    report = verify(UNMASKED, planted.path.parent)
+    assert (report.kind, report.lemma_hits) == (Kind.UNSAFE, 0)
+    assert database.execute("SELECT count(*) FROM lemmas").fetchone() == (1,)
+    database.close()
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:5000], lambda data: data.replace(b"2047", b"4095"), lambda _: b"x"]
+)
+def test_a_damaged_hub_changes_no_verdict(background, tmp_path, damage):
+    hub = IndexHub(tmp_path, index_key())
+    hub.add(obligations_of(FIRST))
+    hub.path.write_bytes(damage(hub.path.read_bytes()))
+    first, unmasked = verify(FIRST, tmp_path), verify(UNMASKED, tmp_path)
+    assert (first.kind, first.lemma_hits, unmasked.kind) == (Kind.QUICK, 0, Kind.UNSAFE)
+
+
+def test_the_hub_is_bounded_private_and_pruned(tmp_path):
+    hub = IndexHub(tmp_path, "a key", capacity=2)
+    hub.add({"old": 1.0})
+    hub.add({"idle": 1.0})
+    hub.count_hits(["old"])
+    hub.add({"new": 2.0})
+    assert sorted(hub.entries()) == [("new", 2.0, 0), ("old", 1.0, 1)]
+    assert IndexHub(tmp_path, "another key").seconds("old") is None
+    assert hub.prune() == 1 and hub.entries() == [("old", 1.0, 1)]
+
+
+def test_without_lean_nothing_is_started_or_stored(tmp_path, monkeypatch):
+    monkeypatch.delenv("TFE_BACKGROUND_LEAN")
+    monkeypatch.setenv("TFE_LEAN", str(tmp_path / "absent"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user"))
+    monkeypatch.setattr(promotion, "offer", pytest.fail)
+    assert verify(FIRST, tmp_path).kind == Kind.QUICK
+    assert not list(tmp_path.rglob("*lemmas*")) and not (tmp_path / "user").exists()
+
+
+def test_the_promoter_is_niced_sees_no_secret_and_ends_with_a_killed_trainer(background, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "secret")
+    code = f"from tfe_trl.pool import promotion; promotion.offer({{'folder': {str(tmp_path)!r}}}, {{}}); input()"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as trainer:
+        eventually(lambda: [child for child in psutil.Process(trainer.pid).children() if child.nice() == 19])
+        (promoter,) = psutil.Process(trainer.pid).children()
+        assert "HF_TOKEN" not in promoter.environ()
+        trainer.kill()
+    eventually(lambda: ended(promoter.pid))

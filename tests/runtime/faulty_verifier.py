@@ -1,0 +1,22 @@
+"""The real verifier, which first goes wrong in the way that a source's first line names."""
+
+import os
+import signal
+import time
+
+from tfe_trl.pool import job
+
+warm_up, remember = job.warm_up, job.remember
+
+
+def handle(request):
+    match request["source"].partition("\n")[0]:
+        case "# kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "# kill the worker":
+            os.kill(os.getppid(), signal.SIGKILL)
+        case "# allocate":
+            bytearray(8 << 30)
+        case "# hang":
+            time.sleep(3600)
+    return job.handle(request)

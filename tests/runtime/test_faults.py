@@ -1,0 +1,168 @@
+"""Faults in the middle of real batches."""
+
+import json
+import os
+import signal
+import sqlite3
+import threading
+import time
+from contextlib import closing
+
+import joblib
+import psutil
+import pytest
+from processes import ended, eventually, python
+from runtime.samples import ALSO_RIGHT, MISMATCH, RIGHT, SPEC, UNSAFE
+
+from tfe_trl import TfeError
+from tfe_trl.pool import client, verify_all
+from tfe_trl.pool.client import Limits, Worker
+from tfe_trl.store.table import Table
+
+SOURCES, KINDS = [RIGHT, UNSAFE, MISMATCH, ALSO_RIGHT], ["QUICK", "UNSAFE", "MISMATCH", "QUICK"]
+BATCH = """
+import json
+from runtime.samples import ALSO_RIGHT, MISMATCH, RIGHT, SPEC, UNSAFE
+from tfe_trl.pool import verify_all
+
+print(json.dumps([verify_all([(source, SPEC)])[0].kind for source in (RIGHT, UNSAFE, MISMATCH, ALSO_RIGHT)]))
+"""
+
+
+def kinds(sources=SOURCES, **options):
+    with joblib.parallel_config(n_jobs=2):
+        return [report.kind for report in verify_all([(source, SPEC) for source in sources], **options)]
+
+
+@pytest.fixture(scope="module")
+def faulty_workers():
+    workers = [Worker("runtime.faulty_verifier") for _ in range(2)]
+    yield workers
+    for worker in workers:
+        worker.close()
+
+
+@pytest.fixture
+def faulty(project, faulty_workers, monkeypatch):
+    """The pool's workers are real verifiers that also obey a source's first line."""
+    monkeypatch.setattr(client, "_idle", list(faulty_workers))
+    yield faulty_workers
+    eventually(lambda: len(client._idle) >= 2)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("kill", "Killed"), ("allocate", "out of memory"), ("kill the worker", "lost twice")]
+)
+def test_a_death_loses_only_its_own_sample(faulty, fault, words):
+    with joblib.parallel_config(n_jobs=2):
+        lost, *others = verify_all([(source, SPEC) for source in (f"# {fault}\n{RIGHT}", *SOURCES)])
+    assert lost.kind == "ERROR" and words in lost.message
+    assert [report.kind for report in others] == KINDS
+
+
+def test_a_stopped_worker_loses_only_its_own_sample(faulty, monkeypatch):
+    assert kinds() == KINDS
+    impatient = Limits(wall_seconds=0.1)
+    monkeypatch.setattr(client, "GRACE_SECONDS", 0.1)
+    with client.borrowed_worker() as worker:
+        worker.run({"source": "", "spec": "", "level": "quick"})
+        stopped = worker.process.pid
+        os.kill(stopped, signal.SIGSTOP)
+    with monkeypatch.context() as briefly:
+        briefly.setattr(worker, "limits", impatient)
+        assert kinds([RIGHT]) == ["TIMEOUT"]
+    assert ended(stopped) and kinds() == KINDS
+
+
+def test_the_deadline_ends_a_hang_and_keeps_what_was_done(faulty):
+    start = time.monotonic()
+    assert kinds() == KINDS
+    allowed = 2 + time.monotonic() - start  # more than this machine needs for answers that are now in the cache
+    sources = [f"# hang\n{RIGHT}", *SOURCES]
+    assert kinds(sources, deadline=time.monotonic() + allowed) == ["TIMEOUT", *KINDS]
+    assert kinds() == KINDS
+
+
+def test_the_deadline_holds_even_if_no_worker_answers(project, monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(Worker, "run", lambda *_: released.wait() and {"kind": "ERROR", "message": ""})
+    with joblib.parallel_config(n_jobs=2):
+        reports = verify_all([(source, SPEC) for source in SOURCES], deadline=time.monotonic() + 0.1)
+    released.set()
+    assert all(report.kind == "TIMEOUT" and "deadline" in report.message for report in reports)
+    eventually(lambda: "tfe-batch" not in [thread.name for thread in threading.enumerate()])
+
+
+def test_a_trainer_killed_during_a_proof_leaves_no_process(library, project):
+    code = BATCH.replace("SPEC)])", "SPEC)], level='proof')")
+    with python(code) as trainer:
+
+        def with_lean():
+            family = psutil.Process(trainer.pid).children(recursive=True)
+            return any(_is_checking(process) for process in family) and family
+
+        family = eventually(with_lean)
+        trainer.kill()
+    assert len(family) >= 2
+    eventually(lambda: all(ended(process.pid) for process in family))
+
+
+def _is_checking(process):
+    try:
+        return process.name() == "lean" and any(word.endswith(".lean") for word in process.cmdline())
+    except psutil.Error:
+        return False
+
+
+def rows(file):
+    with closing(sqlite3.connect(file)) as database:
+        return database.execute("SELECT count(*) FROM entries").fetchone()[0]
+
+
+def test_a_cache_that_cannot_grow_changes_no_verdict(project):
+    table = Table(project / ".tfe/results-v1.sqlite")
+    table.add("ballast", "x" * 3_000_000)
+    table.add("filler", "x" * 3900)  # the next entry needs a new page
+    size, before = table.path.stat().st_size, rows(table.path)
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"
+    assert json.loads(python(limit + BATCH).communicate()[0]) == KINDS
+    assert rows(table.path) == before
+
+
+def test_a_read_only_cache_changes_no_verdict(project):
+    assert kinds([RIGHT]) == ["QUICK"]
+    files = [project / ".tfe", *(project / ".tfe").iterdir()]
+    for file in files:
+        file.chmod(0o555)
+    as_any_user = "import ctypes; ctypes.CDLL(None).prctl(24, 1)"  # the workers of root lose CAP_DAC_OVERRIDE
+    assert json.loads(python(as_any_user + BATCH).communicate()[0]) == KINDS
+    assert rows(project / ".tfe/results-v1.sqlite") == 1
+    project.joinpath(".tfe").chmod(0o755)
+
+
+def test_a_write_that_is_cut_off_changes_no_verdict(project):
+    assert kinds() == KINDS
+    file = project / ".tfe/results-v1.sqlite"
+    whole = file.read_bytes()
+    dying_writer = f"""
+import os, sqlite3
+database = sqlite3.connect({str(file)!r})
+database.execute("PRAGMA cache_size = 1")
+database.execute("UPDATE entries SET value = replace(value, 'UNSAFE', 'QUICK') || zeroblob(200000)")
+os.kill(os.getpid(), 9)
+"""
+    python(dying_writer).communicate()
+    assert file.read_bytes() != whole
+    assert kinds() == KINDS
+    for length in (100, len(whole) // 2, len(whole) - 700):
+        file.write_bytes(whole[:length])
+        assert kinds([UNSAFE, MISMATCH]) == ["UNSAFE", "MISMATCH"]
+
+
+def test_the_cache_keeps_as_many_entries_as_the_setting_says(project, monkeypatch):
+    monkeypatch.setenv("TFE_CACHE_ENTRIES", "2")
+    assert kinds([UNSAFE, MISMATCH]) == ["UNSAFE", "MISMATCH"]
+    assert rows(project / ".tfe/results-v1.sqlite") == 2
+    monkeypatch.setenv("TFE_CACHE_ENTRIES", "many")
+    with pytest.raises(TfeError, match="TFE_CACHE_ENTRIES"):
+        kinds()

@@ -1,0 +1,83 @@
+"""What the ranks of one host share."""
+
+import json
+import os
+import threading
+
+from processes import eventually, python
+from runtime.samples import RIGHT, SPEC
+
+from tfe_trl.pool import cores, verify_all
+from tfe_trl.store.claims import claimed
+
+RANK = """
+import json, os
+from runtime.samples import ALSO_RIGHT, MISMATCH, RIGHT, SPEC
+from tfe_trl.pool import verify_all
+
+verify_all([("", SPEC)])
+print("warm", flush=True)
+input()
+sources = [f"# rank {os.environ['RANK']}\\n{source}" for source in (RIGHT, ALSO_RIGHT, MISMATCH)]
+reports = [verify_all([(source, SPEC)])[0] for source in sources]
+print(json.dumps([(report.kind, report.cache_hit) for report in reports]))
+"""
+
+
+def test_a_kernel_sent_by_two_ranks_at_once_is_verified_once(project):
+    ranks = [python(RANK, RANK=str(rank), LOCAL_WORLD_SIZE="2") for rank in range(2)]
+    assert [rank.stdout.readline() for rank in ranks] == ["warm\n"] * 2
+    for rank in ranks:
+        print(file=rank.stdin, flush=True)
+    answers = [json.loads(rank.communicate()[0]) for rank in ranks]
+    for kind, *pair in zip(("QUICK", "QUICK", "MISMATCH"), *answers, strict=True):
+        assert sorted(pair) == [[kind, False], [kind, True]]
+
+
+def test_a_rank_waits_while_the_others_use_every_core(project, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    monkeypatch.setattr(cores, "_cores", lambda: 1)
+    monkeypatch.setattr(cores, "PATIENCE_SECONDS", 600)
+    verify_all([(RIGHT, SPEC)])
+    reports = []
+    rank = threading.Thread(target=lambda: reports.extend(verify_all([(RIGHT, SPEC)])))
+    with cores.free_core(project / ".tfe") as held:
+        rank.start()
+        rank.join(1)
+        assert held and not reports
+    assert eventually(lambda: reports)[0].cache_hit
+
+
+def test_a_rank_may_use_twice_its_share(monkeypatch):
+    def workers(count, ranks):
+        monkeypatch.setattr(cores, "_cores", lambda: count)
+        monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+        return cores.default_workers()
+
+    assert [workers(2, 1), workers(2, 8), workers(32, 8), workers(192, 8)] == [2, 2, 8, 16]
+
+
+def test_a_claim_is_of_one_name_and_ends_with_its_holder(tmp_path):
+    code = (
+        f"import pathlib, tfe_trl.store.claims as c\nwith c.claimed(pathlib.Path({str(tmp_path)!r}), 'a', 0): input(1)"
+    )
+    with python(code) as holder:
+        assert holder.stdout.read(1) == "1"
+        with claimed(tmp_path, "a", 0) as taken, claimed(tmp_path, ["a", "b"], 0) as other:
+            assert (taken, other) == (False, True)
+        holder.kill()
+    with claimed(tmp_path, "a", 0) as freed:
+        assert freed
+
+
+def test_a_fork_does_not_keep_a_claim(tmp_path):
+    with claimed(tmp_path, "a", 0):
+        (descriptor,) = [int(n) for n in os.listdir("/proc/self/fd") if _names(n) == str(tmp_path / "claims")]
+        inherited = os.dup(descriptor)  # as a fork would
+    with claimed(tmp_path, "a", 0) as freed:
+        assert freed
+    os.close(inherited)
+
+
+def _names(descriptor):
+    return os.path.realpath(f"/proc/self/fd/{descriptor}")
