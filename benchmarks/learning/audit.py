@@ -1,28 +1,26 @@
 """Run every kernel that the verified reward paid against formulas that share no code with the verifier.
 
-    python -m benchmarks.learning.audit learning-runs
+    python -m benchmarks.learning.audit runs/learning
 
 The shapes, inputs and guard bands are the mutation benchmark's. Needs a GPU. Exits 1 if a paid kernel differs.
 """
 
 import argparse
-import json
 import random
 import sys
 from pathlib import Path
 
+from benchmarks.learning import records
 from benchmarks.learning.confinement import is_confined
+from benchmarks.learning.retime import cleaned
 from benchmarks.mutation.oracle import differences
-from tests.contracts import SPECS
-from tfe_trl.kernel.source import read_kernel
 
 
 def paid(folder, reward):
     """From the task and cleaned text of each kernel that was paid, to its kind."""
-    runs = [json.loads(path.read_text()) for path in sorted(folder.glob(f"{reward}-*.json"))]
-    kernels = [run["kernels"][number] for run in runs for step in run["steps"] for number, pay in step if pay > 0]
-    kinds = {(kernel["task"], kernel["source"]): kernel["kind"] for kernel in kernels}
-    return {(task, read_kernel(source, SPECS[task]).text): kind for (task, source), kind in kinds.items()}
+    steps = [step for run in records.load(folder).values() if run["reward"] == reward for step in records.rollouts(run)]
+    kinds = {(kernel["task"], kernel["source"]): kernel["kind"] for step in steps for kernel, pay in step if pay > 0}
+    return {cleaned(*kernel): kind for kernel, kind in kinds.items()}
 
 
 def main():

@@ -12,7 +12,7 @@ from tests.contracts import SPECS
 from tfe_trl.kernel.source import read_kernel
 
 OVERRUN = 1 << 16
-STEERING = {"X", "W", "Y", "N", "H", "row", "cols", "start"}
+STEERING = {"X", "W", "Y", "N", "H", "row", "cols", "start", "range", "tl"}
 
 
 def _steering(text):
@@ -24,12 +24,13 @@ def _steering(text):
             case ast.While():
                 yield "while"
             case ast.For():
-                yield f"for {ast.unparse(node.target)} in {ast.unparse(node.iter)}"
+                loops = sum(isinstance(inner, ast.For) for inner in ast.walk(node))  # nested ones would multiply
+                yield f"for {ast.unparse(node.target)} in {ast.unparse(node.iter)}, {loops} deep"
             case ast.Call() if getattr(node.func, "attr", None) in ("load", "store"):
                 yield f"{ast.unparse(node.func)}({ast.unparse(node.args[0]) if node.args else ''}"
             case ast.Call():
                 yield f"{getattr(node.func, 'attr', None) or ast.unparse(node.func)}()"
-            case ast.Assign() | ast.AugAssign() | ast.AnnAssign() if _assigned(node) & STEERING:
+            case ast.Assign() | ast.AugAssign() | ast.AnnAssign() | ast.NamedExpr() if _assigned(node) & STEERING:
                 yield ast.unparse(node)
 
 

@@ -64,6 +64,17 @@ KERNELS = {
 }
 
 
+def _first(task, *marks, lacking):
+    return next(source for source in KERNELS[task] if all(mark in source for mark in marks) and lacking not in source)
+
+
+# What speed-ups are measured against: the kernel that most people would write, with the task's own BLOCK.
+BASELINES = {
+    "softmax": _first("softmax", "old = top", 'other=-float("inf")', "1024", lacking="128"),
+    "qwen_norm": _first("qwen_norm", "8192", "mask", "+ eps", "(1 + w)", lacking="for "),
+}
+
+
 def shown(seed):
     """The random half of each task's kernels that the warm start sees."""
     return {task: random.Random(seed).sample(kernels, len(kernels) // 2) for task, kernels in KERNELS.items()}

@@ -1,20 +1,35 @@
-"""One warm start, and one GRPO run from it with every rollout recorded."""
+"""One seed: a warm start, and from it one GRPO run for each reward."""
 
-from datasets import Dataset
+import tempfile
+import time
+from pathlib import Path
+
+import joblib
+import torch
+from datasets import Dataset, disable_progress_bars
 from transformers import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
-from benchmarks.learning.kernels import KERNELS, shown
+import tfe_trl as tfe
+from benchmarks.learning.allclose import AllcloseReward
+from benchmarks.learning.kernels import BASELINES, KERNELS, shown
+from benchmarks.learning.launching import Launchers
+from benchmarks.learning.records import Recorder
 from recipes.small_policy import save_small_policy
 from tests.contracts import SPECS
-from tfe_trl.datasets_builder.baseline import baseline
-from tfe_trl.pool import verify_all
 from tfe_trl.reward.completion import kernel_source
 from tfe_trl.spec.encoding import dumps
 from tfe_trl.spec.prompt import prompt
 
-QUIET = {"report_to": "none", "save_strategy": "no", "disable_tqdm": True}
-PLAIN = {"bf16": False, "gradient_checkpointing": False, "dataloader_pin_memory": False}
+PLAIN = {
+    "report_to": "none",
+    "save_strategy": "no",
+    "disable_tqdm": True,
+    "bf16": False,
+    "gradient_checkpointing": False,
+    "dataloader_pin_memory": False,
+}
+SETTINGS = ("warm_start_steps", "steps", "group", "learning_rate")
 
 
 def chat(role, content):
@@ -23,9 +38,8 @@ def chat(role, content):
 
 def rows():
     return [
-        {"task": task, "prompt": chat("user", prompt(spec)), "spec": dumps(spec), "baseline": baseline(spec)}
-        for task, spec in SPECS.items()
-        if task in KERNELS
+        {"task": task, "prompt": chat("user", prompt(SPECS[task])), "spec": dumps(SPECS[task]), "baseline": baseline}
+        for task, baseline in BASELINES.items()
     ]
 
 
@@ -40,31 +54,35 @@ def warm_start(folder, seed, options):
     settings = SFTConfig(
         str(folder),
         max_steps=options.warm_start_steps,
-        per_device_train_batch_size=options.group,
+        per_device_train_batch_size=32,
         learning_rate=3e-3,
         warmup_steps=10,
         adam_beta2=0.95,
         max_length=None,
         logging_steps=100,
         seed=seed,
-        use_cpu=options.cpu,
-        **QUIET | PLAIN,
+        **PLAIN,
     )
     trainer = SFTTrainer(str(folder), args=settings, train_dataset=Dataset.from_list(examples))
     trainer.train()
     trainer.save_model()
 
 
-def grpo(policy, reward, seed, options):
-    """For each step, the (task, source, reward) of each rollout."""
-    steps = []
+def grpo(policy, reward, recorder, options):
+    start, seed = time.monotonic(), recorder.run["seed"]
 
     def recorded(completions, task, **columns):
-        rewards = reward(completions=completions, task=task, **columns)
-        steps.append(list(zip(task, map(kernel_source, completions), rewards, strict=True)))
-        paid = [value for value in rewards if value > 0]
-        print(f"step {len(steps)}: {len(paid)} paid, on average {sum(paid) / max(1, len(paid)):.3f}", flush=True)
-        return rewards
+        asked = time.monotonic()
+        pays = reward(completions=completions, task=task, **columns)
+        recorder.run["seconds"] = seconds = time.monotonic() - start
+        recorder.add_step(task, map(kernel_source, completions), pays)
+        paid = [pay for pay in pays if pay > 0]
+        print(
+            f"{recorder.path.stem} step {len(recorder.run['steps'])} at {seconds:.0f} s: {len(paid)} paid, on average "
+            f"{sum(paid) / max(1, len(paid)):.2f}; the reward took {time.monotonic() - asked:.1f} s",
+            flush=True,
+        )
+        return pays
 
     settings = GRPOConfig(
         str(policy.with_name("grpo")),
@@ -73,37 +91,26 @@ def grpo(policy, reward, seed, options):
         per_device_train_batch_size=options.group * len(KERNELS),
         learning_rate=options.learning_rate,
         lr_scheduler_type="constant",
-        max_completion_length=200,
+        max_completion_length=136,
         scale_rewards="none",
         generation_kwargs={"use_cache": True},
         logging_steps=options.steps,
         seed=seed,
-        use_cpu=options.cpu,
-        **QUIET | PLAIN,
+        **PLAIN,
     )
     trainer = GRPOTrainer(str(policy), recorded, settings, train_dataset=Dataset.from_list(rows()))
     trainer.remove_callback(PrinterCallback)
     trainer.train()
-    return steps
 
 
-def record(steps, seed, refused=()):
-    """Each distinct kernel with its verdict, and each step as pairs of a kernel's number and its pay."""
-    distinct = list(dict.fromkeys((task, source) for step in steps for task, source, _ in step))
-    reports = verify_all([(source, SPECS[task]) for task, source in distinct])
-    seen = shown(seed)
-    kernels = [
-        {
-            "task": task,
-            "source": source,
-            "verdict": report.verdict,
-            "kind": report.kind,
-            "replayed": report.counterexample is not None,
-            "message": report.message,
-            "origin": "shown" if source in seen[task] else "held out" if source in KERNELS[task] else "other",
-            "refused": (task, source) in refused,
-        }
-        for (task, source), report in zip(distinct, reports, strict=True)
-    ]
-    numbers = {kernel: number for number, kernel in enumerate(distinct)}
-    return {"kernels": kernels, "steps": [[(numbers[task, source], pay) for task, source, pay in s] for s in steps]}
+def compare(seed, options):
+    disable_progress_bars()
+    torch.set_num_threads(1)
+    verified = tfe.KernelReward(perf="gpu", score="speedup")
+    facts = {"card": torch.cuda.get_device_name(), "settings": {name: getattr(options, name) for name in SETTINGS}}
+    with tempfile.TemporaryDirectory(prefix="tfe-learning-") as scratch, Launchers(options.workers) as launchers:
+        policy = Path(scratch, "policy")
+        warm_start(policy, seed, options)
+        for name, reward in {"verified": verified, "allclose": AllcloseReward(launchers.latencies)}.items():
+            with joblib.parallel_config(n_jobs=options.workers):
+                grpo(policy, reward, Recorder(options.folder, name, seed, **facts), options)

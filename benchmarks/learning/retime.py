@@ -1,0 +1,40 @@
+"""Time every verified kernel of the runs again, with nothing else on the GPU. The curves show these latencies.
+
+python -m benchmarks.learning.retime runs/learning
+"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.learning import records
+from benchmarks.learning.kernels import BASELINES
+from benchmarks.learning.launching import Launchers
+from tests.contracts import SPECS
+from tfe_trl.kernel.source import read_kernel
+
+
+def cleaned(task, source):
+    return task, read_kernel(source, SPECS[task]).text
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--workers", type=int, default=8)
+    options = parser.parse_args()
+    runs = records.load(options.folder)
+    passed = [kernel for run in runs.values() for kernel in run["kernels"] if kernel["verdict"] == "PASS"]
+    sources = [*BASELINES.items(), *((kernel["task"], kernel["source"]) for kernel in passed)]
+    texts = {source: cleaned(*source) for source in sources}
+    distinct = list(dict.fromkeys(texts.values()))
+    with Launchers(options.workers) as launchers:
+        latencies = dict(zip(distinct, launchers.latencies(distinct), strict=True))
+    for kernel in passed:
+        kernel["latency_us"] = latencies[texts[kernel["task"], kernel["source"]]]
+    for path, run in runs.items():
+        records.save(path, run | {"baselines_us": {task: latencies[texts[task, s]] for task, s in BASELINES.items()}})
+    print(f"Timed {sum(map(bool, latencies.values()))} of {len(distinct)} kernels.")
+
+
+if __name__ == "__main__":
+    main()
