@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import sqlite3
@@ -12,17 +11,18 @@ from collections.abc import Sequence
 
 from tfe_trl.reward.gate import Rollout, Score
 from tfe_trl.spec.encoding import dumps
-from tfe_trl.spec.tuning import config_of
 from tfe_trl.store.table import fingerprint
 
 MAX_SPANS = 2048
-MAX_TASKS = 4096
+MAX_BYTES = 256 << 20
+MAX_TASKS = 32_768
 KERNELS_PER_TASK = 16  # for each card: the fastest, and others in case Lean cannot prove it
-MAX_KERNELS = 8192
+KERNELS_DROPPED_AT_ONCE = 256
 MAX_REASONS = 500
 MESSAGE_CHARACTERS, PATTERN_CHARACTERS, LINE_CHARACTERS, EXCERPT_LINES = 1000, 200, 200, 17
 
 _PER_CHECK = ("lemma_hits", "lemmas_new", "lemma_saved_s", "seconds")
+_SIZE_PRAGMAS = ("page_count", "freelist_count", "page_size")
 _PARTICULARS = (
     (re.compile(r"^(?:With [^:]*: )?(?:At (?:\w+ = \d+, )+(?:with .*?, (?!\d))?)?"), ""),
     (re.compile(r"\b[A-Z]\w*\[[-\d, ]*\]"), "an element"),
@@ -35,7 +35,7 @@ _PARTICULARS = (
 def add_call(
     database: sqlite3.Connection, step: int, origin: str | None, judged: Sequence[tuple[Rollout, Score]]
 ) -> None:
-    span = _span(database, step, origin)
+    span, has_room = _span(database, step, origin), not _is_full(database)
     totals: dict[str, float] = Counter()
     for report in {id(score): score.report for _, score in judged}.values():  # equal rollouts share one check
         for name in _PER_CHECK:
@@ -49,7 +49,7 @@ def add_call(
         if paid and rollout.baseline is not None:
             totals["speedups"] += 1
             totals["log_speedup"] += math.log(score.reward)
-        task = _add_task(database, rollout.spec.key, spec_texts[id(rollout.spec)], score)
+        task = _add_task(database, rollout.spec.key, spec_texts[id(rollout.spec)], score, has_room)
         if not paid:
             _add_reason(database, step, rollout, score)
         elif task is not None:
@@ -58,6 +58,7 @@ def add_call(
         "INSERT INTO totals VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value",
         [(span, str(name), value) for name, value in totals.items() if value],
     )
+    _make_room(database)
 
 
 def pattern(message: str) -> str:
@@ -89,12 +90,12 @@ def _count(database: sqlite3.Connection, table: str) -> int:
     return int(database.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
 
 
-def _add_task(database: sqlite3.Connection, key: str, spec_text: str, score: Score) -> str | None:
+def _add_task(database: sqlite3.Connection, key: str, spec_text: str, score: Score, has_room: bool) -> str | None:
     """The task's name in the other tables, unless there is no room for it."""
     task, passed = fingerprint(spec_text)[:16], score.report.verdict == "PASS"
     update = "UPDATE tasks SET rollouts = rollouts + 1, passed = passed + ? WHERE task = ?"
     if database.execute(update, (passed, task)).rowcount == 0:
-        if _count(database, "tasks") >= MAX_TASKS:
+        if not has_room or _count(database, "tasks") >= MAX_TASKS:
             return None
         database.execute("INSERT INTO tasks VALUES (?, ?, 1, ?, ?)", (task, key, passed, spec_text))
     return task
@@ -112,27 +113,32 @@ def _add_kernel(database: sqlite3.Connection, step: int, task: str, rollout: Rol
             baseline_us = coalesce(baseline_us, excluded.baseline_us)""",
             (*group, math.log(microseconds), microseconds, microseconds, baseline_us),
         )
-    config = json.dumps(config_of(score.spec))
     # A perf function sees the source, and may give two sources of one kernel two latencies.
-    added = database.execute(
-        """INSERT INTO kernels VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+    database.execute(
+        """INSERT INTO kernels VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
         latency_us = excluded.latency_us, step = excluded.step, text = excluded.text
         WHERE excluded.latency_us < latency_us""",
-        (*group, score.report.identity, microseconds, step, config, score.report.text),
+        (*group, score.report.identity, microseconds, step, score.report.text),
     )
-    if added.rowcount == 0:
-        return
     database.execute(
         """DELETE FROM kernels WHERE rowid IN (SELECT rowid FROM kernels WHERE task = ? AND timer = ? AND card = ?
         ORDER BY latency_us, step DESC LIMIT -1 OFFSET ?)""",
         (*group, KERNELS_PER_TASK),
     )
-    if _count(database, "kernels") > MAX_KERNELS:  # the slowest kernel of a task that has the most
-        database.execute(
-            """DELETE FROM kernels WHERE rowid = (SELECT rowid FROM kernels WHERE (task, timer, card) = (
-            SELECT task, timer, card FROM kernels GROUP BY 1, 2, 3 ORDER BY count(*) DESC LIMIT 1)
-            ORDER BY latency_us DESC, step LIMIT 1)"""
-        )
+
+
+def _make_room(database: sqlite3.Connection) -> None:
+    """Runners-up go, those furthest from first place first. The fastest kernel of a task stays."""
+    drop = """DELETE FROM kernels WHERE rowid IN (SELECT id FROM (SELECT rowid AS id, row_number() OVER (
+        PARTITION BY task, timer, card ORDER BY latency_us, step DESC) AS place FROM kernels)
+        WHERE place > 1 ORDER BY place DESC LIMIT ?)"""
+    while _is_full(database) and database.execute(drop, (KERNELS_DROPPED_AT_ONCE,)).rowcount:
+        pass
+
+
+def _is_full(database: sqlite3.Connection) -> bool:
+    pages, free, size = (database.execute(f"PRAGMA {name}").fetchone()[0] for name in _SIZE_PRAGMAS)
+    return bool((pages - free) * size > MAX_BYTES)
 
 
 def _add_reason(database: sqlite3.Connection, step: int, rollout: Rollout, score: Score) -> None:

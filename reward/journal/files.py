@@ -10,8 +10,9 @@ from pathlib import Path
 FORMAT = 1  # in the folder's name, so that releases which share a cache never touch each other's runs
 SUFFIX = ".sqlite"
 TRAINING, CALLS = "train", "calls"  # how a run's name starts: with a trainer, and without one
+DAMAGED = "-damaged"  # how the name of a file ends once it has been set aside
 RUNS_KEPT = 50  # of each of the two, so that trying things out never pushes out a training run
-BYTES_KEPT = 512 << 20  # likewise
+BYTES_KEPT = 1 << 30  # likewise
 BUSY_SECONDS = 2.0
 
 SCHEMA = (
@@ -28,7 +29,7 @@ SCHEMA = (
         task TEXT, timer TEXT, card TEXT, timed INTEGER, log_us REAL, best_us REAL, first_us REAL, baseline_us REAL,
         PRIMARY KEY (task, timer, card))""",
     """CREATE TABLE IF NOT EXISTS kernels (
-        task TEXT, timer TEXT, card TEXT, identity TEXT, latency_us REAL, step INTEGER, config TEXT, text TEXT,
+        task TEXT, timer TEXT, card TEXT, identity TEXT, latency_us REAL, step INTEGER, text TEXT,
         UNIQUE (task, timer, card, identity))""",
     """CREATE TABLE IF NOT EXISTS reasons (
         kind TEXT, pattern TEXT, count INTEGER, weight INTEGER, key TEXT, step INTEGER, message TEXT,
@@ -47,6 +48,10 @@ def run_files(cache: Path, prefix: str = "") -> list[Path]:
         with suppress(OSError):  # another process may be making room
             written[file] = file.stat().st_mtime_ns
     return sorted(written, key=written.__getitem__, reverse=True)
+
+
+def whole_runs(cache: Path, prefix: str = "") -> list[Path]:
+    return [file for file in run_files(cache, prefix) if not file.stem.endswith(DAMAGED)]
 
 
 def make_room(cache: Path, prefix: str) -> None:
@@ -70,7 +75,6 @@ def transaction(file: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
     address = f"{file.absolute().as_uri()}?mode={'rwc' if write else 'rw'}"  # a reader may have to roll back
     with closing(sqlite3.connect(address, timeout=BUSY_SECONDS, isolation_level=None, uri=True)) as database:
         database.text_factory = lambda data: data.decode(errors="replace")
-        database.execute("PRAGMA synchronous = OFF")
         database.execute("PRAGMA trusted_schema = OFF")
         database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         for table in SCHEMA if write else ():

@@ -26,7 +26,7 @@ def origin(state: Any) -> str | None:
 def resumed(cache: Path, state: Any) -> Path | None:
     """The run that wrote the checkpoint which `state` was loaded from."""
     mark = origin(state)
-    for file in files.run_files(cache, files.TRAINING) if mark else ():
+    for file in files.whole_runs(cache, files.TRAINING) if mark else ():
         with suppress(sqlite3.Error), files.transaction(file, write=False) as database:
             if database.execute("SELECT 1 FROM run WHERE origin = ?", (mark,)).fetchall():
                 return file

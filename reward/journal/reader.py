@@ -13,6 +13,7 @@ from tfe_trl.errors import TfeError
 from tfe_trl.reward.journal import files
 from tfe_trl.verify.outcome import Kind
 
+_LARGEST_LOGARITHM, _LATEST_TIME = 300, 1e11
 _Row = TypeVar("_Row", bound=tuple[Any, ...])
 
 
@@ -54,8 +55,7 @@ class Kernel(NamedTuple):
     card: str
     latency_us: float | None
     step: int
-    config: str  # JSON
-    text: str
+    text: str  # cleaned, so with the config that was fastest and no other
 
 
 class Reason(NamedTuple):
@@ -101,16 +101,14 @@ def counted(number: float, noun: str) -> str:
 
 def find_run(cache: Path, name: str | None) -> Path:
     """By its name or its file. By default, the latest that a trainer wrote, or failing that the latest."""
-    known = files.run_files(cache)
     if name is None:
-        for file in files.run_files(cache, files.TRAINING) + known:
-            if not file.stem.endswith("-damaged"):
-                return file
+        if whole := files.whole_runs(cache, files.TRAINING) or files.whole_runs(cache):
+            return whole[0]
         raise TfeError(
             f"There is no run in {files.runs_folder(cache)}: train with tfe.KernelReward first, "
             "and run this command in the same project."
         )
-    for file in known:
+    for file in files.run_files(cache):
         if file.stem == name:
             return file
     if Path(name).is_file():
@@ -125,7 +123,7 @@ def read_run(file: Path) -> Run:
             spans: dict[int, dict[str, float]] = defaultdict(dict)
             for total in _rows(database, _Total, "SELECT * FROM totals ORDER BY span"):
                 spans[total.span][total.name] = total.value
-            kernels = "SELECT task, timer, card, latency_us, step, config, text FROM kernels"
+            kernels = "SELECT task, timer, card, latency_us, step, text FROM kernels"
             reasons = "SELECT kind, pattern, count, key, step, message, line, first_line, excerpt FROM reasons"
             run = Run(
                 file.stem,
@@ -138,7 +136,7 @@ def read_run(file: Path) -> Run:
                 _rows(database, Reason, f"{reasons} ORDER BY count DESC, step"),
             )
         _check(run)
-    except (sqlite3.Error, ValueError, TypeError) as error:
+    except (sqlite3.Error, OSError, ValueError, TypeError) as error:
         raise TfeError(f"The run in {file} cannot be read ({error}); choose another with --run.") from None
     return run
 
@@ -154,11 +152,15 @@ def _rows(database: sqlite3.Connection, kind: type[_Row], query: str) -> list[_R
 
 
 def _check(run: Run) -> None:
-    """What the readers divide by, or take the logarithm of."""
+    """What the readers divide by, or pass to functions with a limited range."""
     positive = [run.extent.width, run.total(*Kind), *(task.rollouts for task in run.tasks)]
     positive += [value for s in run.speeds for value in (s.timed, s.best_us, s.first_us, s.baseline_us)]
     positive += [kernel.latency_us for kernel in run.kernels]
     if any(value is not None and value <= 0 for value in positive):
         raise ValueError("a count or a latency is not positive")
+    logarithms = [speed.log_us / speed.timed for speed in run.speeds]
+    logarithms += [totals.get("log_speedup", 0) / max(1, totals.get("speedups", 0)) for totals in run.spans.values()]
+    if any(abs(mean) > _LARGEST_LOGARITHM for mean in logarithms) or not 0 <= run.extent.started < _LATEST_TIME:
+        raise ValueError("a latency or a date is out of range")
     if any(reason.kind not in list(Kind) for reason in run.reasons):
         raise ValueError("a kind of verdict is not known")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
 import os
 import sqlite3
@@ -25,7 +26,7 @@ class _Journal:
 
     def __init__(self, cache: Path) -> None:
         self.cache = cache
-        self.has_warned = False
+        self._has_warned = False
         self._lock = threading.Lock()
         self._state: Any = None  # the trainer's
         self._trainings = self._calls = 0
@@ -36,16 +37,31 @@ class _Journal:
         with self._lock:
             place = self._place(state)  # even with nothing to add, since ranks count their runs in step
             if judged:
-                self._waiting = [*self._waiting, (*place, judged)][-MAX_WAITING_CALLS:]
+                self._waiting.append((*place, judged))
+            if len(self._waiting) > MAX_WAITING_CALLS:
+                del self._waiting[0]
+                self.warn("it has been busy for too long")
+        self.flush()
+
+    def flush(self) -> None:
+        """What a busy or full disk does not take now goes in with a later call."""
+        with self._lock:
             while self._waiting:
                 try:
                     self._write(*self._waiting[0])
+                except (sqlite3.Error, OSError) as error:
+                    if _code(error) != sqlite3.SQLITE_BUSY:
+                        self.warn(error)
+                    return
                 except Exception as error:
-                    if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
-                        return  # it goes in with the next call
-                    del self._waiting[0]
-                    raise
+                    self.warn(error)
                 del self._waiting[0]
+
+    def warn(self, reason: object) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            where = files.runs_folder(self.cache)
+            logger.warning("The journal in %s may miss rollouts (%s). Rewards are not affected.", where, reason)
 
     def _place(self, state: Any) -> tuple[Path, int, str | None]:
         """The file, the step, and the mark by which a resumed run finds the file."""
@@ -70,9 +86,13 @@ class _Journal:
             with files.transaction(file, write=True) as database:
                 add_call(database, step, origin, judged)
         except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
-                file.replace(file.with_name(f"{file.stem}-damaged{files.SUFFIX}"))  # the run goes on in a new file
+            if _code(error) in _DAMAGED:  # the run goes on in a new file
+                file.replace(file.with_stem(file.stem + files.DAMAGED))
             raise
+
+
+def _code(error: Exception) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0) & 0xFF)
 
 
 def _follows(state: Any, earlier: Any) -> bool:
@@ -93,7 +113,10 @@ def record(cache: Path, rollouts: Sequence[Rollout], scores: Sequence[Score], tr
         state = trainer_state if hasattr(trainer_state, "global_step") else None
         journal.add(list(zip(rollouts, scores, strict=True)), state)
     except Exception as error:
-        if not journal.has_warned:
-            journal.has_warned = True
-            where = files.runs_folder(cache)
-            logger.warning("The journal in %s misses some rollouts (%s). Rewards are not affected.", where, error)
+        journal.warn(error)
+
+
+@atexit.register
+def _flush_all() -> None:
+    for journal in list(_journals.values()):
+        journal.flush()

@@ -7,7 +7,7 @@ import traceback
 
 import typer
 
-from tfe_trl.cli import lemmas, models, verify
+from tfe_trl.cli import lemmas, models, runs, verify
 from tfe_trl.cli.text import printable
 from tfe_trl.errors import TfeError
 
@@ -21,6 +21,8 @@ app = typer.Typer(
     rich_markup_mode=None,  # keys such as layers[*] would be read as markup
 )
 for command in (models.pull, models.tasks, models.show, models.dataset, verify.verify, lemmas.lemmas):
+    app.command()(command)
+for command in (runs.runs, runs.export):
     app.command()(command)
 
 

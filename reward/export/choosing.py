@@ -1,0 +1,94 @@
+"""The fastest kernel of each task that Lean proves. The journal only says what to try, and in which order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfe_trl.errors import TfeError
+from tfe_trl.pool import Report, verify_all
+from tfe_trl.pool.batch import heed_alarms
+from tfe_trl.reward.annotation import annotated
+from tfe_trl.reward.journal.reader import Kernel, Run, Task
+from tfe_trl.spec.encoding import loads
+from tfe_trl.spec.keys import Key
+from tfe_trl.spec.lock import Lock
+from tfe_trl.spec.lookup import find_node
+from tfe_trl.spec.model import Spec
+
+
+@dataclass
+class Choice:
+    key: str
+    spec: Spec | None = None
+    is_locked: bool = False  # whether the project's lock vouches for the spec
+    waiting: list[Kernel] = field(default_factory=list)  # fastest first
+    passed_over: list[tuple[Kernel, Report]] = field(default_factory=list)
+    proved: Proved | None = None
+    objection: str | None = None  # to the task itself
+
+
+@dataclass(frozen=True)
+class Proved:
+    kernel: Kernel
+    source: str  # the very text that was proved, annotation included
+    report: Report
+
+
+def choices(run: Run, lock: Lock) -> list[Choice]:
+    """One for each task that has a verified kernel, with nothing proved yet."""
+    # Latencies of two cards cannot be compared, so the card that timed most of a task's rollouts goes first.
+    timed = {(speed.task, speed.timer, speed.card): speed.timed for speed in run.speeds}
+    kernels = defaultdict(list)
+    for kernel in sorted(run.kernels, key=lambda k: (-timed.get((k.task, k.timer, k.card), 0), k.timer, k.card)):
+        kernels[kernel.task].append(kernel)
+    taken: set[str] = set()
+    found = []
+    for task in sorted(run.tasks, key=lambda task: (task.key, -task.rollouts)):
+        if task.task in kernels:
+            try:
+                spec, is_locked = _spec(task, lock, taken)
+            except TfeError as error:
+                found.append(Choice(task.key, objection=str(error)))
+            else:
+                taken.add(task.key)
+                found.append(Choice(task.key, spec, is_locked, kernels[task.task]))
+    return found
+
+
+def _spec(task: Task, lock: Lock, taken: set[str]) -> tuple[Spec, bool]:
+    spec = loads(task.spec)
+    key = Key.parse(spec.key)
+    if spec.key != task.key or key.version is None:
+        raise TfeError("The run's spec is not one of that key.")
+    if task.key in taken:
+        raise TfeError("The run has a second spec under this key.")
+    try:
+        locked = find_node(lock, key).spec
+    except TfeError:
+        return spec, False
+    if locked != spec:
+        raise TfeError("The run's spec differs from the one in tfe.lock.")
+    return spec, True
+
+
+def prove(batch: Sequence[Choice], scratch: Path, cache: Path) -> None:
+    """Try each task's kernels in turn until one is proved. Of `cache`, only the soundness alarms are believed."""
+    while turn := [(c, c.spec, c.waiting.pop(0)) for c in batch if c.spec and c.waiting and not c.proved]:
+        cleaned = verify_all([(kernel.text, spec) for _, spec, kernel in turn], folder=scratch)
+        finalists = []
+        for (choice, spec, kernel), report in zip(turn, (heed_alarms(each, cache) for each in cleaned), strict=True):
+            if report.verdict == "PASS" and report.text:
+                finalists.append((choice, spec, kernel, annotated(report.text, spec.annotation)))
+            else:
+                choice.passed_over.append((kernel, report))
+        reports = verify_all([(source, spec) for _, spec, _, source in finalists], level="proof", folder=scratch)
+        for (choice, _, kernel, source), report in zip(finalists, reports, strict=True):
+            if report.kind != "PROVED":
+                choice.passed_over.append((kernel, report))
+            elif report.certificate is None:
+                raise TfeError(f"A certificate could not be saved in {scratch}; free some space, or set TMPDIR.")
+            else:
+                choice.proved = Proved(kernel, source, report)
