@@ -37,6 +37,12 @@ def roundoff(element: str) -> float:
     return float(ml_dtypes.finfo(STORED[element]).eps) / 2 if element in FLOAT_BITS else 0.0
 
 
+@cache
+def smallest(element: str) -> float:
+    """The least positive number, which is also the spacing of the subnormals."""
+    return float(ml_dtypes.finfo(STORED[element]).smallest_subnormal)
+
+
 def to_stored(values: Array, element: str) -> Array:
     if element in _SATURATES_AT:
         values = np.clip(values, -_SATURATES_AT[element], _SATURATES_AT[element])

@@ -9,7 +9,7 @@ import numpy as np
 from tfe_trl.kernel.program import FLOAT_BITS
 from tfe_trl.terms.evaluate import Array, evaluate, operation_count
 from tfe_trl.verify.concrete.bench import Bench, Element, Target
-from tfe_trl.verify.concrete.formats import largest, roundoff
+from tfe_trl.verify.concrete.formats import largest, roundoff, smallest
 from tfe_trl.verify.concrete.interpreter import Trace
 from tfe_trl.verify.concrete.memory import Accesses
 from tfe_trl.verify.concrete.problem import Inputs, Problem, Tensor
@@ -35,7 +35,7 @@ class Sample:
 
     @property
     def tolerance(self) -> Array:
-        stored = roundoff(self.tensor.dtype) * abs(self.expected)
+        stored = roundoff(self.tensor.dtype) * abs(self.expected) + smallest(self.tensor.dtype) / 2
         return MARGIN * (self.error + stored) + (PEAK_SHARE * self.peak + UNDERFLOW)
 
     def stored_by(self, trace: Trace | None) -> Array:
