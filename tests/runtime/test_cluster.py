@@ -2,12 +2,14 @@
 
 import logging
 import os
+import signal
 import socket
-import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
 import pytest
+from processes import eventually
 from runtime.samples import MISMATCH, RIGHT, SPEC, UNSAFE
 
 from tfe_trl import TfeError
@@ -73,10 +75,17 @@ def test_another_release_on_the_cluster_is_an_error(setting, monkeypatch):
         kinds()
 
 
-def test_a_killed_worker_of_the_cluster_loses_nothing(hosts, setting):
+def test_a_worker_of_the_cluster_killed_in_mid_batch_loses_nothing(hosts, setting, caplog):
     (nanny,) = hosts.workers.values()
-    subprocess.run(["kill", "-9", str(nanny.pid)], check=True)
-    assert kinds() == KINDS
+    unseen = [(source.replace("(1 + w)", "(2 + w)"), spec) for source, spec in JOBS]
+    with ThreadPoolExecutor() as thread:
+        reports = thread.submit(verify_all, unseen)
+        eventually(
+            lambda: any(worker.processing for worker in list(hosts.scheduler.workers.values())) or reports.done()
+        )
+        os.kill(nanny.pid, signal.SIGKILL)
+    assert [report.kind for report in reports.result()] == KINDS
+    assert "verified on this host" not in caplog.text
 
 
 def test_a_scheduler_that_never_answered_is_an_error_and_one_that_is_lost_is_not(project, monkeypatch, caplog):
