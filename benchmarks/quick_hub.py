@@ -49,9 +49,10 @@ def main() -> int:
     accepted = set(omega.accepted(sorted(wanted), find_toolchain()))
     hub: dict[str, float] = {}
     cold = warm = reported = with_hits = changed = 0.0
-    for passed, (program, spec, first) in zip(passes, stream, strict=True):
-        lemmas = Lemmas(hub.get)
-        (alone, cold_seconds), (helped, warm_seconds) = attempt(program, spec, Lemmas()), attempt(program, spec, lemmas)
+    for place, (passed, (program, spec, first)) in enumerate(zip(passes, stream, strict=True)):
+        lemmas, turn = Lemmas(hub.get), (-1) ** place  # whichever goes second finds more memoised
+        both = [attempt(program, spec, chosen) for chosen in (Lemmas(), lemmas)[::turn]]
+        (alone, cold_seconds), (helped, warm_seconds) = both[::turn]
         cold, warm, reported = cold + cold_seconds, warm + warm_seconds, reported + sum(lemmas.used.values())
         with_hits, changed = with_hits + bool(lemmas.used), changed + (alone != helped)
         if passed:
