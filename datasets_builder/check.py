@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
+import torch
 
 from tfe_trl.datasets_builder.derive import recorded_shape, token_axis
 from tfe_trl.datasets_builder.errors import Untraceable
+from tfe_trl.datasets_builder.sites import Site
 from tfe_trl.datasets_builder.trace.forward import Run
-from tfe_trl.datasets_builder.trace.graph import Value, cone
-from tfe_trl.datasets_builder.trace.sites import Site
+from tfe_trl.datasets_builder.trace.graph import ROUTING, Value, cone
+from tfe_trl.datasets_builder.trace.recorder import replay
+from tfe_trl.datasets_builder.trace.weights import SPREAD
 from tfe_trl.spec.model import Spec
 from tfe_trl.terms.evaluate import Array, evaluate
+from tfe_trl.terms.term import Sort
 
 TOLERANCE = 1e-10
+WIDE_TOLERANCE = 1e-8  # torch's softplus is off by 2e-9 at its threshold
 MOST_COLUMNS = 64  # where each may cost a whole sum
 
 
-def check(spec: Spec, site: Site, run: Run) -> None:
+def check(spec: Spec, site: Site, run: Run, tolerance: float = TOLERANCE) -> None:
     shape = recorded_shape(spec, run)
 
     def array(name: str, value: Value) -> Array:
@@ -40,8 +46,34 @@ def check(spec: Spec, site: Site, run: Run) -> None:
         grid = np.ix_(*axes)
         claimed, _ = evaluate(spec.bind(output.value, shape), dict(zip(output.index, grid, strict=True)), read)
         gap = np.abs(claimed - recorded[grid]).max()
-        if not gap <= TOLERANCE * np.abs(recorded[grid]).max():
+        if not gap <= tolerance * np.abs(recorded[grid]).max():
             raise Untraceable(f"the traced formula for {name} differs from the module by {gap:.1e}")
+
+
+def check_widely(spec: Spec, site: Site, run: Run) -> None:
+    """On values of every magnitude in the spec's ranges, which reach the clamps and caps that the run's do not."""
+    if any(value.stride != 1 for value in site.values) or any(x.sort is Sort.INT for x in spec.inputs.values()):
+        return
+    given = {}
+    for name, value in site.inputs.items():
+        signs, exponents = (run.pool.fresh(value.shape) / SPREAD for _ in range(2))
+        given[value] = torch.empty_like(value.data).copy_(signs * spec.inputs[name].hi ** exponents.abs())
+    again = replay(site.result, given, run.pool)
+    inputs, outputs = ({name: again[value] for name, value in part.items()} for part in (site.inputs, site.outputs))
+    check(spec, replace(site, inputs=inputs, outputs=outputs), run, WIDE_TOLERANCE)
+
+
+def check_branches(site: Site, run: Run) -> None:
+    """A run shows only the way that Python went."""
+    modules, own = {value.module for value in site.values}, site.values | set(site.inputs.values())
+
+    def is_local(value: Value) -> bool:
+        return value.module in modules and value.kind not in ROUTING
+
+    for decision in run.decisions:
+        read = (value for operand in decision.inputs for value in cone(operand, is_local))
+        if decision.module in modules and any(value in own and value in run.content for value in read):
+            raise Untraceable("its Python code branches on the values of its tensors")
 
 
 def _computed_stride(output: Value, site: Site) -> int:

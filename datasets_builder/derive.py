@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from math import prod
 
 from tfe_trl.datasets_builder import naming
 from tfe_trl.datasets_builder.errors import Untraceable
-from tfe_trl.datasets_builder.families import CONTRACTS, Contract
+from tfe_trl.datasets_builder.families import CONTRACTS, Contract, within_range
+from tfe_trl.datasets_builder.sites import Site
 from tfe_trl.datasets_builder.tidy import tidy
 from tfe_trl.datasets_builder.trace import layout, pointwise, reductions
 from tfe_trl.datasets_builder.trace.forward import Run
 from tfe_trl.datasets_builder.trace.graph import Value
 from tfe_trl.datasets_builder.trace.interpreter import MASKED, Index, Interpreter
-from tfe_trl.datasets_builder.trace.sites import Site
 from tfe_trl.spec.model import Input, Output, Spec
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
@@ -33,8 +33,8 @@ def token_axis(value: Value, run: Run) -> int:
     return value.shape.index(run.tokens) if run.tokens in value.shape else 0
 
 
-def derive(site: Site, run: Run) -> Spec:
-    """The spec has no key yet."""
+def derive(site: Site, run: Run, reach: Mapping[str, int]) -> Spec:
+    """The spec has no key yet. Its formula holds for its domain, and in each dimension of `reach` up to that size."""
     contract = CONTRACTS[site.family](site, run.tokens)
     frame = _frame(site, contract)
     shape = recorded_shape(frame, run)
@@ -42,7 +42,7 @@ def derive(site: Site, run: Run) -> Spec:
         if name not in frame.tensors or prod(frame.extents(frame.tensors[name].shape, shape)) != value.data.numel():
             raise Untraceable(f"its tensor {name} has a shape that a {site.family} task does not allow")
 
-    bounded = {t.var(name): t.var(name, lo=d.lo, hi=d.hi) for name, d in frame.domains.items()}
+    bounded = {t.var(name): t.var(name, lo=d.lo, hi=max(d.hi, reach.get(name, 0))) for name, d in frame.domains.items()}
     lengths = {length: bounded[t.var(name)] for name, length in shape.items()}
     interpreter = Interpreter(RULES, lengths, lambda value: _is_constant(value, run))
 
@@ -56,6 +56,7 @@ def derive(site: Site, run: Run) -> Spec:
 
     outputs = {}
     scalars: dict[str, Fraction] = {}
+    spans: dict[str, int] = {}
     for name, value in site.outputs.items():
         output, axis = frame.outputs[name], token_axis(value, run)
         index = tuple(map(interpreter.variable, sizes(output)))
@@ -64,9 +65,10 @@ def derive(site: Site, run: Run) -> Spec:
         if MASKED in term.free:
             raise Untraceable("it uses −∞ other than as the mask of a softmax")
         plain = {limited: free for free, limited in bounded.items()} | dict(zip(index, output.index, strict=True))
-        outputs[name] = replace(output, value=_named(substitute(term, plain), frame, contract, scalars))
-    parameters = (*frame.tensors, *frame.sizes, *scalars, *frame.constexprs)
-    return replace(frame, parameters=parameters, outputs=outputs, scalars=scalars)
+        outputs[name] = replace(output, value=_named(substitute(term, plain), frame, contract, scalars, spans))
+    constexprs = dict(sorted({**frame.constexprs, **spans}.items(), key=lambda item: item[0].startswith("BLOCK")))
+    parameters = (*frame.tensors, *frame.sizes, *scalars, *constexprs)
+    return within_range(replace(frame, parameters=parameters, outputs=outputs, scalars=scalars, constexprs=constexprs))
 
 
 def _frame(site: Site, contract: Contract) -> Spec:
@@ -104,9 +106,10 @@ def _reader(name: str, tensor: Input, sizes: Index, value: Value, it: Interprete
     return lambda index: t.read(name, layout.reindex(_to_front(index, axis), shape, sizes), tensor.sort)
 
 
-def _named(term: Term, frame: Spec, contract: Contract, scalars: dict[str, Fraction]) -> Term:
+def _named(term: Term, frame: Spec, contract: Contract, scalars: dict[str, Fraction], spans: dict[str, int]) -> Term:
     sizes = {frame.bind(size).data: size for size in reversed(contract.written_as)}
     term = naming.name_bound_variables(term)
     term = contract.name_scalars(term, scalars)
+    term = naming.name_spans(term, spans) if frame.family == "attention" else term
     term = naming.name_sizes(term, {number: size for number, size in sizes.items() if number > 1})
     return naming.name_constants(term)

@@ -1,5 +1,8 @@
 """Why one node gets no task. These are reported beside the tasks, and stop nothing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Untraceable(Exception):
     """The node does something that a spec cannot say."""
@@ -11,6 +14,15 @@ class Absent(Untraceable):
 
 class NoBaseline(Exception):
     """No kernel can be generated for a spec of this structure."""
+
+
+@contextmanager
+def foreseen() -> Iterator[None]:
+    """One odd node must not cost the others."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, RuntimeError, StopIteration, ArithmeticError) as error:
+        raise Untraceable(f"its graph has a form that the tracer does not foresee ({summary(error)})") from None
 
 
 def summary(error: BaseException) -> str:

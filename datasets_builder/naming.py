@@ -46,6 +46,25 @@ def name_scale(term: Term, scalars: dict[str, Fraction]) -> Term:
     return visit(term)
 
 
+def name_spans(term: Term, spans: dict[str, int]) -> Term:
+    """How far back the query m sees the keys j: `m - j < WINDOW`, or `j // CHUNK == m // CHUNK`."""
+    m, j = t.var("m"), t.var("j")
+
+    def rule(node: Term) -> Term | None:
+        if node.op in ("lt", "le") and node.args[0].sort is Sort.INT:
+            constant, monomials = linear_parts(t.sub(*node.args))
+            window = int(node.op == "le") - constant
+            if monomials == {m: 1, j: -1} and window > 0 and spans.setdefault("WINDOW", window) == window:
+                return t.lt(t.sub(m, j), t.var("WINDOW"))
+        if node.op == "eq" and (size := node.args[0].args[-1:]) and size[0].op == "int":
+            is_chunked = set(node.args) == {t.floordiv(m, *size), t.floordiv(j, *size)}
+            if is_chunked and spans.setdefault("CHUNK", size[0].data) == size[0].data:
+                return t.eq(t.floordiv(j, t.var("CHUNK")), t.floordiv(m, t.var("CHUNK")))
+        return None
+
+    return rewrite(term, rule)
+
+
 def name_constants(term: Term) -> Term:
     """A float that the model computed, such as 0.7978845608028654, becomes what it was computed from."""
     return rewrite(term, lambda node: _recognised(node.data) if node.op == "real" else _constant_first(node))

@@ -3,132 +3,180 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tfe_trl.datasets_builder.baseline import baseline
-from tfe_trl.datasets_builder.check import check
-from tfe_trl.datasets_builder.derive import derive
-from tfe_trl.datasets_builder.errors import Absent, NoBaseline, Untraceable, summary
-from tfe_trl.datasets_builder.trace import sites
-from tfe_trl.datasets_builder.trace.forward import Layer, Run, record_forward, telling_lengths
-from tfe_trl.datasets_builder.trace.weights import RandomPool, randomise
+from tfe_trl.datasets_builder.accounting import uncovered
+from tfe_trl.datasets_builder.confirm import Sighting, as_locked, confirmed, record_runs
+from tfe_trl.datasets_builder.errors import Absent, Untraceable, summary
+from tfe_trl.datasets_builder.sites import ROLES_IN_LAYER, Finding, Scope, Site, find_sites, layer_scope, model_scope
+from tfe_trl.datasets_builder.sites.site import is_within
+from tfe_trl.datasets_builder.trace.forward import Layer, Run
+from tfe_trl.datasets_builder.trace.graph import Value
 from tfe_trl.errors import TfeError
-from tfe_trl.spec import encoding
 from tfe_trl.spec.keys import NODE, Key
 from tfe_trl.spec.lock import Node, Release
-from tfe_trl.spec.lookup import layer_ranges
+from tfe_trl.spec.lookup import layer_ranges, reserved_names
+
+IN_LAYERS = "layers[*]."
 
 
-def find_nodes(name: str, model: Any) -> Release:
-    """The model runs at two token counts, and a node must have the same spec in both runs."""
-    pool = RandomPool()
+def find_nodes(name: str, model: Any, reach: Mapping[str, int] | None = None) -> Release:
+    """The formulas hold up to `reach` in each dimension that it names, where that is past the spec's own domain."""
     try:
-        short, long = telling_lengths(model)
-        randomise(model, pool)
-        first, second = record_forward(model, pool, short, long), record_forward(model, pool, long, short)
+        first, second, long = record_runs(model, reach or {})
     except Exception as error:  # the model's own code
         raise TfeError(f"{name} cannot be traced, because its forward pass fails ({summary(error)}).") from None
-
-    nodes: dict[str, Node] = {}
-    skipped: dict[str, str] = {}
-    for wanted, find in sites.IN_MODEL.items():
-        try:
-            nodes[wanted] = _node(name, [(run, partial(find, run)) for run in (first, second)])[1]
-        except Untraceable as error:
-            skipped[wanted] = str(error)
-    for wanted in sites.IN_LAYER:
-        found, reasons = _in_layers(name, wanted, first, second)
-        nodes |= found
-        skipped |= reasons
-    return Release(nodes, skipped | {n: why for n, why in _uncovered(first, nodes) if n not in {*nodes, *skipped}})
+    survey = _Survey(name, reach or {}, [path for path, _ in model.named_modules()])
+    for layer in (None, *first.layers):
+        scope = layer_scope(first, layer) if layer else model_scope(first)
+        survey.add(scope, layer, _views(second, layer)[0], _views(long, layer))
+    return survey.release(first)
 
 
-def _node(model: str, views: list[tuple[Run, Callable[[], sites.Site]]]) -> tuple[str, Node]:
-    specs = []
-    for run, find in views:
-        try:
-            site = find()
-            specs.append(replace(derive(site, run), key=str(Key(model, None, site.node))))
-            if specs[-1] != specs[0]:
-                raise Untraceable("its formula changes with the number of tokens")
-            check(specs[-1], site, run)
-        except (LookupError, ValueError, TypeError, RuntimeError) as error:  # one odd node must not cost the others
-            raise Untraceable(f"its graph has a form that the tracer does not foresee ({summary(error)})") from None
-    try:
-        spec = encoding.from_data(encoding.to_data(specs[0]))
-        baseline(spec)
-    except ValueError as error:
-        raise Untraceable(f"it is past the limits of a spec: {error}") from None
-    except NoBaseline as error:
-        raise Untraceable(f"no baseline kernel can be generated yet for {error}") from None
-    return site.node, Node(spec, (_starred(site.module),) if site.module else ())
+@dataclass
+class _View:
+    """The nodes that a further run has in the place of one scope."""
+
+    run: Run | None
+    failure: str | None
+    findings: tuple[dict[str, Site | Untraceable], ...] = ({}, {})  # those with a role, and the others
+
+    def sighting(self, group: int, wanted: str) -> Sighting:
+        return Sighting(self.run, self.findings[group].get(wanted), self.failure)
 
 
-def _in_layers(model: str, wanted: str, first: Run, second: Run) -> tuple[dict[str, Node], dict[str, str]]:
-    """`layers[*]` where the layers that have the node agree; else each variant goes by its first layer."""
-    find = sites.IN_LAYER[wanted]
-    twins = {layer.numbers[0]: layer for layer in second.layers}
-    variants: dict[str, list[Node]] = defaultdict(list)
-    failures: dict[str, list[int]] = defaultdict(list)
-    absence = "the model has no list of layers"
-    for layer in first.layers:
-        try:
-            if layer.numbers[0] not in twins:
-                raise Untraceable("its layers change with the number of tokens")
-            twin = twins[layer.numbers[0]]
-            name, node = _node(model, [(first, partial(find, first, layer)), (second, partial(find, second, twin))])
-            _merge(variants[name], replace(node, layers=tuple(layer.numbers)))
-        except Untraceable as error:
-            if layer.failure and isinstance(error, Absent):
-                failures[f"the layer stops early ({layer.failure})"] += layer.numbers
-            elif isinstance(error, Absent):
-                absence = str(error)
-            else:
-                failures[str(error)] += layer.numbers
-    nodes = {
-        f"layers[{'*' if len(group) == 1 and not failures else node.layers[0]}].{name}": node
-        for name, group in variants.items()
-        for node in group
-    }
-    if not nodes and len(failures) <= 1:
-        return {}, {f"layers[*].{wanted}": next(iter(failures), absence)}
-    return nodes, {
-        f"layers[{min(numbers)}].{wanted}": f"{why} (layers {layer_ranges(sorted(numbers))})"
-        for why, numbers in failures.items()
-    }
+def _views(run: Run | None, layer: Layer | None) -> list[_View]:
+    if run is None:
+        return [_View(None, "the model does not take so many tokens")]
+    if layer is None:
+        scopes = [(model_scope(run), run.failure or next((x.failure for x in run.layers if x.failure), None))]
+    else:
+        twins = [twin for twin in run.layers if not set(twin.numbers).isdisjoint(layer.numbers)]
+        scopes = [(layer_scope(run, twin), twin.failure) for twin in twins]
+    views = [_View(run, failure, tuple(dict(_numbered(x)) for x in find_sites(scope))) for scope, failure in scopes]
+    return views or [_View(None, run.failure)]
 
 
-def _merge(variants: list[Node], node: Node) -> None:
-    for position, known in enumerate(variants):
-        if known.spec == node.spec:
-            modules, layers = sorted({*known.modules, *node.modules}), sorted({*known.layers, *node.layers})
-            variants[position] = Node(node.spec, tuple(modules), tuple(layers))
+@dataclass
+class _Outcomes:
+    """Of one node, in all the layers."""
+
+    variants: dict[str, list[Node]] = field(default_factory=lambda: defaultdict(list))  # by name
+    failures: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # the layers, by reason
+    absence: str = "the model has no list of layers"
+
+    def add(self, name: str, node: Node) -> None:
+        for position, known in enumerate(self.variants[name]):
+            if known.spec == node.spec:
+                modules, layers = sorted({*known.modules, *node.modules}), sorted({*known.layers, *node.layers})
+                same = known.modules == node.modules
+                self.variants[name][position] = Node(node.spec, known.modules if same else (*modules,), tuple(layers))
+                return
+        self.variants[name].append(node)
+
+    def nodes(self) -> Iterator[tuple[str, Node]]:
+        """`layers[*]` where the layers that have the node agree; else each variant goes by its first layer."""
+        for name, group in self.variants.items():
+            for node in group:
+                yield name if len(group) == 1 and not self.failures else _in_layer(name, node.layers[0]), node
+
+    def reasons(self, wanted: str) -> Iterator[tuple[str, str]]:
+        if not self.variants and len(self.failures) <= 1:
+            yield wanted, next(iter(self.failures), self.absence)
             return
-    variants.append(node)
+        for why, numbers in self.failures.items():
+            yield _in_layer(wanted, min(numbers)), f"{why} (layers {layer_ranges(sorted(numbers))})"
+
+
+@dataclass
+class _Survey:
+    model: str
+    reach: Mapping[str, int]
+    modules: list[str]
+    roles: dict[str, _Outcomes] = field(default_factory=lambda: defaultdict(_Outcomes))
+    others: dict[str, _Outcomes] = field(default_factory=lambda: defaultdict(_Outcomes))
+    leftovers: dict[str, str] = field(default_factory=dict)
+
+    def add(self, scope: Scope, layer: Layer | None, twin: _View, longs: list[_View]) -> None:
+        prefix, numbers = (IN_LAYERS, layer.numbers) if layer else ("", [])
+        covered: set[Value] = set()
+        failed: dict[Value, str] = {}
+        for group, (outcomes, findings) in enumerate(zip((self.roles, self.others), find_sites(scope), strict=True)):
+            seen = []
+            for wanted, site in _numbered(findings):
+                try:
+                    if isinstance(site, Untraceable):
+                        raise site
+                    again, long = twin.sighting(group, wanted), [view.sighting(group, wanted) for view in longs]
+                    spec = confirmed(site, scope.run, again, long, self.reach)
+                    spec = as_locked(replace(spec, key=str(Key(self.model, None, site.node))))
+                except Untraceable as error:
+                    failed |= {v: prefix + wanted for v in getattr(site, "values", ()) if v not in failed}
+                    _note(outcomes[prefix + wanted], error, layer)
+                    continue
+                covered |= site.values
+                if (spec, site.modules) not in seen:  # a module that runs twice
+                    seen.append((spec, site.modules))
+                    modules = tuple(dict.fromkeys(_starred(path) for path in site.modules if path))
+                    name = prefix + (site.node if outcomes is self.roles else wanted)
+                    outcomes[prefix + wanted].add(name, Node(spec, modules, tuple(numbers)))
+        self._account(scope, layer, covered, failed)
+
+    def _account(self, scope: Scope, layer: Layer | None, covered: set[Value], failed: dict[Value, str]) -> None:
+        stack = scope.run.stack
+        if layer:
+            modules = [path for path in self.modules if is_within(path, layer.call.path)]
+        else:
+            modules = [path for path in self.modules if not stack or not is_within(path, stack)]
+        for path, reason in uncovered(scope, modules, covered, failed):
+            name = IN_LAYERS + (path.removeprefix(layer.call.path).lstrip(".") or "forward") if layer else path
+            failure = layer.failure if layer else scope.run.failure
+            if failure and "does not run" in reason:
+                reason = f"the {'layer' if layer else 'model'} stops early ({failure})"
+            self.leftovers.setdefault(name or "forward", reason)
+
+    def release(self, run: Run) -> Release:
+        for role in ROLES_IN_LAYER:
+            self.roles.setdefault(IN_LAYERS + role, _Outcomes())
+        nodes = {name: node for outcomes in self.roles.values() for name, node in outcomes.nodes()}
+        skipped = {name: why for wanted, outcomes in self.roles.items() for name, why in outcomes.reasons(wanted)}
+        reserved = reserved_names(nodes) | self.roles.keys()
+        for wanted, outcomes in self.others.items():
+            suffix = "_alone" * (wanted in reserved)
+            nodes |= {name + suffix: node for name, node in outcomes.nodes()}
+            skipped |= {name + suffix: why for name, why in outcomes.reasons(wanted)}
+        for name, why in self.leftovers.items():
+            if re.fullmatch(NODE, name) and not why.startswith(f"it is part of {name},"):
+                skipped.setdefault(name + ".rest" * (name in self.others or name in self.roles), why)
+        if run.failure:
+            skipped["forward"] = f"the model stops early ({run.failure})"
+        return Release(nodes, skipped)
+
+
+def _note(outcomes: _Outcomes, error: Untraceable, layer: Layer | None) -> None:
+    if not isinstance(error, Absent):
+        outcomes.failures[str(error)] += layer.numbers if layer else []
+    elif layer and layer.failure:
+        outcomes.failures[f"the layer stops early ({layer.failure})"] += layer.numbers
+    else:
+        outcomes.absence = str(error)
+
+
+def _numbered(findings: list[Finding]) -> Iterator[Finding]:
+    """With a number after each name that has occurred."""
+    counts: Counter[str] = Counter()
+    for name, site in findings:
+        counts[name] += 1
+        yield name if counts[name] == 1 else f"{name}_{counts[name]}", site
+
+
+def _in_layer(name: str, number: int) -> str:
+    return name.replace("[*]", f"[{number}]", 1)
 
 
 def _starred(path: str) -> str:
     """model.layers.3.mlp as model.layers[*].mlp"""
     return re.sub(r"\.[0-9]+(?=\.|$)", "[*]", path, count=1)
-
-
-def _uncovered(run: Run, nodes: dict[str, Node]) -> Iterator[tuple[str, str]]:
-    """The layers' own modules in which no node lies."""
-    for layer in run.layers:
-        covered = [
-            module + "." for node in nodes.values() if layer.numbers[0] in node.layers for module in node.modules
-        ]
-        for path, name in _children(layer):
-            if not any(module.startswith(_starred(path) + ".") for module in covered) and re.fullmatch(NODE, name):
-                yield f"layers[*].{name}", "no kind of task covers this module yet"
-
-
-def _children(layer: Layer) -> Iterator[tuple[str, str]]:
-    for call in layer.inner:
-        parent, _, name = call.path.rpartition(".")
-        if parent == layer.call.path and call.made:
-            yield call.path, name

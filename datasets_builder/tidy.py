@@ -105,8 +105,9 @@ def _sums(node: Term, extents: Mapping[Term, Term]) -> Term | None:
                 if last is not k and extents.get(last) is count:
                     rest = t.and_(*(other for other in tests if other is not test))
                     return t.binder("sum", k, t.add(last, 1), t.ite(rest, found[1], ZERO))
+    guard, body = found or (t.TRUE, body)
     if body.op == "mul" and body.args[0].op == "div":  # Σ (a / z) · b = (Σ a · b) / z
         (a, z), b = body.args[0].args, body.args[1]
         if k not in z.free:
-            return t.div(t.binder("sum", k, count, t.mul(a, b)), z)
+            return t.div(t.binder("sum", k, count, t.ite(guard, t.mul(a, b), ZERO)), z)
     return None

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count, islice
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from tfe_trl.datasets_builder.errors import summary
-from tfe_trl.datasets_builder.trace.graph import Value, flatten
+from tfe_trl.datasets_builder.trace.graph import Op, Value, flatten
+from tfe_trl.datasets_builder.trace.hollow import NoData, blank
 from tfe_trl.datasets_builder.trace.likeness import identity, settings, watching_number
-from tfe_trl.datasets_builder.trace.recorder import Recorder
+from tfe_trl.datasets_builder.trace.recorder import HollowRecorder, Recorder
 from tfe_trl.datasets_builder.trace.weights import RandomPool
-
-BYTE_LIMIT = 3 * 2**29  # of one run's tensors; layers past it are reported, so that no model exhausts the memory
 
 
 @dataclass
@@ -38,6 +36,7 @@ class Layer:
     call: Call
     inner: list[Call]  # in the order in which they ended
     failure: str | None = None
+    lacks_data: bool = False  # it failed only because the run is hollow
 
 
 @dataclass
@@ -45,52 +44,79 @@ class Run:
     tokens: int
     spare_length: int  # for a second free dimension
     pool: RandomPool
-    values: list[Value] = field(default_factory=list)
+    stack: str  # the path of the list of layers
+    vocabulary: int
+    parameters: dict[torch.Tensor, str]  # each one's path
+    values: list[Value]
+    decisions: list[Op]
     calls: list[Call] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
     ids: Value | None = None
+    failure: str | None = None
+    is_hollow: bool = False
+
+    @cached_property
+    def content(self) -> set[Value]:
+        """The values that depend on an embedding or on a layer's input."""
+        content = {hidden for layer in self.layers for hidden in layer.call.inputs[:1]}
+        for value in self.values:
+            is_blank = value.kind.startswith("new_") or value.kind.endswith("_like")
+            if value.kind == "embedding" or not (is_blank or content.isdisjoint(value.inputs)):
+                content.add(value)
+        return content
+
+    def fresh(self, *shape: int) -> torch.Tensor:
+        """A tensor on which to record a part of the run again."""
+        return blank(shape) if self.is_hollow else self.pool.fresh(shape)
+
+    def owner(self, weight: Value) -> str:
+        """The path of a weight's module; of the weight itself, if it has a name of its own."""
+        return self.parameters[weight.data].removesuffix(".weight")
 
 
-def telling_lengths(model: torch.nn.Module) -> tuple[int, int]:
-    """Two primes that divide no size of the model, so that an axis of such a length is known to count tokens."""
-    sizes = {size for tensor in (*model.parameters(), *model.buffers()) for size in tensor.shape if size}
-    primes = (n for n in count(7) if all(n % divisor for divisor in range(2, n)))
-    first, second = islice((prime for prime in primes if all(size % prime for size in sizes)), 2)
-    return first, second
-
-
-def record_forward(model: Any, pool: RandomPool, tokens: int, spare_length: int) -> Run:
-    recorder = Recorder(pool)
-    run = Run(tokens, spare_length, pool, recorder.values)
-    ids = pool.integers(len(model.get_input_embeddings().weight), (1, tokens))
-    run.ids = recorder.value(ids)
-    layers = {layer: number for number, layer in enumerate(_layer_stack(model))}
+def record_forward(model: Any, pool: RandomPool, tokens: int, spare_length: int, hollow: bool = False) -> Run:
+    """A hollow run has the same graph as a real one, and no data."""
+    recorder = HollowRecorder(pool, tokens) if hollow else Recorder(pool)
+    stack_path, layers = _layer_stack(model)
+    vocabulary = len(model.get_input_embeddings().weight)
+    parameters = {parameter: path for path, parameter in model.named_parameters()}
+    run = Run(tokens, spare_length, pool, stack_path, vocabulary, parameters, recorder.values, recorder.decisions)
+    ids = pool.integers(vocabulary, (1, tokens))
+    run.ids, run.is_hollow = recorder.value(ids), hollow
     deduplicator = _Deduplicator(run, recorder)
-    with ExitStack() as stack:
+    with _restoring(model), _default_float64():
         for path, module in model.named_modules():
-            forward = _noting_calls(module.forward, path, recorder, run)
+            module.forward = _noting_calls(module.forward, path, recorder, run)
             if module in layers:
-                forward = deduplicator.once_per_kind(forward, module, layers[module])
-            stack.enter_context(_running_instead(module, forward))
-        stack.enter_context(_default_float64())
-        with torch.no_grad(), recorder:
-            model(input_ids=ids, labels=ids.clone(), use_cache=False)
+                module.forward = deduplicator.once_per_kind(module.forward, module, layers[module])
+        try:
+            with torch.no_grad(), recorder:
+                model(input_ids=ids, labels=ids.clone(), use_cache=False)
+        except Exception as error:  # such as a loss that wants other labels; what has run still counts
+            if not run.layers:
+                raise
+            run.failure = summary(error)
     return run
 
 
-def _layer_stack(model: torch.nn.Module) -> list[torch.nn.Module]:
-    """The list of modules that holds the most weights."""
-    lists = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
-    return list(max(lists, key=lambda found: sum(p.numel() for p in found.parameters()), default=[]))
+def _layer_stack(model: torch.nn.Module) -> tuple[str, dict[torch.nn.Module, int]]:
+    """The path of the list of modules that holds the most weights, and each one's number."""
+    lists = {path: module for path, module in model.named_modules() if isinstance(module, torch.nn.ModuleList)}
+    path = max(lists, key=lambda found: sum(p.numel() for p in lists[found].parameters()), default="")
+    return path, {layer: number for number, layer in enumerate(lists.get(path, []))}
 
 
 @contextmanager
-def _running_instead(module: torch.nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    module.forward = forward
+def _restoring(model: torch.nn.Module) -> Iterator[None]:
+    """A module may adapt to the length that it sees, by growing a table or by turning into another."""
+    tables = [table for m in model.modules() for table in (vars(m), m._modules, m._parameters, m._buffers)]
+    copies = [dict(table) for table in tables]
     try:
         yield
     finally:
-        del module.forward
+        for table, copy in zip(tables, copies, strict=True):
+            table.clear()
+            table.update(copy)
 
 
 @contextmanager
@@ -140,16 +166,16 @@ class _Deduplicator:
                 layer, result = self.seen[kind]
                 layer.numbers.append(number)
                 return result
-            start, failure = len(self.run.calls), None
-            self.recorder.byte_limit = BYTE_LIMIT
+            start, failure, lacks_data = len(self.run.calls), None, False
+            self.recorder.limit()
             with watching_number(module, number) as uses:
                 try:
                     result = forward(*args, **kwargs)
                 except Exception as error:  # such as a kernel that needs a GPU; the other layers still count
-                    result, failure = hidden, summary(error)
-            self.recorder.byte_limit = math.inf  # the loss is still worth having
+                    result, failure, lacks_data = hidden, summary(error), isinstance(error, NoData)
+            self.recorder.is_limited = False  # the loss is still worth having
             *inner, call = self.run.calls[start:]
-            self.run.layers.append(Layer([number], call, inner, failure))
+            self.run.layers.append(Layer([number], call, inner, failure, lacks_data))
             if not uses:
                 self.seen[kind] = self.run.layers[-1], result
             return result

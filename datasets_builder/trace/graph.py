@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 
 COPIES = frozenset({"clone", "_to_copy", "detach", "alias", "lift_fresh"})
 RESHAPES = frozenset({"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"})
-LAYOUT = COPIES | RESHAPES | {"t", "transpose", "permute", "expand"}
+SAME_ORDER = COPIES | RESHAPES
+LAYOUT = SAME_ORDER | {"t", "transpose", "permute", "expand"}
 """Operations that keep every element and compute nothing."""
 SLICES = frozenset({"slice", "select", "split", "split_with_sizes", "unbind"})
+ROUTING = frozenset({"topk", "index_add", "sort", "nonzero"})
 
 
 @dataclass(eq=False)
@@ -25,7 +28,7 @@ class Op:
     kwargs: dict[str, Any]
     module: str  # the path of the innermost module that was running
 
-    @property
+    @cached_property
     def inputs(self) -> list[Value]:
         return [item for item in flatten((self.args, self.kwargs)) if isinstance(item, Value)]
 

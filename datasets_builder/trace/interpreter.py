@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from inspect import signature
@@ -19,6 +20,7 @@ Index = tuple[Term, ...]
 MASKED = t.var("-inf", Sort.REAL)
 """What a mask adds to a score: −∞, or the most negative float, which stands for it."""
 _MASKING = -1e30
+_OF_THE_DTYPE = {sys.float_info.epsilon, sys.float_info.min, sys.float_info.max}  # in the model, these are bf16's
 
 
 class Interpreter:
@@ -95,6 +97,8 @@ def number(value: bool | int | float) -> Term:
         return MASKED
     if not math.isfinite(value):
         raise Untraceable(f"it uses the constant {value}")
+    if abs(value) in _OF_THE_DTYPE:
+        raise Untraceable("it uses a constant that depends on the dtype")
     return t.real(Fraction(repr(value)))
 
 
@@ -102,7 +106,7 @@ def _as_dtype(term: Term, value: Value) -> Term:
     """Torch promotes booleans to integers, and those to floats."""
     dtype = value.data.dtype
     sort = Sort.REAL if dtype.is_floating_point else Sort.BOOL if str(dtype) == "torch.bool" else Sort.INT
-    if dtype.is_complex or (term.sort is Sort.REAL and sort is Sort.INT):
+    if dtype.is_complex or (sort is Sort.REAL and dtype.itemsize == 1) or (term.sort is Sort.REAL and sort is Sort.INT):
         raise Untraceable(f"it converts to {dtype}, which specs cannot express yet")
     if sort is Sort.BOOL:
         return term if term.sort is Sort.BOOL else t.not_(t.eq(term, 0))

@@ -8,10 +8,10 @@ from typing import Any
 
 from tfe_trl.datasets_builder.errors import Untraceable
 from tfe_trl.datasets_builder.trace.graph import COPIES, RESHAPES, Value
-from tfe_trl.datasets_builder.trace.interpreter import Index, Interpreter
+from tfe_trl.datasets_builder.trace.interpreter import Index, Interpreter, number
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
-from tfe_trl.terms.term import Term
+from tfe_trl.terms.term import Sort, Term
 
 ONE, ZERO = t.integer(1), t.integer(0)
 
@@ -92,6 +92,9 @@ def _slice(
     end: Any = None,
     step: int = 1,
 ) -> Term:
+    longest = it.shape(x)[axis].hi
+    if any(limit is not None and x.shape[axis] < abs(limit) < longest for limit in (start, end)):
+        raise Untraceable("it cuts the tokens at a fixed length, which the recorded runs do not reach")
     first = slice(start, end).indices(x.shape[axis])[0]
     return it.at(x, with_axis(index, axis, t.add(it.size(first), t.mul(step, index[axis]))))
 
@@ -115,6 +118,8 @@ def _cat(it: Interpreter, out: Value, index: Index, parts: Sequence[Value], axis
     if not rest:
         return it.at(first, index)
     length = it.shape(first)[axis]
+    if it.extents.get(index[axis]) is length:
+        return it.at(first, index)
     later = _cat(it, out, with_axis(index, axis, t.sub(index[axis], length)), rest, axis)
     return t.ite(t.lt(index[axis], length), it.at(first, index), later)
 
@@ -122,9 +127,32 @@ def _cat(it: Interpreter, out: Value, index: Index, parts: Sequence[Value], axis
 def _stack(it: Interpreter, out: Value, index: Index, parts: Sequence[Value], axis: int = 0) -> Term:
     axis %= len(index)
     *earlier, result = [it.at(part, index[:axis] + index[axis + 1 :]) for part in parts]
-    for number, element in reversed(list(enumerate(earlier))):
-        result = t.ite(t.eq(index[axis], number), element, result)
+    for position, element in reversed(list(enumerate(earlier))):
+        result = t.ite(t.eq(index[axis], position), element, result)
     return result
+
+
+def _pad(it: Interpreter, out: Value, index: Index, x: Value, widths: Sequence[int], filler: float = 0) -> Term:
+    tests = []
+    for axis, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True), 1):
+        position = t.sub(index[-axis], before)
+        index = with_axis(index, -axis, position)
+        tests += [t.le(0, position)] * (before > 0) + [t.lt(position, it.shape(x)[-axis])] * (after > 0)
+    return t.ite(t.and_(*tests), it.at(x, index), number(filler))
+
+
+def _repeat(it: Interpreter, out: Value, index: Index, x: Value, counts: Sequence[int]) -> Term:
+    axes = zip(index[::-1], it.shape(x)[::-1], counts[::-1], strict=False)
+    return it.at(x, [position if count == 1 else t.mod(position, size) for position, size, count in axes][::-1])
+
+
+def _index(it: Interpreter, out: Value, index: Index, x: Value, positions: Sequence[Value | None]) -> Term:
+    """With a tensor of positions for each of the first axes."""
+    rank = len(index) - len(x.shape) + len(positions)
+    chosen = [it.broadcast(position, index[:rank]) for position in positions if position is not None]
+    if len(chosen) < len(positions) or any(i.sort is not Sort.INT or i.lo < 0 for i in chosen):
+        raise Untraceable("it uses a form of index that specs cannot express yet")
+    return it.at(x, (*chosen, *index[rank:]))
 
 
 def _embedding(it: Interpreter, out: Value, index: Index, table: Value, ids: Value, *_: Any) -> Term:
@@ -144,5 +172,8 @@ RULES: dict[str, Callable[..., Term]] = {
     "split_with_sizes": _split,
     "cat": _cat,
     "stack": _stack,
+    "constant_pad_nd": _pad,
+    "repeat": _repeat,
+    "index": _index,
     "embedding": _embedding,
 }

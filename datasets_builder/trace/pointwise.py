@@ -15,6 +15,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term
 
 MAX_POWER = 4
+SOFTPLUS_THRESHOLD = 20
 
 
 def _scaled(x: Term, alpha: Term | None) -> Term:
@@ -45,6 +46,22 @@ def _gelu(x: Term, approximate: str = "none") -> Term:
     return t.mul(t.div(x, 2), t.add(1, step))
 
 
+def _softplus(x: Term, beta: Term | None = None, threshold: Term | None = None) -> Term:
+    """In the form that cannot overflow. Past its threshold torch drops the second term, which is then under 3e-9."""
+    if (beta is not None and beta.data != 1) or (threshold is not None and threshold.data < SOFTPLUS_THRESHOLD):
+        raise Untraceable("it uses a form of softplus that specs cannot express yet")
+    return t.add(t.maximum(x, 0), t.unary("log", t.add(1, t.unary("exp", t.neg(t.unary("abs", x))))))
+
+
+def _on_integers(function: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Term]:
+    def by_a_constant(a: Term, b: Term) -> Term:
+        if a.sort is not Sort.INT or b.op != "int" or b.data <= 0:
+            raise Untraceable("it rounds a quotient in a way that specs cannot express yet")
+        return function(a, b)
+
+    return by_a_constant
+
+
 def _clamp(x: Term, min: Term | None = None, max: Term | None = None) -> Term:
     x = x if min is None else t.maximum(x, min)
     return x if max is None else t.minimum(x, max)
@@ -73,6 +90,14 @@ _FUNCTIONS: dict[str, Callable[..., Term]] = {
     "silu": lambda x: t.mul(x, t.unary("sigmoid", x)),
     "gelu": _gelu,
     "relu": lambda x: t.maximum(x, 0),
+    "leaky_relu": lambda x, slope=None: t.add(t.maximum(x, 0), t.mul(t.minimum(x, 0), slope or t.real("0.01"))),
+    "softplus": _softplus,
+    "mish": lambda x: t.mul(x, t.unary("tanh", _softplus(x))),
+    "expm1": lambda x: t.sub(t.unary("exp", x), 1),
+    "log1p": lambda x: t.unary("log", t.add(1, x)),
+    "floor_divide": _on_integers(t.floordiv),
+    "remainder": _on_integers(t.mod),
+    "hardtanh": lambda x, low=-1, high=1: _clamp(x, low, high),
     "clamp": _clamp,
     "clamp_min": t.maximum,
     "clamp_max": t.minimum,
@@ -104,8 +129,8 @@ def _pointwise(it: Interpreter, out: Value, index: Index, *args: Any, **kwargs: 
     return function(*map(element, args), **{name: element(operand) for name, operand in kwargs.items()})
 
 
-def _filled(it: Interpreter, out: Value, index: Index, *_: Any, **__: Any) -> Term:
-    return number(out.data.flatten()[0].item())
+def _filled(it: Interpreter, out: Value, index: Index, *args: Any, **_: Any) -> Term:
+    return number(0 if "zeros" in out.kind else 1 if "ones" in out.kind else args[-1])
 
 
 def _arange(it: Interpreter, out: Value, index: Index, *args: Any, **_: Any) -> Term:

@@ -10,11 +10,14 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tfe_trl.datasets_builder.trace.graph import Op, Value, flatten, map_leaves
+from tfe_trl.datasets_builder.trace.graph import COPIES, Op, Value, cone, flatten, map_leaves
+from tfe_trl.datasets_builder.trace.hollow import Hollow, NoData, hollowed, needs_data, on_meta
 from tfe_trl.datasets_builder.trace.weights import LARGE, RandomPool
 
 COMPUTED_COLUMNS = 16
 HUGE = 2**23  # elements; a dozen tokens' logits stay below it
+BYTE_LIMIT = 3 * 2**29  # of one run's tensors; layers past it are reported, so that no model exhausts the memory
+MOST_STEPS = 600  # of one layer in a long run
 
 
 class Recorder(TorchDispatchMode):
@@ -24,8 +27,9 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.pool = pool
         self.values: list[Value] = []
+        self.decisions: list[Op] = []  # those that hand a tensor's value to Python
         self.held_bytes = 0
-        self.byte_limit = math.inf
+        self.is_limited = False
         self.running = [""]  # the stack of module paths
         self._current: dict[int, tuple[torch.Tensor, Value]] = {}  # holding the tensor keeps its id unique
         self._sharing: dict[int, list[Value]] = defaultdict(list)  # by storage
@@ -41,8 +45,8 @@ class Recorder(TorchDispatchMode):
         return self._add(tensor, Op("a write through another view", None, (value, write), {}, write.module))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self.held_bytes > self.byte_limit:
-            raise MemoryError(f"the recording has outgrown {self.byte_limit / 2**20:.0f} MB")
+        if self.is_limited:
+            self._check_limit()
         # Modules cast to float32 and back; over the reals, that is nothing.
         args, kwargs = map_leaves(_widen, (args, kwargs or {}))
         name = func.overloadpacket.__name__
@@ -54,7 +58,12 @@ class Recorder(TorchDispatchMode):
         else:
             if isinstance(written, torch.Tensor):
                 self._preserve(written)
-            result, stride = self._run(func, name, args, kwargs) if written is None else (func(*args, **kwargs), 1)
+            if written is None:
+                result, stride = self._run(func, name, args, kwargs)
+            else:
+                result, stride = written if _any_hollow(args, kwargs) else func(*args, **kwargs), 1
+        if isinstance(result, bool | int | float) and op.inputs:
+            self.decisions.append(op)
         for slot, tensor in enumerate(flatten(result)):
             if isinstance(tensor, torch.Tensor):
                 value = self._add(tensor, op, slot, stride)
@@ -62,17 +71,31 @@ class Recorder(TorchDispatchMode):
                     self._last_write[_storage(tensor)] = value
         return result
 
+    def limit(self) -> None:
+        """From now until `is_limited` is cleared, an operation past the limit raises."""
+        self.is_limited = True
+
+    def _check_limit(self) -> None:
+        if self.held_bytes > BYTE_LIMIT:
+            raise MemoryError(f"the recording has outgrown {BYTE_LIMIT / 2**20:.0f} MB")
+
     def _run(self, func: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, int]:
         if func.is_view or name == "embedding" or not self._is_costly(func, (args, kwargs)):
             return func(*args, **kwargs), 1
+        if name in COPIES and kwargs.get("dtype") in (None, args[0].dtype) and self.pool.holds(args[0]):
+            return args[0].detach(), 1
         if name in ("mm", "addmm"):
             *bias, left, right = args
             stride = -(-right.shape[1] // COMPUTED_COLUMNS)
             result = self.pool.fresh((left.shape[0], right.shape[1]))
             result[:, ::stride] = func(*(b[..., ::stride] for b in bias), left, right[:, ::stride], **kwargs)
             return result, stride
-        shapes = func(*map_leaves(lambda x: x.to("meta") if isinstance(x, torch.Tensor) else x, args), **kwargs)
-        return map_leaves(self.pool.like, shapes), 0
+        return map_leaves(self._stand_in, on_meta(func, args, kwargs)), 0
+
+    def _stand_in(self, meta: torch.Tensor) -> torch.Tensor:
+        """Contiguous where that is affordable, so that any view of it works."""
+        is_affordable = meta.is_floating_point() and meta.numel() <= HUGE
+        return self.pool.fresh(meta.shape) if is_affordable else self.pool.like(meta)
 
     def _is_costly(self, func: Any, arguments: Any) -> bool:
         tensors = [x for x in flatten(arguments) if isinstance(x, torch.Tensor)]
@@ -92,25 +115,72 @@ class Recorder(TorchDispatchMode):
         self.values.append(value)
         self._current[id(tensor)] = tensor, value
         if _storage(tensor) not in self._sharing:
-            self.held_bytes += tensor.untyped_storage().nbytes()
+            self.held_bytes += 0 if isinstance(tensor, Hollow) else tensor.untyped_storage().nbytes()
         self._sharing[_storage(tensor)].append(value)
         return value
 
 
+class HollowRecorder(Recorder):
+    """For a long run. Only what is small and owes nothing to an embedding is computed, such as the positions."""
+
+    def __init__(self, pool: RandomPool, tokens: int) -> None:
+        super().__init__(pool)
+        self._largest = 4 * tokens
+        self._most_values = 0
+
+    def limit(self) -> None:
+        super().limit()
+        self._most_values = len(self.values) + MOST_STEPS
+
+    def _check_limit(self) -> None:
+        if len(self.values) > self._most_values:
+            raise NoData("it loops over the tokens")
+
+    def _run(self, func: Any, name: str, args: Any, kwargs: Any) -> tuple[Any, int]:
+        is_hollow = name == "embedding" or _any_hollow(args, kwargs)
+        if not is_hollow and (func.is_view or needs_data(func)):
+            return func(*args, **kwargs), 1
+        try:
+            shapes = on_meta(func, args, kwargs)
+        except RuntimeError:
+            if is_hollow:
+                raise
+            return func(*args, **kwargs), 1
+        tensors = [x for x in flatten((shapes, args)) if isinstance(x, torch.Tensor)]
+        if is_hollow or any(x.numel() > self._largest for x in tensors):
+            return hollowed(shapes), 0
+        return func(*args, **kwargs), 1
+
+
+def _any_hollow(*arguments: Any) -> bool:
+    return any(isinstance(x, Hollow) for x in flatten(arguments))
+
+
 def _storage(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    return int((tensor.meta if isinstance(tensor, Hollow) else tensor).untyped_storage()._cdata)
 
 
 def _widen(argument: Any) -> Any:
-    if isinstance(argument, torch.dtype) and argument.is_floating_point:
+    if isinstance(argument, torch.dtype) and argument.is_floating_point and argument.itemsize > 1:
         return torch.float64
     return argument
 
 
-def replay(value: Value, inputs: dict[Value, torch.Tensor], pool: RandomPool) -> Value:
-    """The operation that made `value`, recorded again on other tensors."""
-    assert value.op is not None
-    args, kwargs = map_leaves(lambda x: inputs[x] if isinstance(x, Value) else x, (value.op.args, value.op.kwargs))
-    with Recorder(pool) as recorder:
-        result = value.op.function(*args, **kwargs)
-    return recorder.value(list(flatten(result))[value.slot])
+def replay(result: Value, given: dict[Value, torch.Tensor], pool: RandomPool) -> dict[Value, Value]:
+    """The operations between `given` and `result`, recorded again on other tensors: each value's new self."""
+    tensors, results = dict(given), {}
+    recorder = HollowRecorder(pool, 0) if _any_hollow(given) else Recorder(pool)
+    again = {value: recorder.value(tensor) for value, tensor in given.items()}
+    for value in sorted(set(cone(result, lambda v: v not in given)) - given.keys(), key=lambda v: v.serial):
+        if value.op is None:
+            tensors[value] = value.data
+        else:
+            if value.op not in results:
+                operands = value.op.args, value.op.kwargs
+                args, kwargs = map_leaves(lambda x: tensors[x] if isinstance(x, Value) else x, operands)
+                recorder.running = [value.module]
+                with recorder:
+                    results[value.op] = list(flatten(value.op.function(*args, **kwargs)))
+            tensors[value] = results[value.op][value.slot]
+        again[value] = recorder.value(tensors[value])
+    return again

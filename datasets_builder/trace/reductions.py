@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from tfe_trl.datasets_builder.errors import Untraceable
-from tfe_trl.datasets_builder.trace.graph import Value
+from tfe_trl.datasets_builder.trace.graph import COPIES, Value, flatten
 from tfe_trl.datasets_builder.trace.interpreter import Index, Interpreter, number
 from tfe_trl.datasets_builder.trace.layout import with_axis
 from tfe_trl.terms import build as t
@@ -28,16 +29,40 @@ def _squares(row: Row) -> Row:
     return lambda k: t.mul(row(k), row(k))
 
 
-def _reduce(
-    it: Interpreter, out: Value, index: Index, x: Value, dim: Sequence[int], keepdim: bool = False, dtype: Any = None
-) -> Term:
+def _reduced_row(it: Interpreter, x: Value, index: Index, dim: Sequence[int], keepdim: bool) -> tuple[Row, Term]:
     if not dim or len(dim) > 1:
         raise Untraceable("it reduces over several axes at once")
     axis = dim[0] % len(x.shape)
-    row, count = _row(it, x, index if keepdim else (*index[:axis], t.integer(0), *index[axis:]), axis)
+    return _row(it, x, index if keepdim else (*index[:axis], t.integer(0), *index[axis:]), axis)
+
+
+def _reduce(
+    it: Interpreter, out: Value, index: Index, x: Value, dim: Sequence[int], keepdim: bool = False, dtype: Any = None
+) -> Term:
+    row, count = _reduced_row(it, x, index, dim, keepdim)
     if out.kind == "mean":
         return _mean(it, row, count)
     return it.over("sum" if out.kind == "sum" else "maxof", count, row)
+
+
+def _spread(
+    it: Interpreter, out: Value, index: Index, x: Value, dim: Any, *, correction: Any = None, keepdim: bool = False
+) -> Term:
+    """The variance, or its root."""
+    row, count = _reduced_row(it, x, index, dim, keepdim)
+    mean = _mean(it, row, count)
+    total = it.over("sum", count, _squares(lambda k: t.sub(row(k), mean)))
+    variance = t.div(total, t.sub(count, number(1 if correction is None else correction)))
+    return t.unary("sqrt", variance) if out.kind == "std" else variance
+
+
+def _length(
+    it: Interpreter, out: Value, index: Index, x: Value, order: float = 2, dim: Any = None, keepdim: bool = False
+) -> Term:
+    if order != 2:
+        raise Untraceable("it uses a vector norm other than the Euclidean one")
+    row, count = _reduced_row(it, x, index, dim, keepdim)
+    return t.unary("sqrt", it.over("sum", count, _squares(row)))
 
 
 def _normalised(it: Interpreter, index: Index, row: Row, count: Term, eps: float, weight: Value | None) -> Term:
@@ -68,9 +93,32 @@ def _rms_norm(
     return _normalised(it, index, *_last_axis(it, out, index, x, shape), eps, weight)
 
 
+def _exponentials(it: Interpreter, row: Row, count: Term) -> Term:
+    if count is t.integer(1):
+        return t.unary("exp", row(t.integer(0)))
+    return it.over("sum", count, lambda k: t.unary("exp", row(k)))
+
+
+def _is_along(value: Value, kind: str, axis: int) -> bool:
+    axes = list(flatten(value.op.args[1:2])) if value.op and value.kind == kind else []
+    return len(axes) == 1 and isinstance(axes[0], int) and (axes[0] - axis) % len(value.shape) == 0
+
+
+def _unshifted(it: Interpreter, x: Value, axis: int) -> Value:
+    """A softmax of x − max x is that of x."""
+    while x not in it.leaves and x.kind in COPIES and x.inputs[0].data.dtype == x.data.dtype:
+        x = x.inputs[0]
+    if x not in it.leaves and x.kind == "sub" and x.op and not x.op.kwargs and len(x.inputs) == 2:
+        scores, top = x.inputs
+        if top.kind in ("max", "amax") and len(top.shape) == len(scores.shape) and top.shape[axis] == 1:
+            return scores
+    return x
+
+
 def _softmax(it: Interpreter, out: Value, index: Index, x: Value, axis: int, widen: bool) -> Term:
-    row, count = _row(it, x, index, axis)
-    total = it.over("sum", count, lambda k: t.unary("exp", row(k)))
+    x = _unshifted(it, x, axis)
+    parts = x.inputs if x not in it.leaves and _is_along(x, "cat", axis) else [x]  # such as the scores and a sink
+    total = reduce(t.add, (_exponentials(it, *_row(it, part, index, axis)) for part in parts))
     if out.kind == "_log_softmax":
         return t.sub(it.at(x, index), t.unary("log", total))
     return t.div(t.unary("exp", it.at(x, index)), total)
@@ -97,8 +145,30 @@ def _product_plus(
     return t.add(product, t.mul(it.broadcast(bias, index), number(beta))) if beta else product
 
 
+def _convolution(it: Interpreter, out: Value, index: Index, x: Value, weight: Value, bias: Any, *settings: Any) -> Term:
+    stride, padding, dilation, transposed, _, groups = settings
+    if len(index) != 3 or transposed or list(stride) != [1] or not groups == x.shape[1] == out.shape[1]:
+        raise Untraceable("it is a convolution other than one of each channel by itself along the tokens")
+    batch, channel, place = index
+
+    def tap(k: Term) -> Term:
+        position = t.sub(t.add(place, t.mul(dilation[0], k)), padding[0])
+        term = t.mul(it.at(x, (batch, channel, position)), it.at(weight, (channel, t.integer(0), k)))
+        is_causal = padding[0] == dilation[0] * (weight.shape[-1] - 1) and place in it.extents
+        before_end = is_causal and it.extents[place] is it.shape(x)[-1]  # position ≤ place < the length
+        if not padding[0]:
+            return term
+        return t.ite(t.and_(t.le(0, position), t.TRUE if before_end else t.lt(position, it.shape(x)[-1])), term, 0)
+
+    total = it.over("sum", t.integer(weight.shape[-1]), tap)
+    return total if bias is None else t.add(total, it.at(bias, (channel,)))
+
+
 RULES: dict[str, Callable[..., Term]] = {
     **dict.fromkeys(("sum", "mean", "amax"), _reduce),
+    **dict.fromkeys(("var", "std"), _spread),
+    "linalg_vector_norm": _length,
+    "convolution": _convolution,
     "native_layer_norm": _layer_norm,
     "_fused_rms_norm": _rms_norm,
     "_softmax": _softmax,

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 POOL_SIZE = 2**22
+SPREAD = 1.5  # values lie within ± this
 LARGE = 2**20  # elements; a larger tensor overlaps itself in the pool
 
 
@@ -17,7 +18,7 @@ class RandomPool:
 
     def __init__(self) -> None:
         self.generator = torch.Generator().manual_seed(0)
-        self.buffer = torch.rand(POOL_SIZE, dtype=torch.float64, generator=self.generator).mul_(3).sub_(1.5)
+        self.buffer = torch.rand(POOL_SIZE, dtype=torch.float64, generator=self.generator).mul_(2 * SPREAD).sub_(SPREAD)
 
     def view(self, shape: Sequence[int]) -> torch.Tensor:
         start = int(self.integers(POOL_SIZE // 8, ()))
@@ -41,7 +42,7 @@ class RandomPool:
         return torch.randint(limit, tuple(shape), generator=self.generator)
 
     def holds(self, tensor: torch.Tensor) -> bool:
-        return tensor.untyped_storage().data_ptr() == self.buffer.data_ptr()
+        return bool(tensor.untyped_storage()._cdata == self.buffer.untyped_storage()._cdata)
 
 
 def randomise(model: Any, pool: RandomPool) -> None:

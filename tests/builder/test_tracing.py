@@ -9,7 +9,7 @@ from transformers.models.llama import modeling_llama
 
 from tfe_trl.datasets_builder import derive
 from tfe_trl.datasets_builder.pull import trace
-from tfe_trl.datasets_builder.trace import forward
+from tfe_trl.datasets_builder.trace import recorder
 from tfe_trl.errors import TfeError
 from tfe_trl.spec import get
 from tfe_trl.terms import build as t
@@ -68,7 +68,8 @@ def test_other_architectures_give_their_own_formulas(small, kind, node, part):
 def test_a_sliding_window_is_never_taken_for_causal_attention(small):
     release = trace("a/b", small("gemma2", sliding_window=4096))
     assert release.nodes["layers[1].attn.core"].layers == (1, 3)
-    assert "sliding window (layers 0, 2)" in release.skipped["layers[0].attn.core"]
+    windowed = release.nodes["layers[0].attn.core"]
+    assert (windowed.layers, windowed.spec.constexprs["WINDOW"]) == ((0, 2), 4096)
     assert CORE in trace("a/b", small("gemma2", sliding_window=65536)).nodes
 
 
@@ -153,9 +154,9 @@ def test_a_layer_that_cannot_run_is_reported(small, monkeypatch):
 
 
 def test_layers_past_the_memory_limit_are_reported(small, monkeypatch):
-    monkeypatch.setattr(forward, "BYTE_LIMIT", 0)
+    monkeypatch.setattr(recorder, "BYTE_LIMIT", 0)
     release = trace("a/b", small())
-    assert list(release.nodes) == ["embed", "loss"]
+    assert {"embed", "loss"} <= release.nodes.keys() and not any(node.layers for node in release.nodes.values())
     assert "has outgrown" in release.skipped[NORM]
 
 

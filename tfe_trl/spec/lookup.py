@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from tfe_trl.errors import TfeError
-from tfe_trl.spec.keys import Key, split_layer, suggestion
+from tfe_trl.spec.keys import Key, nearest, split_layer, suggestion
 from tfe_trl.spec.lock import Lock, Node, Release, latest, read_lock
 from tfe_trl.spec.model import Spec
 from tfe_trl.spec.project import lock_path
+
+PRINCIPAL = frozenset(
+    "embed loss input_norm add_post_norm attn.q_rope attn.softmax attn.core mlp.act mlp.act_mul mlp.down_proj".split()
+)
+"""The nodes that have the first claim on a short name, so that it keeps its meaning as a model gains others."""
+_VARIANTS = frozenset({"WINDOW", "CHUNK", "DV", "S"})  # attention with one of these parameters has no such claim
 
 
 def get(key: str) -> Spec:
@@ -38,30 +44,65 @@ def find_node(lock: Lock, key: Key) -> Node:
     if key.node in release.nodes:
         return release.nodes[key.node]
     pattern, layer = split_layer(key.node)
-    named = {name: node for name, node in release.nodes.items() if split_layer(name)[0] == pattern}
-    named = named or {name: node for name, node in release.nodes.items() if pattern in _aliases(name, node)}
-    matches = {name: node for name, node in named.items() if layer is None or layer in node.layers}
     reasons = [why for name, why in release.skipped.items() if split_layer(name)[0] == pattern]
-    if len(matches) == 1 and (layer is not None or not reasons):
-        return next(iter(matches.values()))
-    if matches:
-        raise TfeError(f"{key} does not stand for one spec: write {' or '.join(matches)}.")
+    named: dict[str, Node] = {}
+    for is_firm, group in _meanings(release.nodes, pattern):
+        named |= group
+        matches = {name: node for name, node in group.items() if layer is None or layer in node.layers}
+        if reasons and not is_firm:
+            break
+        if len(matches) == 1 and (layer is not None or not reasons or split_layer(*matches)[0] != pattern):
+            return next(iter(matches.values()))
+        if matches:
+            raise TfeError(f"{key} does not stand for one spec: write {' or '.join(matches)}.")
     if reasons:
         raise TfeError(f"{key} has no spec: {'; '.join(reasons)}.")
     if named:
-        layers = sorted(number for node in named.values() for number in node.layers)
-        raise TfeError(f"Layer {layer} of {key.model} has no such node; these layers do: {layer_ranges(layers)}.")
-    known = [*release.nodes, *(module for node in release.nodes.values() for module in node.modules)]
-    raise TfeError(f"{key.model} has no node {key.node}; {suggestion(pattern, known)}")
+        layers = sorted({number for node in named.values() for number in node.layers})
+        which = f"these layers do: {layer_ranges(layers)}" if layers else "it lies outside the layers"
+        raise TfeError(f"Layer {layer} of {key.model} has no such node; {which}.")
+    raise TfeError(f"{key.model} has no node {key.node}; {_suggestion(pattern, release)}")
 
 
-def _aliases(name: str, node: Node) -> Iterator[str]:
-    """Each tail of the node's name and of its modules' paths, and a module's path within its layer."""
-    for path in (split_layer(name)[0], *node.modules):
-        parts = path.split(".")
+def _meanings(nodes: Mapping[str, Node], pattern: str) -> Iterator[tuple[bool, dict[str, Node]]]:
+    """The nodes that a name may stand for, likeliest first, and whether they come before a node without a spec."""
+
+    def those(fits: Callable[[str, Node], bool]) -> dict[str, Node]:
+        return {name: node for name, node in nodes.items() if fits(name, node)}
+
+    yield True, those(lambda name, node: split_layer(name)[0] == pattern)
+    yield True, those(lambda name, node: _is_principal(name, node) and pattern in _aliases(name, *node.modules))
+    yield False, those(lambda name, node: pattern in _aliases(name))
+    yield False, those(lambda name, node: len(node.modules) == 1 and pattern in _aliases(*node.modules))
+    yield False, those(lambda name, node: pattern in _aliases(*node.modules))
+
+
+def _is_principal(name: str, node: Node) -> bool:
+    is_plain = _VARIANTS.isdisjoint(node.spec.parameters) or node.spec.family != "attention"
+    return split_layer(name)[0].removeprefix("layers[*].") in PRINCIPAL and is_plain
+
+
+def reserved_names(nodes: Mapping[str, Node]) -> set[str]:
+    """The names that stand for a principal node, and that no other node may therefore take."""
+    return {a for name, node in nodes.items() if _is_principal(name, node) for a in _aliases(name, *node.modules)}
+
+
+def _aliases(*paths: str) -> Iterator[str]:
+    """Each tail of these names of nodes or modules, and a module's path within its layer."""
+    for path in paths:
+        parts = (split_layer(path)[0] if path.startswith("layers[") else path).split(".")
         yield from (".".join(parts[start:]) for start in range(len(parts)))
         if "[*]." in path:
             yield "layers[*]." + path.partition("[*].")[2]
+
+
+def _suggestion(pattern: str, release: Release) -> str:
+    """A mistyped abbreviation is near to a tail of a name, and not to the whole."""
+    names = {alias: name for name in (*release.skipped, *release.nodes) for alias in _aliases(name)}
+    known = {alias: name for name, node in reversed(list(release.nodes.items())) for alias in _aliases(*node.modules)}
+    known |= names | {alias: name for name in reversed(list(release.nodes)) for alias in _aliases(name)}
+    close = dict.fromkeys(known[alias] for alias in nearest(pattern, known))
+    return f"did you mean {' or '.join(close)}?" if close else suggestion(pattern, ())
 
 
 def layer_ranges(layers: Sequence[int]) -> str:

@@ -1,0 +1,98 @@
+"""Norms: modules that reduce their argument and keep its shape, and the same written inside another module."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfe_trl.datasets_builder.errors import Absent
+from tfe_trl.datasets_builder.sites.site import Scope, Site, first, joined, with_weights
+from tfe_trl.datasets_builder.trace.forward import Call
+from tfe_trl.datasets_builder.trace.graph import COPIES, SAME_ORDER, Value, cone, origin
+
+WHOLE_NORMS = {"native_layer_norm", "_fused_rms_norm"}
+REDUCTIONS = {"mean", "sum", "var", "std", "linalg_vector_norm", *WHOLE_NORMS}
+ROOTS = {"sqrt", "rsqrt", "std", "linalg_vector_norm", *WHOLE_NORMS}
+
+
+def _calls(scope: Scope) -> list[Call]:
+    """Calls that keep their argument's shape, with a reduction and no matrix product."""
+    return [
+        call
+        for call in scope.calls
+        if call.inputs and call.outputs and call.inputs[0].shape == call.outputs[0].shape
+        if (kinds := {value.kind for value in call.made}) & REDUCTIONS and not kinds & {"mm", "addmm", "bmm"}
+    ]
+
+
+def input_norm(scope: Scope) -> Site:
+    norms = (call for call in _calls(scope) if scope.is_layer_input(call.inputs[0]))
+    norm = first(norms, "the layer does not begin with a norm")
+    inputs = with_weights({"X": norm.inputs[0]}, norm.outputs[0])
+    return Site("input_norm", "norm", (norm.path,), inputs, {"Y": norm.outputs[0]})
+
+
+def add_post_norm(scope: Scope) -> Site:
+    for norm in _calls(scope):
+        total = origin(norm.inputs[0])
+        if total.kind == "add" and len(total.inputs) == 2 and any(map(scope.is_layer_input, total.inputs)):
+            inputs = with_weights(dict(zip("XR", total.inputs, strict=True)), norm.outputs[0])
+            return Site("add_post_norm", "norm", (norm.path,), inputs, {"S": total, "Y": norm.outputs[0]})
+    raise Absent("no norm follows the first residual sum")
+
+
+def norm_modules(scope: Scope, found: list[Site]) -> Iterator[Site]:
+    roles = {site.result: site.node for site in found if site.family == "norm"}
+    calls = [call for call in _calls(scope) if scope.is_activation(call.inputs[0])]
+    for call in calls:
+        result = call.outputs[0]
+        if roles.get(result) == "input_norm":
+            continue
+        name = "post_norm" if result in roles else scope.name(call.path)
+        if scope.hidden is None and call is calls[-1] and _follows_the_layers(scope, result):
+            name = "final_norm"
+        used = set(cone(result, lambda value: value not in call.inputs))  # noqa: B023
+        arguments = [x for x in call.inputs if x in used and scope.is_activation(x)]
+        inputs = with_weights(dict(zip("XG", arguments, strict=False)), result)
+        reduction = next(value for value in call.made if value.kind in REDUCTIONS)
+        yield Site(name, "norm", (call.path,), inputs, {"Y": result}, reduction.inputs[0].shape[-1])
+
+
+def _follows_the_layers(scope: Scope, value: Value) -> bool:
+    layers = scope.run.layers
+    return bool(layers) and all(value.serial > made.serial for layer in layers for made in layer.call.made[-1:])
+
+
+def inline_norms(scope: Scope, found: list[Site]) -> Iterator[Site]:
+    """Such as the l2 norm of a linear attention's queries."""
+    taken = {value for site in found for value in site.values}
+    for reduction in scope.values:
+        if reduction.kind in REDUCTIONS and not reduction.slot and reduction not in taken:
+            site = _around(scope, reduction) if scope.is_activation(reduction) else None
+            if site is not None:
+                taken |= site.values
+                yield site
+
+
+def _around(scope: Scope, reduction: Value) -> Site | None:
+    source = reduction.inputs[0]
+    while (source.kind in COPIES or source.kind in ("pow", "mul")) and len(set(source.inputs)) == 1:
+        source = source.inputs[0]
+    result, rooted = reduction, reduction.kind in ROOTS
+    while result.data.numel() < source.data.numel() or result.kind == "expand":
+        users = scope.users[result]
+        if len(users) != 1 or not (users[0].is_pointwise or users[0].kind in SAME_ORDER | {"expand"}):
+            return None
+        result, rooted = users[0], rooted or users[0].kind in ROOTS
+    while len(users := scope.users[result]) == 1 and users[0].is_pointwise and _has_parameter(users[0]):
+        result = users[0]
+    source = origin(source, COPIES)
+    inside = cone(result, lambda value: value is not source and value.serial > source.serial)
+    if not rooted or any(x in scope.content and x.serial < source.serial for x in inside):
+        return None
+    name = joined(scope.name(reduction.module), "inner_norm")
+    inputs = with_weights({"X": source}, result)
+    return Site(name, "norm", (reduction.module,), inputs, {"Y": result}, source.shape[-1])
+
+
+def _has_parameter(value: Value) -> bool:
+    return any(origin(operand).kind == "parameter" for operand in value.inputs)
