@@ -24,9 +24,9 @@ def changed(task, old, new):
     return judged(RIGHT[task].replace(old, new, 1), SPECS[task])
 
 
-@pytest.mark.parametrize("task", RIGHT)
-def test_a_right_kernel_passes(task):
-    outcome = judged(RIGHT[task], SPECS[task])
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_right_kernel_passes(name):
+    outcome = judged(RIGHT[name], SPECS[name.partition("-")[0]])
     assert outcome.kind == "QUICK", outcome.message
 
 

@@ -11,18 +11,18 @@ from functools import cache
 from typing import Any
 
 from triton._C.libtriton import ir, passes
-from triton.backends.compiler import GPUTarget
+from triton.backends.compiler import GPUTarget, Language
 from triton.compiler.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction
 
-from tfe_trl.kernel.diagnostics import captured, explain
+from tfe_trl.kernel.axes import ALIGNMENT
+from tfe_trl.kernel.diagnostics import captured, explain, raise_if_the_machine_failed
 from tfe_trl.kernel.errors import InvalidKernel
 from tfe_trl.kernel.guard import FILE_NAME, guarded
 from tfe_trl.kernel.source import CleanKernel
 from tfe_trl.spec.model import KERNEL_NAME, Spec
 
 TARGET = GPUTarget("cuda", 90, 32)
-ALIGNMENT = 16
 
 _REWRITABLE = re.compile(r" *(%\S+ = )?(tt\.(make_tensor_ptr|advance|load|store)|scf\.(for|if|yield)) ")
 _TRITON_TYPES = {"f16": "fp16", "f32": "fp32", "f64": "fp64", "f8e4m3": "fp8e4nv", "f8e5m2": "fp8e5"}
@@ -89,15 +89,21 @@ def front_end(kernel: CleanKernel, spec: Spec, aligned_sizes: Iterable[str] = ()
         try:
             source = ASTSource(_define(kernel), signature, dict(spec.constexprs), attributes)
             module = source.make_ir(TARGET, chosen, codegen, modules, context)
-        except MemoryError:
-            raise
         except Exception as error:
+            raise_if_the_machine_failed(error)
             reason, line = explain(error, printed())
             message = str(progress.refusal or f"Triton cannot compile the kernel: {reason}")
             raise InvalidKernel(message, kernel.lines.get(progress.line or line)) from None
     if "make_block_ptr" in kernel.text:
         _rewrite_block_pointers(module)
     return source, module
+
+
+def back_end(spec: Spec) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The stages from TTIR to a binary, in order, and the facts that each takes and adds to."""
+    chosen, stages = options(spec), dict[str, Any]()
+    backend().add_stages(stages, chosen, Language.TRITON)
+    return stages, {"target": TARGET, **chosen.__dict__}
 
 
 def run_passes(module: Any, *additions: Callable[[Any], None]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import subprocess
 import tempfile
 import threading
 import warnings
@@ -15,6 +16,9 @@ from tfe_trl.kernel.guard import FILE_NAME
 
 _STDERR = 2
 _MLIR_ERROR = re.compile(r"^(.*?):(\d+):\d+: error: (.*)", re.MULTILINE)
+_PTXAS_REFUSED = 255
+_PTXAS_REASON = re.compile(r"^ptxas.*\b(?:error|fatal) *: (.*)", re.MULTILINE)
+_PTXAS_STARVED = re.compile(r"memory allocation|out of memory|not (?:be )?(?:open|writ)|no space", re.IGNORECASE)
 _capturing = threading.Lock()
 
 
@@ -30,6 +34,19 @@ def captured() -> Iterator[Callable[[], str]]:
         finally:
             os.dup2(original, _STDERR)
             os.close(original)
+
+
+def raise_if_the_machine_failed(error: BaseException) -> None:
+    """Triton wraps every failure in its own. One for want of memory or disk is no verdict on the kernel."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, MemoryError | OSError):
+            raise cause from None
+        if isinstance(cause, subprocess.CalledProcessError):
+            reason = _PTXAS_REASON.search(str(error))
+            if cause.returncode != _PTXAS_REFUSED or reason is None or _PTXAS_STARVED.search(reason[1]):
+                raise OSError(f"ptxas stopped with status {cause.returncode}: {reason[1] if reason else 'no reason'}")
+        cause = cause.__cause__ or cause.__context__
 
 
 def explain(error: BaseException, printed: str) -> tuple[str, int]:

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from triton._C.libtriton import passes
-from triton.backends.compiler import Language
 
 from tfe_trl.kernel import compiler, limits, ttir
-from tfe_trl.kernel.diagnostics import captured, explain
+from tfe_trl.kernel.diagnostics import captured, explain, raise_if_the_machine_failed
 from tfe_trl.kernel.errors import InvalidKernel, UnsupportedKernel
 from tfe_trl.kernel.guard import FILE_NAME
 from tfe_trl.kernel.program import Program
 from tfe_trl.kernel.source import CleanKernel, read_kernel
 from tfe_trl.kernel.structure import build_program
+from tfe_trl.kernel.vectors import refuse_false_beliefs
 from tfe_trl.spec.model import Input, Output, Spec
 from tfe_trl.spec.tuning import corner_grids
 from tfe_trl.terms import build as t
@@ -33,31 +33,33 @@ class Translation:
 def translate(kernel: CleanKernel, spec: Spec) -> Translation:
     """Raises `InvalidKernel` or `UnsupportedKernel`."""
     _, module = compiler.front_end(kernel, spec)
-    text = ttir.anonymous(module.str_nodebug())
-    functions = ttir.parse(text, ttir.source_lines(module.str(), FILE_NAME, kernel.lines))
-    parameters = tuple(name for name in spec.parameters if name not in spec.constexprs)
-    program = build_program(functions, parameters, spec.inputs)
-    return Translation(program, ttir.digest(text), kernel, spec, [module])
+    digest = ttir.digest(ttir.anonymous(module.str_nodebug()))
+    return Translation(program_of(module, kernel, spec), digest, kernel, spec, [module])
+
+
+def program_of(module: Any, kernel: CleanKernel, spec: Spec) -> Program:
+    lines = ttir.source_lines(module.str(), FILE_NAME, kernel.lines)
+    functions = ttir.parse(ttir.anonymous(module.str_nodebug()), lines)
+    return build_program(functions, tuple(name for name in spec.parameters if name not in spec.constexprs), spec.inputs)
 
 
 def lower(translation: Translation) -> dict[str, Any]:
     """Compile to an sm_90a binary, and return facts about it. Raises `InvalidKernel` or `UnsupportedKernel`."""
     kernel, spec = translation.kernel, translation.spec
     module = translation.unlowered.pop() if translation.unlowered else compiler.front_end(kernel, spec)[1]
-    options, stages = compiler.options(spec), dict[str, Any]()
-    compiler.backend().add_stages(stages, options, Language.TRITON)
-    facts = {"target": compiler.TARGET, **options.__dict__}
+    stages, facts = compiler.back_end(spec)
     for name, stage in stages.items():
         with captured() as printed:
             try:
                 module = stage(module, facts)
-            except (MemoryError, OSError):
-                raise
             except Exception as error:
+                raise_if_the_machine_failed(error)
                 reason, line = explain(error, printed())
                 raise InvalidKernel(f"It does not compile for sm_90a: {reason}", kernel.lines.get(line)) from None
-        if name == "ttir" and _dots(module):
-            _refuse_new_dots(translation)
+        if name == "ttir":
+            if _dots(module):
+                _refuse_new_dots(translation)
+            refuse_false_beliefs(program_of(module, kernel, spec))
         if facts.get("shared", 0) > limits.MAX_SHARED_BYTES:
             raise InvalidKernel(
                 f"The kernel needs {facts['shared']:,} bytes of shared memory; sm_90a has {limits.MAX_SHARED_BYTES:,}."

@@ -12,12 +12,13 @@ import triton
 from triton.compiler.compiler import ASTSource
 
 from tfe_trl.kernel import compiler, ttir
+from tfe_trl.kernel.axes import ALIGNMENT
 from tfe_trl.kernel.diagnostics import captured
 from tfe_trl.kernel.errors import KernelError
 from tfe_trl.kernel.source import read_kernel
 from tfe_trl.spec.model import Shape, Spec
 
-_ALIGNED_SIZE = re.compile(rf"(%arg\d+: i32) \{{tt\.divisibility = {compiler.ALIGNMENT} : i32\}}")
+_ALIGNED_SIZE = re.compile(rf"(%arg\d+: i32) \{{tt\.divisibility = {ALIGNMENT} : i32\}}")
 
 
 class NotTheVerifiedKernel(KernelError):
@@ -44,7 +45,7 @@ def _sizes(spec: Spec, shape: Shape) -> dict[str, int]:
 
 def compile_verified(text: str, spec: Spec, digest: str, shape: Shape) -> Any:
     """The binary for `shape`. All that it assumes beyond the verified TTIR is which sizes are multiples of 16."""
-    aligned = [name for name, size in _sizes(spec, shape).items() if size % compiler.ALIGNMENT == 0]
+    aligned = [name for name, size in _sizes(spec, shape).items() if size % ALIGNMENT == 0]
     source, module = compiler.front_end(read_kernel(text, spec), spec, aligned)
     if ttir.digest(_ALIGNED_SIZE.sub(r"\1", ttir.anonymous(module.str_nodebug()))) != digest:
         raise NotTheVerifiedKernel("The kernel's TTIR here is not the one that was verified.")

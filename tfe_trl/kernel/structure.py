@@ -183,11 +183,9 @@ class _Builder:
 
         def hint_counter(arguments: list[Value], statements: list[Statement]) -> list[Statement]:
             # A loop that counts down counts up in TTIR, and begins by computing upper - counter + lower.
-            if statements and (statements[0].name, NAME.findall(statements[0].text)) == (
-                "arith.subi",
-                [upper, counter],
-            ):
-                assert NAME.findall(statements[1].text) == [statements[0].results[0], lower]
+            opening = [(each.name, NAME.findall(each.text)) for each in statements[:2]]
+            difference = statements[0].results if statements else []
+            if opening == [("arith.subi", [upper, counter]), ("arith.addi", [*difference, lower])]:
                 self._run(statements[:2], frame)
                 self._hints(hints, frame.values[statements[1].results[0]])
                 return statements[2:]
