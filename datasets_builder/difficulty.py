@@ -8,7 +8,7 @@ from tfe_trl.spec.model import Spec
 from tfe_trl.terms.term import BINDERS, subterms
 
 DIFFICULTIES = {
-    "easy": "Each result comes from a few elements, with no reduction",
+    "easy": "No reduction",
     "medium": "A sum or a maximum, but no matrix product",
     "hard": "A matrix product",
 }

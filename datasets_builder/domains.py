@@ -10,9 +10,9 @@ from math import prod
 from tfe_trl.datasets_builder.errors import Untraceable
 from tfe_trl.spec.model import Dimension, Spec
 from tfe_trl.spec.settings import Span
+from tfe_trl.spec.tuning import MAX_GRID
 
 MOST_SIZE = 2**31 - 2**24  # of an int32 argument, leaving room for the lanes past its end
-MOST_PROGRAMS = (2**31 - 1, 65535, 65535)  # CUDA's limit on each axis of a grid
 MOST_ELEMENTS = 2**40
 
 
@@ -43,7 +43,7 @@ def _obstacle(spec: Spec, shape: dict[str, int]) -> str | None:
     for name, size in zip(spec.sizes, spec.extents(tuple(spec.sizes.values()), shape), strict=True):
         if size > MOST_SIZE:
             return f"its argument {name} is too large for int32"
-    if any(programs > most for programs, most in zip(spec.extents(spec.grid, shape), MOST_PROGRAMS, strict=False)):
+    if any(programs > most for programs, most in zip(spec.extents(spec.grid, shape), MAX_GRID, strict=False)):
         return "its grid is past CUDA's limit"
     for name, tensor in spec.tensors.items():
         if prod(spec.extents(tensor.shape, shape)) > MOST_ELEMENTS:

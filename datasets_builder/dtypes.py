@@ -18,21 +18,24 @@ _CEILINGS = [digit * 10**power for power in range(4, -1, -1) for digit in (5, 2,
 
 
 def in_dtype(spec: Spec, dtype: str) -> Spec:
-    """`dtype` is "bf16", "fp16" or "fp32". Tensors that are not bf16 keep theirs. Raises Untraceable."""
+    """`dtype` is "bf16", "fp16" or "fp32". Tensors that are not bf16 keep theirs."""
     new = DTYPES[dtype]
     spec = replace(
         spec,
         inputs={n: replace(x, dtype=new) if x.dtype == DEFAULT_DTYPE else x for n, x in spec.inputs.items()},
         outputs={n: replace(y, dtype=new) if y.dtype == DEFAULT_DTYPE else y for n, y in spec.outputs.items()},
     )
-    return _narrowed(spec) if dtype == "fp16" else _with_half_tiles(spec) if dtype == "fp32" else spec
+    return _with_half_tiles(spec) if dtype == "fp32" else spec
 
 
-def _narrowed(spec: Spec) -> Spec:
-    """One ceiling on all floats comes down until the results fit. The widest inputs then take back what they can.
+def narrowed(spec: Spec) -> Spec:
+    """With value ranges in which no fp16 result overflows. Raises Untraceable.
 
-    So no weight ends up wider than an activation, which is how the numerics test tells them apart.
+    One ceiling on all floats comes down until the results fit. The widest inputs then take back what they can. So no
+    weight ends up wider than an activation, which is how the numerics test tells them apart.
     """
+    if _fits(spec):
+        return spec
     limits = {name: max(-x.lo, x.hi) for name, x in spec.inputs.items() if x.sort is Sort.REAL}
     common = next((c for c in _CEILINGS if _fits(_capped(spec, dict.fromkeys(limits, c)))), None)
     if common is None:
