@@ -5,56 +5,47 @@ from __future__ import annotations
 import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tfe_trl.datasets_builder.errors import summary
+from tfe_trl.datasets_builder.huggingface import download_config
 from tfe_trl.errors import TfeError
 from tfe_trl.spec.keys import nearest
 
 MAX_CONFIG_BYTES = 10_000_000
 
 
-def read_config(model: str, file: Path | None) -> dict[str, Any]:
-    """From `file`, else the model's local folder, else the Hub."""
-    path = file or (Path(model) if Path(model).is_dir() else _download(model))
+def read_config(model: str, file: Path | None, known: Iterable[str] = ()) -> dict[str, Any]:
+    """From `file`, else the model's local folder, else the Hub. `known` are names that may have been meant."""
+    local = file or (Path(model) if Path(model).is_dir() else None)
+    with quietly():
+        path = local or download_config(model, known)
     path = path / "config.json" if path.is_dir() else path
+    what = path if local else f"The config.json of {model}"
     try:
         with path.open("rb") as stream:
             config = json.loads(stream.read(MAX_CONFIG_BYTES), object_hook=_special_float)
     except OSError as error:
         raise TfeError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
-        raise TfeError(f"{path} is not valid JSON ({error}).") from None
+        raise TfeError(f"{what} is not valid JSON ({error}).") from None
     if not isinstance(config, dict) or not isinstance(config.get("model_type"), str):
-        raise TfeError(f'{path} is not the configuration of a transformers model: it has no "model_type".')
+        if isinstance(config, dict) and "auto_map" in config:
+            raise _needs_remote_code(model)
+        raise TfeError(f'{what} is not the configuration of a transformers model: it has no "model_type".')
     return config
+
+
+def _needs_remote_code(name: str) -> TfeError:
+    return TfeError(f"{name} needs remote code, which tfe-trl never runs: use a model built into transformers.")
 
 
 def _special_float(data: dict[str, Any]) -> Any:
     """transformers saves infinity as {"__float__": "Infinity"}."""
     return float(str(data["__float__"])) if data.keys() == {"__float__"} else data
-
-
-def _download(model: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download
-
-    way_out = "or pass its config.json with --config"
-    try:
-        return Path(hf_hub_download(model, "config.json"))
-    except errors.GatedRepoError:
-        raise TfeError(f"{model} is gated: ask for access on the Hub and run `hf auth login`, {way_out}.") from None
-    except errors.HFValidationError:
-        raise TfeError(f"{model} is neither a folder nor the name of a model on the Hub.") from None
-    except errors.RepositoryNotFoundError:
-        raise TfeError(f"{model} is not on the Hub, or is private: check the name and log in, {way_out}.") from None
-    except errors.RemoteEntryNotFoundError:
-        raise TfeError(f"{model} has no config.json on the Hub: check the name, {way_out}.") from None
-    except Exception as error:  # the network's errors have no common base
-        reason = type(error).__name__
-        raise TfeError(f"Cannot download {model} ({reason}): check the name and the connection, {way_out}.") from None
 
 
 def build_model(name: str, settings: dict[str, Any]) -> Any:
@@ -64,7 +55,7 @@ def build_model(name: str, settings: dict[str, Any]) -> Any:
 
     kind = settings["model_type"]
     if kind not in CONFIG_MAPPING and "auto_map" in settings:
-        raise TfeError(f"{name} needs remote code, which tfe-trl never runs: use a model built into transformers.")
+        raise _needs_remote_code(name)
     if kind not in CONFIG_MAPPING:
         close = nearest(kind, CONFIG_MAPPING.keys())
         advice = f"did you mean {' or '.join(close)}?" if close else "a newer transformers may."
@@ -76,6 +67,8 @@ def build_model(name: str, settings: dict[str, Any]) -> Any:
         text = config.get_text_config(decoder=True)
         config = text if type(text) in MODEL_FOR_CAUSAL_LM_MAPPING else config
         if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+            if "AutoModelForCausalLM" in (settings.get("auto_map") or ()):
+                raise _needs_remote_code(name)
             raise TfeError(f"{name} is a {kind} model, and only causal language models can be pulled.")
         with torch.device("meta"):
             return AutoModelForCausalLM.from_config(config, trust_remote_code=False, **plain).eval()

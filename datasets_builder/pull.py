@@ -1,21 +1,28 @@
-"""`tfe-trl pull`: from a model's configuration to its specs in the lock."""
+"""`tfe-trl pull`: from models' configurations to their specs in the lock."""
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfe_trl.datasets_builder.loading import build_model, quietly, read_config
+from tfe_trl.datasets_builder.domains import over_domains
+from tfe_trl.datasets_builder.errors import Untraceable
+from tfe_trl.datasets_builder.huggingface import Unreachable
+from tfe_trl.datasets_builder.loading import build_model, quietly
+from tfe_trl.datasets_builder.progress import progress
+from tfe_trl.datasets_builder.sources import Source, read_source
 from tfe_trl.errors import TfeError
-from tfe_trl.spec.keys import MODEL
-from tfe_trl.spec.lock import Release, add_release, read_lock
+from tfe_trl.spec.lock import Lock, Release, add_releases, latest, read_lock
 from tfe_trl.spec.project import LOCK_NAME, find_project
+from tfe_trl.spec.settings import DEFAULT_DTYPE, DTYPES, Settings, Span, name_in, parse_domain, parse_dtype
 
 
 @dataclass(frozen=True)
 class Pulled:
-    model: str
+    model: str  # as keys have it, with its dtype
     version: str
     release: Release
     lock: Path
@@ -23,33 +30,113 @@ class Pulled:
 
 def pull(model: str, config: str | Path | None = None) -> Pulled:
     """Trace `model`, a name on the Hub or a folder, and lock its specs. Outside a project, this starts one."""
-    name = _name_in_keys(model)
-    lock = (find_project() or Path.cwd()) / LOCK_NAME
-    if lock.exists():
-        read_lock(lock)  # a damaged lock is reported before the slow part
-    settings = read_config(model, None if config is None else Path(config).expanduser())
-    release = trace(name, settings)
-    if not release.nodes:
-        node, why = next(iter(release.skipped.items()))
-        raise TfeError(f"No node of {name} can be traced; for {node}, {why}.")
-    return Pulled(name, *add_release(lock, name, release), lock)
+    return pull_all([(model, config)])[0]
 
 
-def trace(name: str, settings: dict[str, object]) -> Release:
+def pull_all(
+    models: Sequence[tuple[str, str | Path | None]], dtypes: Sequence[str] = (), domains: Sequence[str] = ()
+) -> list[Pulled]:
+    """Lock all of these (model, configuration file) pairs, or none. What is not set here stays as the lock has it."""
+    dtypes, spans = [parse_dtype(dtype) for dtype in dtypes], dict(map(parse_domain, domains))
+    models = list(dict.fromkeys(models))
+    path = (find_project() or Path.cwd()) / LOCK_NAME
+    lock = read_lock(path) if path.exists() else {}
+
+    sources: list[Source] = []
+    failures: list[str] = []
+    with progress("Reading configurations", len(models)) as advance:
+        for model, config in models:
+            with _noted_in(failures):
+                sources.append(read_source(model, config, lock))
+            advance(1)
+    _check_names(sources)
+    plans = [(source, _plan(source, lock, dtypes, spans)) for source in sources]
+    _raise_any(failures, len(models))  # before the slow part
+
+    releases: dict[str, Release] = {}
+    with progress("Tracing models", len(plans)) as advance:
+        for number, (source, plan) in enumerate(plans):
+            if number:
+                gc.collect()  # the last model's modules and recorded runs refer to each other
+            with _noted_in(failures):
+                releases |= _releases(source, plan)
+            advance(1)
+    _raise_any(failures, len(models))
+    return [Pulled(name, *added, path) for name, added in add_releases(path, releases).items()]
+
+
+def trace(name: str, settings: dict[str, object], reach: Mapping[str, int] | None = None) -> Release:
+    """The bf16 specs over the default domains. Their formulas also hold for each dimension up to its `reach`."""
     from tfe_trl.datasets_builder.nodes import find_nodes  # imports torch, which a mistyped name need not wait for
 
     with quietly():
-        return find_nodes(name, build_model(name, settings))
+        return find_nodes(name, build_model(name, settings), reach)
 
 
-def _name_in_keys(model: str) -> str:
-    """A folder such as ./my-model goes by its own name."""
-    name = model.rstrip("/")
-    if not re.fullmatch(MODEL, name) and model and Path(model).is_dir():
-        name = Path(model).resolve().name
-    if not re.fullmatch(MODEL, name):
-        raise TfeError(
-            f"{model[:80]!r} is no folder or model name that a key can hold: "
-            "use letters, digits and _.+/- only, as in openai-community/gpt2."
-        )
-    return name
+def adapted(traced: Release, settings: Settings) -> Release:
+    """A node that cannot have these settings is listed with the reason."""
+    from tfe_trl.datasets_builder.dtypes import in_dtype, narrowed
+
+    nodes, skipped = {}, dict(traced.skipped)
+    for name, node in traced.nodes.items():
+        try:
+            spec = over_domains(in_dtype(node.spec, settings.dtype), settings.domains)
+            nodes[name] = replace(node, spec=narrowed(spec))
+        except Untraceable as error:
+            skipped[name] = str(error)
+    return Release(nodes, skipped, settings)
+
+
+def _plan(source: Source, lock: Lock, dtypes: Sequence[str], spans: Mapping[str, Span | None]) -> list[Settings]:
+    """Without dtypes, those that the model is locked in. A new dtype starts from the domains of the model's first."""
+    held = {dtype: lock.get(name_in(source.name, dtype)) for dtype in DTYPES}
+    found = {dtype: versions[latest(versions)].settings for dtype, versions in held.items() if versions}
+    locked = {dtype: settings for dtype, settings in found.items() if settings.dtype == dtype}
+    plan = []
+    asked = [source.dtype, *dtypes] if source.dtype else dtypes
+    for dtype in dict.fromkeys(asked or locked or [DEFAULT_DTYPE]):
+        if dtype in found and dtype not in locked:
+            raise TfeError(f"The lock already has another model named {name_in(source.name, dtype)}: rename this one.")
+        before = locked.get(dtype) or next(iter(locked.values()), Settings())
+        plan.append(Settings(dtype, {name: span for name, span in sorted({**before.domains, **spans}.items()) if span}))
+    return plan
+
+
+def _releases(source: Source, plan: list[Settings]) -> dict[str, Release]:
+    traces: dict[tuple[tuple[str, int], ...], Release] = {}
+    releases = {}
+    for settings in plan:
+        # Tracing drops a mask that never acts, such as a window that is longer than the longest sequence.
+        reach = tuple((name, span.hi) for name, span in settings.domains.items())
+        if reach not in traces:
+            traces[reach] = trace(source.name, source.config, dict(reach))
+        name = name_in(source.name, settings.dtype)
+        releases[name] = release = adapted(traces[reach], settings)
+        if not release.nodes:
+            node, why = next(iter(release.skipped.items()))
+            raise TfeError(f"No node of {name} can be traced; for {node}, {why}.")
+    return releases
+
+
+def _check_names(sources: list[Source]) -> None:
+    configs: dict[str, object] = {}
+    for source in sources:
+        if configs.setdefault(source.name, source.config) != source.config:
+            raise TfeError(f"Two different models would be named {source.name}: name each, and give it a --config.")
+
+
+@contextmanager
+def _noted_in(failures: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except Unreachable:
+        raise  # each further model would wait for the same answer
+    except TfeError as error:
+        failures.append(str(error))
+
+
+def _raise_any(failures: list[str], count: int) -> None:
+    """Every model's failure at once, so that a long pull is not repeated for each."""
+    if failures:
+        heading = [f"Nothing was locked, because {len(failures)} of the {count} models cannot be pulled."] * (count > 1)
+        raise TfeError("\n  ".join([*heading, *failures]))
