@@ -2,34 +2,71 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tfe_trl.spec.lock import Release, read_lock
-from tfe_trl.spec.lookup import get, layer_ranges
+from tfe_trl.cli import listing
+from tfe_trl.errors import TfeError
+from tfe_trl.spec.lock import read_lock
+from tfe_trl.spec.lookup import get
 from tfe_trl.spec.project import lock_path
 from tfe_trl.spec.prompt import describe
 
+MOST_LISTED_MODELS = 3  # in full, on a terminal
+
+Several = list[str] | None
+
 
 def pull(
-    model: Annotated[str, typer.Argument(help="A model on the Hugging Face Hub, or its local folder.")],
-    config: Annotated[Path | None, typer.Option(help="Read this config.json instead of the model's own.")] = None,
+    models: Annotated[
+        list[str],
+        typer.Argument(metavar="MODEL...", help="A name on the Hugging Face Hub, a local folder or a config .json."),
+    ],
+    config: Annotated[
+        list[Path] | None, typer.Option(help="Read this config.json instead of the model's own; one for each model.")
+    ] = None,
+    dtype: Annotated[Several, typer.Option(help="bf16, fp16 or fp32; may be repeated.")] = None,
+    domain: Annotated[
+        Several, typer.Option(metavar="M=LO..HI[@TIMED]", help="The sizes of a free dimension; M=default resets it.")
+    ] = None,
 ) -> None:
-    """Trace a model's modules and lock their specs in tfe.lock. No weights are read."""
-    from tfe_trl.datasets_builder.pull import pull as pull_model
+    """Trace models and lock their specs in tfe.lock. No weights are read.
 
-    pulled = pull_model(model, config)
-    typer.echo(f"Locked {pulled.model}@{pulled.version} in {pulled.lock}")
-    _list(pulled.release)
+    A model keeps the dtypes and domains that it is locked with, unless others are given.
+    """
+    from tfe_trl.datasets_builder.pull import pull_all
+
+    if config and len(config) != len(models) > 1:
+        raise TfeError(f"There are {len(models)} models and {len(config)} --config: give one for each model, or none.")
+    files = config[-len(models) :] if config else [None] * len(models)
+    every = pull_all(list(zip(models, files, strict=True)), _names(dtype) or (), _names(domain) or ())
+    for pulled in every:
+        typer.echo(f"Locked {pulled.model}@{pulled.version} in {pulled.lock}")
+        typer.echo(listing.in_full(pulled.release) if len(every) == 1 else listing.totals(pulled.release))
+    if len(every) > 1:
+        typer.echo("`tfe-trl tasks MODEL` lists a model's tasks, and what none covers.")
 
 
-def tasks() -> None:
-    """List the locked tasks, and the nodes that have none."""
-    for versions in read_lock(lock_path()).values():
-        for release in versions.values():
-            _list(release)
+def tasks(
+    models: Annotated[Several, typer.Argument(metavar="[MODEL[@VERSION]]...", help="List only these.")] = None,
+    summary: Annotated[
+        bool | None,
+        typer.Option("--summary/--full", help="One line a model: the default on a terminal, if there are many."),
+    ] = None,
+) -> None:
+    """List the locked tasks with the modules that each covers, and the modules that none covers, with the reason."""
+    lock = read_lock(lock_path())
+    chosen = listing.versions_of(lock, models or list(lock))
+    if summary or (summary is None and not models and len(lock) > MOST_LISTED_MODELS and sys.stdout.isatty()):
+        typer.echo(listing.overview(lock, chosen))
+        if summary is None:
+            typer.echo("`tfe-trl tasks MODEL` lists one model's tasks, and --full lists all.")
+        return
+    for model, version in chosen:
+        typer.echo(listing.in_full(lock[model][version]))
 
 
 def show(key: Annotated[str, typer.Argument(help="MODEL@VERSION:node; the version may be left out.")]) -> None:
@@ -39,19 +76,37 @@ def show(key: Annotated[str, typer.Argument(help="MODEL@VERSION:node; the versio
 
 def dataset(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
-    key: Annotated[list[str] | None, typer.Option(help="Write only this task; may be repeated.")] = None,
+    key: Annotated[Several, typer.Option(help="Write only this task; may be repeated.")] = None,
+    family: Annotated[Several, typer.Option(help="Write only this family, such as norm; may be repeated.")] = None,
+    difficulty: Annotated[Several, typer.Option(help="Write only easy, medium or hard; may be repeated.")] = None,
+    dtype: Annotated[Several, typer.Option(help="Write only bf16, fp16 or fp32; may be repeated.")] = None,
+    merge_duplicates: Annotated[
+        bool, typer.Option("--merge-duplicates", help="Give one row to tasks that differ only in their keys.")
+    ] = False,
+    test_fraction: Annotated[float, typer.Option(help="Hold about this share of the graphs out, as `test`.")] = 0.0,
+    warm_start: Annotated[
+        bool, typer.Option("--warm-start", help="Add several verified kernels a task, for SFTTrainer.")
+    ] = False,
 ) -> None:
     """Write the locked tasks, each with a verified baseline kernel, for datasets.load_dataset(DIR)."""
-    from tfe_trl.datasets_builder.dataset import build_dataset
+    from tfe_trl.datasets_builder.dataset import write_dataset
+    from tfe_trl.datasets_builder.selection import select
 
-    keys = build_dataset(folder, key or None)
-    typer.echo(f"Wrote {len(keys)} tasks to {folder}")
+    filters = _names(family), _names(difficulty), _names(dtype)
+    chosen = select(read_lock(lock_path()), key or None, *filters, merge=merge_duplicates)
+    splits = write_dataset(folder, chosen, test_fraction, warm_start, need_all=bool(key))
+    written = [task for part in splits.values() for task in part]
+    typer.echo(f"Wrote {len(written)} tasks to {folder}")
+    for name, part in splits.items() if test_fraction else ():
+        typer.echo(f"  {name}: {len(part)} tasks, {len({task.graph for task in part})} graphs")
+    if merged := sum(len(task.sources) - 1 for task in written):
+        typer.echo(f"  merged into them: {merged} duplicates")
+    if repeats := len(written) - len({task.identity for task in written}):
+        typer.echo(f"  duplicates among them: {repeats}; --merge-duplicates writes each task once")
+    if missing := len(chosen) - len(written):
+        typer.echo(f"  left out for lack of a verified kernel: {missing}; {folder / 'README.md'} lists them")
 
 
-def _list(release: Release) -> None:
-    width = max((len(node.spec.key) for node in release.nodes.values()), default=0)
-    for node in release.nodes.values():
-        layers = f"layers {layer_ranges(node.layers)}" if node.layers else ""
-        typer.echo(f"{node.spec.key:{width}}  {node.spec.family:10}  {layers}".rstrip())
-    for name, why in release.skipped.items():
-        typer.echo(f"  no task for {name}: {why}")
+def _names(values: Several) -> Several:
+    """An option may be repeated, or hold a list with commas."""
+    return [name for value in values for name in value.split(",")] if values else None
