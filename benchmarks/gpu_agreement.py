@@ -54,7 +54,7 @@ def agrees(case: dict[str, Any], digest: str) -> bool:
     for shape in shapes(case["spec"]):
         started = time.perf_counter()
         try:
-            launch, error = run_checked(case["source"], case["spec"], digest, shape)
+            launch, error, _ = run_checked(case["source"], case["spec"], digest, shape)
         except SoundnessAlarm as alarm:
             print(f"{case['file']:44} DISAGREES at {shape}: {alarm}")
             return False

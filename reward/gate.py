@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
+from typing import NamedTuple
 
 from tfe_trl.errors import TfeError
 from tfe_trl.pool import Report
@@ -21,6 +23,7 @@ from tfe_trl.spec.tuning import configured, spelled
 logger = logging.getLogger(__name__)
 
 LARGEST_REWARD = 1e18  # TRL squares rewards in fp32
+VERIFYING_SHARE = 0.75  # of a deadline. Without the rest, one slow kernel would leave all new ones untimed
 
 
 @dataclass(frozen=True)
@@ -39,52 +42,84 @@ class Score:
     configs: tuple[tuple[Report, Latency | None], ...] = ()  # each config of an autotuned kernel
 
 
+class _Entry(NamedTuple):
+    """A distinct rollout after verification, with a report for each config."""
+
+    spec: Spec
+    reports: list[Report]
+    baseline: list[Report] | None
+
+    @property
+    def with_baseline(self) -> list[Report]:
+        return [*(self.baseline or ()), *self.reports]
+
+
+_LatencyOf = Callable[[Report], Latency | str]  # or why there is none
+
+
 class Gate:
-    def __init__(self, level: str, unsafe_reward: float, perf: Perf) -> None:
+    def __init__(self, level: str, unsafe_reward: float, perf: Perf, deadline_s: float | None = None) -> None:
         if level == "proof":
             find_toolchain()
         elif level != "quick":
             raise TfeError(f'There is no level {level!r}; use level="quick" or level="proof".')
         if not isinstance(unsafe_reward, int | float) or not -LARGEST_REWARD <= unsafe_reward <= 0:
             raise TfeError(f"unsafe_reward must be a finite number, zero or less, not {unsafe_reward!r}.")
+        if deadline_s is not None and (type(deadline_s) not in (int, float) or not 0 < deadline_s < math.inf):
+            raise TfeError(f"deadline_s must be None or a positive number of seconds, not {deadline_s!r}.")
         self.level = level
+        self.deadline_s = deadline_s
         self.unsafe_reward = float(unsafe_reward)
         self.folder = cache_folder().absolute()
         self.stopwatch = None if perf is None else Stopwatch(perf, self.folder)
 
     def score(self, rollouts: Sequence[Rollout]) -> list[Score]:
         """A finite reward for each rollout, in order. Equal rollouts are verified and timed once."""
-        jobs = {
-            (source, id(r.spec)): (source, r.spec)
-            for r in rollouts
-            for source in (r.source, r.baseline)
-            if source is not None
-        }
-        verified = verify_configs(list(jobs.values()), level=self.level, folder=self.folder)
+        start, allowed = time.monotonic(), self.deadline_s or math.inf
+        if self.stopwatch:
+            self.stopwatch.start()
+        # Baselines come first, since a whole group needs each.
+        sources = [(r.baseline, r.spec) for r in rollouts] + [(r.source, r.spec) for r in rollouts]
+        jobs: dict[tuple[str | None, int], tuple[str, Spec]]
+        jobs = {(source, id(spec)): (source, spec) for source, spec in sources if source is not None}
+        deadline = self.deadline_s and start + self.deadline_s * (VERIFYING_SHARE if self.stopwatch else 1)
+        verified = verify_configs(list(jobs.values()), level=self.level, folder=self.folder, deadline=deadline)
         reports = dict(zip(jobs, verified, strict=True))
         keys = [(rollout.source, rollout.baseline, id(rollout.spec)) for rollout in rollouts]
-        scores: dict[tuple[str, str | None, int], Score] = {}
-        for key, rollout in zip(keys, rollouts, strict=True):
-            if key not in scores:
-                baseline = None if rollout.baseline is None else reports[rollout.baseline, id(rollout.spec)]
-                scores[key] = self._score(reports[rollout.source, id(rollout.spec)], rollout.spec, baseline)
+        entries = {
+            key: _Entry(r.spec, reports[r.source, id(r.spec)], reports.get((r.baseline, id(r.spec))))
+            for key, r in zip(keys, rollouts, strict=True)
+        }
+        for entry in entries.values():
+            _check_baseline(entry)
+        latency_of = self._measured(list(entries.values()), start + allowed)
+        scores = {key: self._score(entry, latency_of) for key, entry in entries.items()}
         return [scores[key] for key in keys]
 
-    def _score(self, reports: list[Report], spec: Spec, baseline: list[Report] | None) -> Score:
-        if baseline is not None and (worst := summary(baseline)).verdict == "FAILED":
-            raise TfeError(
-                f"The baseline of {spec.key} is FAILED {worst.kind}; write the dataset again with "
-                f"`tfe-trl dataset`. The verifier said: {worst.message}"
-            )
+    def _measured(self, entries: list[_Entry], deadline: float) -> _LatencyOf | None:
+        if (stopwatch := self.stopwatch) is None:
+            return None
+        kernels = [
+            (report, configured(entry.spec, report.config))
+            for entry in entries
+            if all(report.verdict == "PASS" for report in entry.with_baseline)
+            for report in entry.with_baseline
+        ]
+        latencies = stopwatch.measure_all(kernels, deadline)
+        return lambda report: latencies[stopwatch.key_of(report)]
+
+    def _score(self, entry: _Entry, latency_of: _LatencyOf | None) -> Score:
+        spec, reports, baseline = entry
         report = summary(reports)
         if report.verdict != "PASS":
             return _scored(reports, spec, self.unsafe_reward if report.kind == "UNSAFE" else 0.0)
-        if self.stopwatch is None:
+        if latency_of is None:
             return _scored(reports, spec, 1.0)
         try:
-            latencies = self._latencies(reports, spec)
+            baseline_us = 1.0 if baseline is None else _baseline_us(baseline, latency_of)
+            latencies = _latencies(reports, latency_of)
             least = min(latency.microseconds for latency in latencies)
-            reward = (1.0 if baseline is None else self._baseline_us(baseline, spec)) / least
+            reward = baseline_us / least
             if not math.isfinite(reward) or reward > LARGEST_REWARD:
                 raise NoLatency(f"a latency of {least} µs is not credible")
         except NoLatency as reason:
@@ -93,24 +128,32 @@ class Gate:
             return replace(score, report=replace(score.report, message=f"{score.report.message}\nIt earns 0: {reason}"))
         return _scored(reports, spec, reward, latencies)
 
-    def _latencies(self, reports: list[Report], spec: Spec) -> list[Latency]:
-        """Of every config. One that cannot be timed may be wrong, so it is never just passed over."""
-        assert self.stopwatch is not None
-        latencies = []
-        for report in reports:
-            try:
-                latencies.append(self.stopwatch.measure(report, configured(spec, report.config)))
-            except NoLatency as reason:
-                raise NoLatency(f"with {spelled(report.config)}, {reason}") if report.config else reason from None
-        return latencies
 
-    def _baseline_us(self, baseline: list[Report], spec: Spec) -> float:
-        if (worst := summary(baseline)).verdict != "PASS":
-            raise NoLatency(f"the baseline is {worst.verdict} {worst.kind}, so it was not run")
-        try:
-            return min(latency.microseconds for latency in self._latencies(baseline, spec))
-        except NoLatency as reason:
-            raise NoLatency(f"the baseline has no latency, since {reason}") from None
+def _check_baseline(entry: _Entry) -> None:
+    if entry.baseline is not None and (worst := summary(entry.baseline)).verdict == "FAILED":
+        raise TfeError(
+            f"The baseline of {entry.spec.key} is FAILED {worst.kind}; write the dataset again with "
+            f"`tfe-trl dataset`. The verifier said: {worst.message}"
+        )
+
+
+def _latencies(reports: list[Report], latency_of: _LatencyOf) -> list[Latency]:
+    """Of every config. One that cannot be timed may be wrong, so it is never just passed over."""
+    latencies = []
+    for report in reports:
+        if isinstance(latency := latency_of(report), str):
+            raise NoLatency(f"with {spelled(report.config)}, {latency}" if report.config else latency)
+        latencies.append(latency)
+    return latencies
+
+
+def _baseline_us(baseline: list[Report], latency_of: _LatencyOf) -> float:
+    if (worst := summary(baseline)).verdict != "PASS":
+        raise NoLatency(f"the baseline is {worst.verdict} {worst.kind}, so it was not run")
+    try:
+        return min(latency.microseconds for latency in _latencies(baseline, latency_of))
+    except NoLatency as reason:
+        raise NoLatency(f"the baseline has no latency, since {reason}") from None
 
 
 def _scored(reports: list[Report], spec: Spec, reward: float, latencies: Sequence[Latency] = ()) -> Score:

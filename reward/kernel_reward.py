@@ -27,6 +27,7 @@ class KernelReward:
         unsafe_reward: What a kernel of kind UNSAFE earns. Every other kernel without a PASS earns 0.
         perf: None pays 1 for a PASS. "gpu", or a function from source to microseconds, pays 1 / latency.
         score: "speedup" pays the latency of the row's baseline over the kernel's. It needs `perf`.
+        deadline_s: The seconds that one call may take. What is not verified or timed by then earns 0.
 
     Each call is added to a journal in the cache folder, for `tfe-trl report` and `tfe-trl export`.
 
@@ -37,14 +38,19 @@ class KernelReward:
     """
 
     def __init__(
-        self, level: str = "quick", unsafe_reward: float = 0.0, perf: Perf = None, score: str | None = None
+        self,
+        level: str = "quick",
+        unsafe_reward: float = 0.0,
+        perf: Perf = None,
+        score: str | None = None,
+        deadline_s: float | None = None,
     ) -> None:
         if score not in (None, "speedup"):
             raise TfeError(f'score must be None or "speedup", not {score!r}.')
         if score == "speedup" and perf is None:
             raise TfeError('score="speedup" compares latencies, so it needs perf="gpu" or a perf function.')
         self.__name__ = "kernel_reward"
-        self._gate = Gate(level, unsafe_reward, perf)
+        self._gate = Gate(level, unsafe_reward, perf, deadline_s)
         self._by_speedup = score == "speedup"
 
     def __call__(

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -54,47 +56,82 @@ class Stopwatch:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_known": {}, "_instrument": None}  # a copy may find itself on another card
 
-    def measure(self, report: Report, spec: Spec) -> Latency:
-        assert report.verdict == "PASS" and report.identity and report.text
-        if alarms.is_raised(self._folder, report.identity):
-            raise NoLatency("it raised a soundness alarm")
-        # The user's function sees the source, and may tell apart two with the same TTIR.
-        key = report.identity if self._gpu else fingerprint(report.identity, report.text)
-        if key not in self._known:
-            if len(self._known) >= REMEMBERED:
-                del self._known[next(iter(self._known))]
-            self._known[key] = self._retried(report, spec)
-        return self._known[key]
+    def start(self) -> None:
+        if self._gpu:
+            self._gpu.start()
 
-    def _retried(self, report: Report, spec: Spec) -> Latency:
+    def measure_all(
+        self, kernels: Iterable[tuple[Report, Spec]], deadline: float = math.inf
+    ) -> dict[str, Latency | str]:
+        """By `key_of`, each kernel's latency or the reason why it has none. No timing starts after the deadline."""
+        distinct = {self.key_of(report): (report, spec) for report, spec in kernels}
+        found = {key: self._recalled(report) for key, (report, _) in distinct.items()}
+        waiting = deque(distinct[key] for key, known in found.items() if known is None)
+        while waiting:
+            report, spec = waiting.popleft()
+            try:  # another rank may have timed it meanwhile
+                latency = self._recalled(report) or self._retried(report, spec, waiting, deadline)
+            except NoLatency as reason:
+                latency = str(reason)
+            found[self.key_of(report)] = latency
+        return {key: self._remembered(key, latency) for key, latency in found.items() if latency}
+
+    def key_of(self, report: Report) -> str:
+        assert report.verdict == "PASS" and report.identity and report.text
+        # The user's function sees the source, and may tell apart two with the same TTIR.
+        return report.identity if self._gpu else fingerprint(report.identity, report.text)
+
+    def _recalled(self, report: Report) -> Latency | str | None:
+        assert report.identity
+        if alarms.is_raised(self._folder, report.identity):
+            return "it raised a soundness alarm"
+        if known := self._known.get(self.key_of(report)):
+            return known
+        if self._instrument and (shared := ResultsCache(self._folder).latency(report.identity, *self._instrument)):
+            return Latency(shared, *self._instrument)
+        return None
+
+    def _remembered(self, key: str, latency: Latency | str) -> Latency | str:
+        if isinstance(latency, str):
+            return latency
+        if key not in self._known and len(self._known) >= REMEMBERED:
+            self._known.pop(next(iter(self._known)), None)
+        return self._known.setdefault(key, latency)
+
+    def _retried(self, report: Report, spec: Spec, upcoming: Iterable[tuple[Report, Spec]], deadline: float) -> Latency:
+        failure = ""
         for _ in range(ATTEMPTS):
+            if time.monotonic() >= deadline:
+                raise NoLatency(f"the batch's deadline came before it was timed{failure}")
             try:
-                return self._on_gpu(report, spec) if self._gpu else self._by_function(report)
+                return self._on_gpu(report, spec, upcoming, deadline) if self._gpu else self._by_function(report)
             except NoLatency:
                 raise
             except Exception as error:
-                failure = f"{type(error).__name__}: {error}"
-        raise NoLatency(f"timing failed twice ({failure})")
+                failure = f" ({type(error).__name__}: {error})"
+        raise NoLatency(f"timing failed twice{failure}")
 
     def _by_function(self, report: Report) -> Latency:
         assert self._function and report.text
         return Latency(_positive(self._function(report.text)), "callable")
 
-    def _on_gpu(self, report: Report, spec: Spec) -> Latency:
-        from tfe_trl.reward.timing import SoundnessAlarm
+    def _on_gpu(self, report: Report, spec: Spec, upcoming: Iterable[tuple[Report, Spec]], deadline: float) -> Latency:
+        from tfe_trl.reward.timing import Job, SoundnessAlarm
 
         assert self._gpu and report.identity and report.text and report.digest
-        cache = ResultsCache(self._folder)
-        if self._instrument and (known := cache.latency(report.identity, *self._instrument)):
-            return Latency(known, *self._instrument)
+        jobs = [Job(str(each.text), launch, str(each.digest)) for each, launch in upcoming]
         try:
-            timing = self._gpu.time(report.text, spec, report.digest)
+            timing = self._gpu.time(report.text, spec, report.digest, jobs, deadline)
         except SoundnessAlarm as alarm:
             alarms.raise_alarm(self._folder, report.identity, report.text, f"{spec.key}: {alarm}")
             raise NoLatency(str(alarm)) from None
-        self._instrument = (timing.timer, timing.card)
-        kept = cache.keep_latency(report.identity, *self._instrument, _positive(timing.latency_us))
-        return Latency(kept, *self._instrument)
+        instrument = (timing.timer, timing.card)
+        self._instrument = self._instrument or instrument
+        if instrument != self._instrument:
+            now, before = (" on ".join(each) for each in (instrument, self._instrument))
+            raise NoLatency(f"it was timed by {now}, and earlier kernels by {before}")
+        kept = ResultsCache(self._folder).keep_latency(report.identity, *instrument, _positive(timing.latency_us))
+        return Latency(kept, *instrument)
 
 
 def _positive(value: Any) -> float:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from tfe_trl.errors import TfeError
+from tfe_trl.reward.annotation import annotated
 from tfe_trl.reward.completion import kernel_source
 from tfe_trl.reward.gate import Gate, Rollout, Score
+from tfe_trl.reward.journal.writer import record
 from tfe_trl.reward.latency import Perf
 from tfe_trl.spec import get
 from tfe_trl.spec.model import KERNEL_NAME, Spec
@@ -19,7 +20,6 @@ from tfe_trl.verify.outcome import Kind, Verdict
 __all__ = ["Env", "StepResult", "Task", "make"]
 
 _RAW_FORMAT = 1
-_ENTRY = re.compile(rf"^(?=(?:@.*\n)+def {KERNEL_NAME}\()", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,15 @@ class Env:
 
     def step(self, source: str | list[dict[str, Any]]) -> StepResult:
         """Judge bare source or a whole completion. None of its Python is run."""
-        return self._judge(kernel_source(source))
+        rollouts = [Rollout(kernel_source(source), self._task.spec)]
+        scores = self._gate.score(rollouts)
+        record(self._gate.folder, rollouts, scores)
+        return self._result(*scores)
 
     def _judge(self, source: str) -> StepResult:
-        (score,) = self._gate.score([Rollout(source, self._task.spec)])
+        return self._result(*self._gate.score([Rollout(source, self._task.spec)]))
+
+    def _result(self, score: Score) -> StepResult:
         report = score.report
         return StepResult(
             verdict=report.verdict,
@@ -93,7 +98,7 @@ class Env:
             "counterexample": report.counterexample,
             "holds_when": report.holds_when,
             "details": report.details,
-            "source": report.text and _annotated(report.text, self._task.annotation),
+            "source": report.text and annotated(report.text, self._task.annotation),
             "certificate": report.certificate,
             "lemma_hits": report.lemma_hits,
             "lemmas_new": report.lemmas_new,
@@ -117,10 +122,6 @@ class Env:
         }
         # Strict JSON has no NaN or Infinity, so they become strings.
         return json.loads(json.dumps(raw), parse_constant=str)
-
-
-def _annotated(text: str, annotation: str) -> str:
-    return "import tfe_trl as tfe\n" + _ENTRY.sub(lambda _: f"{annotation}\n", text, count=1)
 
 
 def make(

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Callable
 
 import torch
 
-from tfe_trl.reward.timing.results import Timing
+from tfe_trl.reward.timing.messages import Timing
 
-TIMER = "CUDA events, cold L2, median"
+TIMER = "CUDA events, cold L2, lower quartile"  # latencies are cached under this name, so it changes with the method
 FLUSH_BYTES = 256 << 20  # five times an H100's L2
 BUDGET_US = 100_000
 FEWEST_RUNS, MOST_RUNS = 3, 101
@@ -17,6 +16,12 @@ HEAD_START_FLUSHES = 16
 
 
 def measure(launch: Callable[[], None]) -> Timing:
+    """Whatever else uses the GPU only ever adds time, so the faster runs are the ones to believe."""
+    times = sorted(samples(launch))
+    return Timing(times[len(times) // 4], TIMER, torch.cuda.get_device_name())
+
+
+def samples(launch: Callable[[], None]) -> list[float]:
     flush = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
 
     def latencies(runs: int) -> list[float]:
@@ -31,5 +36,7 @@ def measure(launch: Callable[[], None]) -> Timing:
         torch.cuda.synchronize()
         return [start.elapsed_time(end) * 1000 for start, end in events]
 
-    runs = min(MOST_RUNS, max(FEWEST_RUNS, int(BUDGET_US / latencies(1)[0])))
-    return Timing(statistics.median(latencies(runs)), TIMER, torch.cuda.get_device_name())
+    trial = min(latencies(2))
+    if trial > BUDGET_US:
+        return [trial]
+    return latencies(min(MOST_RUNS, max(FEWEST_RUNS, int(BUDGET_US / trial))))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,9 +13,12 @@ import torch
 from torch import Tensor
 
 from tfe_trl.spec.model import Output, Shape, Spec
+from tfe_trl.terms import build as t
 from tfe_trl.terms.term import BINDERS, Sort, Term, subterms
 
 BOX_ELEMENTS = 1 << 24  # the largest intermediate tensor that is aimed for
+LEAST_BOX_ELEMENTS = 1 << 18  # when memory is short
+_NO_WEIGHT = -1e300  # as an exponent; -inf would give NaN where it meets itself
 
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "ite": torch.where, "min": torch.minimum, "max": torch.maximum, "floordiv": torch.floor_divide,
@@ -22,6 +26,7 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "neg": torch.neg, "abs": torch.abs, "sqrt": torch.sqrt, "tanh": torch.tanh, "sigmoid": torch.sigmoid,
     "erf": torch.erf, "to_real": Tensor.double,
 }  # fmt: skip
+_ZERO = t.real(0)
 _FOLDS = {"product": operator.mul, "and": operator.and_, "or": operator.or_}
 
 
@@ -66,6 +71,17 @@ def _sum_of_product(factors: list[Tensor], axis: int) -> Tensor:
     return torch.einsum(*operands, [other for other in axes if other != axis]).unsqueeze(axis)
 
 
+def unless_zero(term: Term) -> tuple[Term, Term] | None:
+    """For a choice between 0 and something else: the condition on integers that gives the latter, and that arm."""
+    if term.op == "ite" and not term.args[0].has_reals:
+        condition, then, otherwise = term.args
+        if otherwise is _ZERO:
+            return condition, then
+        if then is _ZERO:
+            return t.not_(condition), otherwise
+    return None
+
+
 class _BoxTooLarge(Exception):
     def __init__(self, variable: Term) -> None:
         self.variable = variable
@@ -79,9 +95,10 @@ class _Scope:
         inputs: Mapping[str, Tensor],
         axes: list[Term],
         ranges: Mapping[Term, range],
+        limit: int,
         outer: tuple[_Scope, Term] | None = None,
     ) -> None:
-        self._inputs, self._axes, self._ranges = inputs, axes, ranges
+        self._inputs, self._axes, self._ranges, self._limit = inputs, axes, ranges, limit
         self._outer = outer  # inside a binder: the scope round it, and the variable that it binds
         self._box: Mapping[Term, range] = outer[0]._box if outer else ranges
         self._device = next(iter(inputs.values())).device
@@ -99,7 +116,7 @@ class _Scope:
         return self._known[term]
 
     def _check_size(self, term: Term) -> None:
-        if math.prod(len(self._ranges[variable]) for variable in term.free) > BOX_ELEMENTS:
+        if math.prod(len(self._ranges[variable]) for variable in term.free) > self._limit:
             divisible = [variable for variable, span in self._box.items() if variable in term.free and len(span) > 1]
             if divisible:
                 raise _BoxTooLarge(divisible[0])
@@ -151,13 +168,18 @@ class _Scope:
             return self._factors(term.args[0]) + self._factors(term.args[1])
         if term.op == "div":
             return [*self._factors(term.args[0]), self._scaled(term.args[1]).inverse()]
+        if guarded := unless_zero(term):
+            holds, factors = self.plain(guarded[0]), self._factors(guarded[1])
+            has_exponent = any(factor.exponent is not None for factor in factors)
+            exponent = self._constant(0).where(holds, _NO_WEIGHT) if has_exponent else None
+            return [*factors, _Scaled(holds.double(), exponent)]
         return [self._scaled(term)]
 
     def _binder(self, term: Term) -> _Scaled:
         variable, count, body = term.args
         counts, axis = self.plain(count), self._axes.index(variable)
         ranges = {**self._ranges, variable: range(max(1, int(counts.max())))}
-        inner = _Scope(self._inputs, self._axes, ranges, (self, variable))
+        inner = _Scope(self._inputs, self._axes, ranges, self._limit, (self, variable))
         counted = inner.plain(variable) < counts
         if term.op == "exists":
             return _Scaled((counted & inner.plain(body)).any(axis, keepdim=True))
@@ -172,27 +194,45 @@ class _Scope:
         return _Scaled(_sum_of_product([*values, (exponent - top).exp()], axis), top)
 
 
-def _boxes(
-    value: Term, inputs: Mapping[str, Tensor], box: dict[Term, range]
+def _axes(terms: Sequence[Term], ranges: Mapping[Term, range]) -> list[Term]:
+    bound = (part.args[0] for term in terms for part in subterms(term) if part.op in BINDERS)
+    return list(dict.fromkeys([*ranges, *bound]))
+
+
+def evaluate(terms: Sequence[Term], ranges: Mapping[Term, range], inputs: Mapping[str, Tensor]) -> list[Tensor]:
+    """Each term over all of `ranges` at once. The tensors broadcast against each other."""
+    scope = _Scope(inputs, _axes(terms, ranges), ranges, sys.maxsize)
+    return [scope.plain(term) for term in terms]
+
+
+def boxes(
+    spec: Spec, output: Output, shape: Shape, inputs: Mapping[str, Tensor]
 ) -> Iterator[tuple[tuple[slice, ...], Tensor]]:
-    axes = list(dict.fromkeys([*box, *(term.args[0] for term in subterms(value) if term.op in BINDERS)]))
-    pending = [box]
+    """Parts of `output` that cover it, each with what it must hold, computed in float64 and given in float32."""
+    value, limit = spec.bind(output.value, shape), BOX_ELEMENTS
+    pending = [dict(zip(output.index, map(range, spec.extents(output.shape, shape)), strict=True))]
+    axes = _axes([value], pending[0])
     while pending:
         box = pending.pop()
         try:
-            values = _Scope(inputs, axes, box).plain(value)
+            values = _Scope(inputs, axes, box, limit).plain(value).float()
         except _BoxTooLarge as large:
             span = box[large.variable]
             pending += [box | {large.variable: half} for half in (span[: len(span) // 2], span[len(span) // 2 :])]
+        except torch.OutOfMemoryError:
+            if limit <= LEAST_BOX_ELEMENTS:
+                raise
+            limit //= 2
+            pending.append(box)
         else:
-            yield tuple(slice(span.start, span.stop) for span in box.values()), values.reshape(values.shape[: len(box)])
+            place = tuple(slice(span.start, span.stop) for span in box.values())
+            yield place, values.reshape(values.shape[: len(box)]).expand(*map(len, box.values()))
 
 
 def reference(spec: Spec, output: Output, shape: Shape, inputs: Mapping[str, Tensor]) -> Tensor:
-    """What `output` must hold, computed in float64 and returned in float32."""
-    extents = spec.extents(output.shape, shape)
-    expected = torch.empty(extents, dtype=torch.float32, device=next(iter(inputs.values())).device)
-    whole = dict(zip(output.index, map(range, extents), strict=True))
-    for place, values in _boxes(spec.bind(output.value, shape), inputs, whole):
+    """The whole of what `output` must hold."""
+    device = next(iter(inputs.values())).device
+    expected = torch.empty(spec.extents(output.shape, shape), dtype=torch.float32, device=device)
+    for place, values in boxes(spec, output, shape, inputs):
         expected[place] = values
     return expected

@@ -95,7 +95,7 @@ def test_a_baseline_may_be_autotuned(project):
 
 
 def test_an_alarm_on_any_config_pays_nothing(project, monkeypatch):
-    def time(text, spec, digest):
+    def time(text, spec, *_):
         assert f"num_warps={spec.num_warps}," in text
         if spec.num_warps == 16:
             raise timing.SoundnessAlarm("Y[3] is nan")

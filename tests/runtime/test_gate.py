@@ -9,7 +9,7 @@ from runtime.samples import ALSO_RIGHT, KEY, MISMATCH, RIGHT, SPEC, SPEC_TEXT, U
 import tfe_trl as tfe
 from tfe_trl.kernel.source import read_kernel
 from tfe_trl.pool import verify_all
-from tfe_trl.reward import timing
+from tfe_trl.reward import latency, timing
 from tfe_trl.store import alarms
 
 
@@ -40,9 +40,9 @@ def test_perf_sees_only_the_cleaned_source_of_a_pass(project):
     perf.assert_called_once_with(read_kernel(RIGHT, SPEC).text)
 
 
-@pytest.mark.parametrize("latency", [0, -1.0, math.nan, math.inf, None, "3", True, 10**400, 1e-300, 5e-324], ids=type)
-def test_an_impossible_latency_earns_nothing(project, latency):
-    result = tfe.gym.make(KEY, perf=lambda _: latency).step(RIGHT)
+@pytest.mark.parametrize("value", [0, -1.0, math.nan, math.inf, None, "3", True, 10**400, 1e-300, 5e-324], ids=type)
+def test_an_impossible_latency_earns_nothing(project, value):
+    result = tfe.gym.make(KEY, perf=lambda _: value).step(RIGHT)
     assert (result.verdict, result.reward, result.latency_us) == ("PASS", 0.0, None)
     assert "It earns 0" in result.message
 
@@ -106,3 +106,51 @@ def test_an_alarm_outlives_its_file(gpu, project):
     env.step(RIGHT)
     shutil.rmtree(project / ".tfe")
     assert env.step(RIGHT).reward == 0
+
+
+def test_ranks_pay_the_first_latency_that_any_of_them_measured(gpu):
+    gpu.side_effect = [timed(10.0), timed(20.0), timed(10.1)]
+    first, second = (tfe.gym.make(KEY, perf="gpu") for _ in range(2))
+    assert [first.step(source).latency_us for source in (RIGHT, ALSO_RIGHT)] == [10.0, 20.0]
+    assert [second.step(source).latency_us for source in (RIGHT, ALSO_RIGHT)] == [10.0, 20.0]
+    assert gpu.call_count == 3  # a rank learns its card from its first timing
+
+
+def test_a_timer_or_card_is_never_switched_silently(gpu):
+    gpu.side_effect = [timed(10.0), timed(5.0, "H200")]
+    env = tfe.gym.make(KEY, perf="gpu")
+    assert env.step(RIGHT).raw["card"] == "H100"
+    switched = env.step(ALSO_RIGHT)
+    assert switched.reward == 0
+    assert "timed by events on H200, and earlier kernels by events on H100" in switched.message
+
+
+def test_a_kernel_that_cannot_be_timed_costs_only_its_own_sample(gpu):
+    def time(text, *_):
+        if "rsqrt" in text:
+            raise timing.TimingFailed("The timing process crashed.")
+        return timed(4.0)
+
+    gpu.side_effect = time
+    completions = [RIGHT, ALSO_RIGHT, RIGHT.replace("cols", "lanes")]
+    assert tfe.KernelReward(perf="gpu")(completions=completions, spec=[SPEC_TEXT] * 3) == [0.0, 0.25, 0.0]
+    assert [len(call.args[3]) for call in gpu.call_args_list] == [1, 1, 0]  # those that are compiled meanwhile
+
+
+def test_after_the_deadline_only_known_latencies_are_paid(project, monkeypatch, caplog):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(latency, "time", clock)
+
+    def slow(_):
+        clock.monotonic = lambda: math.inf
+        return 2.0
+
+    reward = tfe.KernelReward(perf=slow, score="speedup", deadline_s=1000)
+    assert reward(completions=[ALSO_RIGHT, RIGHT], spec=[SPEC_TEXT] * 2, baseline=[RIGHT] * 2) == [0.0, 1.0]
+    assert "deadline came before it was timed" in caplog.text
+
+
+@pytest.mark.parametrize("deadline_s", [0, -1, math.nan, math.inf, "5", True])
+def test_a_deadline_is_a_positive_number(deadline_s):
+    with pytest.raises(tfe.TfeError, match="deadline_s"):
+        tfe.KernelReward(deadline_s=deadline_s)

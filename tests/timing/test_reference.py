@@ -4,14 +4,13 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
-from contracts import SPECS
+from contracts import SPECS, j, m
+from timing.problems import small_problem, windowed
 
-from tfe_trl.reward.timing import SoundnessAlarm, reference
-from tfe_trl.reward.timing.check import compare, draw
+from tfe_trl.reward.timing import SoundnessAlarm, TimingFailed, reference
+from tfe_trl.reward.timing.check import DTYPES, compare, compare_all, draw
 from tfe_trl.spec.model import Input, Output
 from tfe_trl.terms import build as t
-
-SMALL = {"H": 24, "V": 50, "N": 10, "K": 33, "HEADS": 6, "KV_HEADS": 2, "D": 16, "R": 8}
 
 
 def rms(x, eps):
@@ -45,19 +44,6 @@ FORMULAS = {
 }
 
 
-def small_problem(task, scale):
-    spec, shape = SPECS[task], {"M": 3 if task in ("gelu", "act_mul") else 37, "N": 10}
-    spec = replace(spec, constexprs={name: SMALL.get(name, value) for name, value in spec.constexprs.items()})
-    generator, inputs = torch.Generator().manual_seed(0), {}
-    for name, tensor in spec.inputs.items():
-        extents = spec.extents(tensor.shape, shape)
-        if tensor.dtype == "i64":
-            inputs[name] = draw(replace(tensor, hi=49), extents, generator)
-        else:
-            inputs[name] = draw(tensor, (50, 24) if task == "embed" else extents, generator).double() * scale
-    return spec, shape, inputs
-
-
 @pytest.mark.parametrize("task", SPECS)
 @pytest.mark.parametrize(("scale", "box"), [(1, 1 << 24), (3000, 700)], ids=["ordinary", "large-values-small-boxes"])
 def test_the_reference_is_the_torch_formula(task, scale, box, monkeypatch):
@@ -65,6 +51,54 @@ def test_the_reference_is_the_torch_formula(task, scale, box, monkeypatch):
     spec, shape, inputs = small_problem(task, scale)
     for output, wanted in zip(spec.outputs.values(), FORMULAS[task](**inputs), strict=True):
         torch.testing.assert_close(reference.reference(spec, output, shape, inputs), wanted.float())
+
+
+@pytest.mark.parametrize("form", ["around", "inside"])
+def test_a_window_of_attention_is_an_einsum_too(form, monkeypatch):
+    spec, shape, inputs = small_problem("attention", 3000)
+    spec = windowed(spec, t.lt(t.sub(m, j), 5), form)
+    monkeypatch.setattr(reference, "BOX_ELEMENTS", 37 * 6 * 37)  # the scores fit, and scores times values do not
+    ((_, computed),) = reference.boxes(spec, spec.outputs["O"], shape, inputs)
+    q, k, v = (x.transpose(0, 1) for x in inputs.values())
+    seen = torch.ones(37, 37).tril().triu(-4).bool()
+    wanted = F.scaled_dot_product_attention(q, k, v, seen, scale=1 / 16, enable_gqa=True).transpose(0, 1)
+    torch.testing.assert_close(computed, wanted.float())
+
+
+def test_boxes_shrink_to_the_memory_that_is_left(monkeypatch):
+    spec, shape, inputs = small_problem("softmax", 1)
+    compute, room = reference._Scope._compute, 50
+
+    def cramped(scope, term):
+        if (result := compute(scope, term)).value.numel() > room:
+            raise torch.OutOfMemoryError
+        return result
+
+    monkeypatch.setattr(reference._Scope, "_compute", cramped)
+    monkeypatch.setattr(reference, "LEAST_BOX_ELEMENTS", 16)
+    outputs = {"Y": inputs["X"].softmax(-1).bfloat16()}
+    assert compare_all(spec, shape, inputs, outputs) < 0.2
+    outputs["Y"][30, 7] = 2
+    with pytest.raises(SoundnessAlarm, match=r"Y\[30, 7\] is 2"):
+        compare_all(spec, shape, inputs, outputs)
+    room = 1
+    with pytest.raises(torch.OutOfMemoryError):
+        compare_all(spec, shape, inputs, outputs)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("bf16", 0.2), ("f16", 0.03), ("f32", 0.01)])
+def test_the_tolerance_follows_the_dtype(dtype, error):
+    spec, shape, inputs = small_problem("softmax", 1)
+    changed = {name: replace(tensor, dtype=dtype) for name, tensor in spec.tensors.items()}
+    spec, right = replace(spec, inputs={"X": changed["X"]}, outputs={"Y": changed["Y"]}), inputs["X"].softmax(-1)
+    assert compare_all(spec, shape, inputs, {"Y": right.to(DTYPES[dtype])}) < 0.2
+    with pytest.raises(SoundnessAlarm):
+        compare_all(spec, shape, inputs, {"Y": (right * (1 + error)).to(DTYPES[dtype])})
+
+
+def test_a_reference_that_is_not_finite_accuses_no_kernel():
+    with pytest.raises(TimingFailed, match="not finite"):
+        compare("Y", torch.zeros(2), torch.tensor([0, math.nan]))
 
 
 def test_a_running_maximum_and_a_ratio_of_exponentials():

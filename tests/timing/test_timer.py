@@ -1,22 +1,27 @@
+import ctypes
+import math
 import os
 import pickle
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
+import psutil
 import pytest
 import torch
 from contracts import CORPUS, SPECS
+from timing.problems import needs_gpu, right_kernel
 
 from tfe_trl.errors import TfeError
 from tfe_trl.kernel.frontend import translate
 from tfe_trl.kernel.launch import NotTheVerifiedKernel, compile_verified
 from tfe_trl.kernel.source import read_kernel
-from tfe_trl.reward.timing import GpuTimer, SoundnessAlarm, TimingFailed, timer
+from tfe_trl.reward.timing import GpuTimer, Job, SoundnessAlarm, TimingFailed, timer
+from tfe_trl.spec.model import Dimension
 
-HAS_GPU = torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
-needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an sm_90 GPU")
 GELU = (CORPUS / "gelu/plain.py").read_text()
 UNWRITTEN = "@triton.jit\ndef kernel(X, Y, N, BLOCK: tl.constexpr):\n    pass"
 
@@ -65,10 +70,55 @@ def test_a_failure_in_the_process_comes_back_as_timing_failed(monkeypatch):
         GpuTimer(99).time(*job(GELU))
 
 
+@pytest.fixture
+def scripted(monkeypatch):
+    """A timer whose process is real but for the GPU: it does what a job's text says."""
+    pretend_gpus(monkeypatch, 1)
+    popen = subprocess.Popen
+    script = str(Path(__file__).with_name("scripted_worker.py"))
+    monkeypatch.setattr(subprocess, "Popen", lambda argv, **options: popen([argv[0], script, *argv[4:]], **options))
+    gpu = GpuTimer(0)
+    yield gpu
+    gpu.close()
+
+
+def family(gpu):
+    leader = psutil.Process(gpu._process.process.pid)
+    return [process.pid for process in (leader, *leader.children())]
+
+
+@pytest.mark.parametrize(("fault", "said"), [("crash", "crashed"), ("hang", "longer than")])
+def test_a_crash_or_a_hang_costs_one_timing_and_leaves_no_process(scripted, monkeypatch, fault, said):
+    assert scripted.time("fine", SPECS["gelu"], "").latency_us == 5
+    processes = family(scripted)
+    monkeypatch.setattr(timer, "GRACE_S", 0.1)
+    with pytest.raises(TimingFailed, match=said):
+        scripted.time(fault, SPECS["gelu"], "", deadline=0 if fault == "hang" else math.inf)
+    assert len(processes) > 1 and all(map(has_ended, processes))
+    assert scripted.time("fine", SPECS["gelu"], "").latency_us == 5
+
+
+def test_a_lack_of_memory_keeps_the_process_and_empties_the_trainers_cache(scripted, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "empty_cache", emptied := Mock())
+    with pytest.raises(TimingFailed, match="had not started by the deadline"):
+        scripted.time("fine", SPECS["gelu"], "", deadline=0)
+    process = scripted._process
+    with pytest.raises(TimingFailed, match="no room"):
+        scripted.time("full", SPECS["gelu"], "")
+    assert scripted.time("fine", SPECS["gelu"], "").latency_us == 5
+    assert (scripted._process, emptied.call_count) == (process, 1)
+
+
+def test_upcoming_kernels_are_compiled_ahead_and_a_lost_compiler_costs_nothing(scripted):
+    first, second, fatal = (Job(text, SPECS["gelu"], "") for text in ("first", "second", "kills its compiler"))
+    scripted.time(*first, [second])
+    assert scripted.time(*second).timer == "compiled: first second"
+    assert [scripted.time(*each).latency_us for each in (fatal, first)] == [5, 5]
+
+
 def test_a_slow_process_is_killed_and_has_no_secrets(monkeypatch):
     pretend_gpus(monkeypatch, 1)
     monkeypatch.setenv("HF_TOKEN", "not for kernels")
-    monkeypatch.setattr(timer, "TIMEOUT_S", 0.01)
     monkeypatch.setattr(timer, "START_S", 0)
     started, popen = [], subprocess.Popen
 
@@ -127,3 +177,41 @@ def test_right_kernels_are_timed_and_a_killed_process_is_replaced():
 def test_a_wrong_kernel_raises_the_alarm(source):
     with pytest.raises(SoundnessAlarm, match="elements disagree"):
         GpuTimer().time(*job(source))
+
+
+SPILLING = """
+@triton.jit
+def kernel(X, Y, N, BLOCK: tl.constexpr):
+    row = tl.program_id(0) * N
+    columns = tl.arange(0, 32768)
+    x = tl.load(X + row + columns, columns < N, other=-float("inf")).to(tl.float32)
+    e = tl.exp(x - tl.max(x))
+    tl.store(Y + row + columns, e / tl.sum(e), columns < N)
+"""
+
+
+@needs_gpu
+def test_memory_is_bounded_and_given_back(tmp_path):
+    from tfe_trl.reward.timing import trial
+
+    spec, stack = SPECS["loss"], ctypes.c_size_t()
+    try:
+        torch.cuda.reset_peak_memory_stats()
+        trial.trial(Job(*job(right_kernel("loss"), spec)), 0, tmp_path)
+        assert torch.cuda.max_memory_reserved() <= 4096 * 248320 * 2 + trial.WORKSPACE_BYTES + (1 << 20)
+        trial.trial(Job(*job(SPILLING, replace(SPECS["softmax"], num_warps=1))), 0, tmp_path)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    ctypes.CDLL("libcuda.so.1").cuCtxGetLimit(ctypes.byref(stack), 0)
+    assert (stack.value, torch.cuda.memory_reserved() < 128 << 20) == (1024, True)
+
+
+@needs_gpu
+def test_a_task_too_large_for_the_gpu_and_an_illegal_address_each_cost_one_timing():
+    gpu, huge = GpuTimer(), replace(SPECS["loss"], domains={"M": Dimension(1, 1 << 20, 1 << 20)})
+    with pytest.raises(TimingFailed, match="no room"):
+        gpu.time(*job(right_kernel("loss"), huge))
+    with pytest.raises(TimingFailed, match="illegal"):
+        gpu.time(*job(UNWRITTEN.replace("pass", "tl.store(Y + N.to(tl.int64) * 1000000, 0.0)")))
+    assert gpu.time(*job(GELU)).latency_us > 0
+    gpu.close()

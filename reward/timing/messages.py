@@ -1,0 +1,31 @@
+"""What the timing process is asked, and what it answers."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tfe_trl.spec.model import Spec
+
+
+class Job(NamedTuple):
+    text: str  # cleaned
+    spec: Spec  # with the launch to time
+    digest: str  # of the TTIR that was verified
+
+
+@dataclass(frozen=True)
+class Timing:
+    latency_us: float
+    timer: str  # how it was measured
+    card: str
+
+
+class TimingFailed(Exception):
+    """There is no latency this time: the timing process crashed or hung, or what it measured cannot be."""
+
+
+class OutOfMemory(TimingFailed):
+    """The GPU had no room. Unlike other failures, this one leaves the timing process sound."""
+
+
+class SoundnessAlarm(Exception):
+    """A kernel that the verifier passed disagrees with the reference on the GPU."""

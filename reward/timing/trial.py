@@ -1,0 +1,66 @@
+"""One kernel's turn on the GPU: checked, timed and held against the floor, within a bound on memory."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tfe_trl.kernel.launch import compile_verified
+from tfe_trl.reward.timing.check import DTYPES, run_binary
+from tfe_trl.reward.timing.floor import Memory, floor_us
+from tfe_trl.reward.timing.measure import measure
+from tfe_trl.reward.timing.messages import Job, OutOfMemory, Timing, TimingFailed
+from tfe_trl.spec.model import Spec
+from tfe_trl.store.claims import claimed
+
+WORKSPACE_BYTES = 2 << 30  # beside the task's tensors, for the reference and for flushing the cache
+PATIENCE_S = 30.0
+_CU_LIMIT_STACK_SIZE, _DEFAULT_STACK_BYTES = 0, 1024
+
+
+def trial(job: Job, device: int, claims: Path) -> Timing:
+    torch.cuda.set_device(device)
+    binary = compile_verified(job.text, job.spec, job.digest, job.spec.timing_shape)
+    card, allowed = torch.cuda.get_device_properties(device), allowed_bytes(job.spec, binary)
+    torch.cuda.set_per_process_memory_fraction(min(1.0, allowed / card.total_memory))
+    with claimed(claims, f"GPU {card.uuid}", PATIENCE_S):  # ranks that share a GPU would slow each other's kernels
+        try:
+            timing = _timed(binary, job.spec)
+        except torch.OutOfMemoryError:
+            timing = None  # leaving this block frees the tensors that the traceback holds
+        _give_memory_back(binary)
+    if timing is None:
+        raise OutOfMemory(f"The GPU has no room: this task needs up to {allowed / 2**30:.1f} GiB beside the trainer.")
+    return timing
+
+
+def allowed_bytes(spec: Spec, binary: Any) -> int:
+    shape = spec.timing_shape
+    tensors = sum(math.prod(spec.extents(x.shape, shape)) * DTYPES[x.dtype].itemsize for x in spec.tensors.values())
+    descriptors = math.prod(spec.extents(spec.grid, shape)) * binary.metadata.global_scratch_size
+    return int(tensors + descriptors + WORKSPACE_BYTES)
+
+
+def _timed(binary: Any, spec: Spec) -> Timing:
+    checked = run_binary(binary, spec, spec.timing_shape)
+    floor = floor_us(spec, spec.timing_shape, checked.inputs, Memory.of_current_gpu())
+    return above_floor(measure(checked.launch), floor)
+
+
+def above_floor(timing: Timing, floor: float) -> Timing:
+    if timing.latency_us < floor:
+        raise TimingFailed(
+            f"It measured {timing.latency_us:.1f} µs, but the card's memory needs {floor:.1f} µs to move its bytes."
+        )
+    return timing
+
+
+def _give_memory_back(binary: Any) -> None:
+    torch.cuda.empty_cache()
+    # For a kernel that spills, the driver enlarges the stack of every thread that the card can hold, and leaves it so.
+    if 4 * getattr(binary, "n_spills", 0) > _DEFAULT_STACK_BYTES:
+        ctypes.CDLL("libcuda.so.1").cuCtxSetLimit(_CU_LIMIT_STACK_SIZE, ctypes.c_size_t(_DEFAULT_STACK_BYTES))
