@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 
 from tfe_trl.datasets_builder.sites import Scope
 from tfe_trl.datasets_builder.sites.site import is_within
-from tfe_trl.datasets_builder.trace.graph import LAYOUT, ROUTING, SLICES, Value
+from tfe_trl.datasets_builder.trace.graph import LAYOUT, OVERWRITTEN, ROUTING, SLICES, Value
 
 MOST_LISTED = 6
-_MOVES = LAYOUT | SLICES | {"cat", "stack", "constant_pad_nd", "repeat", "a write through another view"}
+_MOVES = LAYOUT | SLICES | {"cat", "stack", "constant_pad_nd", "repeat", OVERWRITTEN}
 _RECURRENCE = {"cumsum", "cumprod", "linalg_solve_triangular"}
 
 
@@ -43,7 +43,9 @@ def uncovered(
 
 def _reason(scope: Scope, path: str, values: list[Value], failed: Mapping[Value, str]) -> str | None:
     if all(value in failed for value in values):
-        return f"it is part of {' and '.join(dict.fromkeys(failed[value] for value in values))}, which has no task"
+        return (
+            f"it is part of {failed[values[-1]]}, which has no task"
+        )
     values = [value for value in values if value not in failed]
     kinds = list(dict.fromkeys(value.kind.strip("_") for value in values))
     listed = ", ".join(kinds[:MOST_LISTED]) + ", …" * (len(kinds) > MOST_LISTED)

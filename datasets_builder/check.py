@@ -21,10 +21,27 @@ from tfe_trl.terms.term import Sort
 
 TOLERANCE = 1e-10
 WIDE_TOLERANCE = 1e-8  # torch's softplus is off by 2e-9 at its threshold
+LARGEST_INPUT = 1e30
 MOST_COLUMNS = 64  # where each may cost a whole sum
 
 
-def check(spec: Spec, site: Site, run: Run, tolerance: float = TOLERANCE) -> None:
+def check(spec: Spec, site: Site, run: Run) -> None:
+    """On the values of the run; on new ones if random weights have made those overflow."""
+    floats = [value for value in site.inputs.values() if value.kind != "parameter" and value.data.is_floating_point()]
+    if not all(value.data.abs().max() < LARGEST_INPUT for value in floats):
+        site = _again(site, {value: run.pool.fresh(value.shape) for value in floats}, run)
+    _compare(spec, site, run, TOLERANCE)
+
+
+def _again(site: Site, tensors: dict[Value, torch.Tensor], run: Run) -> Site:
+    """With other values for some inputs, in the same layout."""
+    given = {x: torch.empty_like(x.data).copy_(tensors[x]) if x in tensors else x.data for x in site.inputs.values()}
+    again = replay(site.result, given, run.pool)
+    inputs, outputs = ({name: again[value] for name, value in part.items()} for part in (site.inputs, site.outputs))
+    return replace(site, inputs=inputs, outputs=outputs)
+
+
+def _compare(spec: Spec, site: Site, run: Run, tolerance: float) -> None:
     shape = recorded_shape(spec, run)
 
     def array(name: str, value: Value) -> Array:
@@ -57,10 +74,8 @@ def check_widely(spec: Spec, site: Site, run: Run) -> None:
     given = {}
     for name, value in site.inputs.items():
         signs, exponents = (run.pool.fresh(value.shape) / SPREAD for _ in range(2))
-        given[value] = torch.empty_like(value.data).copy_(signs * spec.inputs[name].hi ** exponents.abs())
-    again = replay(site.result, given, run.pool)
-    inputs, outputs = ({name: again[value] for name, value in part.items()} for part in (site.inputs, site.outputs))
-    check(spec, replace(site, inputs=inputs, outputs=outputs), run, WIDE_TOLERANCE)
+        given[value] = signs * spec.inputs[name].hi ** exponents.abs()
+    _compare(spec, _again(site, given, run), run, WIDE_TOLERANCE)
 
 
 def check_branches(site: Site, run: Run) -> None:

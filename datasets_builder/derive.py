@@ -12,7 +12,7 @@ from tfe_trl.datasets_builder.errors import Untraceable
 from tfe_trl.datasets_builder.families import CONTRACTS, Contract, within_range
 from tfe_trl.datasets_builder.sites import Site
 from tfe_trl.datasets_builder.tidy import tidy
-from tfe_trl.datasets_builder.trace import layout, pointwise, reductions
+from tfe_trl.datasets_builder.trace import complexes, layout, pointwise, reductions
 from tfe_trl.datasets_builder.trace.forward import Run
 from tfe_trl.datasets_builder.trace.graph import Value
 from tfe_trl.datasets_builder.trace.interpreter import MASKED, Index, Interpreter
@@ -21,7 +21,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term
 
-RULES = layout.RULES | pointwise.RULES | reductions.RULES
+RULES = layout.RULES | pointwise.RULES | reductions.RULES | complexes.RULES
 
 
 def recorded_shape(spec: Spec, run: Run) -> dict[str, int]:

@@ -144,7 +144,7 @@ def loss(site: Site, tokens: int) -> Contract:
 
 def matmul(site: Site, tokens: int) -> Contract:
     """A gated activation reads two products: of W and W2, or of the two halves of W."""
-    n, k = _width(site, "Y"), _width(site, "X")
+    n, k = _per_token(site.result, tokens), _per_token(site.inputs["X"], tokens)
     is_packed = site.inputs["W"].data.numel() == 2 * n * k
     rows = t.mul(1 + is_packed, N)
     inputs = {"X": _within(ACTIVATION, M, K), "R": _within(ACTIVATION, M, N)}

@@ -63,6 +63,8 @@ def _algebra(node: Term) -> Term | None:
             return b if a is ZERO else a
         case "mul" if a.op == "read" and b.op == "div":  # a norm's weight comes last
             return t.mul(b, a)
+        case "ite" if node.args[1] is node.args[2]:
+            return node.args[1]
         case "add" if b.op == "neg":
             return t.sub(a, b.args[0])
         case "neg" if a.op == "sub":

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from tfe_trl.datasets_builder.errors import Absent, Untraceable, foreseen
-from tfe_trl.datasets_builder.sites import attention, elementwise, linears, norms, vocabulary
+from tfe_trl.datasets_builder.sites import attention, elementwise, linears, norms, ropes, vocabulary
 from tfe_trl.datasets_builder.sites.experts import expert
 from tfe_trl.datasets_builder.sites.fusions import fusions
 from tfe_trl.datasets_builder.sites.site import Scope, Site, is_within
@@ -22,8 +22,8 @@ Finding = tuple[str, Site | Untraceable]
 ROLES_IN_MODEL: dict[str, Callable[[Scope], Site]] = {"embed": vocabulary.embed, "loss": vocabulary.loss}
 ROLES_IN_LAYER: dict[str, Callable[[Scope], Site]] = {
     "input_norm": norms.input_norm,
-    "attn.q_rope": attention.q_rope,
-    "attn.k_rope": attention.k_rope,
+    "attn.q_rope": ropes.q_rope,
+    "attn.k_rope": ropes.k_rope,
     "attn.softmax": attention.softmax,
     "attn.core": attention.core,
     "add_post_norm": norms.add_post_norm,

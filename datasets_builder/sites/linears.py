@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import permutations
 
 from tfe_trl.datasets_builder.errors import Absent
 from tfe_trl.datasets_builder.sites.site import Scope, Site, with_weights
@@ -50,18 +51,32 @@ def down_proj(scope: Scope) -> Site:
 
 def linears(scope: Scope, found: list[Site]) -> Iterator[Site]:
     taken = {value for site in found if site.family == "matmul" for value in site.values}
-    products = [v for v in scope.values if weight_of(v) and scope.is_activation(v) and v not in taken]
-    for product in products:
+    products = [(v, x) for v in scope.values if (x := _projected(v)) and scope.is_activation(v) and v not in taken]
+    for product, source in products:
         result = _with_bias(scope, product)
-        inputs = with_weights({"X": product.inputs[-2]}, result)
+        inputs = with_weights({"X": source}, result)
         module = scope.run.owner(inputs["W"])
-        is_head = scope.hidden is None and product is products[-1] and product.shape[-1] == scope.run.vocabulary
+        is_head = scope.hidden is None and product is products[-1][0] and product.shape[-1] == scope.run.vocabulary
         yield Site("lm_head" if is_head else scope.name(module), "matmul", (module,), inputs, {"Y": result})
+
+
+def _projected(value: Value) -> Value | None:
+    """What a whole parameter multiplies, from either side. Torch takes `bmm` for an input that is not contiguous."""
+    if value.kind in ("mm", "addmm") or (value.kind == "bmm" and value.shape[0] == 1):
+        for source, weight in permutations(value.inputs[-2:]):
+            if origin(weight).kind == "parameter":
+                return source
+    return None
 
 
 def _with_bias(scope: Scope, product: Value) -> Value:
     readers = list(scope.readers(product, SAME_ORDER))
-    if product.kind == "mm" and len(readers) == 1 and readers[0].kind == "add" and readers[0].module == product.module:
+    if (
+        product.kind != "addmm"
+        and len(readers) == 1
+        and readers[0].kind == "add"
+        and readers[0].module == product.module
+    ):
         biases = [x for x in map(origin, readers[0].inputs) if x.kind == "parameter"]
         if biases and biases[0].data.numel() == product.shape[-1]:
             return readers[0]

@@ -15,6 +15,8 @@ SAME_ORDER = COPIES | RESHAPES
 LAYOUT = SAME_ORDER | {"t", "transpose", "permute", "expand"}
 """Operations that keep every element and compute nothing."""
 SLICES = frozenset({"slice", "select", "split", "split_with_sizes", "unbind"})
+OVERWRITTEN = "a write through another view"
+"""The kind of a value whose inputs are its former self and the last write to its memory."""
 ROUTING = frozenset({"topk", "index_add", "sort", "nonzero"})
 
 

@@ -105,8 +105,15 @@ def number(value: bool | int | float) -> Term:
 def _as_dtype(term: Term, value: Value) -> Term:
     """Torch promotes booleans to integers, and those to floats."""
     dtype = value.data.dtype
+    if dtype.is_complex and term.op == "complex":
+        return term
     sort = Sort.REAL if dtype.is_floating_point else Sort.BOOL if str(dtype) == "torch.bool" else Sort.INT
-    if dtype.is_complex or (sort is Sort.REAL and dtype.itemsize == 1) or (term.sort is Sort.REAL and sort is Sort.INT):
+    if (
+        dtype.is_complex
+        or "complex" in term.ops
+        or (sort is Sort.REAL and dtype.itemsize == 1)
+        or (term.sort is Sort.REAL and sort is Sort.INT)
+    ):
         raise Untraceable(f"it converts to {dtype}, which specs cannot express yet")
     if sort is Sort.BOOL:
         return term if term.sort is Sort.BOOL else t.not_(t.eq(term, 0))

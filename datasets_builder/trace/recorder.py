@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tfe_trl.datasets_builder.trace.graph import COPIES, Op, Value, cone, flatten, map_leaves
+from tfe_trl.datasets_builder.trace.graph import COPIES, OVERWRITTEN, Op, Value, cone, flatten, map_leaves
 from tfe_trl.datasets_builder.trace.hollow import Hollow, NoData, hollowed, needs_data, on_meta
 from tfe_trl.datasets_builder.trace.weights import LARGE, RandomPool
 
@@ -42,7 +42,7 @@ class Recorder(TorchDispatchMode):
         if value.data is tensor:
             return value
         write = self._last_write[_storage(tensor)]
-        return self._add(tensor, Op("a write through another view", None, (value, write), {}, write.module))
+        return self._add(tensor, Op(OVERWRITTEN, None, (value, write), {}, write.module))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self.is_limited:
@@ -50,6 +50,9 @@ class Recorder(TorchDispatchMode):
         # Modules cast to float32 and back; over the reals, that is nothing.
         args, kwargs = map_leaves(_widen, (args, kwargs or {}))
         name = func.overloadpacket.__name__
+        if name == "polar":  # so that the cosines and sines are values of their own
+            with self:
+                return torch.complex(args[0] * args[1].cos(), args[0] * args[1].sin())
         positional, named = map_leaves(lambda x: self.value(x) if isinstance(x, torch.Tensor) else x, (args, kwargs))
         op = Op(name.rstrip("_"), func, positional, named, self.running[-1])
         written = kwargs.get("out", args[0] if name.endswith("_") and not name.endswith("__") else None)
@@ -84,11 +87,11 @@ class Recorder(TorchDispatchMode):
             return func(*args, **kwargs), 1
         if name in COPIES and kwargs.get("dtype") in (None, args[0].dtype) and self.pool.holds(args[0]):
             return args[0].detach(), 1
-        if name in ("mm", "addmm"):
+        if name in ("mm", "addmm") or (name == "bmm" and len(args[0]) == 1):
             *bias, left, right = args
-            stride = -(-right.shape[1] // COMPUTED_COLUMNS)
-            result = self.pool.fresh((left.shape[0], right.shape[1]))
-            result[:, ::stride] = func(*(b[..., ::stride] for b in bias), left, right[:, ::stride], **kwargs)
+            stride = -(-right.shape[-1] // COMPUTED_COLUMNS)
+            result = self.pool.fresh((*left.shape[:-1], right.shape[-1]))
+            result[..., ::stride] = func(*(b[..., ::stride] for b in bias), left, right[..., ::stride], **kwargs)
             return result, stride
         return map_leaves(self._stand_in, on_meta(func, args, kwargs)), 0
 
