@@ -75,7 +75,15 @@ def build_model(name: str, settings: dict[str, Any]) -> Any:
     except TfeError:
         raise
     except Exception as error:  # a bad value fails wherever the model's code first uses it
-        raise TfeError(f"The configuration of {name} does not build a model ({summary(error)}).") from None
+        raise TfeError(f"The configuration of {name} does not build a model ({_fault(error, settings)}).") from None
+
+
+def _fault(error: Exception, settings: dict[str, Any]) -> str:
+    if isinstance(error, KeyError):
+        for setting, value in settings.items():
+            if isinstance(value, str) and error.args == (value,):
+                return f"transformers knows no {setting[:40]!r} called {value[:40]!r}"
+    return summary(error.__cause__ or error)
 
 
 @contextmanager

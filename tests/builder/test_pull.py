@@ -109,6 +109,7 @@ def test_a_folder_goes_by_its_name(project, small):
         ({"model_type": "lama"}, "did you mean llama"),
         ({"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}, "needs remote code"),
         ({"auto_map": {"AutoConfig": "mine.Config"}}, "needs remote code"),
+        ({"model_type": "llama", "hidden_act": "slu"}, "knows no 'hidden_act' called 'slu'"),
         ({"model_type": "resnet"}, "only causal language models"),
         ({"model_type": "llama", "hidden_size": "wide"}, "does not build a model.*hidden_size"),
     ],

@@ -49,6 +49,15 @@ def test_settings_are_kept_and_only_they_raise_the_format(lock):
     assert [read_lock(lock)[model]["1.0"].settings for model in (QWEN, GPT2)] == [Settings(), settings]
 
 
+def test_one_model_is_read_without_the_others(lock):
+    add_release(lock, GPT2, release("gelu"))
+    assert [list(read_lock(lock, only)) for only in (GPT2, "other", None)] == [[GPT2], [QWEN, GPT2], [QWEN, GPT2]]
+    lock.write_text(lock.read_text().replace('"tanh"', '"system"'))
+    assert read_lock(lock, QWEN)[QWEN]["1.0"].nodes[NORM].spec == SPECS["qwen_norm"]
+    with pytest.raises(TfeError, match="is damaged"):
+        add_release(lock, QWEN, release())
+
+
 def test_what_a_lock_cannot_hold_is_refused_with_all_that_came_with_it(lock):
     before = lock.read_bytes()
     with pytest.raises(TfeError, match="cannot hold"):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +43,10 @@ Lock = Mapping[str, Mapping[str, Release]]
 """By model, then by version, oldest first."""
 
 
-def read_lock(path: Path) -> Lock:
+def read_lock(path: Path, only: str | None = None) -> Lock:
+    """If the lock has the model `only`, the others are left out: thousands of specs take seconds to read."""
     try:
-        return _parse(path.read_bytes(), path)
+        return _parse(path.read_bytes(), path, only)
     except OSError as error:
         raise TfeError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
@@ -144,19 +145,26 @@ def _layout(data: Any, indent: str) -> str:
     return "{\n" + ",\n".join(fields) + f"\n{indent}}}"
 
 
+def _parse(content: bytes, path: Path, only: str | None = None) -> Lock:
+    readers = _readers(content, path)
+    return {model: read() for model, read in readers.items() if model == only or only not in readers}
+
+
 @lru_cache(maxsize=4)
-def _parse(content: bytes, path: Path) -> Lock:
+def _readers(content: bytes, path: Path) -> dict[str, Callable[[], dict[str, Release]]]:
     if re.search(rb"^<{7} ", content, re.MULTILINE):
         raise ValueError("it holds an unresolved merge conflict")
     data = encoding.parse_json(content)
     encoding.check_format(data, FORMAT, str(path))
-    lock = {}
-    for model, found in _table(encoding.record(data, "the lock", "format models")["models"], keys.MODEL).items():
-        versions = sorted(_table(found, keys.VERSION), key=_numbers)
-        if not versions:
-            raise ValueError(f"{model} has no version")
-        lock[model] = {version: _release(model, version, found[version]) for version in versions}
-    return lock
+    models = _table(encoding.record(data, "the lock", "format models")["models"], keys.MODEL)
+    return {model: cache(partial(_versions, model, found)) for model, found in models.items()}
+
+
+def _versions(model: str, data: Any) -> dict[str, Release]:
+    versions = sorted(_table(data, keys.VERSION), key=_numbers)
+    if not versions:
+        raise ValueError(f"{model} has no version")
+    return {version: _release(model, version, data[version]) for version in versions}
 
 
 def _table(data: Any, pattern: str) -> dict[str, Any]:
