@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 from contracts import SPECS
-from node_contracts import NODES
+from node_contracts import NODES, changed
 
 from tfe_trl.datasets_builder.dtypes import in_dtype
 from tfe_trl.kernel.frontend import translate
@@ -25,6 +25,25 @@ CONV = (
 TAP = """
     x = tl.load(X + (m - back) * C + c, mask=live & (m >= {first}), other=0.0).to(tl.float32)
     y += x * tl.load(W + c * TAPS + {tap}, mask=c < C, other=0.0).to(tl.float32)"""
+PAIR = (
+    changed(SPECS["smol_norm"], H=2, BLOCK=2),
+    """
+    at, lane = tl.program_id(0) * H, tl.arange(0, BLOCK)
+    x = tl.load(X + at + lane).to(tl.float32)
+    {}
+    tl.store(Y + at + lane, x * tl.rsqrt(ss / H + eps) * tl.load(W + lane))
+    """,
+)
+FEW_COLUMNS = (
+    changed(SPECS["matmul"], N=1024, K=64),
+    """
+    {}
+    m = number // 8 * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    n, k = number % 8 * BLOCK_N + tl.arange(0, BLOCK_N)[None, :], tl.arange(0, K)
+    y = tl.dot(tl.load(X + m * K + k[None, :], mask=m < M, other=0.0), tl.load(W + n * K + k[:, None]))
+    tl.store(Y + m * N + n, y, mask=m < M)
+    """,
+)
 HALF_NORM = (
     in_dtype(SPECS["smol_norm"], "fp16"),
     """
@@ -65,6 +84,19 @@ TWINS = {
         "y += tl.sum(x * tl.load(W + c[None] * TAPS + k, mask=(c[None] < C) & (k < TAPS), other=0.0), 0)",
         "TAPS",
         "TAPS - 1",
+    ),
+    "a sum of two terms has both": (
+        PAIR,
+        "k = tl.arange(0, 8)\nz = tl.load(X + at + k, mask=k < {}, other=0.0).to(tl.float32)\nss = tl.sum(z * z)",
+        "H",
+        "H - 1",
+    ),
+    "a sum of two lanes is the spec's": (PAIR, "ss = tl.sum(x * {})", "x", "tl.abs(x)"),
+    "few programs are numbered as many are": (
+        FEW_COLUMNS,
+        "number = tl.program_id(1) * tl.num_programs({}) + tl.program_id(0)",
+        "0",
+        "1",
     ),
     "only a part of the spec is as small as the spec": (
         HALF_NORM,

@@ -36,9 +36,10 @@ def _unknown(attempt: Attempt) -> Outcome:
 def _lowered(translation: Translation, attempt: Attempt) -> Outcome:
     try:
         binary = lower(translation)
-    except InvalidKernel as error:
-        return Outcome(Kind.INVALID, str(error))
-    except UnsupportedKernel as error:
-        return Outcome(Kind.UNSUPPORTED, str(error))
+    except (InvalidKernel, UnsupportedKernel) as error:
+        position = next(
+            (op.position for op in translation.program.walk() if error.line and op.line == error.line), None
+        )
+        return Outcome(Kind.INVALID if isinstance(error, InvalidKernel) else Kind.UNSUPPORTED, str(error), position)
     details = {"rules": list(attempt.rules), "binary": binary}
     return Outcome(Kind.QUICK, "Proved equal to the spec for every shape and input in the domain.", details=details)

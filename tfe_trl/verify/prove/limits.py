@@ -1,7 +1,7 @@
 """How the prover stops short. Budgets count steps, so a verdict does not depend on the machine's load."""
 
 SOLVER_QUERIES = 30_000
-SOLVER_OPERATIONS = 10_000_000  # isl's own count
+SOLVER_OPERATIONS = 8_000_000  # isl's own count
 EXECUTED_OPS = 60_000
 POLYNOMIAL_STEPS = 400_000
 COEFFICIENT_BITS = 4096

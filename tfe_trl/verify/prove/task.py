@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property, reduce
 
-from tfe_trl.spec.model import Spec
+from tfe_trl.spec.model import Output, Spec
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import rewrite, substitute
@@ -41,15 +41,24 @@ class Task:
             self.program_ids = (*((major, minor) if major_axis == 0 else (minor, major)), numbers[2])
 
     @cached_property
+    def _fixed_sums(self) -> list[tuple[Output, Term]]:
+        nodes = [(output, node) for output in self.spec.outputs.values() for node in subterms(self.bind(output.value))]
+        return [(output, node) for output, node in nodes if node.op == "sum" and node.args[1].op == "int"]
+
+    @cached_property
+    def adds_a_pair(self) -> bool:
+        """Whether the spec has a sum of just one or two terms."""
+        return any(total.args[1].data <= 2 for _, total in self._fixed_sums)
+
+    @cached_property
     def taps(self) -> int:
         """The lanes that hold the longest window of a convolution: a short sum that slides along an output's axis."""
         counts = [
-            count.data
-            for output in self.spec.outputs.values()
-            for total in subterms(self.bind(output.value))
-            if total.op == "sum" and (count := total.args[1]).op == "int" and count.data <= limits.TAPS
+            total.args[1].data
+            for output, total in self._fixed_sums
             for read in subterms(total)
-            if read.op == "read" and any(total.args[0] in i.free and i.free & set(output.index) for i in read.args)
+            if total.args[1].data <= limits.TAPS and read.op == "read"
+            if any(total.args[0] in i.free and i.free & set(output.index) for i in read.args)
         ]
         return 1 << (max(counts) - 1).bit_length() if counts else 0
 

@@ -147,8 +147,21 @@ class Executor:
             self.require(Obligation.ARITHMETIC, op, place.facts, claim, message)
 
         if op.name == "addi" and terms[0].sort is Sort.INT:
-            terms = [self._task.with_program_number(t.add(*terms)), t.integer(0)]
+            whole = t.add(*map(self._as_written, op.operands))
+            numbered = self._task.with_program_number(whole)
+            terms = [self._task.with_program_number(t.add(*terms)) if numbered is whole else numbered, t.integer(0)]
         return Machine(op, self.nonlinear(place.facts), require, self.trusting).evaluate(terms)
+
+    def _as_written(self, value: Value) -> Term:
+        """An id times an extent of the grid, without the cases that it is split into where there are few programs."""
+        source, task = self._defined_by.get(value), self._task
+        if source is not None and source.name == "muli" and value.type.element == "i32":
+            factors = {self.values[operand].term for operand in source.operands}
+            for major in (0, 1):
+                pair = task.program_ids[major], task.grid[1 - major]
+                if factors == set(pair) and task.grid[0].hi * task.grid[1].hi < 2**31:
+                    return t.mul(*pair)
+        return self.values[value].term
 
     def _constant(self, op: Op) -> Term:
         value, kind = op.attrs["value"], op.results[0].type

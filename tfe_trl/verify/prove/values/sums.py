@@ -144,12 +144,25 @@ class Sums:
     def _atom(self, part: Sum, scope: Scope) -> Polynomial:
         if not self._solver.possible(scope.facts, part.domain):
             return {}
+        if self._workspace.task.adds_a_pair and (written := self._written_out(part, scope)) is not None:
+            return written
         part = part._replace(domain=self._canonical_domain(part, scope))
         term = t.ite(part.domain, part.body, ZERO)
         for variable in reversed(part.variables):
             term = t.binder("sum", variable, _COORDINATE_LIMIT, term)
         self.parts[term] = part
         return atom(term)
+
+    def _written_out(self, part: Sum, scope: Scope) -> Polynomial | None:
+        """A sum of one or two terms, as `tl.sum` of two lanes already is."""
+        variable, facts = part.variables[0], t.and_(scope.facts, part.domain)
+        lo, hi = self._solver.lowest(facts, variable), self._solver.highest(facts, variable)
+        if len(part.variables) > 1 or not 0 <= hi - lo < 2:
+            return None
+        self._workspace.used("sum_unroll")
+        summand = t.ite(part.domain, part.body, ZERO)
+        terms = [substitute(summand, {variable: t.integer(i)}) for i in range(int(lo), int(hi) + 1)]
+        return plus(*[self._workspace.normal.of(term, scope) for term in terms])
 
     def _canonical_domain(self, part: Sum, scope: Scope) -> Term:
         """The first formula seen that describes the same set here."""
