@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from contracts import GPT2, QWEN, SMOL
 
-from tfe_trl.datasets_builder.pull import pull
+from tfe_trl.datasets_builder.pull import pull, trace
 
 CONFIGS = {
     QWEN: json.loads((Path(__file__).parents[1] / "models" / "Qwen3.8-27B" / "config.json").read_text()),
@@ -54,3 +54,17 @@ def small():
     sizes = {"hidden_size": 96, "intermediate_size": 160, "num_attention_heads": 4, "num_key_value_heads": 2}
     rest = {"head_dim": 24, "num_hidden_layers": 4, "vocab_size": 300, "pad_token_id": 0}
     return lambda kind="llama", **more: {"model_type": kind, **sizes, **rest, **more}
+
+
+@pytest.fixture
+def with_norm(small, monkeypatch):
+    """Traces a Llama whose norm does something more to its result."""
+    from transformers.models.llama import modeling_llama
+
+    plain = modeling_llama.LlamaRMSNorm.forward
+
+    def run(change):
+        monkeypatch.setattr(modeling_llama.LlamaRMSNorm, "forward", lambda self, x: change(plain(self, x)))
+        return trace("a/b", small())
+
+    return run

@@ -93,18 +93,6 @@ def test_a_layer_that_uses_its_number_stands_for_no_other(small, monkeypatch):
     assert (node.layers, node.spec.scalars["scale"]) == ((1, 3), Fraction(1, 4))
 
 
-@pytest.fixture
-def with_norm(small, monkeypatch):
-    """Traces a Llama whose norm does something more to its result."""
-    plain = modeling_llama.LlamaRMSNorm.forward
-
-    def run(change):
-        monkeypatch.setattr(modeling_llama.LlamaRMSNorm, "forward", lambda self, x: change(plain(self, x)))
-        return trace("a/b", small())
-
-    return run
-
-
 def zero_first_column(y):
     y[..., 0] = 0
     return y
