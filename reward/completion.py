@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+_KEYWORD = rf"(?:{'|'.join(keyword.kwlist + keyword.softkwlist)})\b"
+# Prose begins with a bullet, or with two words that Python never puts side by side.
+_PROSE = rf"\*\*\w | (?:[-*]|\d+\.)[ ][*`A-Z] | (?!{_KEYWORD})[^\W\d]\w*(?:['’]\w+)?[ ](?!{_KEYWORD})[\w`]"
 # Comments and docstrings are matched only to be stepped over: a marker inside one is part of the code.
+_INERT = r"\#[^\n]* | \"{3}.*?\"{3} | '{3}.*?'{3}"
+_FLAGS = re.VERBOSE | re.DOTALL | re.MULTILINE
 _MARKERS = re.compile(
-    r"""
-      \#[^\n]* | \"\"\".*?\"\"\"
-    | (?P<marker> (?:`{3,} | ^[ \t]*~{3,})[\w+-]* | </?(?:triton|code|answer)> )
-    """,
-    re.VERBOSE | re.DOTALL | re.MULTILINE,
+    rf"{_INERT} | (?P<found> (?:```+ | ^[ \t]*~~~+)[\w+-]* | </?(?:triton|code|answer)> | ^(?={_PROSE}))", _FLAGS
 )
+_STATEMENTS = re.compile(rf"{_INERT} | (?P<found> ^(?!(?:else|elif|except|finally)\b)[\w@])", _FLAGS)
 _DEFINITION = re.compile(r"^[ \t]*def[ \t]+kernel[ \t]*\(", re.MULTILINE)
+_FUNCTION = re.compile(r"^def[ \t]+(\w+)", re.MULTILINE)
+_CUT_WORD = re.compile(r"(?<=\n)\w+\Z")
+_CONSTANT = re.compile(r"\w+(?:: [\w.]+)? *=[^\n]*[\w)\]]\n\s*")
 _THINKING = re.compile(r"^[ \t]*<think>", re.MULTILINE)
 
 
 def kernel_source(completion: Any) -> str:
-    """The code that a completion gives as its answer, or its last words if it gives none.
+    """The code that a completion gives as its answer, or its last stretch of text if it gives none.
 
     A completion is a string or a list of chat messages. Thinking holds drafts, which are never the answer.
     """
@@ -29,7 +35,19 @@ def kernel_source(completion: Any) -> str:
     # A closing remark may quote the signature alone.
     complete = [block for block in defining if "store" in block]
     misnamed = [block for block in blocks if "def " in block]
-    return textwrap.dedent((complete or defining or misnamed or blocks or [""])[-1])
+    answer = (complete or defining or misnamed or blocks or [""])[-1]
+    return _with_helpers(answer, [block for block in blocks if "triton.jit" in block and not _DEFINITION.search(block)])
+
+
+def _with_helpers(answer: str, others: list[str]) -> str:
+    """The answer, after each other block that defines a function which it calls and lacks."""
+    lacking = set(re.findall(r"\b(\w+)\(", answer)) - set(_FUNCTION.findall(answer))
+    needed = [answer]
+    for block in reversed(others):
+        if defined := lacking.intersection(_FUNCTION.findall(block)):
+            lacking -= defined
+            needed.append(block)
+    return "\n".join(reversed(needed))
 
 
 def _texts(content: Any) -> Iterator[str]:
@@ -55,18 +73,28 @@ def _without_thinking(text: str) -> str:
 
 
 def _blocks(text: str) -> Iterator[str]:
-    """The stretches between fences and tags. Inside and outside count alike, since either fence may be missing."""
-    start = 0
-    for match in _MARKERS.finditer(text):
-        if match["marker"]:
-            yield _stretch(text, start, match.start())
-            start = match.end()
-    yield _stretch(text, start, len(text))
+    """The stretches between fences, tags and prose. Inside and outside count alike, since a fence may be missing."""
+    markers = [match for match in _MARKERS.finditer(text) if match["found"] is not None]
+    ends = [*(marker.start() for marker in markers), len(text)]
+    yield textwrap.dedent(text[: ends[0]])
+    for marker, end in zip(markers, ends[1:], strict=True):
+        block = _after_marker(text[marker.end() : end])
+        yield _without_cut_off_end(block) if end == len(text) else block
 
 
-def _stretch(text: str, start: int, end: int) -> str:
-    if start == 0:
-        return text[:end]
+def _after_marker(stretch: str) -> str:
     # The rest of a marker's line is code only if it starts like code; otherwise it is the fence's label.
-    first, _, rest = text[start:end].partition("\n")
-    return text[start:end].lstrip() if first.lstrip().startswith(("import ", "from ", "@", "def ")) else rest
+    first, _, rest = stretch.partition("\n")
+    return stretch.lstrip() if first.lstrip().startswith(("import ", "from ", "@", "def ")) else textwrap.dedent(rest)
+
+
+def _without_cut_off_end(block: str) -> str:
+    """A token limit may end an unclosed block in the middle of the host code that follows the kernel."""
+    whole = _CUT_WORD.sub("", block)
+    starts = [0, *(match.start() for match in _STATEMENTS.finditer(whole) if match["found"])]
+    while len(starts) > 1 and block.startswith("@", starts[-2]):
+        starts.pop()
+    rest, last = whole[: starts[-1]], whole[starts[-1] :]
+    is_constant = _CONSTANT.fullmatch(last) and last.count("(") == last.count(")")
+    is_needed = is_constant or (last.startswith("@") and "jit" in last) or _DEFINITION.search(last)
+    return rest if _DEFINITION.search(rest) and not is_needed else whole

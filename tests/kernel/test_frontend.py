@@ -1,11 +1,15 @@
 import math
+import re
 import struct
+import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 import triton
 from contracts import SPECS, corpus_cases
 
+from tfe_trl.kernel import limits
 from tfe_trl.kernel import program as vocabulary
 from tfe_trl.kernel.errors import InvalidKernel, UnsupportedKernel
 from tfe_trl.kernel.frontend import lower, translate
@@ -118,6 +122,43 @@ def test_valid_triton_that_is_not_modelled_is_unsupported(translated, body):
 def test_past_a_limit_is_invalid(translated, body, said):
     with pytest.raises(InvalidKernel, match=said):
         translated(body)
+
+
+def test_code_that_would_take_minutes_to_compile_is_invalid(translated):
+    body = "y = tl.load(X + tl.arange(0, 65536))\nfor _ in tl.static_range(200):\n    y *= y\ntl.store(Y, tl.sum(y))"
+    with pytest.raises(InvalidKernel, match="more warps"):
+        lower(translated(body))
+
+
+def test_the_docs_state_every_limit():
+    page = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
+    stated = set(re.findall(r"\d[\d,]*\d|\d", page[page.index("## Limits") :].split("\n## ")[0]))
+    assert {f"{value:,}" for name, value in vars(limits).items() if name.startswith("MAX_")} <= stated
+
+
+@pytest.mark.parametrize(
+    ("status", "log", "raised"),
+    [
+        (255, "ptxas fatal   : (C7602) Insufficient registers (64) to compile instruction", InvalidKernel),
+        (255, "ptxas fatal   : Memory allocation failure", OSError),
+        (255, "ptxas fatal   : Output file 'k.o' could not be opened", OSError),
+        (255, "", OSError),
+        (-9, "", OSError),
+    ],
+)
+def test_an_assembler_that_the_machine_let_down_gives_no_verdict(
+    translated, monkeypatch, tmp_path, status, log, raised
+):
+    def assemble(command, stderr, **_):
+        Path(stderr.name).write_text(log)
+        raise subprocess.CalledProcessError(status, command)
+
+    translation = translated("tl.store(Y + i, x)")
+    lower(translation)  # Triton asks for the assembler's version once
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(subprocess, "run", assemble)
+    with pytest.raises(raised):
+        lower(translation)
 
 
 def test_endless_recursion_is_invalid(translated):

@@ -90,6 +90,10 @@ DROPPED = [
     "KERNEL    y: EFFECT = x",
     "KERNEL    assert N > 0, EFFECT",
     'KERNEL    tl.static_assert(True, f"{EFFECT}")',
+    "import os\nKERNEL\nkernel.cache = os.path.join(EFFECT)",
+    "@EFFECT\ndef host():\n    pass\nKERNEL",
+    "@triton.constexpr_function\ndef unused():\n    EFFECT\nKERNEL",
+    "@triton.autotune([triton.Config({})], key=EFFECT, prune_configs_by={'top_k': EFFECT}, do_bench=EFFECT)\nKERNEL",
 ]
 REFUSED = [
     "KERNEL    EFFECT",
@@ -105,6 +109,15 @@ REFUSED = [
     "@triton.jit\ndef helper(x=EFFECT):\n    pass\nKERNEL    helper()",
     "@triton.constexpr_function\ndef helper():\n    EFFECT\nKERNEL    helper()",
     "def helper():\n    EFFECT\nKERNEL    helper()",
+    "KERNEL    tl.core.builtins.EFFECT",
+    "KERNEL    x.dtype.__class__.__init__.__globals__['builtins'].EFFECT",
+    "from builtins import open\nKERNEL    EFFECT",
+    "@triton.autotune(EFFECT, [])\nKERNEL",
+    "@triton.autotune([triton.Config({'BLOCK': EFFECT})], [])\nKERNEL",
+    "@triton.autotune([triton.Config({EFFECT: 256})], [])\nKERNEL",
+    "@triton.autotune([triton.Config({}) for _ in EFFECT], [])\nKERNEL",
+    "@triton.autotune([triton.Config({}) for _ in [1] if EFFECT], [])\nKERNEL",
+    "@triton.autotune([triton.Config({}, pre_hook=lambda _: EFFECT)], [])\nKERNEL",
 ]
 
 

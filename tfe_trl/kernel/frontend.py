@@ -12,13 +12,15 @@ from tfe_trl.kernel import compiler, limits, ttir
 from tfe_trl.kernel.diagnostics import captured, explain, raise_if_the_machine_failed
 from tfe_trl.kernel.errors import InvalidKernel, UnsupportedKernel
 from tfe_trl.kernel.guard import FILE_NAME
-from tfe_trl.kernel.program import Program
+from tfe_trl.kernel.program import Op, Program
 from tfe_trl.kernel.source import CleanKernel, read_kernel
-from tfe_trl.kernel.structure import build_program
+from tfe_trl.kernel.structure import read_program
 from tfe_trl.kernel.vectors import refuse_false_beliefs
 from tfe_trl.spec.model import Input, Output, Spec
 from tfe_trl.spec.tuning import corner_grids
 from tfe_trl.terms import build as t
+
+_COMPUTE_NOTHING = frozenset("constant splat broadcast expand_dims reshape trans hint for while if".split())
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +41,8 @@ def translate(kernel: CleanKernel, spec: Spec) -> Translation:
 
 def program_of(module: Any, kernel: CleanKernel, spec: Spec) -> Program:
     lines = ttir.source_lines(module.str(), FILE_NAME, kernel.lines)
-    functions = ttir.parse(ttir.anonymous(module.str_nodebug()), lines)
-    return build_program(functions, tuple(name for name in spec.parameters if name not in spec.constexprs), spec.inputs)
+    parameters = tuple(name for name in spec.parameters if name not in spec.constexprs)
+    return read_program(ttir.anonymous(module.str_nodebug()), lines, parameters, spec.inputs)
 
 
 def lower(translation: Translation) -> dict[str, Any]:
@@ -59,13 +61,32 @@ def lower(translation: Translation) -> dict[str, Any]:
         if name == "ttir":
             if _dots(module):
                 _refuse_new_dots(translation)
-            refuse_false_beliefs(program_of(module, kernel, spec))
+            optimised = program_of(module, kernel, spec)
+            _check_code_size(optimised, spec)
+            refuse_false_beliefs(optimised)
         if facts.get("shared", 0) > limits.MAX_SHARED_BYTES:
             raise InvalidKernel(
                 f"The kernel needs {facts['shared']:,} bytes of shared memory; sm_90a has {limits.MAX_SHARED_BYTES:,}."
             )
     _check_scratch(facts.get("global_scratch_size") or 0, spec)
     return {"shared_bytes": facts["shared"], "binary_bytes": len(module)}
+
+
+def _check_code_size(program: Program, spec: Spec) -> None:
+    """The back end writes an operation out once for each lane that a thread holds."""
+
+    def lanes(op: Op) -> int:
+        if op.name in _COMPUTE_NOTHING:
+            return 0
+        if op.name == "dot" and op.attrs["precision"] == "ieee" and op.operands[0].type.element == "f32":
+            return math.prod(op.results[0].type.shape) * op.operands[0].type.shape[-1]  # not on the tensor cores
+        return max((math.prod(value.type.shape) for value in (*op.operands, *op.results)), default=0)
+
+    if sum(map(lanes, program.walk())) > limits.MAX_THREAD_OPERATIONS * compiler.TARGET.warp_size * spec.num_warps:
+        raise InvalidKernel(
+            f"With its tiles spread over {spec.num_warps} warps, a thread has more than "
+            f"{limits.MAX_THREAD_OPERATIONS:,} operations. Use smaller tiles, more warps or a loop."
+        )
 
 
 def _check_scratch(each: int, spec: Spec) -> None:

@@ -6,16 +6,24 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tfe_trl.kernel import descriptors, limits, operations
+from tfe_trl.kernel import descriptors, limits, operations, ttir
 from tfe_trl.kernel.errors import InvalidKernel, KernelError, UnsupportedKernel
 from tfe_trl.kernel.program import Block, Program, Type, Value
 from tfe_trl.kernel.syntax import Hint, Parts, parse_type, split
 from tfe_trl.kernel.ttir import NAME, BasicBlock, Statement
 
 _TERMINATORS = {"tt.return", "scf.yield", "scf.condition", "tt.reduce.return", "tt.scan.return"}
+_BRANCHES = {"cf.br", "cf.cond_br"}
 _SCHEDULING = ("tt.num_stages", "tt.disallow_acc_multi_buffer", "llvm.loop_annotation")
 _PARAMETER = re.compile(r"(%\w+): ([^ ,)]+)")
-_FOR = re.compile(r"%\w+ = %\S+ to %\S+ step %\S+( iter_args\(.*\) -> \(.*\))?")
+_PASSES_ON = re.compile(r"(?:[%^][\w#]++|[ ,()]|: [^(){}]++)*+")  # values and labels, with their types
+# All that may be printed among the operands.
+_WORDS = {
+    "scf.if": re.compile(r"(?:-> \(.*\))? ?(?:else)?"),
+    "scf.for": re.compile(r"= to step(?: iter_args\([ =]*\) -> \(.*\))?"),
+    "tt.call": re.compile(r"@f\d+\( ?\)"),
+    **dict.fromkeys(["scf.while", "tt.reduce", "tt.scan"], re.compile(r"[ =()]*")),
+}
 _TARGET = re.compile(r"(\^\w+)(?:\(([^:]*):[^)]*\))?")
 
 
@@ -29,25 +37,26 @@ class _Frame:
     counter_hints: list[Hint] = field(default_factory=list)
 
 
-def build_program(functions: Mapping[str, Statement], parameters: tuple[str, ...], inputs: Collection[str]) -> Program:
-    """`inputs` are the parameters that are never written."""
-    builder = _Builder(functions)
+def read_program(text: str, lines: list[int | None], parameters: tuple[str, ...], inputs: Collection[str]) -> Program:
+    """`text` is an anonymous module, with a source line for each of its own. `inputs` are never written."""
+    out = operations.Emitter()
     try:
-        types = [parse_type(text) for _, text in _PARAMETER.findall(functions["@f0"].text)]
-        body = builder.block(types, builder.kernel)
+        builder = _Builder(ttir.parse(text, lines), out)
+        program = Program(parameters, builder.kernel())
+        builder.descriptors.refuse_barriers(program, inputs)
     except KernelError as error:
-        error.line = builder.out.line
+        error.line = error.line or out.line
         raise
     except RecursionError:
         raise InvalidKernel("The kernel's early returns and calls are nested too deeply.") from None
-    program = Program(parameters, body)
-    builder.descriptors.refuse_barriers(program, inputs)
+    except (LookupError, ValueError) as error:  # the printed form is no interface, and changes between versions
+        raise UnsupportedKernel(ttir.UNKNOWN_FORM, out.line) from error
     return program
 
 
 class _Builder:
-    def __init__(self, functions: Mapping[str, Statement]) -> None:
-        self.out = operations.Emitter()
+    def __init__(self, functions: Mapping[str, Statement], out: operations.Emitter) -> None:
+        self.out = out
         self.descriptors = descriptors.Descriptors(self.out)
         self._functions = functions
         self._statements = 0
@@ -61,10 +70,13 @@ class _Builder:
         ops, self.out.ops, self.out.line = self.out.ops, outer, line
         return Block(tuple(arguments), tuple(ops), tuple(yields))
 
-    def kernel(self, arguments: list[Value]) -> list[Value]:
-        self.out.parameters = arguments
-        self.call("@f0", arguments)
-        return []
+    def kernel(self) -> Block:
+        def fill(arguments: list[Value]) -> list[Value]:
+            self.out.parameters = arguments
+            self.call("@f0", arguments)
+            return []
+
+        return self.block([parse_type(text) for _, text in _PARAMETER.findall(self._functions["@f0"].text)], fill)
 
     def call(self, symbol: str, arguments: list[Value]) -> list[Value]:
         function, line = self._functions[symbol], self.out.line
@@ -82,9 +94,11 @@ class _Builder:
             self._statements += self._copies
             if self._statements > 2 * limits.MAX_OPERATIONS:  # calls and returns emit nothing, but they take time
                 raise InvalidKernel(f"Unrolled, the kernel has more than {limits.MAX_OPERATIONS:,} operations.")
+            if statement.name in _TERMINATORS | _BRANCHES and not _PASSES_ON.fullmatch(statement.text):
+                raise UnsupportedKernel(ttir.UNKNOWN_FORM)
             if statement.name in _TERMINATORS:
                 return [frame.values[name] for name in NAME.findall(statement.text)]
-            if statement.name in ("cf.br", "cf.cond_br"):
+            if statement.name in _BRANCHES:
                 return self._branch(statement, frame)
             self._statement(statement, frame)
         return []
@@ -106,6 +120,8 @@ class _Builder:
 
     def _statement(self, statement: Statement, frame: _Frame) -> None:
         parts = split(statement.text)
+        if statement.name in _WORDS and not _WORDS[statement.name].fullmatch(parts.words):
+            raise UnsupportedKernel(ttir.UNKNOWN_FORM)
         if statement.regions:
             results = self._structured(statement, parts, frame)
         elif statement.name == "tt.call":
@@ -159,7 +175,7 @@ class _Builder:
             regions = [self._region(region, [], [], parts, frame) for region in statement.regions]
             regions += [Block((), (), ())] * (2 - len(regions))
             types = [value.type for value in regions[0].yields]
-        elif statement.name == "scf.for" and _FOR.fullmatch(parts.head):
+        elif statement.name == "scf.for":
             regions, types = [self._for_body(statement, parts, defined, types, frame)], types[3:]
         elif statement.name == "scf.while":
             before = self._region(statement.regions[0], defined, types, parts, frame)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from tfe_trl.kernel.errors import UnsupportedKernel
 
+UNKNOWN_FORM = "Triton printed an operation in a form that is not known."
 NAME = re.compile(r"%[\w$.-]+(?:#\d+)?")
 _SYMBOL = re.compile(r'@(?:"[^"]*"|[\w$.]+)')  # the printer writes a quote inside a string as \22
 _STATEMENT = re.compile(r'(?:(%[^=]+) = )?"?([\w.]+)"?(.*)')
@@ -63,15 +64,18 @@ def source_lines(located: str, file_name: str, lines: Mapping[int, int]) -> list
 
 def parse(text: str, lines: list[int | None]) -> dict[str, Statement]:
     """The functions of an `anonymous` module. The kernel is `@f0`."""
-    rows = zip(_module_lines(text), lines, strict=True)
-    module = _statement(*next(rows), rows)
+    first, *rest = zip(_module_lines(text), lines, strict=True)
+    rows = iter(rest)
+    module = _statement(*first, rows)
+    if next(rows, None):
+        raise UnsupportedKernel(UNKNOWN_FORM)
     return {re.findall(r"@f\d+", function.text)[0]: function for function in module.regions[0][0].statements}
 
 
 def _statement(row: str, line: int | None, rows: Iterator[tuple[str, int | None]]) -> Statement:
     found = _STATEMENT.fullmatch(row)
     if found is None:
-        raise UnsupportedKernel("Triton printed an operation in a form that is not known.", line)
+        raise UnsupportedKernel(UNKNOWN_FORM, line)
     statement = Statement(_result_names(found[1] or ""), found[2], found[3], line=line)
     while statement.text.endswith("{"):
         blocks = [BasicBlock()]
@@ -83,6 +87,8 @@ def _statement(row: str, line: int | None, rows: Iterator[tuple[str, int | None]
                 blocks.append(BasicBlock(label[1], NAME.findall(label[2] or "")))
             else:
                 blocks[-1].statements.append(_statement(row, line, rows))
+        else:
+            raise UnsupportedKernel(UNKNOWN_FORM, statement.line)
         statement.regions.append(blocks if blocks[0].statements or len(blocks) == 1 else blocks[1:])
     return statement
 

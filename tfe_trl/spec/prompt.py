@@ -18,6 +18,7 @@ and input in the domain; faster is better. Rules:
 - Reduce in fp32, round no coarser than the inputs' dtype, and let nothing overflow.
 - Hints such as tl.assume and tl.multiple_of must be true.
 - Only `kernel`, its @triton.jit helpers and constants are kept. The task owns the grid.
+- tl.make_tensor_descriptor (TMA) may be used, within its alignment rules.
 - At most {MAX_SOURCE_CHARACTERS} characters, \
 {MAX_OPERATIONS} operations once unrolled, {MAX_LOOP_DEPTH} nested loops, \
 {MAX_TILE_ELEMENTS} elements a tile, {MAX_SHARED_BYTES} bytes of shared memory, \
