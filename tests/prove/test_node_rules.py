@@ -1,14 +1,16 @@
 """Rules that only tasks beyond the twelve need, each on a kernel that needs it and on a twin that is wrong."""
 
 import textwrap
+from dataclasses import replace
 
 import pytest
-from contracts import SPECS
+from contracts import SPECS, TOKENS
 from node_contracts import NODES, changed
 
 from tfe_trl.datasets_builder.dtypes import in_dtype
 from tfe_trl.kernel.frontend import translate
 from tfe_trl.kernel.source import read_kernel
+from tfe_trl.spec.model import Dimension
 from tfe_trl.verify.prove.prover import prove
 
 CONV = (
@@ -42,6 +44,14 @@ FEW_COLUMNS = (
     n, k = number % 8 * BLOCK_N + tl.arange(0, BLOCK_N)[None, :], tl.arange(0, K)
     y = tl.dot(tl.load(X + m * K + k[None, :], mask=m < M, other=0.0), tl.load(W + n * K + k[:, None]))
     tl.store(Y + m * N + n, y, mask=m < M)
+    """,
+)
+ONE_KEY = (
+    replace(SPECS["softmax"], domains=TOKENS | {"N": Dimension(1, 1, 1)}),
+    """
+    x = tl.load(X + tl.program_id(0)).to(tl.float32)
+    {}
+    tl.store(Y + tl.program_id(0), y)
     """,
 )
 HALF_NORM = (
@@ -92,11 +102,30 @@ TWINS = {
         "H - 1",
     ),
     "a sum of two lanes is the spec's": (PAIR, "ss = tl.sum(x * {})", "x", "tl.abs(x)"),
+    "a sum of one term is that term": (
+        (changed(PAIR[0], H=1, BLOCK=1), PAIR[1]),
+        "k = tl.arange(0, 8)\nz = tl.load(X + at + k, mask=k < H, other={}).to(tl.float32)\nss = tl.sum(z * z)",
+        "0.0",
+        "1.0",
+    ),
     "few programs are numbered as many are": (
         FEW_COLUMNS,
         "number = tl.program_id(1) * tl.num_programs({}) + tl.program_id(0)",
         "0",
         "1",
+    ),
+    "only a plain value cancels itself": (
+        ONE_KEY,
+        "a, b = {}\ny = tl.exp((a - b) * 1000.0)",
+        "x * 0.7, x * 0.7",
+        "tl.sigmoid((x * x - 9.0) * 1e6), tl.sigmoid(tl.fma(x, x, -9.0) * 1e6)",
+    ),
+    "a row of one element needs no maximum, but a shift": (
+        ONE_KEY,
+        "k = tl.arange(0, 16)\nz = tl.load(X + tl.program_id(0) + k, mask=k < N, other=-float('inf')).to(tl.float32)\n"
+        "y = tl.exp(x - {0}) / tl.sum(tl.exp(z - {0}))",
+        "tl.max(z)",
+        "0.0",
     ),
     "only a part of the spec is as small as the spec": (
         HALF_NORM,

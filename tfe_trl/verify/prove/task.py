@@ -46,9 +46,9 @@ class Task:
         return [(output, node) for output, node in nodes if node.op == "sum" and node.args[1].op == "int"]
 
     @cached_property
-    def adds_a_pair(self) -> bool:
-        """Whether the spec has a sum of just one or two terms."""
-        return any(total.args[1].data <= 2 for _, total in self._fixed_sums)
+    def sum_lengths(self) -> set[int]:
+        """Of the spec's sums. The kernel's sums of one or two terms are given the same form as the spec's."""
+        return {total.args[1].data for _, total in self._fixed_sums}
 
     @cached_property
     def taps(self) -> int:
@@ -76,7 +76,8 @@ class Task:
         return term
 
     def bind(self, term: Term) -> Term:
-        return substitute(self.spec.bind(term), {t.var(name): bounded for name, bounded in self.dimensions.items()})
+        values = {t.var(name): t.integer(int(d.lo)) if d.lo == d.hi else d for name, d in self.dimensions.items()}
+        return substitute(self.spec.bind(term), values)
 
     def element(self, tensor: str, index: Sequence[Term]) -> Term:
         """What an input holds at `index`, or what an output must come to hold."""

@@ -48,6 +48,8 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
         return [tile.term for tile in combined]
 
     def fold(combiner: str, element: Term) -> Term:
+        if count is t.integer(2) and 2 not in executor.workspace.task.sum_lengths:
+            return make(combiner, Sort.REAL, tuple(substitute(element, {variable: t.integer(i)}) for i in (0, 1)))
         return _fold(combiner, variable, count, element)
 
     if not all(operand.type.is_float for operand in op.operands):
@@ -113,8 +115,6 @@ def _variable(count: int, *tiles: Term) -> Term:
 def _fold(combiner: str, variable: Term, count: Term, body: Term) -> Term:
     if count is t.integer(1):
         return substitute(body, {variable: t.integer(0)})
-    if count is t.integer(2):
-        return make(combiner, Sort.REAL, tuple(substitute(body, {variable: t.integer(i)}) for i in (0, 1)))
     if combiner == "min":
         return t.neg(t.binder("maxof", variable, count, t.neg(body)))
     return t.binder("sum" if combiner == "add" else "maxof", variable, count, body)

@@ -80,6 +80,11 @@ class Peaks:
                 ]
                 return max(bounds, default=math.inf)
         best = ranges.within(to_term(p), scope).hi
+        if best > 0 and scope.outer is not None and not any(map(self._peak_in, p)):  # as in a row of one element
+            places = coordinates(self._solver, scope.facts, to_term(p), to_term(p).free)
+            if any(len(place.spellings) > 1 for place in places):
+                alike = with_coordinates(to_term(p), places, [place.spellings[0] for place in places])
+                best = min(best, self._constant_bound(alike, scope))
         for monomial, c in p.items():
             if best > 0 and c < 0 and (peak := self._peak_in(monomial)):
                 members = self._members(peak, scope) if peak.op in _PEAKS else self._exponents(peak, scope)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, comparison_of, memoised, subterms
-from tfe_trl.verify.prove.execution.floats import MINUS_INFINITY, ZERO
+from tfe_trl.verify.prove.execution.floats import MINUS_INFINITY, ZERO, is_exact
 from tfe_trl.verify.prove.numerics import intervals
 from tfe_trl.verify.prove.numerics.intervals import Interval, hull, troubled
 from tfe_trl.verify.prove.scope import Scope
@@ -138,6 +138,9 @@ class Ranges:
             return intervals.rounded(operands[0].lo, operands[0].hi, term.data)
         if term.op == "power":
             return _power(operands[0], term)
+        if term.op == "sub" and term.args[0] is term.args[1] and operands[0].is_finite and _is_plain(term.args[0]):
+            residue = operands[0].magnitude * 2.0**-23  # of a product that is fused on one side only
+            return Interval(-residue, residue)
         result = intervals.OPERATIONS[term.op](*operands)
         if term.op == "mul" and result.lo < 0 < result.hi and not result.trouble:
             powers = intervals.factors(term)
@@ -200,6 +203,11 @@ def comparisons_in(condition: Term) -> list[Term]:
     if condition.op == "guess" or (condition.op in ("lt", "le", "eq") and condition.args[0].sort is Sort.REAL):
         return [condition]
     return list(dict.fromkeys(comparison for arg in condition.args for comparison in comparisons_in(arg)))
+
+
+def _is_plain(term: Term) -> bool:
+    """Rounded once at most, as in a softmax of one lane. Longer terms can be equal, yet differ as floats."""
+    return all(is_exact(factor) or factor.op == "literal" for factor in (term.args if term.op == "mul" else [term]))
 
 
 def _few_reads(term: Term) -> list[Term]:

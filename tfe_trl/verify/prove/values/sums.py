@@ -144,8 +144,8 @@ class Sums:
     def _atom(self, part: Sum, scope: Scope) -> Polynomial:
         if not self._solver.possible(scope.facts, part.domain):
             return {}
-        if self._workspace.task.adds_a_pair and (written := self._written_out(part, scope)) is not None:
-            return written
+        if 1 in self._workspace.task.sum_lengths and (only := self._only_term(part, scope)) is not None:
+            return only
         part = part._replace(domain=self._canonical_domain(part, scope))
         term = t.ite(part.domain, part.body, ZERO)
         for variable in reversed(part.variables):
@@ -153,16 +153,15 @@ class Sums:
         self.parts[term] = part
         return atom(term)
 
-    def _written_out(self, part: Sum, scope: Scope) -> Polynomial | None:
-        """A sum of one or two terms, as `tl.sum` of two lanes already is."""
+    def _only_term(self, part: Sum, scope: Scope) -> Polynomial | None:
         variable, facts = part.variables[0], t.and_(scope.facts, part.domain)
-        lo, hi = self._solver.lowest(facts, variable), self._solver.highest(facts, variable)
-        if len(part.variables) > 1 or not 0 <= hi - lo < 2:
+        if len(part.variables) > 1 or (at := self._solver.lowest(facts, variable)) != self._solver.highest(
+            facts, variable
+        ):
             return None
         self._workspace.used("sum_unroll")
         summand = t.ite(part.domain, part.body, ZERO)
-        terms = [substitute(summand, {variable: t.integer(i)}) for i in range(int(lo), int(hi) + 1)]
-        return plus(*[self._workspace.normal.of(term, scope) for term in terms])
+        return self._workspace.normal.of(substitute(summand, {variable: t.integer(int(at))}), scope)
 
     def _canonical_domain(self, part: Sum, scope: Scope) -> Term:
         """The first formula seen that describes the same set here."""
