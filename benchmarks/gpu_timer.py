@@ -2,8 +2,8 @@
 
     python benchmarks/gpu_timer.py [--repeats N] [TASK ...]
 
-One right kernel of each task is timed again and again, with no cache: on an idle GPU, straight after each optimiser step
-of a transformer on the same GPU (as in GRPO), and while those steps go on in another thread. Each figure is the largest
+One right kernel of each task is timed again and again, with no cache: on an idle GPU, straight after each step of a
+transformer on the same GPU (as in GRPO), and while those steps go on in another thread. Each figure is the largest
 distance of a timing from the kernel's median on the idle GPU. Exits 1 if one between steps is over 2%.
 """
 

@@ -108,10 +108,10 @@ def _add_kernel(database: sqlite3.Connection, step: int, task: str, rollout: Rol
     if microseconds is not None:
         baseline_us = None if rollout.baseline is None else score.reward * microseconds
         database.execute(
-            """INSERT INTO speeds VALUES (?, ?, ?, 1, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+            """INSERT INTO speeds VALUES (?, ?, ?, 1, ?, ?, ?) ON CONFLICT DO UPDATE SET
             timed = timed + 1, log_us = log_us + excluded.log_us, best_us = min(best_us, excluded.best_us),
             baseline_us = coalesce(baseline_us, excluded.baseline_us)""",
-            (*group, math.log(microseconds), microseconds, microseconds, baseline_us),
+            (*group, math.log(microseconds), microseconds, baseline_us),
         )
     # A perf function sees the source, and may give two sources of one kernel two latencies.
     database.execute(

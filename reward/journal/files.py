@@ -26,7 +26,7 @@ SCHEMA = (
         task TEXT PRIMARY KEY, key TEXT, rollouts INTEGER, passed INTEGER, spec TEXT)""",
     # Latencies are only ever combined within one task, timer and card.
     """CREATE TABLE IF NOT EXISTS speeds (
-        task TEXT, timer TEXT, card TEXT, timed INTEGER, log_us REAL, best_us REAL, first_us REAL, baseline_us REAL,
+        task TEXT, timer TEXT, card TEXT, timed INTEGER, log_us REAL, best_us REAL, baseline_us REAL,
         PRIMARY KEY (task, timer, card))""",
     """CREATE TABLE IF NOT EXISTS kernels (
         task TEXT, timer TEXT, card TEXT, identity TEXT, latency_us REAL, step INTEGER, text TEXT,

@@ -45,8 +45,11 @@ class Speed(NamedTuple):
     timed: int
     log_us: float  # summed over the timed rollouts
     best_us: float
-    first_us: float
     baseline_us: float | None
+
+    @property
+    def instrument(self) -> str:
+        return f"{self.timer} on {self.card}" if self.card else self.timer
 
 
 class Kernel(NamedTuple):
@@ -154,7 +157,7 @@ def _rows(database: sqlite3.Connection, kind: type[_Row], query: str) -> list[_R
 def _check(run: Run) -> None:
     """What the readers divide by, or pass to functions with a limited range."""
     positive = [run.extent.width, run.total(*Kind), *(task.rollouts for task in run.tasks)]
-    positive += [value for s in run.speeds for value in (s.timed, s.best_us, s.first_us, s.baseline_us)]
+    positive += [value for s in run.speeds for value in (s.timed, s.best_us, s.baseline_us)]
     positive += [kernel.latency_us for kernel in run.kernels]
     if any(value is not None and value <= 0 for value in positive):
         raise ValueError("a count or a latency is not positive")

@@ -22,7 +22,7 @@ DTYPES = {
 # A right kernel may round each intermediate to the task's coarsest dtype. In bf16 that costs a few parts in 256 of the
 # result or, where terms cancel, of the values round it. Finer dtypes leave room for long sums and fast functions too.
 RELATIVE_TOLERANCES = {"bf16": 2**-5, "f16": 2**-7, "f32": 2**-9}
-SPREAD_FACTOR = 2
+SPREAD_FACTOR, SHORTEST_ROW = 2, 32
 SPECIAL_EVERY = 32  # one element in this many takes each of an integer input's special values
 
 
@@ -69,7 +69,9 @@ def compare(
 
     `corner` is where these elements start in the output.
     """
-    spread, limits = expected.std(-1, correction=0, keepdim=True), torch.finfo(actual.dtype)
+    # A short row may have no spread by chance, as when a sigmoid saturates.
+    spread = expected.std(-1 if expected.shape[-1] >= SHORTEST_ROW else None, correction=0, keepdim=True)
+    limits = torch.finfo(actual.dtype)
     underflow = max(torch.finfo().tiny, limits.tiny * limits.eps)
     tolerance = expected.abs().add_(spread * SPREAD_FACTOR).mul_(relative).add_(underflow)
     errors = (actual - expected).abs_().div_(tolerance).nan_to_num_(nan=math.inf)

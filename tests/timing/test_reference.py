@@ -96,6 +96,11 @@ def test_the_tolerance_follows_the_dtype(dtype, error):
         compare_all(spec, shape, inputs, {"Y": (right * (1 + error)).to(DTYPES[dtype])})
 
 
+def test_a_row_of_one_element_borrows_the_spread_of_its_neighbours():
+    gates = torch.tensor([[-40.0], [0.0], [40.0]])
+    assert compare("Y", (0.5 + (gates / 2).tanh() / 2).bfloat16(), gates.sigmoid()) < 0.2
+
+
 def test_a_reference_that_is_not_finite_accuses_no_kernel():
     with pytest.raises(TimingFailed, match="not finite"):
         compare("Y", torch.zeros(2), torch.tensor([0, math.nan]))

@@ -7,7 +7,7 @@ import traceback
 
 import typer
 
-from tfe_trl.cli import lemmas, models, runs, verify
+from tfe_trl.cli import doctor, lemmas, models, runs, verify
 from tfe_trl.cli.text import printable
 from tfe_trl.errors import TfeError
 
@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 for command in (models.pull, models.tasks, models.show, models.dataset, verify.verify, lemmas.lemmas):
     app.command()(command)
-for command in (runs.runs, runs.export):
+for command in (runs.runs, runs.report, runs.export, doctor.doctor):
     app.command()(command)
 
 

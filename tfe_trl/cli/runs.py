@@ -12,6 +12,7 @@ from tfe_trl.cli.text import printable
 from tfe_trl.errors import TfeError
 from tfe_trl.reward.journal import files
 from tfe_trl.reward.journal.reader import Kernel, counted, find_run, read_run
+from tfe_trl.spec.files import write_atomically
 from tfe_trl.spec.lock import read_lock
 from tfe_trl.spec.lookup import get
 from tfe_trl.spec.project import LOCK_NAME, cache_folder, find_project
@@ -36,6 +37,20 @@ def runs() -> None:
             typer.echo(f"{printable(run.name)}  {time.strftime('%Y-%m-%d %H:%M', time.localtime(run.written))}  {run}")
     if not found:
         typer.echo("There are no runs. tfe.KernelReward records each training run.")
+
+
+def report(
+    file: Annotated[Path, typer.Argument(help="The page to write.")] = Path("tfe-report.html"), run: _Run = None
+) -> None:
+    """Write one HTML page about a run: its verdicts, speed-ups, commonest failures and savings."""
+    from tfe_trl.cli.report import MARK, page
+
+    recorded = read_run(find_run(cache_folder(), run))
+    if file.exists() and not (file.is_file() and MARK.encode() in file.read_bytes()):
+        raise TfeError(f"{file} exists and is not a report; give another name.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, page(recorded).encode())
+    typer.echo(printable(f"Wrote run {recorded.name} ({recorded}) to {file}"))
 
 
 def export(

@@ -1,0 +1,148 @@
+"""`tfe-trl doctor`: whether each part works here, found by using it, and what to do where it does not."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import TYPE_CHECKING
+
+import typer
+
+from tfe_trl.cli.text import printable
+from tfe_trl.errors import TfeError
+from tfe_trl.reward.journal.reader import counted
+from tfe_trl.spec.lock import read_lock
+from tfe_trl.spec.project import LOCK_NAME, cache_folder, find_project, lock_path
+
+if TYPE_CHECKING:
+    from tfe_trl.pool import Report
+
+TRITON_VERSIONS = ("3.6", "3.7", "3.8", "3.9")
+LEAST_FREE_BYTES = 1 << 30
+_GET_TRITON = f'run `pip install --force-reinstall "triton>={TRITON_VERSIONS[0]},<={TRITON_VERSIONS[-1]}.99"`'
+
+
+class _Absent(Exception):
+    """A part that only some uses need."""
+
+
+def doctor() -> None:
+    """Check Triton, Lean, the GPU, the lock and the cache. Exits with 1 if one of them is there but does not work."""
+    checks: dict[str, Callable[[], str]] = {
+        "Triton": _triton,
+        "Lean": _lean,
+        "GPU": _gpu,
+        "Lock": _lock,
+        "Cache": _cache,
+    }
+    faults = 0
+    for name, check in checks.items():
+        try:
+            status, colour, finding = "ok", "green", check()
+        except _Absent as reason:
+            status, colour, finding = "absent", "yellow", str(reason)
+        except Exception as error:
+            status, colour, faults = "FAULT", "red", faults + 1
+            finding = (
+                str(error) if isinstance(error, TfeError) else f"Its check stopped at {error!r}; reinstall tfe-trl."
+            )
+        typer.echo(f"{typer.style(f'{status:7}', fg=colour, bold=True)} {name:7} {printable(finding)}")
+    raise typer.Exit(int(faults > 0))
+
+
+def _verify_sample(level: str = "quick", is_right: bool = True) -> Report:
+    from tfe_trl.pool import rehearsal, verify_all
+
+    with TemporaryDirectory() as folder:  # an empty cache, so that the work is done now
+        return verify_all([(rehearsal.KERNELS[not is_right], rehearsal.SPEC)], level=level, folder=Path(folder))[0]
+
+
+def _triton() -> str:
+    try:
+        version = import_module("triton").__version__
+    except Exception as error:
+        raise TfeError(f"It cannot be imported ({error}); {_GET_TRITON}.") from None
+    if ".".join(version.split(".")[:2]) not in TRITON_VERSIONS:
+        raise TfeError(f"Version {version} is not supported; {_GET_TRITON}.")
+    for is_right, verdict in ((True, "PASS"), (False, "FAILED")):
+        if (report := _verify_sample(is_right=is_right)).verdict != verdict:
+            raise TfeError(
+                f"A sample that is {verdict} elsewhere is {report.kind} here ({report.message}); {_GET_TRITON}."
+            )
+    return f"Version {version} compiles for sm_90a. The verifier passes a right kernel and fails a wrong one."
+
+
+def _lean() -> str:
+    from tfe_trl.proof.toolchain import VERSION, find_toolchain
+
+    try:
+        toolchain = find_toolchain()
+    except TfeError as error:
+        if os.environ.get("TFE_LEAN") or shutil.which("lean"):
+            raise
+        raise _Absent(f"{error} So does `tfe-trl export`. The default level works without it.") from None
+    if (report := _verify_sample("proof")).kind != "PROVED":
+        raise TfeError(f"{toolchain.lean} did not prove a right kernel ({report.message}); reinstall Lean {VERSION}.")
+    return f"Lean {VERSION}, at {toolchain.lean}, proves a kernel."
+
+
+def _gpu() -> str:
+    import torch
+
+    from tfe_trl.reward.timing import GpuTimer, SoundnessAlarm, TimingFailed
+
+    if not torch.cuda.is_available() and shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
+        raise _Absent(
+            f'NVIDIA\'s driver is installed, but torch {torch.__version__} sees no GPU. For perf="gpu", check '
+            "`nvidia-smi` and CUDA_VISIBLE_DEVICES, and install a build of torch for that driver's CUDA."
+        )
+    try:
+        timer = GpuTimer()
+    except TfeError as error:
+        raise _Absent(str(error)) from None
+    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+        raise TfeError("Triton needs a C compiler to launch a kernel; install gcc, or set CC to one.")
+    from tfe_trl.pool.rehearsal import SPEC
+
+    sample = _verify_sample()
+    if not (sample.verdict == "PASS" and sample.text and sample.digest):
+        raise TfeError("There is no verified kernel to try it with; mend Triton first.")
+    try:
+        timing = timer.time(sample.text, SPEC, sample.digest)
+    except (TimingFailed, SoundnessAlarm) as error:
+        advice = "check in `nvidia-smi` that it has free memory and lets a second process use it"
+        raise TfeError(f"A right kernel could not be timed ({error}); {advice}.") from None
+    finally:
+        timer.close()
+    return f"{timing.card} (device {timer.device}) checks and times a kernel: {timing.latency_us:.1f} µs."
+
+
+def _lock() -> str:
+    if find_project() is None:
+        raise _Absent(f"There is no {LOCK_NAME} here or above; `tfe-trl pull MODEL` makes one. A dataset needs none.")
+    lock = read_lock(lock_path())
+    tasks = sum(len(release.nodes) for versions in lock.values() for release in versions.values())
+    return f"{lock_path()} holds {counted(tasks, 'task')} of {counted(len(lock), 'model')}."
+
+
+def _cache() -> str:
+    folder = cache_folder()
+    existing = next(each for each in (folder, *folder.parents) if each.exists())
+    cost = "Verdicts stay right, but are not cached, and runs are not recorded"
+    try:
+        with TemporaryFile(dir=existing, buffering=0) as file:
+            file.write(b"x")
+    except OSError as error:
+        raise TfeError(f"{folder} cannot be written ({error.strerror}). {cost}; make it a writable folder.") from None
+    if (free := shutil.disk_usage(existing).free) < LEAST_FREE_BYTES:
+        raise TfeError(f"{folder} has only {free >> 20} MiB free. Once it is full: {cost.lower()}; free some space.")
+    if alarms := len(list(folder.glob("alarms/*.py"))):
+        raise TfeError(
+            f"{folder / 'alarms'} holds {counted(alarms, 'verified kernel')} that disagreed with the reference on a "
+            "GPU. None is paid; please report them as faults of the verifier."
+        )
+    return f"{folder} can be written, and has {free / 2**30:,.0f} GiB free."
