@@ -34,7 +34,8 @@ import tfe_trl as tfe
 
 RECIPE_VERSION = 1
 WARM_START = "warm-start"
-SHARED_SETTINGS = ("seed", "bf16", "fp16", "use_cpu", "gradient_checkpointing", "disable_tqdm", "report_to")
+CHECKPOINTING = f"{'activation' if hasattr(SFTConfig, 'activation_checkpointing') else 'gradient'}_checkpointing"
+SHARED_SETTINGS = ("seed", "bf16", "fp16", "use_cpu", "ddp_backend", CHECKPOINTING, "disable_tqdm", "report_to")
 
 
 @dataclass
