@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,10 +22,17 @@ _LAZY = {
 }
 
 
-def implements(key: str) -> Callable[[_Kernel], _Kernel]:
+def implements(
+    key: str,
+    grid: str | int | Sequence[str | int] | Callable[[dict[str, Any]], Any] | None = None,
+    args: str | Mapping[str, Any] | Sequence[Any] | None = None,
+) -> Callable[[_Kernel], _Kernel]:
     """Name the task that a kernel solves, for `tfe-trl verify` to read. At run time it changes nothing.
 
-    >>> implements("openai-community/gpt2@1.0:layers[*].mlp.act")(print) is print
+    `grid` and `args` say how a kernel with a signature of its own is launched, in expressions over the task's names.
+
+    >>> bound = implements("openai-community/gpt2:mlp.act", grid="(cdiv(N, 512),)", args="X, Y, N, TILE=512")
+    >>> bound(print) is print
     True
     """
     return lambda kernel: kernel

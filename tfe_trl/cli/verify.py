@@ -1,10 +1,8 @@
-"""`tfe-trl verify`: one file's verdict, for a person or a program."""
+"""`tfe-trl verify`: the verdict on each kernel of a file, for a person or a program."""
 
 from __future__ import annotations
 
-import ast
 import json
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,79 +10,79 @@ import typer
 
 from tfe_trl.cli.text import printable
 from tfe_trl.errors import TfeError
-from tfe_trl.spec.model import KERNEL_NAME, Spec
 
 if TYPE_CHECKING:
-    from tfe_trl.gym import StepResult
+    from tfe_trl.binding.files import Checked
 
 EXIT_STATUS = {"PASS": 0, "FAILED": 1, "UNKNOWN": 3}
 _COLOURS = {"PASS": "green", "FAILED": "red", "UNKNOWN": "yellow"}
 
 
 def verify(
-    file: Annotated[Path, typer.Argument(help="Python source that defines `kernel`. It is read, never run.")],
+    file: Annotated[Path, typer.Argument(help="Python source with Triton kernels. It is read, never run.")],
     key: Annotated[str | None, typer.Option(help="The task. Default: the key in the file's @tfe.implements.")] = None,
     level: Annotated[str, typer.Option(help="quick, or proof to have Lean check it too.")] = "quick",
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")] = False,
     script: Annotated[Path | None, typer.Option(help="Save the counterexample as a script for a GPU.")] = None,
+    kernel: Annotated[str | None, typer.Option(help="The function to check. Default: every annotated one.")] = None,
+    grid: Annotated[str | None, typer.Option(help="Its grid, such as '(M,)'. Default: the task's.")] = None,
+    args: Annotated[str | None, typer.Option(help="Its arguments, such as 'X, X.stride(0), Y, BLOCK=512'.")] = None,
 ) -> None:
-    """Verify a kernel. Exits with 0 for PASS, 1 for FAILED, 3 for UNKNOWN and 2 for a mistake in the command."""
-    from tfe_trl import gym
+    """Verify kernels. Exits with 0 for PASS, 1 for FAILED, 3 for UNKNOWN and 2 for a mistake in the command."""
+    from tfe_trl.binding.annotations import Options
+    from tfe_trl.binding.files import check_file, gravest
 
-    source = _read(file)
-    if script is not None and script.exists() and script.samefile(file):
+    if script is not None and script.exists() and file.exists() and script.samefile(file):
         raise TfeError(f"--script would overwrite {file}; give another name.")
-    env = gym.make(key or _annotated_key(source, file), level=level)
-    result = env._judge(source)  # a file is all source, with no fences or thinking to look through
+    checked = check_file(file, Options(key, kernel, grid, args), level, _warn)
+    worst = gravest(checked)
     if as_json:
-        typer.echo(json.dumps(result.raw, indent=2))
+        kernels = [each.raw | {"kernel": each.name} for each in checked]
+        typer.echo(json.dumps(worst.raw if len(checked) == 1 else worst.raw | {"kernels": kernels}, indent=2))
     else:
-        _describe(result)
+        typer.echo("\n\n".join(_described(each, is_named=len(checked) > 1) for each in checked))
+    if len(checked) > 1 and not as_json:
+        verdicts = [each.raw["verdict"] for each in checked]
+        counts = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in EXIT_STATUS if verdict in verdicts)
+        typer.echo(f"\n{len(checked)} checked: {counts}")
     if script is not None:
-        _save_script(script, source, env.reset().spec, result)
-    raise typer.Exit(EXIT_STATUS[result.verdict])
+        _save_script(script, worst)
+    raise typer.Exit(EXIT_STATUS[worst.raw["verdict"]])
 
 
-def _read(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise TfeError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise TfeError(f"Cannot read {file}: it is not UTF-8 text.") from None
+def _warn(message: str) -> None:
+    typer.echo(f"Warning: {printable(message)}", err=True)
 
 
-def _annotated_key(source: str, file: Path) -> str:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # a SyntaxWarning would print the file's text as it is
-            module = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise TfeError(f"{file} is not valid Python, so it names no task; give --key to see why.") from None
-    kernels = [node for node in module.body if isinstance(node, ast.FunctionDef) and node.name == KERNEL_NAME]
-    for decorator in kernels[-1].decorator_list if kernels else []:
-        match decorator:
-            case ast.Call(func=ast.Attribute(attr="implements") | ast.Name(id="implements")):
-                for value in decorator.args[:1] + [word.value for word in decorator.keywords if word.arg == "key"]:
-                    if isinstance(value, ast.Constant) and isinstance(value.value, str):
-                        return value.value
-    raise TfeError(f'{file} names no task; give --key, or put @tfe.implements("KEY") above `def {KERNEL_NAME}`.')
+def _described(checked: Checked, is_named: bool) -> str:
+    raw, binding = checked.raw, checked.raw.get("binding")
+    lines = [raw["key"] + f"  {checked.name}" * (is_named or binding is not None), raw["message"]]
+    launches = binding["launches"] if binding and raw["verdict"] == "PASS" else [raw]
+    lines += [f"Certificate: {launch['certificate']}" for launch in launches if launch["certificate"]]
+    if binding and binding["launch"]:
+        lines += _table("Binding", _binding_facts(binding))
+    if raw["counterexample"] is not None:
+        lines += _table("Counterexample", _facts(raw["counterexample"], raw["holds_when"]))
+    heading = typer.style(f"{raw['verdict']} {raw['kind']}", fg=_COLOURS[raw["verdict"]], bold=True)
+    return f"{heading}  " + printable("\n".join(lines))
 
 
-def _describe(result: StepResult) -> None:
-    heading = typer.style(f"{result.verdict} {result.kind}", fg=_COLOURS[result.verdict], bold=True)
-    typer.echo(f"{heading}  {printable(result.raw['key'])}")
-    typer.echo(printable(result.message))
-    if certificate := result.raw["certificate"]:
-        typer.echo(f"Certificate: {printable(certificate)}")
-    if result.counterexample is not None:
-        typer.echo("\nCounterexample")
-        for label, value in _facts(result.counterexample, result.holds_when).items():
-            typer.echo(printable(f"  {label:<11}{value}"))
+def _table(title: str, facts: dict[str, Any]) -> list[str]:
+    return ["", title, *(f"  {label:<11}{value}" for label, value in facts.items() if value is not None)]
+
+
+def _binding_facts(binding: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "domain": ", ".join(f"{name} in {lo}..{hi}" for name, (lo, hi) in binding["domain"].items()),
+        "launch": binding["launch"],
+        "when": None if binding["when"] == "True" else binding["when"],
+        "scratch": f"{', '.join(binding['scratch'])} (no value is checked)" if binding["scratch"] else None,
+    }
 
 
 def _facts(counterexample: dict[str, Any], holds_when: str | None) -> dict[str, Any]:
     tensor, index, inputs = (counterexample.get(name) for name in ("tensor", "index", "inputs"))
-    facts = {
+    return {
         "shape": ", ".join(f"{name} = {size}" for name, size in counterexample["shape"].items()),
         "inputs": inputs if inputs is None or isinstance(inputs, str) else json.dumps(inputs),
         "at": f"{tensor}{list(index)}" if tensor and isinstance(index, list) else tensor,
@@ -92,18 +90,12 @@ def _facts(counterexample: dict[str, Any], holds_when: str | None) -> dict[str, 
         "actual": counterexample.get("actual"),
         "fails when": holds_when,
     }
-    return {label: value for label, value in facts.items() if value is not None}
 
 
-def _save_script(script: Path, source: str, spec: Spec, result: StepResult) -> None:
-    if result.counterexample is None:
+def _save_script(script: Path, checked: Checked) -> None:
+    if (text := checked.script()) is None:
         typer.echo(f"There is no counterexample, so {script} was not written.", err=True)
         return
-
-    from tfe_trl.kernel.source import read_kernel
-    from tfe_trl.verify.concrete.script import counterexample_script
-
-    text = counterexample_script(read_kernel(source, spec).text, spec, result.counterexample)
     try:
         script.write_text(text, encoding="utf-8")
     except OSError as error:

@@ -1,0 +1,98 @@
+"""Checking the kernels of a file against the project's lock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfe_trl import gym
+from tfe_trl.binding.annotations import Binding, Options, bindings, has_annotations, strays
+from tfe_trl.binding.errors import Mistake, Place
+from tfe_trl.binding.modules import Module
+from tfe_trl.binding.plan import plan
+from tfe_trl.binding.verdict import Finding, gravity, judge
+from tfe_trl.errors import TfeError
+from tfe_trl.reward.gate import Score
+from tfe_trl.spec import get
+from tfe_trl.spec.model import KERNEL_NAME, Spec
+from tfe_trl.verify.outcome import Kind
+
+
+@dataclass(frozen=True)
+class Checked:
+    name: str
+    raw: dict[str, Any]  # as a `StepResult`'s; a bound kernel's also has `kernel` and `binding`
+    source: str | None  # that was verified against `spec`
+    spec: Spec
+
+    def script(self) -> str | None:
+        """The counterexample as a script for a GPU."""
+        if self.source is None or self.raw["counterexample"] is None:
+            return None
+
+        from tfe_trl.kernel.source import read_kernel
+        from tfe_trl.verify.concrete.script import counterexample_script
+
+        return counterexample_script(read_kernel(self.source, self.spec).text, self.spec, self.raw["counterexample"])
+
+
+def check_file(file: Path, options: Options, level: str, warn: Callable[[str], None]) -> list[Checked]:
+    """In the order of the file. Any `TfeError` comes before the first verdict."""
+    source = _read(file)
+    try:
+        module = Module(file, source)
+    except ValueError as error:
+        if options.bind:
+            raise TfeError(f"{file} is not valid Python: {error}.") from None
+        if not options.key:
+            raise TfeError(f"{file} is not valid Python, so it names no task; give --key to see why.") from None
+        return [_plain(source, gym.make(options.key, level=level))]
+    for stray in strays(module) if options == Options() else ():
+        if not has_annotations(module):
+            raise stray
+        warn(str(stray))
+    chosen = bindings(module, options)
+    envs = [_environment(binding, level) for binding in chosen]
+    plans = [plan(each, env.reset().spec) for each, env in zip(chosen, envs, strict=True) if not each.is_plain]
+    findings = iter(judge(plans, level))
+    return [
+        _plain(source, env) if binding.is_plain else _bound(binding, next(findings), env)
+        for binding, env in zip(chosen, envs, strict=True)
+    ]
+
+
+def gravest(checked: Sequence[Checked]) -> Checked:
+    return min(checked, key=lambda each: gravity(Kind(each.raw["kind"])))
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise TfeError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise TfeError(f"Cannot read {file}: it is not UTF-8 text.") from None
+
+
+def _environment(binding: Binding, level: str) -> gym.Env:
+    if isinstance(binding.where, Place) and not binding.is_plain:
+        try:
+            get(binding.key)
+        except TfeError as error:
+            raise Mistake(binding.where, str(error)) from None
+    return gym.make(binding.key, level=level)
+
+
+def _plain(source: str, env: gym.Env) -> Checked:
+    # A file is all source, with no fences or thinking to look through.
+    return Checked(KERNEL_NAME, env._judge(source).raw, source, env.reset().spec)
+
+
+def _bound(binding: Binding, finding: Finding, env: gym.Env) -> Checked:
+    report = finding.report
+    raw = env._raw(Score(report, finding.spec, float(report.verdict == "PASS")))
+    # The text is right for one launch only, so it must not carry the task's annotation.
+    raw |= {"source": report.text, "kernel": binding.name, "binding": finding.binding}
+    return Checked(binding.name, raw, report.text, finding.spec)

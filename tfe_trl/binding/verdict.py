@@ -1,0 +1,136 @@
+"""From the reports on a plan's jobs to one verdict, in the terms of the user's own file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tfe_trl.binding.errors import Place, Refusal
+from tfe_trl.binding.plan import Part, Plan
+from tfe_trl.binding.shapes import Box, merged
+from tfe_trl.pool import Report, verify_all
+from tfe_trl.pool.report import QUOTED_CHARACTERS
+from tfe_trl.spec.model import Spec
+from tfe_trl.verify.outcome import Kind
+
+_GRAVEST_FIRST = (Kind.UNSAFE, Kind.MISMATCH, Kind.NUMERICS, Kind.INVALID)
+
+
+@dataclass(frozen=True)
+class Finding:
+    report: Report
+    spec: Spec  # of the launch that the report is about
+    binding: dict[str, Any]  # what was checked, as JSON data
+
+
+@dataclass(frozen=True)
+class _Judged:
+    part: Part
+    report: Report
+    place: Place | None
+
+
+def gravity(kind: Kind) -> int:
+    """Least for the verdict that matters most."""
+    return _GRAVEST_FIRST.index(kind) if kind in _GRAVEST_FIRST else len(_GRAVEST_FIRST) + (kind.verdict == "PASS")
+
+
+def judge(plans: Sequence[Plan], level: str) -> list[Finding]:
+    jobs = [part.job for plan in plans for part in plan.parts if not isinstance(part.job, Refusal)]
+    reports = iter(verify_all([(source.text, spec) for source, spec in jobs], level=level))
+
+    def judged(part: Part) -> _Judged:
+        if isinstance(part.job, Refusal):
+            return _Judged(part, Report(part.job.kind, str(part.job)), part.job.place)
+        report = next(reports)
+        message = report.message.rpartition(f"\nLine {report.line}: ")[0] or report.message
+        return _Judged(part, replace(report, message=message), part.job[0].places.get(report.line or 0))
+
+    return [_finding(plan, [[judged(part) for part in parts] for parts in plan.readings]) for plan in plans]
+
+
+def _finding(plan: Plan, readings: list[list[_Judged]]) -> Finding:
+    whole, every = Box.of(plan.task), [judged for reading in readings for judged in reading]
+    gravest = [min(reading, key=lambda judged: _order(judged, plan.task)) for reading in readings]
+    told = min(gravest, key=lambda judged: _order(judged, plan.task))
+    report = _explained(told, readings[gravest.index(told)], len(every), plan)
+    if plan.fork and report.verdict == "FAILED" and any(other.report.verdict != "FAILED" for other in gravest):
+        doubt = f"Only running {plan.fork} would tell which code the kernel uses, and one of the ways fails."
+        report = replace(
+            report, kind=Kind.UNPROVED, message=f"{doubt} {report.message}", counterexample=None, holds_when=None
+        )
+    report = replace(
+        report,
+        lemma_hits=sum(judged.report.lemma_hits for judged in every),
+        lemmas_new=sum(judged.report.lemmas_new for judged in every),
+        lemma_saved_s=sum(judged.report.lemma_saved_s for judged in every),
+        cache_hit=all(judged.report.cache_hit for judged in every),
+        seconds=sum(judged.report.seconds for judged in every),
+    )
+    spec = plan.task if isinstance(told.part.job, Refusal) else told.part.job[1]
+    binding = {
+        "domain": {name: list(bounds) for name, bounds in whole.ranges.items()},
+        "scratch": list(spec.scratch),
+        "launch": told.part.launch,
+        "when": told.part.box.condition(whole),
+        "launches": [
+            {
+                "launch": judged.part.launch,
+                "when": judged.part.box.condition(whole),
+                "kind": judged.report.kind,
+                "certificate": judged.report.certificate,
+            }
+            for judged in every
+        ],
+    }
+    return Finding(report, spec, binding)
+
+
+def _order(judged: _Judged, task: Spec) -> tuple[int, bool]:
+    """Among failures the smallest shapes come first, as they are listed; among passes, the usual shape."""
+    is_unusual = judged.report.verdict == "PASS" and not judged.part.box.holds(task.timing_shape)
+    return gravity(judged.report.kind), is_unusual
+
+
+def _explained(told: _Judged, reading: list[_Judged], launches: int, plan: Plan) -> Report:
+    report, place = told.report, told.place
+    if report.verdict == "PASS":
+        return replace(report, message=report.message + f" That holds for all {launches} launches." * (launches > 1))
+    whole, alike = Box.of(plan.task), [judged for judged in reading if _failure(judged) == _failure(told)]
+    region, message = _region(alike, whole), report.message
+    if report.counterexample is None and region != "True":
+        message = f"When {region}: {message}"
+    if told.part.config:
+        message = f"With {told.part.config}: {message}"
+    if place:
+        elsewhere = f" of {place.path}" * (place.path != plan.binding.module.path)
+        message += f"\nLine {place.line}{elsewhere}: {place.text[:QUOTED_CHARACTERS]}"
+    line = place and place.line
+    return replace(
+        report,
+        message=message,
+        line=line,
+        counterexample=report.counterexample and report.counterexample | {"line": line},
+        holds_when=report.counterexample and region,
+    )
+
+
+def _failure(judged: _Judged) -> tuple[Any, ...]:
+    fault = judged.report.counterexample and judged.report.counterexample["fault"]
+    return judged.part.config, judged.report.kind, judged.place, fault or judged.report.message
+
+
+def _region(failures: list[_Judged], whole: Box) -> str:
+    """Where any of them fails, as a Python expression."""
+    boxes: dict[str, list[Box]] = {}
+    for judged in failures:
+        boxes.setdefault(judged.report.holds_when or "True", []).append(judged.part.box)
+    cases = []
+    for inside, same in boxes.items():
+        for outside in (box.condition(whole) for box in merged(same)):
+            if "True" in (inside, outside) or inside == outside:
+                cases.append(outside if inside == "True" else inside)
+            else:
+                cases.append(f"{outside} and {f'({inside})' if ' or ' in inside else inside}")
+    return " or ".join(cases)
