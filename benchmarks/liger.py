@@ -29,10 +29,10 @@ import torch
 from triton.runtime.jit import JITFunction
 
 import tfe_trl as tfe
-from tfe_trl.datasets_builder.pull import pull
+from tfe_trl.datasets_builder.pull import pull_all
 
 QWEN_CONFIG = Path(__file__).resolve().parent.parent / "tests/models/Qwen3.8-27B/config.json"
-TORCH_DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32, "i64": torch.int64}
+TORCH_DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "i64": torch.int64}
 SHAPES = [{"M": 1, "N": 1}, {"M": 5, "N": 1000}, {"M": 3, "N": 2048}, {"M": 2, "N": 9000}]  # for the host code
 
 
@@ -115,6 +115,8 @@ MAIN = {
 CASES = MAIN | {
     "RMSNorm-llama": rms_norm("llama", 0.0, "llama"),
     "RMSNorm-none": rms_norm("llama", 0.0, "none"),
+    "RMSNorm-fp16": rms_norm("llama+fp16", 0.0, "llama"),
+    "embedding-1M": embedding("qwen-1M"),
 }
 
 
@@ -122,8 +124,9 @@ def lock_models(cases: list[Case], project: Path) -> None:
     """But for Qwen3.8-27B, each is the default configuration of its type."""
     for model in dict.fromkeys(case.key.partition(":")[0] for case in cases):
         config = project / f"{model}.json"
-        config.write_text(QWEN_CONFIG.read_text() if model == "qwen" else json.dumps({"model_type": model}))
-        pull(model, config)
+        name, _, dtype = model.partition("+")
+        config.write_text(QWEN_CONFIG.read_text() if "qwen" in name else json.dumps({"model_type": name}))
+        pull_all([(name, config)], [dtype or "bf16"], ["M=1..1048576"] if name == "qwen-1M" else [])
 
 
 def verify(name: str, folder: Path) -> tuple[dict[str, Any], float]:

@@ -50,7 +50,9 @@ class Assembly:
         value = plain(value)
         if isinstance(value, Function) or (name and is_literal(value)):
             node = ast.Name("", ast.Load())
-            self._uses.setdefault(value if isinstance(value, Function) else (str(name), literal(value)), []).append(node)
+            self._uses.setdefault(value if isinstance(value, Function) else (str(name), literal(value)), []).append(
+                node
+            )
             return node
         if is_literal(value):
             return expression(literal(value))

@@ -65,7 +65,9 @@ def spelled(value: Any) -> str:
     return literal(value) if is_literal(value) else "something that no kernel takes"
 
 
-def work_out(binding: Binding, signature: Signature, config: Config | None, task: Spec, box: Box, names: Names) -> Launch:
+def work_out(
+    binding: Binding, signature: Signature, config: Config | None, task: Spec, box: Box, names: Names
+) -> Launch:
     """Raises `Mistake` or `Refusal`."""
     return _Host(binding, signature, task, box, names).launch(config)
 
@@ -172,7 +174,9 @@ class _Host:
                 raise Unreadable(f"{error}; {advice(error.name, self._of_task, 'the task has')}") from None
 
         with as_mistake(given.where):
-            value = self._names.evaluator.value(given.value, lookup) if isinstance(given.value, ast.expr) else given.value
+            value = (
+                self._names.evaluator.value(given.value, lookup) if isinstance(given.value, ast.expr) else given.value
+            )
             if is_grid and isinstance(value, Closure):
                 return self._names.evaluator.call(value, [self._of_task | self._values], {})
             return value

@@ -20,7 +20,7 @@ from tfe_trl.verify.concrete.targets import at_sites, typical_targets
 from tfe_trl.verify.leads import Attempt
 from tfe_trl.verify.outcome import Kind, Outcome
 
-_MOST_STEPS = 2_500_000
+_MOST_STEPS = 6_000_000
 _FURTHER_STEPS = 20_000  # for the recipes that are not essential, unless an arm is still to be reached
 
 

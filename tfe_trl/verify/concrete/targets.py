@@ -10,7 +10,7 @@ from tfe_trl.spec.model import Spec
 from tfe_trl.terms import build as t
 from tfe_trl.terms.evaluate import operation_count
 from tfe_trl.terms.term import BINDERS, subterms
-from tfe_trl.verify.concrete.bench import GUESSED_RUN_STEPS, Bench, Target
+from tfe_trl.verify.concrete.bench import AIMED_RUN_STEPS, GUESSED_RUN_STEPS, Bench, Target
 from tfe_trl.verify.concrete.faults import Undecided
 from tfe_trl.verify.concrete.problem import Inputs, Problem, ordinary
 from tfe_trl.verify.concrete.writers import possible_writers
@@ -55,7 +55,8 @@ def typical_targets(bench: Bench) -> list[Target]:
     problems = [problem(7)]
     if lengths:
         problems[:0] = islice(filter(_is_affordable, map(problem, _LONG_REDUCTIONS)), 1)
-    firsts = (Target(each, (0, 0, 0), (each.outputs[-1].name, each.outputs[-1].size - 1)) for each in problems)
+    lasts = [(each, (each.outputs[-1].name, each.outputs[-1].size - 1)) for each in problems]
+    firsts = (Target(each, (0, 0, 0), last, step_limit=AIMED_RUN_STEPS) for each, last in lasts)
     return [focused(bench, writer_of(bench, first)) for first in firsts]
 
 
