@@ -47,8 +47,9 @@ def test_a_library_is_bound_on_the_command_line(result):
         (norm("args=", "grid='min(M, 4096)', args="), "MISMATCH", "unwritten", "M >= 4097", None),
         (norm("next_power_of_2(H)", "1024 if M < 60000 else 512"), "MISMATCH", "unwritten", "M >= 60000", None),
         (gather("Y, M,", "Y, M - 1,"), "MISMATCH", "unwritten", "True", None),
+        (gather("Y, M,", "Y, min(M, 9),"), "MISMATCH", "unwritten", "M >= 10", None),
     ],
-    ids=["stride", "small scratch", "shared scratch", "input", "reread", "eps", "short grid", "some shapes", "rows"],
+    ids=["stride", "small scratch", "shared scratch", "input", "reread", "eps", "short grid", "tile", "rows", "few"],
 )
 def test_a_wrong_kernel_or_launch_fails(result, source, kind, fault, region, line):
     raw = result(source)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,7 @@ from tfe_trl.spec.model import Spec
 from tfe_trl.verify.outcome import Kind
 
 _GRAVEST_FIRST = (Kind.UNSAFE, Kind.MISMATCH, Kind.NUMERICS, Kind.INVALID)
+_BOUND = re.compile(r"(\w+) (>=|<=|==) \d+")
 
 
 @dataclass(frozen=True)
@@ -126,11 +128,14 @@ def _region(failures: list[_Judged], whole: Box) -> str:
     boxes: dict[str, list[Box]] = {}
     for judged in failures:
         boxes.setdefault(judged.report.holds_when or "True", []).append(judged.part.box)
-    cases = []
-    for inside, same in boxes.items():
-        for outside in (box.condition(whole) for box in merged(same)):
-            if "True" in (inside, outside) or inside == outside:
-                cases.append(outside if inside == "True" else inside)
-            else:
-                cases.append(f"{outside} and {f'({inside})' if ' or ' in inside else inside}")
-    return " or ".join(cases)
+    return " or ".join(_both(box.condition(whole), inside) for inside, same in boxes.items() for box in merged(same))
+
+
+def _both(box: str, region: str) -> str:
+    """`region` was found within `box`, so its own bound on a dimension is the tighter one."""
+    if "True" in (box, region):
+        return box if region == "True" else region
+    own = [] if " or " in region else region.split(" and ")
+    bounded = {(match[1], match[2]) for part in own if (match := _BOUND.fullmatch(part))}
+    kept = [part for part in box.split(" and ") if not {tuple(part.split()[:2]), (part.split()[0], "==")} & bounded]
+    return " and ".join([*kept, *(own or [f"({region})"])])
