@@ -6,7 +6,7 @@ import math
 import re
 import sqlite3
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from tfe_trl.reward.gate import Rollout, Score
@@ -29,6 +29,7 @@ _PARTICULARS = (
     (re.compile(r"\b(reads|writes) [A-Z]\w*"), r"\1 a tensor"),
     (re.compile(r"\bprogram (?:\d+|\([\d, ]+\))"), "a program"),
     (re.compile(r"(?<![\w.])-?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?(?!\w)"), "…"),
+    (re.compile(r"…\.$"), "…"),
 )
 
 
@@ -36,7 +37,7 @@ def add_call(
     database: sqlite3.Connection, step: int, origin: str | None, judged: Sequence[tuple[Rollout, Score]]
 ) -> None:
     span, has_room = _span(database, step, origin), not _is_full(database)
-    totals: dict[str, float] = Counter()
+    totals: dict[str, float] = defaultdict(float)
     for report in {id(score): score.report for _, score in judged}.values():  # equal rollouts share one check
         for name in _PER_CHECK:
             totals[name] += getattr(report, name)

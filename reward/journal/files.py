@@ -16,6 +16,7 @@ BYTES_KEPT = 1 << 30  # likewise
 BUSY_SECONDS = 2.0
 
 SCHEMA = (
+    f"PRAGMA user_version = {FORMAT}",  # for a file that is copied out of its folder
     """CREATE TABLE IF NOT EXISTS run (
         id INTEGER PRIMARY KEY CHECK (id = 1), started REAL, first_step INTEGER, last_step INTEGER,
         width INTEGER, origin TEXT)""",
@@ -77,7 +78,7 @@ def transaction(file: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
         database.text_factory = lambda data: data.decode(errors="replace")
         database.execute("PRAGMA trusted_schema = OFF")
         database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-        for table in SCHEMA if write else ():
-            database.execute(table)
+        for statement in SCHEMA if write else ():
+            database.execute(statement)
         yield database
         database.execute("COMMIT")

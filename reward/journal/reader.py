@@ -122,6 +122,8 @@ def find_run(cache: Path, name: str | None) -> Path:
 def read_run(file: Path) -> Run:
     try:
         with files.transaction(file, write=False) as database:
+            if (version := database.execute("PRAGMA user_version").fetchone()[0]) > files.FORMAT:
+                raise TfeError(f"{file} has format {version} and this tfe-trl reads {files.FORMAT}: upgrade tfe-trl.")
             (extent,) = _rows(database, Extent, "SELECT started, first_step, last_step, width FROM run")
             spans: dict[int, dict[str, float]] = defaultdict(dict)
             for total in _rows(database, _Total, "SELECT * FROM totals ORDER BY span"):
@@ -156,7 +158,7 @@ def _rows(database: sqlite3.Connection, kind: type[_Row], query: str) -> list[_R
 
 def _check(run: Run) -> None:
     """What the readers divide by, or pass to functions with a limited range."""
-    positive = [run.extent.width, run.total(*Kind), *(task.rollouts for task in run.tasks)]
+    positive: list[float | None] = [run.extent.width, run.total(*Kind), *(task.rollouts for task in run.tasks)]
     positive += [value for s in run.speeds for value in (s.timed, s.best_us, s.baseline_us)]
     positive += [kernel.latency_us for kernel in run.kernels]
     if any(value is not None and value <= 0 for value in positive):

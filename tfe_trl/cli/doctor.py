@@ -16,7 +16,7 @@ from tfe_trl.cli.text import printable
 from tfe_trl.errors import TfeError
 from tfe_trl.reward.journal.reader import counted
 from tfe_trl.spec.lock import read_lock
-from tfe_trl.spec.project import LOCK_NAME, cache_folder, find_project, lock_path
+from tfe_trl.spec.project import cache_folder, lock_path
 
 if TYPE_CHECKING:
     from tfe_trl.pool import Report
@@ -122,11 +122,13 @@ def _gpu() -> str:
 
 
 def _lock() -> str:
-    if find_project() is None:
-        raise _Absent(f"There is no {LOCK_NAME} here or above; `tfe-trl pull MODEL` makes one. A dataset needs none.")
-    lock = read_lock(lock_path())
+    try:
+        file = lock_path()
+    except TfeError as error:
+        raise _Absent(f"{error} Training on a dataset needs none.") from None
+    lock = read_lock(file)
     tasks = sum(len(release.nodes) for versions in lock.values() for release in versions.values())
-    return f"{lock_path()} holds {counted(tasks, 'task')} of {counted(len(lock), 'model')}."
+    return f"{file} holds {counted(tasks, 'task')} of {counted(len(lock), 'model')}."
 
 
 def _cache() -> str:

@@ -1,0 +1,34 @@
+"""Scores as a reward records them, made up so that no verifier has to run."""
+
+from types import SimpleNamespace
+
+from runtime.samples import SPEC
+
+from tfe_trl.pool import Report
+from tfe_trl.reward.gate import Rollout, Score
+from tfe_trl.reward.journal.reader import find_run, read_run
+from tfe_trl.reward.journal.writer import record
+from tfe_trl.reward.latency import Latency
+from tfe_trl.verify.outcome import Kind
+
+
+def paid(text, latency_us=10.0, spec=SPEC, card="H100", baseline_us=20.0, **fields):
+    report = Report(Kind.QUICK, "It is right.", text=text, identity=text, **fields)
+    latency = Latency(latency_us, "events", card)
+    return Rollout(text, spec, "baseline"), Score(report, spec, baseline_us / latency_us, latency)
+
+
+def refused(kind, message, source="", line=None, spec=SPEC):
+    return Rollout(source, spec), Score(Report(Kind(kind), message, line), spec, 0.0)
+
+
+def trainer(step=0, history=()):
+    return SimpleNamespace(global_step=step, max_steps=10**9, log_history=list(history))
+
+
+def add(cache, *judged, state=None):
+    record(cache, [rollout for rollout, _ in judged], [score for _, score in judged], state)
+
+
+def latest(cache):
+    return read_run(find_run(cache, None))

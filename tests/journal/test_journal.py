@@ -1,0 +1,188 @@
+import math
+import multiprocessing
+import os
+import resource
+import signal
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from journal.scores import add, latest, paid, refused, trainer
+from runtime.samples import KEY, MISMATCH, RIGHT, SPEC, SPEC_TEXT
+
+import tfe_trl as tfe
+from tfe_trl.reward.journal import entries, files, writer
+
+FORK = multiprocessing.get_context("fork")
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def in_children(*jobs):
+    children = [FORK.Process(target=job) for job in jobs]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
+    return [child.exitcode for child in children]
+
+
+def test_a_reward_records_its_calls(project, command):
+    reward, state = tfe.KernelReward(perf=lambda _: 4.0, score="speedup"), trainer(6)
+    reward(completions=[RIGHT, RIGHT, MISMATCH], spec=[SPEC_TEXT] * 3, baseline=[RIGHT] * 3, trainer_state=state)
+    run = latest(project / ".tfe")
+    assert (run.total("QUICK"), run.total("MISMATCH"), list(run.spans)) == (2, 1, [6])
+    assert [(task.key, task.spec, task.passed) for task in run.tasks] == [(KEY, SPEC_TEXT, 2)]
+    assert [(kernel.latency_us, kernel.step, "rsqrt" in kernel.text) for kernel in run.kernels] == [(4.0, 7, True)]
+    assert "(1 + w)" in run.reasons[0].excerpt
+    assert "step 7, 3 rollouts, 1 task" in command("runs")[1]
+
+
+def test_steps_of_an_environment_are_recorded_and_checks_of_a_file_are_not(project, command):
+    (project / "k.py").write_text(RIGHT)
+    assert command("verify", "k.py", "--key", KEY)[0] == 0
+    assert "no runs" in command("runs")[1]
+    tfe.gym.make(KEY).step(RIGHT)
+    assert "call 1, 1 rollout" in command("runs")[1]
+
+
+def test_each_training_is_a_run_and_a_resumed_one_goes_on(tmp_path):
+    first = trainer(3, [{"loss": 0.25}])
+    add(tmp_path, paid("a"), state=first)
+    name = latest(tmp_path).name
+    add(tmp_path, paid("b"), state=trainer(0))
+    assert len(files.run_files(tmp_path)) == 2
+    assert in_children(lambda: add(tmp_path, paid("c"), state=trainer(4, first.log_history))) == [0]
+    run = latest(tmp_path)
+    assert (run.name, sorted(kernel.text for kernel in run.kernels)) == (name, ["a", "c"])
+
+
+def test_the_ranks_of_a_launch_share_a_run_and_lose_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "6")
+    monkeypatch.setattr(files, "BUSY_SECONDS", 60)
+
+    def rank():
+        state = trainer()
+        for state.global_step in range(5):
+            add(tmp_path, paid(f"{os.getpid()}"), refused("UNSAFE", "It reads too far."), state=state)
+
+    assert in_children(*[rank] * 6) == [0] * 6
+    assert len(files.run_files(tmp_path)) == 1
+    assert [totals["UNSAFE"] for totals in latest(tmp_path).spans.values()] == [6] * 5
+
+
+def test_a_long_run_stays_small_and_keeps_what_matters(tmp_path, monkeypatch):
+    limits = {"MAX_SPANS": 8, "MAX_REASONS": 5, "MAX_BYTES": 200_000, "MAX_TASKS": 6, "KERNELS_DROPPED_AT_ONCE": 2}
+    for name, limit in limits.items():
+        monkeypatch.setattr(entries, name, limit)
+    specs, state = [replace(SPEC, key=f"{KEY}{number}") for number in range(8)], trainer()
+    for step in range(60):
+        state.global_step = 1000 * step
+        kernels = [paid(f"{step}".ljust(5000), 10.0 + abs(step - 20), spec) for spec in specs]
+        rare = refused("INVALID", f"There is no `name_{step}`.", spec=specs[0])
+        common = refused("UNSAFE", f"At M = {step}, program 3 reads X too far.", spec=specs[0])
+        add(tmp_path, *kernels, rare, common, state=state)
+    run = latest(tmp_path)
+    assert files.run_files(tmp_path)[0].stat().st_size < 300_000
+    assert (len(run.spans), len(run.tasks), len(run.reasons), run.total("QUICK")) == (8, 6, 5, 480)
+    assert [kernel.latency_us for kernel in run.kernels[:7]] == [10.0] * 6 + [11.0]
+    assert (run.reasons[0].pattern, run.reasons[0].rollouts) == ("A program reads a tensor too far.", 60)
+
+
+def test_old_runs_make_room_but_not_for_calls_without_a_trainer(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "RUNS_KEPT", 2)
+    for step in (3, 2, 1):
+        add(tmp_path, paid(f"{step}"), state=trainer(step))
+    for _ in range(3):
+        in_children(lambda: add(tmp_path, paid("by hand")))
+    assert sorted(file.name[:5] for file in files.run_files(tmp_path)) == ["calls", "calls", "train", "train"]
+    assert latest(tmp_path).name.startswith("train")
+
+
+def test_a_kill_in_the_middle_of_a_write_loses_only_that_call(tmp_path, monkeypatch):
+    state = trainer(1, [{"loss": 1}])
+    add(tmp_path, paid("before"), state=state)
+
+    def killed():  # with more than SQLite keeps in memory, so that the file is half written
+        monkeypatch.setattr(entries, "_make_room", lambda _: os.kill(os.getpid(), signal.SIGKILL))
+        add(tmp_path, *(paid(letter * 1_000_000) for letter in "abcde"), state=state)
+
+    assert in_children(killed) == [-signal.SIGKILL]
+    assert files.run_files(tmp_path)[0].stat().st_size > 1_000_000
+    assert [kernel.text for kernel in latest(tmp_path).kernels] == ["before"]
+
+
+def test_a_full_disk_delays_the_record(tmp_path, caplog):
+    def filled():
+        state, (soft, hard) = trainer(), resource.getrlimit(resource.RLIMIT_FSIZE)
+        add(tmp_path, paid("before"), state=state)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (files.run_files(tmp_path)[0].stat().st_size, hard))
+        for letter in "ab":
+            add(tmp_path, paid(letter * 50_000), state=state)
+        assert (latest(tmp_path).total("QUICK"), caplog.text.count("may miss rollouts")) == (1, 1)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
+        add(tmp_path, paid("after"), state=state)
+
+    assert in_children(filled) == [0]
+    assert latest(tmp_path).total("QUICK") == 4
+
+
+def test_a_busy_file_delays_the_record(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "BUSY_SECONDS", 0)
+    add(tmp_path, paid("a"))
+    with files.transaction(files.run_files(tmp_path)[0], write=True):
+        add(tmp_path, paid("b"))
+    assert latest(tmp_path).total("QUICK") == 1
+    writer._journals[tmp_path].flush()
+    assert latest(tmp_path).total("QUICK") == 2
+
+
+def test_a_journal_that_cannot_be_written_changes_no_reward_and_takes_bounded_memory(project, caplog):
+    cache = project / ".tfe"
+    cache.mkdir()
+    files.runs_folder(cache).write_text("not a folder")  # root could write to a read-only one
+    assert tfe.KernelReward()(completions=[RIGHT, MISMATCH], spec=[SPEC_TEXT] * 2) == [1.0, 0.0]
+    for _ in range(40):
+        add(cache, paid("a"))
+    assert caplog.text.count("may miss rollouts") == 1
+    assert len(writer._journals[cache]._waiting) == writer.MAX_WAITING_CALLS
+
+
+def test_a_damaged_file_is_set_aside_and_the_run_goes_on(tmp_path):
+    add(tmp_path, paid("lost"))
+    files.run_files(tmp_path)[0].write_bytes(b"damaged" * 1000)
+    with pytest.raises(tfe.TfeError, match="cannot be read"):
+        latest(tmp_path)
+    for text in "ab":
+        add(tmp_path, paid(text))
+    assert sorted(kernel.text for kernel in latest(tmp_path).kernels) == ["a", "b"]
+    assert len(files.run_files(tmp_path)) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "value"),
+    [
+        ("kernels SET latency_us", "fast"),
+        ("kernels SET latency_us", -1.0),
+        ("speeds SET log_us", math.inf),
+        ("speeds SET log_us", 1e9),
+        ("run SET width", 0),
+        ("run SET started", 1e300),
+    ],
+)
+def test_an_impossible_value_gets_a_clear_error(tmp_path, change, value):
+    add(tmp_path, paid("a"))
+    with closing(sqlite3.connect(files.run_files(tmp_path)[0])) as database, database:
+        database.execute(f"UPDATE {change} = ?", (value,))
+    with pytest.raises(tfe.TfeError, match="cannot be read"):
+        latest(tmp_path)
+
+
+def test_a_copied_run_opens_anywhere_unless_its_format_is_newer(project, command):
+    add(project / "elsewhere", paid("a"))
+    copy = files.run_files(project / "elsewhere")[0].rename(project / "copy?.sqlite")
+    assert command("report", "--run", copy)[0] == 0
+    with closing(sqlite3.connect(copy)) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (files.FORMAT,)
+        database.execute(f"PRAGMA user_version = {files.FORMAT + 1}")
+    assert "upgrade tfe-trl" in command("report", "--run", copy)[1]
