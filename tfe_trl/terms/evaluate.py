@@ -45,14 +45,16 @@ class Estimate(NamedTuple):
         return np.where(self.value == 0, -1e300, 0.0 if self.scale is None else self.scale)
 
 
-def evaluate(term: Term, indices: Mapping[Term, Array], read: Reader, roundoff: float = 0.0) -> tuple[Array, Array]:
-    """The real `term` and its error bound, where `roundoff` is the coarse type's relative rounding error.
+def evaluate(
+    term: Term, indices: Mapping[Term, Array], read: Reader, roundoff: float = 0.0, spacing: float = 0.0
+) -> tuple[Array, Array]:
+    """The real `term` and its error bound, for a coarse type with this relative error and spacing of subnormals.
 
     `indices` gives each free variable an integer array. They broadcast, so an open grid shares the work of a row.
     """
     shape = np.broadcast_shapes(*(np.shape(index) for index in indices.values()))
     with np.errstate(all="ignore"):
-        value, error, _ = _Scope(dict(indices), len(shape), read, roundoff).get(term).plain()
+        value, error, _ = _Scope(dict(indices), len(shape), read, roundoff, spacing).get(term).plain()
     return np.broadcast_to(value, shape), np.broadcast_to(np.where(np.isnan(error), np.inf, error), shape)
 
 
@@ -108,8 +110,15 @@ class _Scope:
     """The values of terms under one binder, whose variable runs along a new first axis."""
 
     def __init__(
-        self, known: dict[Term, Any], rank: int, read: Reader, roundoff: float, outer: _Scope | None = None
+        self,
+        known: dict[Term, Any],
+        rank: int,
+        read: Reader,
+        roundoff: float,
+        spacing: float = 0.0,
+        outer: _Scope | None = None,
     ) -> None:
+        self.spacing = spacing  # 0 under a binder: no reduction is let off for terms that underflow
         self.known, self.rank, self.read, self.roundoff, self.outer = known, rank, read, roundoff, outer
         self.variables = frozenset(known)
         self.inner: dict[tuple[Term, Term], _Scope] = {}  # binders over the same range share their subterms
@@ -154,7 +163,9 @@ class _Scope:
                 rounding = unit * (abs(a.value) + abs(b.value))
             return Estimate(value, a.error + b.error + rounding, a.scale)
         if op in ("mul", "div"):
-            return _product(args[0], args[1] if op == "mul" else _reciprocal(args[1]), unit)
+            product = _product(args[0], args[1] if op == "mul" else _reciprocal(args[1]), unit)
+            underflows = self.spacing and product.scale is None and _is_per_element(term)
+            return product._replace(error=product.error + self.spacing / 2) if underflows else product
         if op in ("min", "max"):
             a, b = _on_one_scale(*args)
             return Estimate(_DISCRETE[op](a.value, b.value), np.maximum(a.error, b.error), a.scale)
@@ -173,7 +184,7 @@ class _Scope:
         steps = np.arange(max(1, int(np.max(counts)))).reshape(-1, *[1] * self.rank)
         if (variable, count) not in self.inner:
             self.inner[variable, count] = _Scope(
-                {variable: steps}, self.rank + 1, self.read, self.roundoff, proxy(self)
+                {variable: steps}, self.rank + 1, self.read, self.roundoff, outer=proxy(self)
             )
         inner = self.inner[variable, count].get(body)
         live = steps < counts

@@ -52,6 +52,11 @@ def coarsest_roundoff(problem: Problem) -> float:
     return max((roundoff(tensor.dtype) for tensor in problem.spec.inputs.values()), default=0.0)
 
 
+def _widest_spacing(problem: Problem) -> float:
+    """Of subnormals. Only fp16's is within reach of ordinary results."""
+    return smallest("f16") if any(tensor.dtype == "f16" for tensor in problem.spec.inputs.values()) else 0.0
+
+
 def samples(bench: Bench, target: Target, inputs: Inputs, trace: Trace) -> list[Sample]:
     """Every written element whose result fits its dtype or, where the formula is costly, a grid of them."""
     outputs = [(target.problem.tensors[name], w) for name, w in trace.written.items() if name in bench.spec.outputs]
@@ -79,7 +84,8 @@ def _sample(bench: Bench, target: Target, inputs: Inputs, tensor: Tensor, writte
     bench.steps_left -= 50 + operations // _OPERATIONS_PER_STEP
 
     grid = np.ix_(*axes)
-    results = evaluate(formula, dict(zip(variables, grid, strict=True)), inputs.read, coarsest_roundoff(target.problem))
+    coarsest = coarsest_roundoff(target.problem), _widest_spacing(target.problem)
+    results = evaluate(formula, dict(zip(variables, grid, strict=True)), inputs.read, *coarsest)
     flat, expected, error = (part.ravel() for part in (tensor.flatten(grid), *results))
     same = len(flat) == len(written.indices) and (flat == written.indices).all()
     places, kept = (slice(None), True) if same else written.find(flat)
