@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from binding.kernels import GATHER, GATHER_ARGS, GATHER_GRID, HEADER, NORM, NORM_ARGS, SOFTMAX, bound, gather, norm
@@ -155,3 +157,11 @@ def test_a_counterexample_is_saved_as_a_script_that_shows_it(verify):
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     done = subprocess.run([sys.executable, "show.py"], capture_output=True, text=True, env=environment)
     assert (done.returncode, done.stdout) == (1, "The kernel wrote outside saved.\n"), done.stderr
+
+
+def test_the_manuals_example_prints_what_the_manual_shows(verify):
+    page = (Path(__file__).parents[2] / "docs/own-kernels.md").read_text()
+    page = re.sub(r"HuggingFaceTB/[^:\s]+:layers\[\*\]\.input_norm", "m@1.0:smol_norm", page)
+    source, shown = re.search(r"```python\n(.*?)```.*?verify norm.py\n(.*?)```", page, re.DOTALL).groups()
+    assert verify(source, file="norm.py")[1] == shown
+    assert verify(source.replace("TILE=", "TILES="), file="norm.py")[2] in page

@@ -110,9 +110,11 @@ class _Globals(ast.NodeTransformer):
         self._lookup, self._variables = names.lookup(function.module, function.module.table), _variables(function.node)
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.AST:
-        root, attributes = node, list[str]()
-        while isinstance(root, ast.Attribute) and isinstance(root.value, ast.Name | ast.Attribute):
-            root, attributes = root.value, [root.attr, *attributes]
+        root: ast.expr = node
+        attributes: list[str] = []
+        while isinstance(root, ast.Attribute):
+            attributes.insert(0, root.attr)
+            root = root.value
         if not isinstance(root, ast.Name) or root.id in self._variables:
             return self.generic_visit(node)
         place = self._module.place(node.lineno)

@@ -29,7 +29,6 @@ from tfe_trl.terms.encoding import is_name
 from tfe_trl.terms.integers import factors_of, linear_parts
 from tfe_trl.terms.term import Term
 from tfe_trl.verify.outcome import Kind
-from tfe_trl.verify.prove.launch.work import spec_work
 
 # The JIT's type for an integer changes at each of these.
 _STEPS = (-(2**63), -(2**31), 2**31, 2**63, 2**64)
@@ -56,7 +55,7 @@ def job(launch: Launch, signature: Signature, task: Spec, box: Box, names: Names
         grid=_terms(launch.grid),
         num_warps=launch.num_warps,
         num_stages=launch.num_stages,
-        least_work=0 if domains == task.domains else spec_work(task, task.timing_shape),
+        least_work=0 if domains == task.domains else _usual_work(task),
     )
     try:
         from_data(to_data(spec))
@@ -66,6 +65,12 @@ def job(launch: Launch, signature: Signature, task: Spec, box: Box, names: Names
     assert isinstance(definition, ast.FunctionDef)
     definition.body = [ast.Expr(call)]
     return entry.assembly.source(definition), spec
+
+
+def _usual_work(task: Spec) -> int:
+    from tfe_trl.verify.prove.launch.work import spec_work  # loads the solver, which most commands leave to a worker
+
+    return spec_work(task, task.timing_shape)
 
 
 def _terms(sizes: tuple[Size, ...]) -> tuple[Term, ...]:

@@ -219,7 +219,7 @@ def _library_call(path: str, arguments: Sequence[Any], named: Mapping[str, Any])
         case "dict", ():
             return dict(named)
         case "triton.Config", (dict(constants), *options) if len(options) <= len(_CONFIG_DEFAULTS):
-            return Config(constants | _CONFIG_DEFAULTS | dict(zip(_CONFIG_DEFAULTS, options, strict=False)) | named)
+            return Config(constants | _CONFIG_DEFAULTS | dict(zip(_CONFIG_DEFAULTS, options, strict=False)) | {**named})
         case "triton.Config", () if "kwargs" in named:
             return _library_call(path, [named["kwargs"]], {name: x for name, x in named.items() if name != "kwargs"})
         case "range", (int(),) | (int(), int()) | (int(), int(), int()) if not named and values[2:] != (0,):

@@ -175,7 +175,7 @@ class Names:
         if stem not in self._modules:
             file = next((path for path in (stem / "__init__.py", Path(f"{stem}.py")) if path.is_file()), None)
             try:
-                self._modules[stem] = file and Module(file, file.read_text(encoding="utf-8-sig"))
+                self._modules[stem] = Module(file, file.read_text(encoding="utf-8-sig")) if file else None
             except (OSError, ValueError):
                 raise Unreadable(f"{file} cannot be read as Python") from None
         return self._modules[stem]

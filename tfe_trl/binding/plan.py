@@ -28,7 +28,7 @@ MOST_JOBS = 256
 class Part:
     box: Box
     job: tuple[Source, Spec] | Refusal
-    config: str | None = None  # of `triton.autotune`, spelled out
+    config: str = ""  # of `triton.autotune`, spelled out
     launch: str | None = None  # as host code would write it
 
 
@@ -86,8 +86,8 @@ def _part(binding: Binding, signature: Signature, config: Config | None, task: S
         made: tuple[Source, Spec] | Refusal = job(launch, signature, task, box, names)
     except Refusal as refusal:
         made = refusal
-    settings = config and ", ".join(f"{name}={spelled(x)}" for name, x in config.settings.items() if x is not None)
-    return Part(box, made, settings, launch.spelled(binding.name))
+    settings = [f"{name}={spelled(x)}" for name, x in (config.settings if config else {}).items() if x is not None]
+    return Part(box, made, ", ".join(settings), launch.spelled(binding.name))
 
 
 def _check_outputs(binding: Binding, signature: Signature, launch: Launch, task: Spec) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
@@ -13,6 +13,7 @@ from tfe_trl.binding.errors import Unreadable
 from tfe_trl.binding.values import Foreign, Members
 from tfe_trl.kernel.constants import Dtype
 from tfe_trl.spec.encoding import FLOAT_DTYPES, MAX_RANK
+from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term
 
 Size = Term | int
@@ -121,5 +122,4 @@ def _sizes(values: Sequence[Any]) -> tuple[Size, ...]:
 
 
 def _product(sizes: Sequence[Size]) -> Size:
-    times: Callable[[Size, Size], Size] = partial(arithmetic.binary, ast.Mult())
-    return reduce(times, sizes, 1)
+    return arithmetic.simplest(reduce(t.mul, sizes, t.integer(1)))

@@ -108,13 +108,13 @@ def _explained(told: _Judged, reading: list[_Judged], launches: int, plan: Plan)
     if place:
         elsewhere = f" of {place.path}" * (place.path != plan.binding.module.path)
         message += f"\nLine {place.line}{elsewhere}: {place.text[:QUOTED_CHARACTERS]}"
-    line = place and place.line
+    line = place.line if place else None
     return replace(
         report,
         message=message,
         line=line,
         counterexample=report.counterexample and report.counterexample | {"line": line},
-        holds_when=report.counterexample and region,
+        holds_when=region if report.counterexample else None,
     )
 
 

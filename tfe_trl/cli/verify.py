@@ -72,10 +72,11 @@ def _table(title: str, facts: dict[str, Any]) -> list[str]:
 
 
 def _binding_facts(binding: dict[str, Any]) -> dict[str, Any]:
+    when = binding["when"]
     return {
         "domain": ", ".join(f"{name} in {lo}..{hi}" for name, (lo, hi) in binding["domain"].items()),
         "launch": binding["launch"],
-        "when": None if binding["when"] == "True" else binding["when"],
+        "used when": None if when == "True" else f"{when} (one of {len(binding['launches'])} launches)",
         "scratch": f"{', '.join(binding['scratch'])} (no value is checked)" if binding["scratch"] else None,
     }
 
