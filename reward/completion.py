@@ -9,8 +9,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 _KEYWORD = rf"(?:{'|'.join(keyword.kwlist + keyword.softkwlist)})\b"
-# Prose begins with a bullet, or with two words that Python never puts side by side.
-_PROSE = rf"\*\*\w | (?:[-*]|\d+\.)[ ][*`A-Z] | (?!{_KEYWORD})[^\W\d]\w*(?:['’]\w+)?[ ](?!{_KEYWORD})[\w`]"
+_PROSE = rf"""
+      \*\*\w | (?:[-*]|\d+\.)[ ][*`A-Z]                             # a heading in bold, or a bullet
+    | (?!{_KEYWORD})[^\W\d]\w*(?:['’]\w+)?[ ](?!{_KEYWORD})[\w`]  # two words that Python never puts side by side
+    | [^\x00-\x7f][^=\n]*$                                        # a script that has no spaces
+"""
 # Comments and docstrings are matched only to be stepped over: a marker inside one is part of the code.
 _INERT = r"\#[^\n]* | \"{3}.*?\"{3} | '{3}.*?'{3}"
 _FLAGS = re.VERBOSE | re.DOTALL | re.MULTILINE
@@ -69,7 +72,7 @@ def _text_of(content: Any) -> str:
 def _without_thinking(text: str) -> str:
     # A chat template may open the thinking in the prompt, and a token limit may cut it off.
     answer = text.rpartition("</think>")[2].replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
-    return _THINKING.split(answer, maxsplit=1)[0]
+    return _THINKING.split(answer.replace("\N{NO-BREAK SPACE}", " "), maxsplit=1)[0]
 
 
 def _blocks(text: str) -> Iterator[str]:

@@ -107,6 +107,7 @@ def test_valid_triton_that_is_not_modelled_is_unsupported(translated, body):
         ("x * (BLOCK.value << 10**12)", "bits"),
         ("(((BLOCK**9) ** 9) ** 9) ** 9", "bits"),
         ("[0] * 10**9", "items"),
+        (f"t: tl.constexpr = [{'a' * 200!r}] * 200", "items"),
         ("'%0999999999d' % 1", "strings"),
         ("t = (x, x)\nfor _ in tl.static_range(99): t = (t, t)", "items"),
         ("for _ in tl.static_range(10**9): pass", "Unrolled"),

@@ -163,6 +163,19 @@ def test_there_is_no_way_round_the_allow_list(source, top, body):
         read_kernel(source(body, top), SPEC)
 
 
+@pytest.mark.parametrize(
+    ("top", "body"),
+    [
+        ("", "C: int"),
+        ("", "y: [C for C in ()] = x"),
+        ("", "assert N, (C := 1)"),
+        ("@triton.autotune([triton.Config({'BLOCK': C}) for C in [256]], [])", ""),
+    ],
+)
+def test_a_name_that_only_dropped_code_assigns_is_still_the_constant(source, top, body):
+    assert "C = tl.constexpr(2)" in read_kernel(source(f"{body}\nx * C", f"C = 2\n{top}".strip()), SPEC).text
+
+
 def test_each_of_tritons_built_ins_is_allowed_or_reserved():
     assert set(CodeGenerator.builtin_namespace) <= allowed.BUILTINS | allowed.RESERVED
 

@@ -43,6 +43,7 @@ if __name__ == "__main__":
 CODE = {
     "plain": lambda code: code,
     "tabs": lambda code: code.replace("    ", "\t"),
+    "no-break spaces": lambda code: code.replace("    ", "\xa0" * 4),
     "two spaces": lambda code: code.replace("    ", "  "),
     "trailing blanks": lambda code: code.replace("\n", "  \n \n"),
     "comments": lambda code: "# -*- coding: latin-1 -*-\n" + code.replace("* H\n", "* H  # √Σx² 归一化 🚀\u2028\x85\n"),
@@ -68,6 +69,7 @@ FRAMES = {
     "cut off in a call": lambda code: f"```python\n{code}\nY = torch.empty(4,\n    576",
     "cut off in a function": lambda code: f"```python\n{code}\n@torch.compile\ndef check(x):\n    '''Compares",
     "no fence": lambda code: f"Here's the kernel:\n\n{code}\n**Why** it works: it just does.",
+    "no fence, in Chinese": lambda code: f"内核如下：\n{code}\n每行只读一次。",
     "tags": lambda code: f"<triton>\n{code}</triton>",
     "thinking": lambda code: f"<think>\n{DRAFT}\nNo.</think>\n```python\n{code}```",
     "example after": lambda code: f"```python\n{code}```\nUse it so:\n```python\n{WRAPPER}{USAGE}```",

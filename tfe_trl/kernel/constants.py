@@ -45,7 +45,7 @@ def check_size(value: object, line: int | None) -> None:
 
 def _length(value: object) -> int:
     if isinstance(value, tuple):
-        return len(value) + sum(_length(item) for item in value if isinstance(item, tuple))
+        return len(value) + sum(map(_length, value))
     return len(value) if isinstance(value, str) else 0
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfe_trl.kernel import allowed, limits
@@ -43,15 +44,27 @@ def _check_nesting(function: ast.FunctionDef) -> None:
         stack.extend((child, depth + 1, loops) for child in ast.iter_child_nodes(node))
 
 
+def _assigned(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """The names that the cleaned code assigns. What cleaning drops makes no variable."""
+    for node in nodes:
+        match node:
+            case ast.Name(name, ast.Store()):
+                yield name
+            case ast.AnnAssign(target, _, value):
+                yield from _assigned([target, value] if value else [])
+            case ast.Assert(test):
+                yield from _assigned([test])
+            case _ if not isinstance(node, ast.JoinedStr):
+                yield from _assigned(ast.iter_child_nodes(node))
+
+
 class FunctionCleaner(ast.NodeTransformer):
     """`function` is the cleaned definition, without decorators; `uses` are the module-level names it needs."""
 
     def __init__(self, function: ast.FunctionDef, scope: Scope) -> None:
         _check_nesting(function)
         self._scope, self._line = scope, function.lineno
-        self._variables = {parameter.arg for parameter in function.args.args} | {
-            node.id for node in ast.walk(function) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        }
+        self._variables = {parameter.arg for parameter in function.args.args} | set(_assigned(function.body))
         self.uses: dict[str, None] = {}
         self.function = copy.copy(function)
         self.function.decorator_list, self.function.returns = [], None
@@ -142,11 +155,12 @@ class FunctionCleaner(ast.NodeTransformer):
         return ast.copy_location(ast.Pass(), node) if is_comment else self.generic_visit(node)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        target, annotation = self.visit(node.target), self._annotation(node.annotation)
-        value = self.visit(node.value) if node.value else None
+        if node.value is None:
+            return ast.copy_location(ast.Pass(), node)
+        target, annotation, value = self.visit(node.target), self._annotation(node.annotation), self.visit(node.value)
         if annotation is not None:
             return ast.copy_location(ast.AnnAssign(target, annotation, value, simple=1), node)
-        return ast.copy_location(ast.Assign([target], value) if value else ast.Pass(), node)
+        return ast.copy_location(ast.Assign([target], value), node)
 
     def visit_For(self, node: ast.For) -> ast.AST:
         call = node.iter
