@@ -116,6 +116,7 @@ def test_valid_triton_that_is_not_modelled_is_unsupported(translated, body):
         ("x" + " + x" * 100, "nested"),
         ("".join(f"{' ' * depth}while N > 0:\n" for depth in range(9)) + " " * 9 + "pass", "Loops are nested"),
         ("if N > 1:\n    if N > 2:\n        return\n" * 30, "operations"),
+        ("".join(f"v{n} = x\n" for n in range(999)) + "for j in tl.static_range(500):\n if N > j: pass", "Unrolled"),
         ("launch: tl.constexpr = tl.zeros[(1,)]", "indexed"),
     ],
     ids=lambda text: text[:30],
@@ -160,6 +161,12 @@ def test_an_assembler_that_the_machine_let_down_gives_no_verdict(
     monkeypatch.setattr(subprocess, "run", assemble)
     with pytest.raises(raised):
         lower(translation)
+
+
+def test_code_that_is_skipped_again_and_again_is_invalid(translated):
+    helper = "@triton.jit\ndef skips(j: tl.constexpr):\n    if j < 0:\n" + f"        {'a' * 200} = j\n" * 200
+    with pytest.raises(InvalidKernel, match="characters"):
+        translated("for j in tl.static_range(99): skips(j)", helper)
 
 
 def test_endless_recursion_is_invalid(translated):

@@ -57,8 +57,8 @@ def check_operation(op: ast.operator, left: object, right: object, line: int | N
             raise InvalidKernel(f"A constant has more than {limits.MAX_INTEGER_BITS} bits.", line)
     if isinstance(left, str) or isinstance(right, str):
         raise InvalidKernel("Arithmetic on strings is not allowed in a kernel.", line)
-    for sequence, count in ((left, right), (right, left)):
-        if isinstance(sequence, tuple) and isinstance(count, int) and count > limits.MAX_SEQUENCE_LENGTH:
+    for items, count in ((left, right), (right, left)):
+        if isinstance(items, tuple) and isinstance(count, int) and len(items) * count > limits.MAX_SEQUENCE_LENGTH:
             raise InvalidKernel(f"A string or tuple has more than {limits.MAX_SEQUENCE_LENGTH} items.", line)
 
 

@@ -24,6 +24,7 @@ class Progress:
     line: int | None = None  # of the cleaned text; after an error, where it happened
     nodes: int = 0
     calls: int = 0
+    characters: int = 0
     refusal: InvalidKernel | None = None  # Triton wraps exceptions in its own, so ours is kept here
 
 
@@ -55,6 +56,8 @@ class _GuardedGenerator(code_generator.CodeGenerator):
             return node.value
         progress: Progress = _active.progress
         progress.nodes += 1
+        if isinstance(node, ast.If | ast.IfExp | ast.For | ast.While):
+            progress.nodes += len(self.lscope) // 8  # Triton copies every variable for each arm or body
         outer_line = progress.line
         if isinstance(node, ast.stmt) and self.file_name == FILE_NAME:
             progress.line = self.begin_line + node.lineno
@@ -78,6 +81,10 @@ class _GuardedGenerator(code_generator.CodeGenerator):
         _active.progress.calls += 1
         if _active.progress.calls > limits.MAX_CALL_DEPTH:
             raise self._refuse(f"Calls are nested more than {limits.MAX_CALL_DEPTH} deep.")
+        # Triton parses a helper anew for each set of constants, with the branches that it then skips.
+        _active.progress.characters += len(self.jit_fn.src) if self.file_name == FILE_NAME else 0
+        if _active.progress.characters > limits.MAX_COMPILED_CHARACTERS:
+            raise self._refuse(f"Unrolled, the helpers have more than {limits.MAX_COMPILED_CHARACTERS:,} characters.")
         super().visit_FunctionDef(node)
         _active.progress.calls -= 1
 

@@ -8,6 +8,7 @@ MAX_INTEGER_BITS = 128  # of an integer computed at compile time
 MAX_SEQUENCE_LENGTH = 256  # of a string or tuple computed at compile time
 MAX_CONFIG_STEPS = 512  # items and trips of comprehensions, in reading the configs of `@triton.autotune`
 MAX_UNROLLED_NODES = 50_000  # syntax nodes that Triton visits, with `tl.static_range` unrolled
+MAX_COMPILED_CHARACTERS = 1_000_000  # of helpers, each counted once for each set of constants that it is called with
 MAX_OPERATIONS = 10_000  # with helpers inlined and loops unrolled
 MAX_THREAD_OPERATIONS = 100_000  # one for each lane that a thread holds; past this, compiling takes minutes
 MAX_TILE_ELEMENTS = 262_144
