@@ -45,7 +45,7 @@ def run(folder: Path, *command: object) -> None:
 def make_policy(folder: Path, seed: int) -> None:
     rows = datasets.load_dataset(str(folder / "tasks"), split="train", cache_dir=str(folder / ".tfe"))
     prompts = [message["content"] for prompt in rows["prompt"] for message in prompt]
-    save_small_policy(folder / "policy", [*prompts, *rows["baseline"]], seed)
+    save_small_policy(folder / "policy", prompts + [f"```python\n{source}```" for source in rows["baseline"]], seed)
 
 
 def summarise(output: Path) -> None:

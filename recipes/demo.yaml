@@ -2,7 +2,7 @@
 recipe_version: 1
 
 warm_start_steps: 600
-warm_start_loss: 0.003 # per token: about half of the samples are then free of mistakes
+warm_start_loss: 0.006 # per token: about half of the samples are then free of mistakes
 warm_start_learning_rate: 3.0e-3
 warm_start_batch_size: 3 # every task in every step, which converges several times sooner
 warm_start_lora: false
@@ -16,7 +16,7 @@ max_steps: 6
 learning_rate: 1.0e-4
 num_generations: 8
 per_device_train_batch_size: 16
-max_completion_length: 320
+max_completion_length: 160
 scale_rewards: none
 bf16: false
 gradient_checkpointing: false

@@ -87,11 +87,10 @@ def worked_dialogues(judge: tfe.KernelReward, recipe: train.Recipe) -> Dataset:
     for number, (*earlier, last) in enumerate(tasks["prompt"]):
         task = [*earlier, last | {"content": last["content"] + INSTRUCTION}]
         answer, mistake = submission(right[number]), submission(wrong[number])
-        lessons = [
-            (task, answer),
-            ([*task, answer, replies[number]], {"role": "assistant", "content": "It passed."}),
-            ([*task, mistake, replies[len(right) + number]], answer),
-        ]
+        passed, failed = replies[number], replies[len(right) + number]
+        lessons = [(task, answer), ([*task, answer, passed], {"role": "assistant", "content": "It passed."})]
+        if failed["content"].startswith("FAILED"):  # only a refuted kernel has a counterexample to read
+            lessons.append(([*task, mistake, failed], answer))
         rows += [{"prompt": prompt, "completion": [turn], "tools": tools} for prompt, turn in lessons]
     return Dataset.from_list(rows, on_mixed_types="use_json")
 

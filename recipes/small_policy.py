@@ -15,22 +15,20 @@ CHAT_TEMPLATE = (
 )
 
 
-def save_small_policy(folder: Path, texts: Iterable[str], seed: int, whole_words: bool = False) -> None:
+def save_small_policy(folder: Path, texts: Iterable[str], seed: int) -> None:
     """A two-layer Llama with random weights, and a byte-level BPE tokenizer learned from `texts`.
 
-    With `whole_words` a token may run from one space to the next, which more than halves a kernel's length.
+    A token may run from one space to the next, which more than halves a kernel's length.
     """
     bpe = Tokenizer(models.BPE())
-    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not whole_words)
-    if whole_words:
-        words = pre_tokenizers.Split(Regex(r"\n(?! )|\s*\S+"), "isolated")
-        bpe.pre_tokenizer = pre_tokenizers.Sequence([words, bpe.pre_tokenizer])
+    words = pre_tokenizers.Split(Regex(r"\n(?! )|\s*\S+"), "isolated")
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    bpe.pre_tokenizer = pre_tokenizers.Sequence([words, to_bytes])
     bpe.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    size = 2048 if whole_words else 1024
     bpe.train_from_iterator(
         texts,
-        trainers.BpeTrainer(vocab_size=size, special_tokens=[END, PAD], initial_alphabet=alphabet, show_progress=False),
+        trainers.BpeTrainer(vocab_size=2048, special_tokens=[END, PAD], initial_alphabet=alphabet, show_progress=False),
     )
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token=END, pad_token=PAD, chat_template=CHAT_TEMPLATE)
     config = LlamaConfig(

@@ -50,7 +50,7 @@ def warm_start(folder, seed, options):
         for source in shown(seed)[row["task"]]
     ]
     texts = [message["content"] for example in examples for turn in example.values() for message in turn]
-    save_small_policy(folder, texts, seed, whole_words=True)
+    save_small_policy(folder, texts, seed)
     settings = SFTConfig(
         str(folder),
         max_steps=options.warm_start_steps,

@@ -107,6 +107,16 @@ def test_resuming_does_not_repeat_the_warm_start(launch):
     assert len(rollouts(step=2)) == 8
 
 
+def test_the_warm_start_uses_every_kernel_of_a_dataset_that_has_several(launch):
+    import train
+
+    tfe.build_dataset("one")
+    tfe.build_dataset("several", warm_start=True)
+    (baseline,), variants = (train.worked_examples(train.Recipe(name))["completion"] for name in ("one", "several"))
+    assert baseline in variants
+    assert len({chat[0]["content"] for chat in variants}) == len(variants) > 1
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
