@@ -57,7 +57,7 @@ class _GuardedGenerator(code_generator.CodeGenerator):
         progress: Progress = _active.progress
         progress.nodes += 1
         if isinstance(node, ast.If | ast.IfExp | ast.For | ast.While):
-            progress.nodes += len(self.lscope) // 8  # Triton copies every variable for each arm or body
+            progress.nodes += len(self.lscope) // 4  # Triton copies every variable for each arm or body
         outer_line = progress.line
         if isinstance(node, ast.stmt) and self.file_name == FILE_NAME:
             progress.line = self.begin_line + node.lineno
