@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_KEYWORD = rf"(?:{'|'.join(keyword.kwlist + keyword.softkwlist)})\b"
+_KEYWORD = rf"(?:{'|'.join([*keyword.kwlist, *keyword.softkwlist])})\b"
 _PROSE = rf"""
       \*\*\w | (?:[-*]|\d+\.)[ ][*`A-Z]                             # a heading in bold, or a bullet
     | (?!{_KEYWORD})[^\W\d]\w*(?:['’]\w+)?[ ](?!{_KEYWORD})[\w`]  # two words that Python never puts side by side

@@ -116,10 +116,10 @@ class Analysis:
                 return self._sum([a, b._replace(divisor=b.divisor * unit)], run, same, unit)
             case "muli":
                 return Axis(1, min(_at_starts(a, 1) * _at_starts(b, 1), _DIVIDES_ZERO), same)
-            case "shli" if by is None:
-                return self._sum([a], 1, same)
-            case "shli":
+            case "shli" if by is not None:
                 return Axis(1, min(_at_starts(a, 1) << (by & 63), _DIVIDES_ZERO), same)
+            case "shli":
+                return self._sum([a], 1, same)
             case "shrsi" | "shrui" if by is not None:
                 return Axis(1, max(1, _at_starts(a, 1) >> (by & 63)), same)
             case "divsi" | "divui":  # here and for `%`, the prover shows that the dividend is not negative

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tfe_trl.kernel import limits
-from tfe_trl.spec.model import Input, Output, Spec
+from tfe_trl.spec.model import Input, Output, Scratch, Spec
 from tfe_trl.spec.text import listed
 from tfe_trl.spec.tuning import MAX_CONFIGS, ranges
 from tfe_trl.terms import build as t
@@ -69,8 +69,8 @@ def _grid_axis(axis: Term, spec: Spec) -> str:
     return f"cdiv({name}, {formula(block)})"
 
 
-def _tensor(name: str, tensor: Input | Output) -> str:
+def _tensor(name: str, tensor: Input | Output | Scratch) -> str:
     head = f"{name}: {tensor.dtype}[{listed(tensor.shape)}]"
-    if isinstance(tensor, Output):
-        return f"{head}, output"
+    if not isinstance(tensor, Input):
+        return f"{head}, {'output' if isinstance(tensor, Output) else 'scratch'}"
     return f"{head} in {' or '.join([f'{tensor.lo}..{tensor.hi}', *map(str, tensor.also)])}"
