@@ -1,77 +1,163 @@
 """What the proof level costs with an empty Lemma Hub, and what a warm one saves.
 
-    python benchmarks/proof_level.py [TASK ...]
+    python benchmarks/proof_level.py [--warm others|task|earlier] [--cpu] [TASK ...]
 
-Each right kernel of the corpus is verified twice, back to back: once with empty caches, and once in a stream that
-shares a hub with the task's earlier kernels. Kernels with the same TTIR count once. The stream's first kernel only
-warms the hub. Times are of the whole verdict, the quick level included. "reported" is the sum of `lemma_saved_s`.
+The stream of a task is its baseline and every right kernel of both corpora that gets a proof; kernels with the same TTIR
+count once. Each is verified with empty caches, and then with a hub that has seen other kernels and never this one:
+
+    others   all the other kernels of the run
+    task     the other kernels of its task
+    earlier  those of its task that come before it; the first is left out
+
+Times are of the whole verdict, the quick level included, in a process that has verified a kernel before. "reported" is the
+sum of `lemma_saved_s`. The exit status is 1 if a target is missed.
 """
 
 from __future__ import annotations
 
+import argparse
+import sqlite3
 import statistics
 import sys
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
+
+from tfe_trl.datasets_builder.baseline import baseline
 from tfe_trl.pool import Report, verify_all
-from tfe_trl.proof.library import find_library
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from contracts import SPECS, corpus_cases
+from contracts import SPECS, every_case
 
-Stream = list[tuple[Report, Report]]  # each kernel's reports with an empty hub and with the shared one
-COLUMNS = "{:<11} {:>7} {:>9} {:>8} {:>5} {:>9} {:>11} {:>11}"
-
-
-def verify(source: str, task: str, level: str, folder: str) -> Report:
-    return verify_all([(source, SPECS[task])], level=level, folder=Path(folder))[0]
+HUB = "lemmas-v1.sqlite"
+SEEN = {"others": "kernel != :kernel", "task": "kernel != :kernel AND task = :task"}
+SEEN["earlier"] = "kernel < :kernel AND task = :task"
+COLUMNS = "{:<11} {:>7} {:>9} {:>7} {:>7} {:>5} {:>9} {:>11} {:>11} {:>8}"
 
 
-def stream(task: str, sources: list[str]) -> Stream:
-    pairs = []
-    with TemporaryDirectory() as shared:
-        for source in sources:
-            with TemporaryDirectory() as empty:
-                cold = verify(source, task, "proof", empty)
-            if cold.kind == "PROVED" and cold.identity not in {earlier.identity for earlier, _ in pairs}:
-                warm = verify(source, task, "proof", shared)
-                assert warm.kind == "PROVED", warm.message
-                pairs.append((cold, warm))
-    return pairs
+@dataclass
+class Run:
+    report: Report
+    seconds: float
 
 
-def row(name: str, streams: list[Stream]) -> str:
-    colds = [cold for pairs in streams for cold, _ in pairs]
-    later = [pair for pairs in streams for pair in pairs[1:]]
-    if not later:
-        return f"{name:<11} {len(colds):>7}"
-    cold_seconds, warm_seconds = (sum(report.seconds for report in side) for side in zip(*later, strict=True))
-    hits, new = sum(warm.lemma_hits for _, warm in later), sum(warm.lemmas_new for _, warm in later)
-    return COLUMNS.format(
-        name,
-        len(colds),
-        f"{statistics.median(cold.seconds for cold in colds):.1f}",
-        max(cold.details["lean_peak_bytes"] for cold in colds) >> 20,
-        f"{hits / max(1, hits + new):.0%}",
-        f"{cold_seconds / warm_seconds:.2f}×",
-        f"{cold_seconds - warm_seconds:.1f}",
-        f"{sum(warm.lemma_saved_s for _, warm in later):.1f}",
-    )
+@dataclass
+class Kernel:
+    task: str
+    source: str
+    cold: Run
+    warm: Run | None = None
 
 
-def main(tasks: list[str]) -> None:
-    find_library().compiled()
-    with TemporaryDirectory() as folder:
-        verify("", tasks[0], "quick", folder)  # starts the worker
-    right = [case for case in corpus_cases() if case["label"] == "right"]
-    print(COLUMNS.format("task", "kernels", "median s", "peak MB", "hits", "speed-up", "measured s", "reported s"))
-    streams = []
+def cpu_seconds() -> float:
+    """Of this process and all below it."""
+    return sum(sum(each.cpu_times()[:4]) for each in (psutil.Process(), *psutil.Process().children(recursive=True)))
+
+
+def verify(source: str, task: str, folder: Path, clock: Callable[[], float]) -> Run:
+    start = clock()
+    (report,) = verify_all([(source, SPECS[task])], level="proof", folder=folder)
+    return Run(report, clock() - start)
+
+
+class Archive:
+    """The lemmas that each kernel left in its empty hub, from which any warm hub is put together."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+
+    def keep(self, kernel: int, task: str, folder: Path) -> None:
+        with closing(sqlite3.connect(self._file)) as archive, archive:
+            archive.execute("ATTACH ? AS hub", (str(folder / HUB),))
+            self._schema = archive.execute("SELECT sql FROM hub.sqlite_schema WHERE type = 'table'").fetchall()
+            archive.execute("CREATE TABLE IF NOT EXISTS origins (name, kernel, task)")
+            for table in ("lemmas", "modules"):
+                archive.execute(f"CREATE TABLE IF NOT EXISTS kept_{table} AS SELECT * FROM hub.{table} WHERE 0")
+                archive.execute(f"INSERT INTO kept_{table} SELECT * FROM hub.{table}")
+            archive.execute("INSERT INTO origins SELECT name, ?, ? FROM hub.modules", (kernel, task))
+
+    def fill(self, folder: Path, seen: str, kernel: int, task: str) -> None:
+        with closing(sqlite3.connect(folder / HUB)) as hub, hub:
+            hub.execute("PRAGMA synchronous = OFF")
+            for (table,) in self._schema:
+                hub.execute(table)
+            hub.execute("ATTACH ? AS archive", (str(self._file),))
+            theirs = f"SELECT * FROM kept_lemmas WHERE module IN (SELECT name FROM origins WHERE {seen})"
+            hub.execute(f"INSERT OR IGNORE INTO lemmas {theirs}", {"kernel": kernel, "task": task})
+            hub.execute("INSERT INTO modules SELECT * FROM kept_modules WHERE name IN (SELECT module FROM lemmas)")
+
+
+def measure(tasks: list[str], warm: str, clock: Callable[[], float], scratch: Path) -> list[Kernel]:
+    right = [case for case in every_case() if case["label"] == "right"]
+    archive, kernels = Archive(scratch / "archive.sqlite"), list[Kernel]()
+    verify(baseline(SPECS[tasks[0]]), tasks[0], scratch, clock)  # builds the library, and starts the processes
     for task in tasks:
-        streams.append(stream(task, [case["source"] for case in right if case["spec"] is SPECS[task]]))
-        print(row(task, streams[-1:]), flush=True)
-    print(row("all", streams))
+        for source in [baseline(SPECS[task]), *(case["source"] for case in right if case["spec"] is SPECS[task])]:
+            with TemporaryDirectory(dir=scratch) as folder:
+                cold = verify(source, task, Path(folder), clock)
+                is_new = all(cold.report.identity != kernel.cold.report.identity for kernel in kernels)
+                if cold.report.kind == "PROVED" and is_new:
+                    archive.keep(len(kernels), task, Path(folder))
+                    kernels.append(Kernel(task, source, cold))
+    for number, kernel in enumerate(kernels):
+        if warm != "earlier" or any(earlier.task == kernel.task for earlier in kernels[:number]):
+            with TemporaryDirectory(dir=scratch) as folder:
+                archive.fill(Path(folder), SEEN[warm], number, kernel.task)
+                kernel.warm = verify(kernel.source, kernel.task, Path(folder), clock)
+            assert kernel.warm.report.kind == "PROVED" and not kernel.warm.report.cache_hit, kernel.warm.report.message
+    return kernels
+
+
+class Totals:
+    def __init__(self, kernels: list[Kernel]) -> None:
+        pairs = [(kernel.cold, kernel.warm) for kernel in kernels if kernel.warm]
+        self.kernels, self.median = len(kernels), statistics.median(kernel.cold.seconds for kernel in kernels)
+        self.peak_mb = max(kernel.cold.report.details["lean_peak_bytes"] for kernel in kernels) >> 20
+        self.cold, self.warm = (sum(run.seconds for run in side) for side in zip(*pairs, strict=True))
+        self.hits, self.new, self.reported = (
+            sum(getattr(warm.report, field) for _, warm in pairs)
+            for field in ("lemma_hits", "lemmas_new", "lemma_saved_s")
+        )
+        self.speedup, self.measured = self.cold / self.warm, self.cold - self.warm
+        self.error = self.reported / self.measured - 1
+
+    def row(self, name: str) -> str:
+        times = (f"{seconds:.1f}" for seconds in (self.median, self.cold, self.warm))
+        gain = f"{self.hits / (self.hits + self.new):.0%}", f"{self.speedup:.2f}×"
+        savings = f"{self.measured:.1f}", f"{self.reported:.1f}"
+        return COLUMNS.format(name, self.kernels, *times, *gain, *savings, self.peak_mb)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tasks", nargs="*", metavar="TASK", default=list(SPECS))
+    parser.add_argument("--warm", choices=SEEN, default="others")
+    parser.add_argument("--cpu", action="store_true", help="count CPU seconds, for a machine that is not idle")
+    options = parser.parse_args()
+    if unknown := set(options.tasks) - set(SPECS):
+        parser.error(f"there is no task {unknown.pop()}; choose from {', '.join(SPECS)}")
+    with TemporaryDirectory() as scratch:
+        kernels = measure(options.tasks, options.warm, cpu_seconds if options.cpu else time.perf_counter, Path(scratch))
+
+    streams = {task: Totals([kernel for kernel in kernels if kernel.task == task]) for task in options.tasks}
+    whole, halved = Totals(kernels), [task for task, stream in streams.items() if stream.speedup >= 2]
+    print(COLUMNS.format(*"task,kernels,median s,cold s,warm s,hits,speed-up,measured s,reported s,peak MB".split(",")))
+    print(*(stream.row(task) for task, stream in streams.items()), whole.row("all"), "", sep="\n")
+    targets = {
+        f"a median under 5 s with an empty hub: {whole.median:.2f} s": whole.median < 5,
+        f"under 2 GB per checker: {whole.peak_mb} MB": whole.peak_mb < 2000,
+        f"a warm hub halves the time: {whole.speedup:.2f}× over all streams, and at least 2× on {len(halved)} "
+        f"of {len(streams)}": whole.speedup >= 2,
+        f"reported savings within 30% of the measured: {whole.error:+.0%}": abs(whole.error) <= 0.3,
+    }
+    print(*(f"{'met   ' if met else 'MISSED'} {target}" for target, met in targets.items()), sep="\n")
+    return int(not all(targets.values()))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(SPECS))
+    sys.exit(main())

@@ -2,4 +2,4 @@ import Tfe.Reals
 import Tfe.Functions
 import Tfe.BigOperators
 import Tfe.Laws
-import Tfe.Rules.Effects
+import Tfe.Rules.Forms

@@ -1,12 +1,15 @@
+import os
+import shutil
 import subprocess
 from dataclasses import replace
 
+import psutil
 import pytest
 
-from tfe_trl.proof import theorem as theorem_module
+from tfe_trl.proof import library as library_module
+from tfe_trl.proof import session
 from tfe_trl.proof.certificate import Certificate
 from tfe_trl.proof.checker import Limits, Refused, check
-from tfe_trl.proof.library import Library
 from tfe_trl.proof.theorem import Theorem
 from tfe_trl.store.hub import Entry, Hub, Lemma, Module
 from tfe_trl.store.seal import Seal
@@ -14,20 +17,13 @@ from tfe_trl.store.seal import Seal
 SEAL = Seal(b"the user's key")
 POSITIVE = Lemma("positive", "∀ {ℝ : Type} [Reals ℝ] (x : ℝ), 0 < exp x", "fun x => exp_pos x")
 HALVES = Lemma("halves", "∀ n : Int, n / 2 + (n + 1) / 2 = n", "by omega")
-TRUE = Theorem("def Claim : Prop := ∀ n : Int, n / 2 + (n + 1) / 2 = n", (HALVES,), "theorem correct : Claim := halves")
+TRUE = Theorem("def Claim : Prop := ∀ n : Int, n / 2 + (n + 1) / 2 = n", (HALVES,), "correct := halves")
 FALSE = "def Claim : Prop := 1 = 2"
 
 
 @pytest.fixture
 def hub(tmp_path):
     return Hub(tmp_path, "a library", SEAL)
-
-
-@pytest.fixture
-def small_library(library):
-    """Builds in a moment."""
-    sources = {name: text for name, text in library.sources.items() if not name.endswith(".lean")}
-    return Library(library.toolchain, sources | {"Tfe.lean": "namespace Tfe\nend Tfe\n"})
 
 
 def test_a_later_theorem_imports_what_an_earlier_one_proved(library, hub):
@@ -38,7 +34,7 @@ def test_a_later_theorem_imports_what_an_earlier_one_proved(library, hub):
     other = Theorem(
         "def Claim : Prop := ∀ n : Int, n = n / 2 + (n + 1) / 2",
         (POSITIVE, unprovable, POSITIVE),
-        "theorem correct : Claim := fun n => (halves n).symm",
+        "n : Int\ncorrect := fun n => Eq.symm (halves n)",
     )
     second = check(other, library, hub)
     entries = {entry.lemma: (entry.seconds, hits) for entry, hits in hub.entries()}
@@ -47,43 +43,72 @@ def test_a_later_theorem_imports_what_an_earlier_one_proved(library, hub):
     assert set(second.theorem.lemmas) == set(entries) == {HALVES, POSITIVE}
 
 
-WRONG_BODIES = {
-    "a wrong proof": "theorem correct : Claim := by unfold Claim; rfl",
-    "sorry": "theorem correct : Claim := sorry",
-    "an axiom": "axiom wish : Claim\ntheorem correct : Claim := wish",
-    "another statement": "theorem correct : True := trivial",
-    "a hypothesis": "theorem correct (h : False) : Claim := h.elim",
-    "a hidden hypothesis": "class No : Prop where no : False\nvariable [No]\ntheorem correct : Claim := No.no.elim",
-    "another Claim": "namespace Mine\ndef Claim := True\ntheorem correct : Claim := trivial\nend Mine\nopen Mine",
-    "a comment over the audit": "/-",
+WRONG_STEPS = {
+    "a wrong proof": ("correct := Eq.refl 1", "type mismatch"),
+    "another statement": ("correct := True.intro", "type mismatch"),
+    "a hypothesis": ("h : False\ncorrect := fun h => the Claim (impossible h)", "type mismatch"),
+    "a variable left free": ("h : Claim\ncorrect := h", "free variables"),
+    "a hole": ("correct := the Claim _", "could not be found"),
+    "sorry": ("correct := given", "assumes .sorryAx"),
+    "an axiom": ("correct := wish", "assumes .wish"),
+    "no steps": ("", "refused"),
 }
 
 
-@pytest.mark.parametrize("body", WRONG_BODIES.values(), ids=WRONG_BODIES)
-def test_only_a_proof_of_the_claim_is_accepted(small_library, hub, body):
-    with pytest.raises(Refused) as refusal:
-        check(Theorem(FALSE, (), body), small_library, hub)
+@pytest.mark.parametrize(("steps", "reason"), WRONG_STEPS.values(), ids=WRONG_STEPS)
+def test_only_a_proof_of_the_claim_is_accepted(library, hub, steps, reason):
+    statement = f"{FALSE}\naxiom wish : Claim\ntheorem given : Claim := sorry"
+    with pytest.raises(Refused, match=reason) as refusal:
+        check(Theorem(statement, (), steps), library, hub)
     assert refusal.value.kind == "UNPROVED"
 
 
-def test_the_compiler_is_not_trusted(small_library, hub):
-    theorem = Theorem("def Claim : Prop := 2 + 2 = 4", (), "theorem correct : Claim := by unfold Claim; native_decide")
+def test_the_compiler_is_not_trusted(library, hub):
     with pytest.raises(Refused, match="native_decide"):
-        check(theorem, small_library, hub)
+        check(replace(TRUE, lemmas=(HALVES, Lemma("four", "2 + 2 = 4", "by native_decide"))), library, hub)
 
 
-def test_a_file_that_ends_early_is_refused_by_the_audit_too(small_library, hub, monkeypatch):
-    monkeypatch.setattr(theorem_module.Theorem, "overreach", lambda self: None)
-    with pytest.raises(Refused, match="did not reach the end"):
-        check(Theorem(FALSE, (), "#exit"), small_library, hub)
+def test_one_theorem_leaves_nothing_for_the_next(library, hub):
+    check(TRUE, library, hub)
+    for name in ("halves", "correct"):
+        with pytest.raises(Refused, match="unknown name"):
+            check(Theorem(TRUE.statement, (), f"proof := {name}"), library, hub)
+    with pytest.raises(Refused, match="Claim"):
+        check(replace(TRUE, lemmas=(HALVES, Lemma("nosy", "Claim → Claim", "id"))), library, hub)
+
+
+def checkers():
+    return {child for child in psutil.Process().children() if child.name() == "lean-checker"}
+
+
+def test_a_checker_is_kept_until_it_dies_or_has_done_its_share(library, hub, monkeypatch):
+    session.close_checkers()
+    check(TRUE, library, hub)
+    (first,) = checkers()
+    check(TRUE, library, hub)
+    assert checkers() == {first}
+    first.kill()
+    os.waitid(os.P_PID, first.pid, os.WEXITED | os.WNOWAIT)
+    monkeypatch.setattr(session, "_MOST_THEOREMS", 1)
+    assert check(TRUE, library, hub).lemma_hits == 1 and not checkers()
+
+
+def test_without_a_c_compiler_lean_interprets_the_checker(library, hub, monkeypatch):
+    session.close_checkers()
+    with monkeypatch.context() as patched:
+        patched.setattr(library_module, "_CHECKER", "absent")
+        patched.setattr(library_module, "_is_whole", lambda _: True)
+        assert check(TRUE, library, hub).lemmas_new == 1 and not checkers()
+    session.close_checkers()
 
 
 @pytest.mark.parametrize(
     ("lemmas", "body", "word"),
     [
-        ((), "#exit", "#exit"),
-        ((), 'notation "Claim" => True', "notation"),
-        ((), "set_option debug.skipKernelTC true", "skipKernelTC"),
+        ((), '"\n#exit', '"'),
+        ((Lemma("a", "True", "trivial\n#exit"),), "", "#exit"),
+        ((Lemma("a", "True", 'trivial\nnotation "Claim" => True'),), "", "notation"),
+        ((Lemma("a", "True", "set_option debug.skipKernelTC true in trivial"),), "", "skipKernelTC"),
         ((Lemma("a", "True", "trivial\ninstance : OfNat Nat 2 := ⟨1⟩"),), "", "instance"),
         ((Lemma("_root_.exp", "True", "trivial"),), "", "_root_.exp"),
     ],
@@ -92,51 +117,52 @@ def test_a_proof_may_not_change_what_other_text_means(lemmas, body, word):
     assert Theorem(FALSE, lemmas, body).overreach() == word
 
 
-def test_nothing_is_stored_from_a_refused_theorem(small_library, hub):
+def test_nothing_is_stored_from_a_refused_theorem(library, hub):
     with pytest.raises(Refused):
-        check(replace(TRUE, statement=FALSE), small_library, hub)
-    with pytest.raises(Refused, match="assumes sorryAx"):
-        check(replace(TRUE, lemmas=(HALVES, Lemma("unused", "False", "sorry"))), small_library, hub)
+        check(replace(TRUE, statement=FALSE), library, hub)
+    with pytest.raises(Refused, match="assumes .sorryAx"):
+        check(replace(TRUE, lemmas=(HALVES, Lemma("unused", "False", "sorry"))), library, hub)
     assert hub.entries() == []
 
 
-def test_a_planted_lemma_proves_nothing(small_library, hub, tmp_path):
+def test_a_planted_lemma_proves_nothing(library, hub, tmp_path):
     lie = Lemma("lie", "1 = 2", "by omega")
-    theorem = Theorem(FALSE, (lie,), "theorem correct : Claim := lie")
+    theorem = Theorem(FALSE, (lie,), "correct := lie")
     # Lean's importer would believe this module, and its report of axioms would be clean.
     (tmp_path / "Lies.lean").write_text(
         "import Lean\nopen Lean\nset_option debug.skipKernelTC true\n"
-        "run_meta addDecl (.thmDecl {name := `Lies.lie, levelParams := [], value := mkConst ``trivial, "
+        "run_meta addDecl (.thmDecl {name := `Lemmas.lie, levelParams := [], value := mkConst ``trivial, "
         "type := mkApp3 (mkConst ``Eq [1]) (mkConst ``Nat) (mkNatLit 1) (mkNatLit 2)})"
     )
-    subprocess.run([small_library.toolchain.lean, "-o", "Lies.olean", "Lies.lean"], cwd=tmp_path, check=True)
+    subprocess.run([library.toolchain.lean, "-o", "Lies.olean", "Lies.lean"], cwd=tmp_path, check=True)
     module, entries = Module("Lies", (tmp_path / "Lies.olean").read_bytes()), [Entry(lie, "Lies", 1.0)]
 
     planter = Hub(tmp_path, "a library", Seal(b"another key"))
     planter._shelf = hub._shelf
-    assert planter.add(module, entries) == 1
+    assert planter.add([module], entries) == 1
     with pytest.raises(Refused, match="omega"):
-        check(theorem, small_library, hub)
+        check(theorem, library, hub)
 
-    assert hub.add(module, entries) == 1  # so it is the seal that stood in the way
-    assert check(theorem, small_library, hub).lemma_hits == 1
+    assert hub.add([module], entries) == 1  # so it is the seal that stood in the way
+    assert check(theorem, library, hub).lemma_hits == 1
 
 
 @pytest.mark.parametrize(("limits", "reason"), [(Limits(seconds=0), "time"), (Limits(memory_bytes=1 << 20), "memory")])
-def test_lean_is_stopped_at_its_limits(small_library, hub, limits, reason):
+def test_lean_is_stopped_at_its_limits(library, hub, limits, reason):
     with pytest.raises(Refused, match=reason) as refusal:
-        check(TRUE, small_library, hub, limits)
+        check(TRUE, library, hub, limits)
     assert refusal.value.kind == "TIMEOUT"
 
 
-def test_a_certificate_is_checked_by_the_command_in_its_header(small_library, tmp_path):
-    certificate = Certificate(tmp_path, "a kernel", small_library, SEAL)
+def test_a_certificate_is_checked_by_the_command_in_its_header(library, tmp_path):
+    certificate = Certificate(tmp_path, "a kernel", library, SEAL)
     certificate.issue(TRUE)
+    shutil.copytree(library.compiled().parents[2], certificate.path.with_name(".lake"))  # or Lake builds it all again
     text = certificate.path.read_text()
     (command,) = (line for line in text.splitlines() if "lake env lean" in line)
 
     def status():
-        environment = small_library.environment()
+        environment = library.environment()
         return subprocess.run(command, shell=True, cwd=certificate.path.parent, env=environment).returncode
 
     assert text.startswith("/- tfe-trl certificate, format 1") and status() == 0
@@ -144,8 +170,8 @@ def test_a_certificate_is_checked_by_the_command_in_its_header(small_library, tm
     assert status() != 0
 
 
-def test_only_an_untouched_certificate_of_this_kernel_counts(small_library, tmp_path):
-    certificate, other = (Certificate(tmp_path, subject, small_library, SEAL) for subject in ("a kernel", "another"))
+def test_only_an_untouched_certificate_of_this_kernel_counts(library, tmp_path):
+    certificate, other = (Certificate(tmp_path, subject, library, SEAL) for subject in ("a kernel", "another"))
     assert not certificate.is_issued()
     certificate.issue(TRUE)
     certificate.path.with_name("Tfe.lean").unlink()

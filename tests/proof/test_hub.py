@@ -18,7 +18,8 @@ def hub(tmp_path):
 
 
 def add(hub, module, *lemmas):
-    return hub.add(Module(module, os.urandom(1000)), [Entry(lemma, module, 0.5) for lemma in lemmas])
+    entries = [Entry(lemma, module + "'" * n, 0.5) for n, lemma in enumerate(lemmas)]
+    return hub.add([Module(entry.module, os.urandom(1000)) for entry in entries], entries)
 
 
 def held(hub):
@@ -32,7 +33,7 @@ def sql(hub, statement):
 
 def test_a_lemma_comes_back_for_its_statement_library_and_user(hub, tmp_path):
     module, entry = Module("M", b"compiled"), Entry(A, "M", 0.5)
-    hub.add(module, [entry])
+    hub.add([module], [entry])
     assert Hub(tmp_path, "a library", SEAL).fetch([Lemma("a", A.statement, "another proof"), B]) == ([entry], [module])
     assert hub.fetch([Lemma("a", "another statement", A.proof)]) == ([], [])
     assert held(Hub(tmp_path, "a later library", SEAL)) == held(Hub(tmp_path, "a library", Seal(b"other"))) == []
@@ -42,7 +43,7 @@ def test_a_lemma_comes_back_for_its_statement_library_and_user(hub, tmp_path):
 def test_a_lemma_is_new_once_however_many_workers_prove_it(hub):
     with ThreadPoolExecutor(4) as workers:
         assert sum(workers.map(lambda n: add(hub, f"M{n}", A, B), range(8))) == 2
-    assert sql(hub, "SELECT count(*) FROM modules") == [(1,)]
+    assert sql(hub, "SELECT count(*) FROM modules") == [(2,)]
 
 
 @pytest.mark.parametrize(
@@ -88,6 +89,14 @@ def test_pruning_keeps_only_what_has_been_reused(hub, tmp_path):
     sql(hub, "UPDATE modules SET packed = 'damaged' WHERE name = 'N'")
     assert hub.prune() == 3
     assert held(hub) == [A] and sql(hub, "SELECT name FROM modules") == [("M",)]
+
+
+def test_the_lemmas_of_an_earlier_library_are_listed_but_never_imported(hub, tmp_path):
+    add(Hub(tmp_path, "an earlier library", SEAL), "Old", A)
+    stranger = Hub(tmp_path, "a library", Seal(b"other"))
+    add(stranger, "Theirs", B)
+    assert [entry.lemma for entry, _ in hub.entries()] == [A] and held(hub) == []
+    assert held(stranger) == [B]
 
 
 def test_ranks_that_start_together_share_one_private_key(tmp_path, monkeypatch):

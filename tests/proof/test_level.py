@@ -18,8 +18,8 @@ from tfe_trl.store.seal import user_seal
 from tfe_trl.verify.outcome import Kind
 
 PASSED = Report(Kind.QUICK, "It passed.", identity="a kernel")
-TRUE = {"theorem": ("def Claim : Prop := 2 + 2 = 4", [], "theorem correct : Claim := rfl")}
-FALSE = {"theorem": ("def Claim : Prop := 2 + 2 = 5", [], "theorem correct : Claim := rfl")}
+TRUE = {"theorem": ("def Claim : Prop := 2 + 2 = 4", [], "correct := Eq.refl 4")}
+FALSE = {"theorem": ("def Claim : Prop := 2 + 2 = 5", [], "correct := Eq.refl 4")}
 
 
 @pytest.fixture
@@ -88,9 +88,9 @@ def test_a_lost_certificate_is_proved_again(library, tmp_path):
 
 def test_promotion_fills_the_hub_and_keeps_nothing_else(library, tmp_path):
     lemmas = [("four", "2 + 2 = 4", "rfl")]
-    promote(tmp_path, lambda: {"theorem": (FALSE["theorem"][0], lemmas, "theorem correct : Claim := four")})
+    promote(tmp_path, lambda: {"theorem": (FALSE["theorem"][0], lemmas, "correct := four")})
     assert not Hub(tmp_path, library.version, user_seal()).entries()
-    promote(tmp_path, lambda: {"theorem": (TRUE["theorem"][0], lemmas, "theorem correct : Claim := four")})
+    promote(tmp_path, lambda: {"theorem": (TRUE["theorem"][0], lemmas, "correct := four")})
     assert len(Hub(tmp_path, library.version, user_seal()).entries()) == 1
     assert [file.name for file in tmp_path.iterdir()] == ["lemmas-v1.sqlite"]
 

@@ -82,7 +82,8 @@ def runs(library, tmp_path_factory):
     for number, bench in enumerate(benches.values()):
         events = f"((Kernel.launch {ROWS} input).run Kernel.body).map describe"
         shown = f'#eval! IO.println ("events " ++ " ".intercalate ({events}))'
-        parts += [f"namespace Case{number}", statement(bench.program, SPEC, {}), shown, f"end Case{number}"]
+        runnable = statement(bench.program, SPEC, {}).replace("noncomputable ", "")
+        parts += [f"namespace Case{number}", runnable, shown, f"end Case{number}"]
     file = tmp_path_factory.mktemp("semantics") / "Runs.lean"
     file.write_text("\n".join(parts))
     environment = os.environ | library.environment(library.compiled())

@@ -21,7 +21,7 @@ def fake_lean(folder, script):
 
 def with_source(library, text):
     sources = {name: source for name, source in library.sources.items() if not name.endswith(".lean")}
-    return Library(library.toolchain, sources | {"Tfe.lean": text})
+    return Library(library.toolchain, sources | {"Tfe.lean": text, "Steps.lean": ""})
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_library_that_cannot_be_built_is_a_clear_error(library, tmp_path, monk
         library.compiled()
 
 
-def test_a_checker_ends_with_its_caller():
+def test_a_build_ends_with_its_caller():
     code = "from tfe_trl.proof.process import run; run(['/bin/sleep', '60'], '/', {}, 60, 1 << 30)"
     with subprocess.Popen([sys.executable, "-c", code]) as caller:
         while not (children := [child for child in psutil.Process(caller.pid).children() if child.name() == "sleep"]):
@@ -79,4 +79,20 @@ def test_a_checker_ends_with_its_caller():
             time.sleep(0.02)
         caller.kill()
     _, alive = psutil.wait_procs(children, timeout=5)
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+
+
+def test_a_busy_checker_ends_with_its_caller(library):
+    code = """
+from tfe_trl.proof.library import find_library
+from tfe_trl.proof.session import Limits, borrowed
+with borrowed(find_library(), Limits()) as lean:
+    print(flush=True)
+    lean.ask("state", "#eval IO.sleep 60000")
+"""
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as caller:
+        caller.stdout.readline()
+        (checker,) = psutil.Process(caller.pid).children()
+        caller.kill()
+    _, alive = psutil.wait_procs([checker], timeout=20)
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)

@@ -109,7 +109,7 @@ def test_a_trainer_killed_during_a_proof_leaves_no_process(library, project):
 
 def _is_checking(process):
     try:
-        return process.name() == "lean" and any(word.endswith(".lean") for word in process.cmdline())
+        return process.name() == "lean-checker"
     except psutil.Error:
         return False
 

@@ -22,6 +22,7 @@ from tfe_trl.store.table import fingerprint
 PACKAGE = Path(__file__).parent.with_name("lean")
 _BUILD_SECONDS = 1800
 _BUILD_BYTES = 8 << 30
+_CHECKER = Path(".lake", "build", "bin", "lean-checker")
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +36,22 @@ class Library:
     def version(self) -> str:
         return fingerprint(self.toolchain.version, *(part for file in sorted(self.sources.items()) for part in file))
 
+    @property
+    def _folder(self) -> Path:
+        return user_cache_folder() / "lean" / self.version[:16]
+
+    def checker(self) -> tuple[list[str | Path], dict[str, str]]:
+        """The command that starts `Checker.lean`, and its environment."""
+        compiled, own = self.compiled(), self.toolchain.lean.parents[1] / "lib" / "lean"
+        environment, program = self.environment(compiled), self._folder / _CHECKER
+        if not program.exists():
+            return [self.toolchain.lean, "--run", self._folder / "Checker.lean", compiled, own], environment
+        environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(own), environment.get("LD_LIBRARY_PATH")]))
+        return [program, compiled, own], environment
+
     def compiled(self) -> Path:
         """The folder to import from. Of processes that start together, one builds it and the others wait."""
-        folder = user_cache_folder() / "lean" / self.version[:16]
+        folder = self._folder
         if not _is_whole(folder):
             try:
                 folder.parent.mkdir(parents=True, exist_ok=True)
@@ -59,7 +73,16 @@ class Library:
         built = run([self.toolchain.lake, "build"], folder, self.environment(), _BUILD_SECONDS, _BUILD_BYTES)
         if built.status != 0:
             raise TfeError(f"The Lean library did not build; reinstall tfe-trl and Lean ({built.output[-1000:]}).")
+        if "Checker.lean" in self.sources:
+            self._build_checker(folder)
         (folder / "built").write_text(_inventory(folder))
+
+    def _build_checker(self, folder: Path) -> None:
+        """That takes Lean's C compiler. Without one, Lean interprets the checker."""
+        run([self.toolchain.lake, "build", "lean-checker"], folder, self.environment(), _BUILD_SECONDS, _BUILD_BYTES)
+        if not os.access(folder / _CHECKER, os.X_OK):
+            logger.warning("Lean could not compile tfe-trl's checker, so proofs will take more time and memory.")
+            (folder / _CHECKER).unlink(missing_ok=True)
 
     def environment(self, *imports: Path) -> dict[str, str]:
         """All that Lean sees: none of the trainer's secrets, and no search path but ours."""
@@ -75,8 +98,8 @@ def find_library() -> Library:
 
 @cache
 def _sources(package: Path) -> dict[str, str]:
-    files = [package / "lakefile.toml", package / "lean-toolchain", package / "Tfe.lean"]
-    files += (package / "Tfe").rglob("*.lean")
+    files = [package / name for name in ("lakefile.toml", "lean-toolchain", "Tfe.lean", "Steps.lean", "Checker.lean")]
+    files += [*(package / "Tfe").rglob("*.lean"), *(package / "Steps").rglob("*.lean")]
     return {str(file.relative_to(package)): file.read_text(encoding="utf-8") for file in files}
 
 
@@ -89,4 +112,5 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _inventory(folder: Path) -> str:
-    return "".join(f"{file.relative_to(folder)} {file.stat().st_size}\n" for file in sorted(folder.rglob("*.olean")))
+    files = sorted([*(folder / ".lake" / "build" / "lib").rglob("*.olean"), *folder.glob(str(_CHECKER))])
+    return "".join(f"{file.relative_to(folder)} {file.stat().st_size}\n" for file in files)

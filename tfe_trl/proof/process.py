@@ -40,7 +40,7 @@ def run(
     command: Sequence[str | Path], folder: Path, environment: dict[str, str], seconds: float, memory_bytes: int
 ) -> Finished:
     """Memory is watched rather than capped, because Lean reserves far more than it touches."""
-    deadline, peak_bytes = time.monotonic() + seconds, 0
+    deadline, peak = time.monotonic() + seconds, 0
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
             [sys.executable, "-S", "-P", "-c", _END_WITH_CALLER, str(os.getpid()), *command],
@@ -53,8 +53,8 @@ def run(
         )
         try:
             while process.poll() is None:
-                peak_bytes = max(peak_bytes, _peak_bytes(process.pid))
-                if peak_bytes > memory_bytes:
+                peak = max(peak, peak_bytes(process.pid))
+                if peak > memory_bytes:
                     raise LimitReached(f"at {memory_bytes >> 20} MB of memory")
                 if time.monotonic() > deadline:
                     raise LimitReached("at its time limit")
@@ -65,10 +65,10 @@ def run(
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
         output.seek(0)
-        return Finished(process.returncode, output.read().decode(errors="replace"), peak_bytes)
+        return Finished(process.returncode, output.read().decode(errors="replace"), peak)
 
 
-def _peak_bytes(pid: int) -> int:
+def peak_bytes(pid: int) -> int:
     with suppress(OSError):
         if found := re.search(rb"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_bytes()):
             return int(found[1]) << 10

@@ -19,12 +19,15 @@ from tfe_trl.store.table import Statement, fingerprint, transact
 
 FORMAT = 1  # in the file's name, as for the results cache
 CAPACITY_BYTES = 1 << 30
+_REFILLED = 0.85
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS lemmas (key TEXT PRIMARY KEY, shelf TEXT, module TEXT, record TEXT, seal TEXT, "
     "hits INTEGER, used REAL)",
     "CREATE TABLE IF NOT EXISTS modules (name TEXT PRIMARY KEY, seal TEXT, packed BLOB)",
 )
 _DROP_UNUSED_MODULES = ("DELETE FROM modules WHERE name NOT IN (SELECT module FROM lemmas WHERE module NOT NULL)", ())
+_USED_BYTES = """
+SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
 _MAKE_ROOM = """
 DELETE FROM lemmas WHERE module IN (
     SELECT name FROM (
@@ -52,7 +55,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Module:
-    """The lemmas that were new in one theorem, compiled together."""
+    """A lemma as Lean holds it."""
 
     name: str
     compiled: bytes
@@ -71,34 +74,38 @@ class Hub:
         """The entries with these names and statements, and their modules."""
         rows = self._run(*(("SELECT key, record, seal FROM lemmas WHERE key = ?", (self._key(x),)) for x in lemmas))
         entries = [entry for row in rows if (entry := self._entry(*row))]
-        modules = {name: self._module(name) for name in {entry.module for entry in entries}}
+        modules = self._modules({entry.module for entry in entries})
         for entry in entries:
-            if modules[entry.module] is None:
+            if entry.module not in modules:
                 self._drop(self._key(entry.lemma))
-        return [entry for entry in entries if modules[entry.module]], list(filter(None, modules.values()))
+        return [entry for entry in entries if entry.module in modules], list(modules.values())
 
     def count_hits(self, entries: Sequence[Entry]) -> None:
         update = "UPDATE lemmas SET hits = hits + 1, used = ? WHERE key = ?"
         self._run(*((update, (time.time(), self._key(entry.lemma))) for entry in entries))
 
-    def add(self, module: Module, entries: Sequence[Entry]) -> int:
+    def add(self, modules: Sequence[Module], entries: Sequence[Entry]) -> int:
         """How many were stored: another worker may have come first. What was used longest ago makes room."""
+        if not entries:
+            return 0
         with suppress(OSError):
             self.path.parent.mkdir(parents=True, exist_ok=True)
-        packed = zlib.compress(module.compiled, 1)
-        [(stored,)] = self._run(
-            ("INSERT INTO modules VALUES (?, ?, ?)", (module.name, self._module_seal(module.name, packed), packed)),
-            *map(self._insertion, entries),
-            (_MAKE_ROOM, (self._capacity_bytes,)),
-            _DROP_UNUSED_MODULES,
-            ("SELECT count(*) FROM lemmas WHERE module = ?", (module.name,)),
-        ) or [(0,)]
-        return stored
+        statements: list[Statement] = []
+        for module, entry in zip(modules, entries, strict=True):
+            packed = zlib.compress(module.compiled, 1)
+            row = module.name, self._module_seal(module.name, packed), packed
+            statements += self._insertion(entry), ("INSERT INTO modules SELECT ?, ?, ? WHERE changes()", row)
+            statements.append(("SELECT changes()", ()))
+        *stored, (used_bytes,) = self._run(*statements, (_USED_BYTES, ())) or [(0,)]
+        if used_bytes > self._capacity_bytes:  # with a margin, since this reads the whole hub
+            self._run((_MAKE_ROOM, (self._capacity_bytes * _REFILLED,)), _DROP_UNUSED_MODULES)
+        return sum(count for (count,) in stored)
 
     def entries(self) -> list[tuple[Entry, int]]:
-        """With the number of hits of each."""
-        select = "SELECT key, record, seal, CAST(coalesce(hits, 0) AS INTEGER) FROM lemmas WHERE shelf = ?"
-        return [(entry, hits) for *row, hits in self._run((select, (self._shelf,))) if (entry := self._entry(*row))]
+        """With the number of hits of each. Those of earlier libraries too, though Lean must prove them anew."""
+        rows = self._run(("SELECT shelf, key, record, seal, CAST(coalesce(hits, 0) AS INTEGER) FROM lemmas", ()))
+        rows = [row for shelf, *row in rows if shelf == self._shelf or self._is_sealed(*row[:3])]
+        return [(entry, hits) for *row, hits in rows if (entry := self._entry(*row))]
 
     def prune(self) -> int:
         """Drops and counts the lemmas that are damaged, of another shelf, or have never been reused."""
@@ -120,18 +127,23 @@ class Hub:
         row = (key, self._shelf, entry.module, record, self._seal.of("lemma", key, record), time.time())
         return "INSERT OR IGNORE INTO lemmas VALUES (?, ?, ?, ?, ?, 0, ?)", row
 
-    def _entry(self, key: object, record: object, seal: object) -> Entry | None:
-        if isinstance(key, str) and isinstance(record, str) and seal == self._seal.of("lemma", key, record):
+    def _is_sealed(self, key: object, record: object, seal: object) -> bool:
+        return isinstance(key, str) and isinstance(record, str) and seal == self._seal.of("lemma", key, record)
+
+    def _entry(self, key: object, record: str, seal: object) -> Entry | None:
+        if self._is_sealed(key, record, seal):
             lemma, module, seconds = json.loads(record)
             return Entry(Lemma(*lemma), module, seconds)
         self._drop(key)
         return None
 
-    def _module(self, name: str) -> Module | None:
-        for seal, packed in self._run(("SELECT seal, packed FROM modules WHERE name = ?", (name,))):
-            if isinstance(packed, bytes) and seal == self._module_seal(name, packed):
-                return Module(name, zlib.decompress(packed))
-        return None
+    def _modules(self, names: set[str]) -> dict[str, Module]:
+        rows = self._run(*(("SELECT name, seal, packed FROM modules WHERE name = ?", (name,)) for name in names))
+        return {
+            name: Module(name, zlib.decompress(packed))
+            for name, seal, packed in rows
+            if isinstance(packed, bytes) and seal == self._module_seal(name, packed)
+        }
 
     def _module_seal(self, name: str, packed: bytes) -> str:
         return self._seal.of("module", self._shelf, name, hashlib.sha256(packed).hexdigest())

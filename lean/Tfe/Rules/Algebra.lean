@@ -11,14 +11,18 @@ variable {ℝ : Type} [Reals ℝ] {a b c p q : ℝ} {P : Prop}
 open Classical in
 noncomputable def pick (P : Prop) (a b : ℝ) : ℝ := if P then a else b
 
+omit [Reals ℝ] in
 theorem pick_yes (a b : ℝ) (h : P) : pick P a b = a := if_pos h
+omit [Reals ℝ] in
 theorem pick_no (a b : ℝ) (h : ¬P) : pick P a b = b := if_neg h
 
+omit [Reals ℝ] in
 theorem if_eq_pick (P : Prop) [Decidable P] (a b : ℝ) : (if P then a else b) = pick P a b := by
   by_cases h : P <;> simp only [pick, h, if_true, if_false]
 
 theorem either {Q : Prop} (P : Prop) (yes : P → Q) (no : ¬P → Q) : Q := Classical.byCases yes no
 
+omit [Reals ℝ] in
 theorem same (a : ℝ) : a = a := rfl
 theorem add_congr (ha : a = p) (hb : b = q) : a + b = p + q := by rw [ha, hb]
 theorem sub_congr (ha : a = p) (hb : b = q) : a - b = p - q := by rw [ha, hb]

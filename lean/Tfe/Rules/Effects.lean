@@ -38,6 +38,7 @@ theorem offsetOf_injective {c d : Index} {p q : ℤ} (hc : Within shape c) (hd :
       obtain rfl : p = q := by omega
       exact ⟨rfl, by rw [show i = j by omega]⟩
 
+omit [Reals ℝ] in
 theorem same_element {t u c d} {a b : Event ℝ} (ha : launch.Expects t c a) (hb : launch.Expects u d b)
     (h : a.address = b.address) : t = u ∧ c = d := by
   obtain ⟨shape, spec, tensor, hc, rfl⟩ := ha
@@ -47,6 +48,7 @@ theorem same_element {t u c d} {a b : Event ℝ} (ha : launch.Expects t c a) (hb
   cases tensor.symm.trans other
   exact ⟨rfl, (offsetOf_injective hc hd h).2⟩
 
+omit [Reals ℝ] in
 theorem Writes.apart (h : Writes launch events R) (h' : Writes launch more S) (disjoint : ∀ t c, R t c → ¬S t c) :
     ∀ a ∈ events, ∀ b ∈ more, a.address ≠ b.address := by
   intro a ha b hb e
@@ -55,12 +57,15 @@ theorem Writes.apart (h : Writes launch events R) (h' : Writes launch more S) (d
   obtain ⟨rfl, rfl⟩ := same_element ha hb e
   exact disjoint _ _ r s
 
+omit [Reals ℝ] in
 theorem Writes.as (h : Writes launch events R) (S : Region) (e : ∀ t c, R t c ↔ S t c) : Writes launch events S :=
   (funext fun t => funext fun c => propext (e t c) : R = S) ▸ h
 
+omit [Reals ℝ] in
 theorem writes_nothing (h : events = []) : Writes launch events fun _ _ => False :=
   h ▸ ⟨nofun, .nil, fun _ _ _ _ => nofun⟩
 
+omit [Reals ℝ] in
 theorem writes_each {f : ℤ → List (Event ℝ)} (R : ℤ → Region) (S : Region) (owner : ℤ → Index → ℤ)
     (each : ∀ k, 0 ≤ k ∧ k < n → Writes launch (f k) (R k))
     (owned : ∀ k, 0 ≤ k ∧ k < n → ∀ t c, R k t c → owner t c = k ∧ S t c)
@@ -83,37 +88,47 @@ theorem writes_each {f : ℤ → List (Event ℝ)} (R : ℤ → Region) (S : Reg
 
 /-! ## Lanes -/
 
+omit [Reals ℝ] in
 theorem writes_axis {f : Index → List (Event ℝ)}
     (h : Writes launch ((indices n).flatMap fun k => forEach shape fun lane => f (k :: lane)) R) :
     Writes launch (forEach (n :: shape) f) R := h
 
+omit [Reals ℝ] in
 theorem writes_lane {f : Index → List (Event ℝ)} (h : Writes launch (f []) R) : Writes launch (forEach [] f) R := h
 
+omit [Reals ℝ] in
 theorem quiet_lane {f : Index → List (Event ℝ)} (h : f [] = []) : forEach [] f = [] := h
 
+omit [Reals ℝ] in
 theorem quiet_each {f : ℤ → List (Event ℝ)} (h : ∀ k, 0 ≤ k ∧ k < n → f k = []) : (indices n).flatMap f = [] :=
   List.flatMap_eq_nil_iff.2 fun k hk => h k (mem_indices.1 hk)
 
+omit [Reals ℝ] in
 theorem quiet_axis {f : Index → List (Event ℝ)}
     (h : ∀ k, 0 ≤ k ∧ k < n → (forEach shape fun lane => f (k :: lane)) = []) :
     forEach (n :: shape) f = [] := quiet_each h
 
+omit [Reals ℝ] in
 theorem quiet_if {v : Val ℝ} (hc : v = truth P) (h : P → events = []) (h' : ¬P → more = []) :
     onCondition v events more = [] :=
   either P (fun p => by rw [hc, yes p]; exact h p) fun p => by rw [hc, no p]; exact h' p
 
+omit [Reals ℝ] in
 theorem writes_if {v : Val ℝ} (R S : Region) (hc : v = truth P) (h : P → Writes launch events R)
     (h' : ¬P → Writes launch more S) : Writes launch (onCondition v events more) fun t c => P ∧ R t c ∨ ¬P ∧ S t c :=
   either P (fun p => by rw [hc, yes p]; exact (h p).as _ (by simp [p]))
     fun p => by rw [hc, no p]; exact (h' p).as _ (by simp [p])
 
+omit [Reals ℝ] in
 theorem in_bounds {v : Val ℝ} {t size element} (h : v = .pointer t n)
     (input : launch.tensors[t]? = some (.input size element)) (inside : 0 ≤ n ∧ n < size) :
     require (launch.mayRead v) = ([] : List (Event ℝ)) := by simp [h, Launch.mayRead, input, inside, require]
 
+omit [Reals ℝ] in
 theorem claim_holds {v : Val ℝ} (h : v = truth P) (p : P) : require v.isTrue = ([] : List (Event ℝ)) := by
   rw [h, yes p]; rfl
 
+omit [Reals ℝ] in
 theorem hint_holds {u v : Val ℝ} {kind : Hint} {amount i previous value : ℤ} (hu : u = .int previous)
     (hv : v = .int value) (h : kind.Holds amount i previous value) : kind.check amount i u v = [] := by
   simp [hu, hv, Hint.check, require, h]
@@ -133,6 +148,7 @@ theorem matches_iff {c index : Index} (hc : Within shape c) (hi : Within shape i
       have := ih hc.2 hi.2 (before ++ [i])
       simp_all [Matches, coordinate]
 
+omit [Reals ℝ] in
 theorem writes_one {pointer value : Val ℝ} {t : Nat} {spec} {x : ℝ} (index : Index) (hp : pointer = .pointer t n)
     (hv : value = .real x) (output : launch.tensors[t]? = some (.output shape spec)) (inside : Within shape index)
     (address : n = offsetOf shape index) (right : x = spec index) :

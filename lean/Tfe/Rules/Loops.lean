@@ -22,6 +22,7 @@ theorem invariant (loop : Loop ℝ) (place : Place ℝ) (slot : Nat) (i : Index)
     (fun _ => start) (fun k hk ih _ => ?_) k h.1 h.2
   rw [carried_next _ _ _ _ hk, step k (by omega) (ih (by omega))]
 
+omit [Reals ℝ] in
 theorem pointer_as {t} (h : v = .pointer t k) (e : k = n) : v = .pointer t n := e ▸ h
 
 /-- The carried value times `weight` is a plain sum. Online softmax has the weight `exp maximum`. -/

@@ -69,7 +69,7 @@ theorem sum_zeros (h : ∀ i, 0 ≤ i ∧ i < n → f i = 0) : sum n f = 0 := by
 theorem sum_append (f : ℤ → ℝ) {a b : ℤ} (ha : 0 ≤ a) (hb : 0 ≤ b) :
     sum (a + b) f = sum a f + ∑ i < b, f (a + i) := by
   refine count_induction (P := fun b => sum (a + b) f = sum a f + ∑ i < b, f (a + i)) ?_ (fun k h ih => ?_) b hb
-  · simp only [Int.add_zero, sum_zero, Semiring.add_zero]
+  · simp only [sum_zero, Semiring.add_zero]
   · rw [← Int.add_assoc, sum_succ _ (by omega), sum_succ _ h, ih, Semiring.add_assoc]
 
 theorem sum_swap (a b : ℤ) (f : ℤ → ℤ → ℝ) : (∑ i < a, ∑ j < b, f i j) = ∑ j < b, ∑ i < a, f i j := by
@@ -113,7 +113,7 @@ theorem span_cut (cut : ℤ) {a b : ℝ} (below : span lo cut f = a) (above : sp
     span lo hi f = a + b := by
   grind only [span]
 
-theorem span_congr (ordered : 0 ≤ lo ∧ lo ≤ hi) (h : ∀ i, lo ≤ i ∧ i < hi → f i = g i) :
+theorem span_congr (f g : ℤ → ℝ) (ordered : 0 ≤ lo ∧ lo ≤ hi) (h : ∀ i, lo ≤ i ∧ i < hi → f i = g i) :
     span lo hi f = span lo hi g := by
   rw [span_eq _ ordered, span_eq _ ordered]
   exact sum_congr fun i _ => h _ (by omega)

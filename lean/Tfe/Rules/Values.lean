@@ -21,16 +21,24 @@ def number : Val ℝ → ℝ
 
 variable {place : Place ℝ} {a b c : Expr ℝ} {i j : Index} {u v w : Val ℝ} {m n r : ℤ} {x y : ℝ} {N M P Q : Prop}
 
+omit [Reals ℝ] in
 theorem yes (h : P) : (truth P : Val ℝ) = .bool true := by simp [truth, h]
+omit [Reals ℝ] in
 theorem no (h : ¬P) : (truth P : Val ℝ) = .bool false := by simp [truth, h]
 
 /-! ## Restating a fact -/
 
+omit [Reals ℝ] in
 theorem int_as (h : v = .int m) (e : m = n) : v = .int n := e ▸ h
+omit [Reals ℝ] in
 theorem truth_as (h : v = truth P) (e : P ↔ Q) : v = truth Q := propext e ▸ h
+omit [Reals ℝ] in
 theorem ext_as (h : v = ext N x) (e : N ↔ M) : v = ext M x := propext e ▸ h
+omit [Reals ℝ] in
 theorem ext_value (h : v = ext N x) (e : x = y) : v = ext N y := e ▸ h
+omit [Reals ℝ] in
 theorem ext_of_real (h : v = .real x) : v = ext False x := by simp [h, ext]
+omit [Reals ℝ] in
 theorem real_of_ext (h : v = ext N x) (finite : ¬N) : v = .real x := by simp [h, ext, finite]
 
 theorem ext_named (w : Val ℝ) (h : v = ext N x) (e : w = v) : v = ext N (number w) := by
@@ -74,13 +82,16 @@ theorem eval_binary {op} (ha : a.eval place i = u) (hb : b.eval place i = v) (h 
 
 /-! ## Integers -/
 
+omit [Reals ℝ] in
 theorem fit_eq (bits : Nat) (limit : ℤ) (e : 2 ^ (bits - 1) = limit) (h : n = r ∧ -limit ≤ r ∧ r < limit) :
     (Val.fit bits n : Val ℝ) = .int r := by
   obtain ⟨rfl, h⟩ := h
   exact if_pos (e ▸ h)
 
+omit [Reals ℝ] in
 theorem fit32 (h : n = r ∧ -2147483648 ≤ r ∧ r < 2147483648) : (Val.fit 32 n : Val ℝ) = .int r := fit_eq 32 _ rfl h
 
+omit [Reals ℝ] in
 theorem fit64 (h : n = r ∧ -9223372036854775808 ≤ r ∧ r < 9223372036854775808) : (Val.fit 64 n : Val ℝ) = .int r :=
   fit_eq 64 _ rfl h
 
@@ -172,17 +183,21 @@ theorem select_either (hc : c.eval place i = truth P) (ha : P → a.eval place i
     (merged : (P → u = w) ∧ (¬P → v = w)) : (Expr.select c a b).eval place i = w :=
   either P (fun h => select_yes hc h (merged.1 h ▸ ha h)) fun h => select_no hc h (merged.2 h ▸ hb h)
 
+omit [Reals ℝ] in
 theorem merge_int (h : P ∧ m = r ∨ ¬P ∧ n = r) :
     (P → Val.int m = (.int r : Val ℝ)) ∧ (¬P → Val.int n = (.int r : Val ℝ)) := by
   grind only
 
+omit [Reals ℝ] in
 theorem merge_pointer {t} (h : P ∧ m = r ∨ ¬P ∧ n = r) :
     (P → Val.pointer t m = (.pointer t r : Val ℝ)) ∧ (¬P → Val.pointer t n = (.pointer t r : Val ℝ)) := by
   grind only
 
+omit [Reals ℝ] in
 theorem merge_real : (P → Val.real x = .real (pick P x y)) ∧ (¬P → Val.real y = .real (pick P x y)) := by
   by_cases P <;> simp [pick, *]
 
+omit [Reals ℝ] in
 theorem merge_ext (h : P ∧ N ∨ ¬P ∧ M ↔ Q) :
     (P → ext N x = ext Q (pick P x y)) ∧ (¬P → ext M y = ext Q (pick P x y)) := by
   rw [← propext h]

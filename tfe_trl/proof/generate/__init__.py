@@ -8,10 +8,21 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from tfe_trl.kernel.program import Program
-from tfe_trl.proof.generate import effects
+from tfe_trl.proof.generate import effects, script
 from tfe_trl.proof.generate.algebra import Algebra, FinerUnit
 from tfe_trl.proof.generate.facts import Lane, Place
-from tfe_trl.proof.generate.formulas import FALSE, TRUE, all_of, apply, below, le, number, substitute
+from tfe_trl.proof.generate.formulas import (
+    FALSE,
+    TRUE,
+    all_of,
+    apply,
+    below,
+    function,
+    le,
+    number,
+    substitute,
+    variable,
+)
 from tfe_trl.proof.generate.presburger import GIVING_UP
 from tfe_trl.proof.generate.readings import guess_readings
 from tfe_trl.proof.generate.scope import Scope, Workspace
@@ -27,18 +38,13 @@ from tfe_trl.terms.term import Sort, Term
 __all__ = ["Lemma", "NoProof", "Proof", "generate"]
 
 _MOST_RESTARTS = 8
-_HEADER = """\
-open Tfe.Rules in
-set_option maxRecDepth 100000 in
-set_option maxHeartbeats 4000000 in
-theorem correct : Claim :="""
 
 
 @dataclass(frozen=True)
 class Proof:
     readings: Mapping[float, Term]  # the constant that each inexact literal stands for
     lemmas: tuple[Lemma, ...]
-    body: str  # `theorem correct : Claim`
+    body: str  # the steps of `correct : Claim`
 
 
 def generate(program: Program, spec: Spec) -> Proof:
@@ -49,30 +55,41 @@ def generate(program: Program, spec: Spec) -> Proof:
     for _ in range(_MOST_RESTARTS):
         work = Workspace()
         try:
-            body = _prove(kernel, program.parameters, Task(spec), work, units)
+            with script.writing() as steps:
+                body = steps.text(_prove(kernel, program.parameters, Task(spec), work, units))
         except FinerUnit:
             continue
         except GIVING_UP as error:
             raise NoProof("the search for a proof ran out of budget") from error
         used = dict.fromkeys(re.findall(r"lemma_\w+", body))
-        return Proof(readings, tuple(work.lemmas[name] for name in used), f"{_HEADER}\n{body}")
+        return Proof(readings, tuple(work.lemmas[name] for name in used), body)
     raise NoProof("the kernel's exponentials have no common base")
 
 
 def _prove(
     kernel: Kernel, parameters: tuple[str, ...], task: Task, work: Workspace, units: dict[object, Fraction]
 ) -> str:
-    scope, algebra = Scope(work), Algebra(task, units)
+    scope, algebra, declare = Scope(work), Algebra(task, units), script.current().declare
+    field = declare("ℝ", "type"), declare("reals", "Reals ℝ")
+    declare("c", "Index")
     for name, size in task.dimensions.items():
         scope.bind(size)
         claim = le(task.spec.domains[name].lo, size) & le(size, task.spec.domains[name].hi)
-        scope.hypothesis(claim, bounding=size)
+        scope.hypothesis(claim)
     binders, inputs = [], []
     for name, tensor in task.spec.inputs.items():
         position = task.tensors.index(name)
-        inputs.append(f"tensor{position}")
-        binders.append(f"tensor{position}" + f" range{position}" * (tensor.sort is Sort.INT))
+        inputs.append(declare(f"tensor{position}", f"sequence {'Int' if tensor.sort is Sort.INT else 'ℝ'}"))
+        binders.append(inputs[-1])
+        if tensor.sort is Sort.INT:
+            offset = variable("offset")
+            in_range = function(offset, task.in_range(task.read(position, offset)))
+            binders.append(declare(f"range{position}", f"always {in_range}"))
         work.ranges[position] = task.in_range
+    script.step(f"Kernel.launch {' '.join([*map(str, task.dimensions.values()), *inputs])}", "launch")
+    for position, name in enumerate(task.tensors):
+        role = "input" if name in task.spec.inputs else "output"
+        script.step(f"the (is_{role} launch {position} _ _) rfl", f"tensor_is{position}")
 
     def program(inner: Scope, ids: Lane) -> effects.Outcome:
         _know_row_offsets(task, ids, inner)
@@ -85,15 +102,9 @@ def _prove(
             element = all_of(*(below(effects.coordinate(a), n) for a, n in enumerate(task.shapes[position])), TRUE)
             claim = apply("→", element, substitute(region or FALSE, {effects.TENSOR: number(position)}))
             covered = effects.oblige(scope, claim, f"an element of {name} may be left unwritten")
-            covers = f"(And.intro (fun (c : Index) => {covered}) {covers})"
-    roles = ["input" if name in task.spec.inputs else "output" for name in task.tensors]
-    lines = [
-        f"fun {' '.join(binders)} =>",
-        f"let launch : Launch ℝ := Kernel.launch {' '.join([*map(str, task.dimensions.values()), *inputs])};",
-        *(f"have tensor_is{n} : launch.tensors[{n}]? = some (.{role} _ _) := rfl;" for n, role in enumerate(roles)),
-        f"correct_of_writes (launch := launch) (R := {effects.region_text(region or FALSE)}) {writes} {covers}",
-    ]
-    return "fun ℝ _ => " + scope.close("\n".join(lines))
+            covers = f"(And.intro (fun c => {covered}) {covers})"
+    correct = f"the (Correct launch Kernel.body) (correct_of_writes {writes} {covers})"
+    return f"fun {' '.join(field)} => " + scope.close(f"fun {' '.join(binders)} => {correct}")
 
 
 def _know_row_offsets(task: Task, ids: Lane, scope: Scope) -> None:
@@ -106,4 +117,4 @@ def _know_row_offsets(task: Task, ids: Lane, scope: Scope) -> None:
             claim = all_of(
                 le(0, row * width), le(row * width + width, rows * width), le(rows * width, most_rows * widest)
             )
-            scope.know(claim, scope.have(f"row_bounds {' '.join(map(scope.show, given))}"))
+            scope.know(claim, script.step(f"row_bounds {' '.join(map(scope.show, given))}"))

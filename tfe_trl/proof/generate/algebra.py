@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
 
 from tfe_trl.proof.generate import polynomials as p
-from tfe_trl.proof.generate import signs
-from tfe_trl.proof.generate.formulas import ONE, REAL, ZERO, Formula, apply, eq, le, make, number, parts
+from tfe_trl.proof.generate import script, signs
+from tfe_trl.proof.generate.formulas import ONE, REAL, ZERO, Formula, apply, decimal_parts, eq, le, make, number, parts
 from tfe_trl.proof.generate.polynomials import Equation, polynomial, written
 from tfe_trl.proof.generate.scope import Scope, Undecided, about_reals
 from tfe_trl.proof.generate.sums import Sums
@@ -77,10 +76,10 @@ class Algebra:
             return self._congruent(term, [self.expand(arg, scope) for arg in term.args])
         if ("expanded", term) not in scope.memory:
             if term.op == "sum" and term not in self._sums.normal_forms:
-                far = scope.hoisted(("sum", term), term.free, lambda home: _named(self._sums.total(term, home), home))
-                scope.memory["expanded", term] = _named(far.then(self.expand(far.right, scope)), scope)
+                far = scope.hoisted(("sum", term), term.free, lambda home: _named(self._sums.total(term, home)))
+                scope.memory["expanded", term] = _named(far.then(self.expand(far.right, scope)))
             else:
-                scope.memory["expanded", term] = _named(self._atom(term, scope), scope)
+                scope.memory["expanded", term] = _named(self._atom(term, scope))
         return scope.memory["expanded", term]  # type: ignore[no-any-return]
 
     def _congruent(self, term: Formula, args: list[Equation]) -> Equation:
@@ -94,8 +93,8 @@ class Algebra:
         args = term.args
         match term.op:
             case "decimal":
-                _, digits, exponent = Decimal(term.data).as_tuple()
-                exact = number(int("".join(map(str, digits))), REAL) / 10 ** -int(exponent)
+                digits, places = decimal_parts(term)
+                exact = number(digits, REAL) / 10**places
                 return Equation(
                     term, exact, scope.work.lemma([], [], eq(term, exact), "intros; rw [Rules.decimal_eq]; grobner")
                 )
@@ -105,11 +104,9 @@ class Algebra:
                 return Equation(term, make("read", REAL, (offset,), term.data), proof)
             case "cast":
                 value = scope.reduce(args[0], insist=True)
-                cast = Equation(term, apply("cast", value), f"(cast_congr (ℝ := ℝ) {scope.show(eq(args[0], value))})")
+                cast = Equation(term, apply("cast", value), f"(cast_congr {scope.show(eq(args[0], value))})")
                 if value.op == "number" and value.data >= 0:
-                    return cast.then(
-                        Equation(cast.right, number(value.data, REAL), f"(cast_literal (ℝ := ℝ) {value.data})")
-                    )
+                    return cast.then(Equation(cast.right, number(value.data, REAL), f"(cast_literal {value.data})"))
                 if value.op == "number":
                     claim, tactic = (
                         eq(cast.right, -number(-value.data, REAL)),
@@ -141,7 +138,7 @@ class Algebra:
             case "sum":
                 return self._sums.recounted(term, scope)
             case "inv" | "exp" | "log" | "sqrt" | "erf":
-                inside = _named(self.normal(args[0], scope), scope)
+                inside = _named(self.normal(args[0], scope))
                 if inside.left is not inside.right and term.op in ("sqrt", "log"):
                     scope.memory.setdefault(("origin", inside.right), inside)
                 outside = self._congruent(term, [inside])
@@ -183,7 +180,7 @@ class Algebra:
                 factor = factor.then(plain).then(self.expand(plain.right, scope))
             factors += [factor] * int(size / unit)
         if not factors:
-            return Equation(term, ONE, "(exp_zero (ℝ := ℝ))")
+            return Equation(term, ONE, "(exp_zero)")
         whole = reduce(_exp_of_add, factors)
         return self._congruent(term, [self.ring(term.args[0], whole.left.args[0], scope)]).then(whole)
 
@@ -258,8 +255,8 @@ def _exp_of_add(a: Equation, b: Equation) -> Equation:
     )
 
 
-def _named(equation: Equation, scope: Scope) -> Equation:
-    return Equation(equation.left, equation.right, scope.have(equation.proof))
+def _named(equation: Equation) -> Equation:
+    return Equation(equation.left, equation.right, script.step(equation.proof))
 
 
 def _atoms(term: Formula) -> list[Formula]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tfe_trl.proof.generate import integers
+from tfe_trl.proof.generate import integers, script
 from tfe_trl.proof.generate.facts import Lane, Place, finite
 from tfe_trl.proof.generate.formulas import (
     FALSE,
@@ -37,7 +37,7 @@ def coordinate(axis: int) -> Formula:
 
 
 def region_text(region: Formula | str) -> str:
-    return f"(fun (t : ℤ) (c : Index) => {region})"
+    return f"(fun {TENSOR} c => {region})"
 
 
 def oblige(scope: Scope, claim: Formula, reason: str) -> str:
@@ -87,7 +87,7 @@ class Effects:
                 apart = oblige(scope, apply("→", first, ~region), "an output element may be written twice")
                 joined = scope.work.solver.simplified(scope.facts, first | region)
                 same = region_text(scope.show(apply("↔", first | region, joined)))
-                both = f"(R := {region_text(first)}) (S := {region_text(region)}) {step} {proof} {region_text(apart)}"
+                both = f"{step} {proof} {region_text(apart)}"
                 region, proof = joined, f"(Writes.as (writes_seq {both}) {region_text(joined)} {same})"
             else:
                 rule = "then_quiet" if first else "quiet_then" if region else "quiet_seq"
@@ -167,7 +167,7 @@ class Effects:
             value = finite(self._values.at(statement.args[2], place, lane, inner), inner)
             right = self._values.algebra.equal(value.value, task.element(tensor, index), inner)
             region = eq(TENSOR, tensor) & all_of(*(eq(coordinate(axis), i) for axis, i in enumerate(index)), TRUE)
-            facts = " ".join([pointer.proof, value.proof, f"tensor_is{tensor}", inside, address, inner.have(right)])
+            facts = " ".join([pointer.proof, value.proof, f"tensor_is{tensor}", inside, address, script.step(right)])
             return region, f"(writes_one {listed(index)} {facts})"
 
         return self._guarded(statement, 1, place, lane, scope, live, _nothing)

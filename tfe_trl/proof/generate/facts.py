@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tfe_trl.proof.generate.formulas import FALSE, REAL, Formula, listed, make
+from tfe_trl.proof.generate.formulas import FALSE, REAL, Formula, list_text, listed, make
 from tfe_trl.proof.generate.scope import Scope
+from tfe_trl.proof.generate.script import step
 from tfe_trl.proof.statement.syntax import Expr, Loop
 
 Lane = tuple[Formula, ...]
@@ -29,13 +30,14 @@ class Place:
     def trip(self, loop: Loop, trip: Formula) -> Place:
         return Place(self.program, (*self.trips, (loop, trip)))
 
-    def value(self, expr: Expr, lane: Lane) -> str:
-        return f"Expr.eval {self} Kernel.{expr.name} {listed(lane)}"
+    def holds(self, expr: Expr | int, lane: Lane, fact: Fact) -> str:
+        """The claim that a value, or a loop's slot, is as the fact says."""
+        return f"(holds {self} {_named(expr)} {listed(lane)} {fact.text})"
 
     def __str__(self) -> str:
         if not self.trips:
-            return f"(Place.mk launch {listed(self.program)} [])"
-        return f"(Loop.trip Kernel.{self.trips[-1][0].name} {self.outside} {self.trips[-1][1]})"
+            return step(f"start launch {listed(self.program)}")
+        return step(f"Loop.trip Kernel.{self.trips[-1][0].name} {self.outside} {self.trips[-1][1]}")
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,9 @@ class Fact:
     @property
     def text(self) -> str:
         if self.infinite:
-            return f"(ext {self.infinite} {self.value})"
+            return step(f"ext {self.infinite} {self.value}")
         head = {"bool": "truth", "pointer": f"Val.pointer {self.tensor}"}.get(self.kind, f"Val.{self.kind}")
-        return f"({head} {self.value} : Val ℝ)"
+        return step(f"{head} {self.value}")
 
     def by(self, proof: str) -> Fact:
         return replace(self, proof=proof)
@@ -70,9 +72,12 @@ def finite(fact: Fact, scope: Scope) -> Fact:
 
 def named_peak(expr: Expr | int, place: Place, lane: Lane) -> Formula:
     """The number that a value, or a loop's slot, holds."""
-    where = f"(Place.mk launch [{', '.join(['{}'] * len(place.program))}] [])"
+    where = f"(start launch {list_text(['{}'] * len(place.program))})"
     for loop, _ in place.trips:
         where = f"(Loop.trip Kernel.{loop.name} {where} {{}})"
-    name = f"(Expr.carried {expr})" if isinstance(expr, int) else f"Kernel.{expr.name}"
-    text = f"(number (Expr.eval {where} {name} [{', '.join(['{}'] * len(lane))}]))"
+    text = f"number (Expr.eval {where} {_named(expr)} {list_text(['{}'] * len(lane))})"
     return make("peak", REAL, (*place.program, *(trip for _, trip in place.trips), *lane), text)
+
+
+def _named(expr: Expr | int) -> str:
+    return f"(Expr.carried {expr})" if isinstance(expr, int) else f"Kernel.{expr.name}"

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property, reduce
 from typing import Any
 from weakref import WeakValueDictionary
 
-INT, REAL, PROP = "ℤ", "ℝ", "Prop"
+from tfe_trl.proof.generate import script
 
+INT, REAL, PROP = "ℤ", "ℝ", "Prop"
+DIMENSION_AGE = 10**9  # younger than any index, so that a row's offset is written `row * width`
+
+_TYPES = {INT: "Int", REAL: "ℝ"}
 _INFIX = frozenset("+ - * / % < ≤ = ∧ ∨ ↔ →".split())
+_FORMS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod", "<": "lt", "≤": "le", "=": "eq", "if": "ite"}
+_FORMS |= {op: op for op in ("neg", "inv", "min", "max", "cast")}
+_CONNECTIVES = {"∧": "And", "∨": "Or", "¬": "Not", "↔": "Iff", "→": "implies"}
 _interned: WeakValueDictionary[tuple[Any, ...], Formula] = WeakValueDictionary()
 
 
 class Formula:
     """Hash-consed. `op` is an infix symbol, a Lean function, or one of those that `text` names.
 
-    A variable's data is its age and its name. A "peak" is a maximum whose value does not matter: its data is Lean text
+    A variable's data is its age and its name. A "peak" is a maximum whose value does not matter: its data is a step
     with a `{}` for each argument.
     """
 
@@ -32,6 +40,7 @@ class Formula:
 
     @cached_property
     def text(self) -> str:
+        """In Lean's notation, for a lemma's statement."""
         op, args = self.op, [arg.text for arg in self.args]
         if op in _INFIX:
             return f"({args[0]} {op} {args[1]})"
@@ -49,7 +58,7 @@ class Formula:
             case "if":
                 return "(if {} then {} else {})".format(*args)
             case "sum":
-                return f"(sum {args[1]} {function(self.args[0], self.args[2])})"
+                return f"(sum {args[1]} (fun ({args[0]} : ℤ) => {args[2]}))"
             case "read":
                 return f"(tensor{self.data} {args[0]})"
             case "peak":
@@ -63,7 +72,32 @@ class Formula:
         return zlib.crc32(f"{self.op} {self.data} {inner}".encode())
 
     def __str__(self) -> str:
-        return self.text
+        """Its name in the proof that is being written."""
+        names = script.current().names
+        if self not in names:
+            names[self] = self._written()
+        return names[self]
+
+    def _written(self) -> str:
+        op, args = self.op, self.args
+        if op == "var":
+            name = self.data[1]
+            return script.step(name) if " " in name else script.current().declare(name, _TYPES[self.sort])
+        kind = "int" if self.sort == INT or (self.sort == PROP and args and args[0].sort == INT) else "real"
+        match op:
+            case "number":
+                size = f"{kind} {abs(self.data)}"
+                return script.step(size if self.data >= 0 else f"{kind}.neg ({size})")
+            case "decimal":
+                return script.step("real.decimal {} {}".format(*decimal_parts(self)))
+            case "sum":
+                return script.step(f"sum {args[1]} {function(args[0], args[2])}")
+            case "peak":
+                return script.step(self.data.format(*args))
+            case "read":
+                return script.step(f"tensor{self.data} {args[0]}")
+        head = f"{kind}.{_FORMS[op]}" if op in _FORMS else _CONNECTIVES.get(op, op)
+        return script.step(" ".join([head, *map(str, args)]))
 
     def __add__(self, other: Formula | int) -> Formula:
         return apply("+", self, other)
@@ -101,17 +135,18 @@ def make(op: str, sort: str, args: tuple[Formula, ...] = (), data: Any = None) -
     return found
 
 
-def printed() -> list[Formula]:
-    """The living integers and reals that have been written out, in brackets."""
-    return [term for term in list(_interned.values()) if term.sort != PROP and vars(term).get("text", "").endswith(")")]
-
-
 def variable(name: str, age: int = 0, sort: str = INT) -> Formula:
     return make("var", sort, data=(age, name))
 
 
 def number(value: int, sort: str = INT) -> Formula:
     return make("number", sort, data=value)
+
+
+def decimal_parts(decimal: Formula) -> tuple[int, int]:
+    """Its digits, and how many of them follow the point."""
+    _, digits, exponent = Decimal(decimal.data).as_tuple()
+    return int("".join(map(str, digits))), -int(exponent)
 
 
 def rational(value: Fraction) -> Formula:
@@ -170,11 +205,15 @@ def summand(term: Formula, index: Formula) -> Formula:
 
 
 def function(index: Formula, body: Formula | str) -> str:
-    return f"(fun ({index} : {index.sort}) => {body})"
+    return f"(fun {index} => {body})"
 
 
 def listed(items: tuple[Formula, ...]) -> str:
-    return f"[{', '.join(map(str, items))}]"
+    return script.step(list_text(items))
+
+
+def list_text(items: Sequence[object]) -> str:
+    return reduce(lambda rest, item: f"(cons {item} {rest})", reversed(items), "nil")
 
 
 def substitute(term: Formula, values: Mapping[Formula, Formula]) -> Formula:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tfe_trl.proof.generate import formulas as f
-from tfe_trl.proof.generate import integers
+from tfe_trl.proof.generate import integers, script
 from tfe_trl.proof.generate.facts import Fact, Lane, Place, as_ext, finite, named_peak
 from tfe_trl.proof.generate.formulas import FALSE, REAL, TRUE, ZERO, Formula, apply, eq, function, iff, le, lt, number
 from tfe_trl.proof.generate.scope import Scope
@@ -32,7 +32,7 @@ class Loops:
             inner, k = home.ranging(lambda k: le(0, k) & le(k, count))
             condition = self._values.at(loop.condition, place.trip(loop, k), (), inner)
             ends = inner.close(f"truth_as {condition.proof} {inner.show(iff(condition.value, lt(k, count)))}")
-            return count, home.have(
+            return count, script.step(
                 f"runs Kernel.{loop.name} {place} {count} {home.show(f.below(count, 2**32))} {ends}"
             )
 
@@ -62,10 +62,13 @@ class Loops:
                 f"(carried_next Kernel.{loop.name} {place.outside} {slot} {f.listed(lane)} {scope.show(le(0, trip))})"
             )
         elif expr.kind == "binary" and _is_maximum(expr) and fact.infinite:
-            peak, same = named_peak(expr, place, lane), f"(Eq.refl ({place.value(expr, lane)}))"
+            peak, same = (
+                named_peak(expr, place, lane),
+                f"(Eq.refl (Expr.eval {place} Kernel.{expr.name} {f.listed(lane)}))",
+            )
         else:
             return finite(fact, scope) if fact.infinite and scope.holds(~fact.infinite) else fact
-        fact = replace(as_ext(fact), value=peak, proof=scope.have(f"ext_named _ {as_ext(fact).proof} {same}"))
+        fact = replace(as_ext(fact), value=peak, proof=script.step(f"ext_named _ {as_ext(fact).proof} {same}"))
         return finite(fact, scope) if scope.holds(~(fact.infinite or FALSE)) else fact
 
     def _count(self, loop: Loop, place: Place, scope: Scope) -> Formula:
@@ -114,7 +117,7 @@ class Loops:
             k, fact, name, rest = rule(_Slot(self._values, loop, slot, place, lane, count, scope), start)
         finally:
             scope.work.pending[key] = False
-        return k, fact.by(scope.have(f"{name} Kernel.{loop.name} {place} {slot} {f.listed(lane)} {count} {rest}"))
+        return k, fact.by(script.step(f"{name} Kernel.{loop.name} {place} {slot} {f.listed(lane)} {count} {rest}"))
 
     def _counter(self, s: _Slot, start: Fact) -> tuple[Formula, Fact, str, str]:
         step = integers.canonical(self._step(s.loop.next[s.slot], s.slot, s.loop, s.place, s.lane, s.scope))
@@ -181,7 +184,7 @@ class _Slot:
     def advance(self, before: Fact, k: Formula, inner: Scope) -> Fact:
         """What it holds after trip `k`, on the hypothesis that it held this before."""
         trip = self.place.trip(self.loop, k)
-        claim = f"Expr.eval {trip} (Expr.carried {self.slot}) {f.listed(self.lane)} = {before.text}"
+        claim = trip.holds(self.slot, self.lane, before)
         inner.memory["assumed", self.slot, trip, self.lane] = before.by(inner.hypothesis(claim))
         return self._values.at(self.loop.next[self.slot], trip, self.lane, inner)
 

@@ -8,7 +8,19 @@ from typing import Any
 import islpy as isl
 
 from tfe_trl.proof.generate import integers
-from tfe_trl.proof.generate.formulas import INT, Formula, all_of, any_of, eq, le, number, variable
+from tfe_trl.proof.generate.formulas import (
+    DIMENSION_AGE,
+    INT,
+    Formula,
+    all_of,
+    any_of,
+    eq,
+    le,
+    lt,
+    number,
+    parts,
+    variable,
+)
 from tfe_trl.proof.statement.syntax import NoProof
 
 _MOST_QUERIES = 60_000
@@ -36,12 +48,41 @@ class Presburger:
         self._sets: dict[tuple[Formula, bool], Any] = {}
         self._contexts: dict[Facts, Any] = {(): isl.Set.universe(self._space)}
         self._answers: dict[tuple[Facts, Formula], bool] = {}
+        self._opaque: dict[Formula, frozenset[Formula]] = {}
         self._queries = 0
 
     def holds(self, facts: Facts, claim: Formula) -> bool:
         if (facts, claim) not in self._answers:
             self._answers[facts, claim] = self._given(facts).intersect(self._set(claim, False)).is_empty()
         return self._answers[facts, claim]
+
+    def needed(self, facts: list[Formula], claim: Formula) -> list[Formula]:
+        """Enough of the facts for a claim that holds, and none to spare. Choices go first, then the latest."""
+        self._count()
+        if (counterexamples := self._set(claim, False)).is_empty():
+            return []
+        reached, near = self._unknowns(claim), []
+        while more := [fact for fact in facts if fact not in near and reached & self._unknowns(fact)]:
+            near += more
+            reached = reached.union(*map(self._unknowns, more))
+        near = [fact for fact in facts if fact in near]
+        plain = [fact for fact in near if fact.op != "∨"]
+        for chosen in (plain, near):
+            if self.holds(tuple(chosen), claim):
+                break
+        else:
+            chosen = facts
+        chosen, kept = sorted(chosen, key=lambda fact: fact.op == "∨"), []
+        for count in reversed(range(len(chosen))):
+            if not self._given(tuple(chosen[:count])).intersect(counterexamples).is_empty():
+                kept.append(chosen[count])
+                counterexamples = counterexamples.intersect(self._set(chosen[count]))
+        return kept[::-1]
+
+    def _unknowns(self, claim: Formula) -> frozenset[Formula]:
+        if claim not in self._opaque:
+            self._opaque[claim] = frozenset(filter(is_opaque, parts(claim, lambda part: not is_opaque(part))))
+        return self._opaque[claim]
 
     def bounds(self, facts: Facts, term: Formula) -> tuple[int, int] | None:
         graph = self._given(facts).intersect(self._value(term).eq_set(self._value(_RESULT)))
@@ -67,11 +108,14 @@ class Presburger:
         name = next(name for name, symbol in self._symbols.items() if symbol is unknown)
         return isl.Set.from_params(space).move_dims(_SET, 0, _PARAM, space.find_dim_by_name(_PARAM, name), 1)
 
-    def _given(self, facts: Facts) -> Any:
+    def _count(self) -> None:
         self._queries += 1
         if self._queries > _MOST_QUERIES:
             raise OutOfBudget
         self._isl.reset_operations()
+
+    def _given(self, facts: Facts) -> Any:
+        self._count()
         if facts not in self._contexts:
             self._contexts[facts] = self._given(facts[:-1]).intersect(self._set(facts[-1])).coalesce()
         return self._contexts[facts]
@@ -128,7 +172,15 @@ class Presburger:
         return any_of(*(all_of(*map(self._constraint, piece.get_constraints())) for piece in pieces))
 
     def _constraint(self, constraint: Any) -> Formula:
-        return (eq if constraint.is_equality() else le)(0, self._term(constraint.get_aff()))
+        """Solved for its latest index, as a kernel's own masks and ranges are written."""
+        form = integers.linear(self._term(constraint.get_aff()))
+        subject = max(form, key=_lateness, default=integers.ONE)
+        slope = form.pop(subject, 0)
+        side = integers.written(integers.combined((abs(slope), {subject: 1})))
+        rest = integers.written(integers.combined((-1 if slope > 0 else 1, form)))
+        if constraint.is_equality():
+            return eq(side, rest)
+        return le(rest, side) if slope > 0 else lt(side, integers.canonical(rest + 1))
 
     def _term(self, affine: Any) -> Formula:
         """The floor of an isl expression."""
@@ -143,6 +195,11 @@ class Presburger:
                     )
                     terms.append(atom * factor)
         return integers.canonical(reduce(Formula.__add__, terms) / denominator.to_python())
+
+
+def _lateness(atom: Formula) -> tuple[bool, bool, int]:
+    ages = [age for variable in atom.free if (age := variable.data[0]) < DIMENSION_AGE]
+    return atom is not integers.ONE, atom.op == "var" and bool(ages), max(ages, default=-1)
 
 
 class OutOfBudget(Exception):

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from tfe_trl.proof.generate import integers
+from tfe_trl.proof.generate import integers, script
 from tfe_trl.proof.generate.formulas import (
     FALSE,
     INT,
@@ -22,18 +21,16 @@ from tfe_trl.proof.generate.formulas import (
     lt,
     number,
     parts,
-    printed,
     replace,
 )
 from tfe_trl.proof.generate.formulas import variable as named
+from tfe_trl.proof.generate.indices import Known
 from tfe_trl.proof.generate.presburger import Presburger, is_opaque
 from tfe_trl.proof.statement.syntax import NoProof
 from tfe_trl.store.hub import Lemma
 
 _Result = TypeVar("_Result")
 _Fact = tuple[Formula, str]  # with its proof
-_LONG = 24
-_WORTH_A_NAME = 600  # characters saved
 
 
 class Undecided(NoProof):
@@ -63,11 +60,11 @@ class Workspace:
         names = {atom: named(f"x{n}", sort=atom.sort) for n, atom in enumerate(atoms)}
         claims = [replace(claim, names.get).text for claim in (*(fact for fact, _ in facts), goal)]
         real = any("ℝ" in claim for claim in claims) or any(atom.sort == REAL for atom in atoms)
-        binders = ["{ℝ : Type} [Reals ℝ]"] * real + [f"({name} : {name.sort})" for name in names.values()]
+        binders = ["{ℝ : Type} [Reals ℝ]"] * real + [f"({name.text} : {name.sort})" for name in names.values()]
         statement = (f"∀ {' '.join(binders)}, " if binders else "") + " → ".join(claims)
         name = "lemma_" + hashlib.sha256(statement.encode()).hexdigest()[:16]
         self.lemmas.setdefault(name, Lemma(name, statement, f"by {tactic}"))
-        return f"({' '.join([name, *['(ℝ := ℝ)'] * real, *map(str, atoms), *(proof for _, proof in facts)])})"
+        return f"({' '.join([name, *map(str, atoms), *(proof for _, proof in facts)])})"
 
 
 class Scope:
@@ -77,9 +74,8 @@ class Scope:
         self.proofs: dict[Formula, str] = dict(parent.proofs) if parent else {}
         self.facts: tuple[Formula, ...] = parent.facts if parent else ()  # those about integers
         self.memory: dict[Hashable, Any] = {}
-        self._ranges: dict[Formula, Formula] = dict(parent._ranges) if parent else {}
+        self._known: Known = parent._known if parent else Known(work)
         self._binders: list[str] = []
-        self._steps: list[tuple[str, str]] = []
 
     # Going in and out
 
@@ -90,22 +86,21 @@ class Scope:
         age = next(self.work.ages)
         variable = variable or named(f"i{age}", age, sort)
         self.variables |= {variable}
-        self._binders.append(f"({variable} : {variable.sort})")
+        self._binders.append(str(variable))
         return variable
 
-    def hypothesis(self, claim: Formula | str, bounding: Formula | None = None) -> str:
+    def hypothesis(self, claim: Formula | str) -> str:
         name = f"h{next(self.work.ages)}"
-        self._binders.append(f"({name} : {claim})")
+        self._binders.append(script.current().declare(name, claim))
         if isinstance(claim, Formula):
-            self.know(claim, name, bounding)
+            self.know(claim, name)
         return name
 
-    def know(self, claim: Formula, proof: str, bounding: Formula | None = None) -> None:
+    def know(self, claim: Formula, proof: str) -> None:
         self.proofs[claim] = proof
         if not about_reals(claim):
             self.facts += (claim,)
-        if bounding:
-            self._ranges[bounding] = claim
+            self._known = self._known_of(claim).given(claim, proof)
 
     def assuming(self, claim: Formula) -> Scope:
         inner = self.child()
@@ -115,37 +110,15 @@ class Scope:
     def ranging(self, bounds: Callable[[Formula], Formula]) -> tuple[Scope, Formula]:
         inner = self.child()
         index = inner.bind()
-        inner.hypothesis(bounds(index), bounding=index)
+        inner.hypothesis(bounds(index))
         return inner, index
 
     def counting(self, count: Formula | int) -> tuple[Scope, Formula]:
         return self.ranging(lambda index: below(index, count))
 
-    def have(self, proof: str, claim: str | None = None) -> str:
-        name = f"h{next(self.work.ages)}"
-        self._steps.append((name, f"(({proof}) : {claim})" if claim else f"({proof})"))
-        return name
-
     def close(self, proof: str) -> str:
-        """A function of this scope's variables and hypotheses, with only the steps that `proof` needs."""
-        text = proof
-        for name, step in reversed(self._steps):
-            before, *afters = re.split(rf"{name}(?!\d)", text)
-            # Lean's time grows with the square of the number of `have`s, so a step that is used once goes in its place.
-            if afters:
-                text = f"have {name} := {step};\n{text}" if afters[1:] else f"{before}\n{step}{afters[0]}"
-        head = f"fun {' '.join(self._binders)} =>" if self._binders else ""
-        return f"({head}\n{self._abbreviated(text)})"
-
-    def _abbreviated(self, text: str) -> str:
-        """Names the long terms that recur, since reading them again is most of what Lean would do."""
-        own = self.variables - (self.parent.variables if self.parent else frozenset())
-        terms = [term.text for term in printed() if term.free <= self.variables and not own.isdisjoint(term.free)]
-        for term in sorted(terms, key=lambda term: (-len(term), term)):
-            if len(term) * (text.count(term) - 1) > _WORTH_A_NAME and len(term) > _LONG:
-                name = f"a{next(self.work.ages)}"
-                text = f"let {name} := {term};\n{text.replace(term, name)}"
-        return text
+        """A function of this scope's variables and hypotheses."""
+        return f"(fun {' '.join(self._binders)} => {proof})" if self._binders else f"({proof})"
 
     def chain(self) -> Iterator[Scope]:
         """From the outermost."""
@@ -236,34 +209,23 @@ class Scope:
         return self.appeal(claim)
 
     def appeal(self, claim: Formula) -> str:
-        """Leaves it to Lean, with no more facts than seem to be needed."""
+        """Leaves it to Lean, even if it seems false."""
         if claim in self.proofs:
             return self.proofs[claim]
         if claim.op in ("=", "↔") and claim.args[0] is claim.args[1]:
             return f"({'Eq' if claim.op == '=' else 'Iff'}.refl {claim.args[0]})"
         if _is_ring_identity(claim):
             return self.work.lemma(_atoms([claim], lambda part: part.op in ("var", "read")), [], claim, "grind only")
-        for facts in self._selections(claim):
-            if self.work.solver.holds(self._with_built_in(facts, claim), claim):
-                break
-        known = [(fact, self.proofs[fact]) for fact in facts] + self._built_in([*facts, claim])
-        claims = [*(fact for fact, _ in known), claim]
-        plain = all(part.ops.isdisjoint(("True", "False", "if")) for part in claims)
-        return self.work.lemma(
-            _atoms(claims, is_opaque), known, claim, "intros; first | omega | grind only" if plain else "decide_indices"
-        )
+        if self.holds(claim):
+            return self._known_of(claim).prove(claim)
+        known = [(fact, self.proofs[fact]) for fact in self.facts]
+        return self.work.lemma(_atoms([*self.facts, claim], is_opaque), known, claim, "decide_indices")
 
-    def _selections(self, claim: Formula) -> Iterator[tuple[Formula, ...]]:
-        yield ()
-        variables = set(claim.free)
-        yield tuple(fact for fact in self.facts if any(self._ranges.get(v) is fact for v in variables))
-        for _ in range(2):
-            chosen = {self._ranges[v] for v in variables if v in self._ranges}
-            chosen |= {f for f in self.facts if f.free & variables and f not in self._ranges.values()}
-            variables = variables.union(*(fact.free for fact in chosen))
-            chosen |= {self._ranges[v] for v in variables if v in self._ranges}
-            yield tuple(fact for fact in self.facts if fact in chosen)
-        yield self.facts
+    def _known_of(self, claim: Formula) -> Known:
+        known = self._known
+        for fact, proof in self._built_in([claim]):
+            known = known.given(fact, proof)
+        return known
 
     def _with_built_in(self, facts: tuple[Formula, ...], claim: Formula) -> tuple[Formula, ...]:
         return facts + tuple(fact for fact, _ in self._built_in([*facts, claim]))
@@ -283,7 +245,7 @@ class Scope:
 
     def absurd(self) -> str | None:
         """A proof of anything, where the facts contradict each other."""
-        return f"(False.elim {self.appeal(FALSE)})" if self.holds(FALSE) else None
+        return f"(impossible _ {self.appeal(FALSE)})" if self.holds(FALSE) else None
 
 
 def about_reals(claim: Formula) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 
+from tfe_trl.proof.generate import script
 from tfe_trl.proof.generate.formulas import ZERO, Formula, eq, le, lt, summand
 from tfe_trl.proof.generate.polynomials import Equation, polynomial
 from tfe_trl.proof.generate.scope import Scope
@@ -23,7 +24,7 @@ def sign(term: Formula, kind: str, scope: Scope, normal: Normaliser) -> str:
         equation = normal(term, case)
         return f"({kind}_of_eq {equation.proof} {structural(equation.right, kind, case)})"
 
-    return scope.hoisted(("sign", kind, term), term.free, lambda home: home.have(home.by_cases(prove)))
+    return scope.hoisted(("sign", kind, term), term.free, lambda home: script.step(home.by_cases(prove)))
 
 
 def structural(term: Formula, kind: str, scope: Scope) -> str:
@@ -66,11 +67,11 @@ def _by_rule(term: Formula, kind: str, scope: Scope) -> str:
         case "sqrt", "pos":
             return rule("sqrt_pos", kind)
         case "π", "pos":
-            return "(π_pos (ℝ := ℝ))"
+            return "(π_pos)"
         case "log", "pos" if args[0].data == 2:
-            return "(log_two_pos (ℝ := ℝ))"
+            return "(log_two_pos)"
         case "cast", "pos":
-            return f"(intCast_pos (ℝ := ℝ) {scope.show(lt(0, args[0]))})"
+            return f"(intCast_pos {scope.show(lt(0, args[0]))})"
         case "max", "pos":
             with suppress(NoProof):
                 return f"(max_pos_right {args[0]} {structural(args[1], kind, scope)})"

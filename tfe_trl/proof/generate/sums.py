@@ -9,7 +9,7 @@ from contextlib import suppress
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
-from tfe_trl.proof.generate import integers
+from tfe_trl.proof.generate import integers, script
 from tfe_trl.proof.generate import polynomials as p
 from tfe_trl.proof.generate.formulas import (
     INT,
@@ -136,7 +136,7 @@ class Sums:
                 result,
                 f"(Eq.trans (span_shift {_summands(term)} {shift} {first_index} {last_index} {ends}) {proof})",
             )
-        grouped, result, proof = ZERO, ZERO, f"(span_zero (ℝ := ℝ) {lo} {hi})"
+        grouped, result, proof = ZERO, ZERO, f"(span_zero {lo} {hi})"
         for moving, constant in groups.items():
             factor, part = p.written(constant), p.written({moving: Fraction(1)})
             if moving and shifts[moving] is not _START:
@@ -158,8 +158,9 @@ class Sums:
             joined = grouped + piece[0], result + piece[1], f"(span_add {proof} {piece[2]})"
             grouped, result, proof = piece if grouped is ZERO else joined
         pointwise = inner.close(body.then(self._algebra.ring(body.right, grouped, inner)).proof)
-        both = f"(f := {_summands(term)}) (g := {function(i, grouped)})"
-        return result, scope.have(f"Eq.trans (span_congr {both} {scope.show(ordered)} {pointwise}) {proof}")
+        return result, script.step(
+            f"Eq.trans (span_congr {_summands(term)} {function(i, grouped)} {scope.show(ordered)} {pointwise}) {proof}"
+        )
 
     def _shift(self, body: Formula, i: Formula, lo: Formula, scope: Scope) -> Formula:
         """How far the coordinate that `i` moves along is ahead of `i`."""

@@ -8,6 +8,7 @@ from functools import reduce
 
 from tfe_trl.proof.generate import integers
 from tfe_trl.proof.generate.formulas import (
+    DIMENSION_AGE,
     INT,
     REAL,
     Formula,
@@ -37,8 +38,7 @@ class Task:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.tensors = list(spec.tensors)
-        # Younger than any index, so that a row's offset is written `row * width`.
-        self.dimensions = {name: variable(f"size{n}", 10**9 + n) for n, name in enumerate(spec.domains)}
+        self.dimensions = {name: variable(f"size{n}", DIMENSION_AGE + n) for n, name in enumerate(spec.domains)}
         self._names = self.dimensions | {name: number(value) for name, value in spec.constexprs.items()}
         self._names |= {name: self.mirror(fraction(value), {}) for name, value in spec.scalars.items()}
         self.shapes = [tuple(map(self.size, tensor.shape)) for tensor in spec.tensors.values()]

@@ -28,6 +28,7 @@ from tfe_trl.proof.generate.formulas import (
 )  # fmt: skip
 from tfe_trl.proof.generate.loops import Loops
 from tfe_trl.proof.generate.scope import Scope, about_reals
+from tfe_trl.proof.generate.script import step
 from tfe_trl.proof.generate.task import Task
 from tfe_trl.proof.statement.syntax import Expr, NoProof
 
@@ -47,9 +48,7 @@ class Values:
     def at(self, expr: Expr, place: Place, lane: Lane, scope: Scope) -> Fact:
         def prove(home: Scope) -> Fact:
             fact, proof = self._derive(expr, place, lane, home)
-            fact = fact.by(
-                home.have(proof, f"{place.value(expr, lane)} = {fact.text if expr.kind == 'argument' else '_'}")
-            )
+            fact = fact.by(step(f"the {place.holds(expr, lane, fact)} {proof}"))
             return self.loops.renamed(fact, expr, place, lane, home)
 
         return scope.hoisted((expr, place, lane), place.free.union(*(i.free for i in lane)), prove)
@@ -64,7 +63,7 @@ class Values:
             case "programId" | "numPrograms":
                 known, default = (self._program, 0) if expr.kind == "programId" else (self._task.grid, 1)
                 value = known[data] if data < len(known) else number(default)
-                return Fact("int", value), f"eval_{expr.kind} (n := {value}) rfl"
+                return Fact("int", value), f"eval_{expr.kind} rfl"
             case "arange":
                 value = scope.reduce(number(data) + lane[0])
                 return Fact("int", value), f"eval_arange {scope.show(eq(number(data) + lane[0], value))}"
@@ -90,7 +89,7 @@ class Values:
         if expr.kind == "read":
             element = self._task.read(facts[0].tensor, facts[0].value)
             fact = Fact("int" if element.sort == INT else "real", element)
-            return fact, f"eval_read (v := {fact.text}) {facts[0].proof} tensor_is{element.data} rfl"
+            return fact, f"eval_read {facts[0].proof} tensor_is{element.data} rfl"
         if expr.kind == "unary":
             fact, rule = self._unary(data, facts, scope)
         else:
@@ -100,10 +99,10 @@ class Values:
     def _constant(self, kind: str, value: object = None) -> _Step:
         match kind:
             case "int":
-                return Fact(kind, number(value)), f"eval_constant (v := .int {number(value)})"  # type: ignore[arg-type]
+                return Fact(kind, number(value)), "eval_constant"  # type: ignore[arg-type]
             case "real":
                 fact = Fact(kind, self._task.mirror(value, {}))  # type: ignore[arg-type]
-                return fact, f"eval_constant (v := {fact.text})"
+                return fact, "eval_constant"
             case "bool":
                 return Fact(kind, TRUE if value else FALSE), f"eval_{str(value).lower()}"
             case "negInf":
@@ -124,7 +123,7 @@ class Values:
         old, new = expr.data
         offset = reduce(lambda before, axis: before * axis[0] + axis[1], zip(new, lane, strict=True), number(0))
         raw = [offset / reduce(int.__mul__, old[axis + 1 :], 1) % extent for axis, extent in enumerate(old)]
-        source, same = tuple(map(scope.reduce, raw)), "(Eq.refl [])"
+        source, same = tuple(map(scope.reduce, raw)), "(Eq.refl nil)"
         for a, b in zip(reversed(raw), reversed(source), strict=True):
             same = f"(index_cons {scope.show(eq(a, b))} {same})"
         fact = self.at(expr.args[0], place, source, scope)
@@ -238,7 +237,8 @@ class Values:
             everywhere = scope.work.solver.simplified(scope.facts, first & second)
             if inner.holds(each := apply("→", everywhere, infinite)):
                 some = all_of(*(below(number(w), extent) for w in witnesses), apply("→", first & second, everywhere))
-                given = f"{function(k, infinite)} {function(k, element.value)} {witnesses[0]} {witnesses[1]}"
+                lanes = " ".join(str(number(w)) for w in witnesses)
+                given = f"{function(k, infinite)} {function(k, element.value)} {lanes}"
                 proof = f"{inner.close(element.proof)} {inner.close(inner.show(each))} {scope.show(some)}"
                 return Fact("real", named_peak(expr, place, lane), infinite=everywhere), f"reduce_max {given} {proof}"
         raise NoProof("the generator cannot tell where a maximum is −∞")

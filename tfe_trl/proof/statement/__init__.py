@@ -27,11 +27,11 @@ def statement(program: Program, spec: Spec, readings: Mapping[float, Term]) -> s
     kernel = Kernel(program, readings)
     parts = [
         spec.lean.partition("\n")[2],
-        "namespace Kernel\nnoncomputable section",
+        "namespace Kernel",
         "\n".join([*notes, *map(syntax.definition, kernel.definitions)]),
-        f"def body : Stmt ℝ := {syntax.block(kernel.body)}",
+        f"noncomputable def body : Stmt ℝ := {syntax.block(kernel.body)}",
         _launch(program, spec),
-        "end\nend Kernel",
+        "end Kernel",
         _claim(spec),
     ]
     return "\n\n".join(parts)
@@ -46,7 +46,7 @@ def _launch(program: Program, spec: Spec) -> str:
     binders = [f"({lean_name(name)} : ℤ)" for name in spec.domains] + [_binder(*item) for item in spec.inputs.items()]
     tensors = ",".join(f"\n    {_tensor(spec, name)}" for name in spec.tensors)
     return (
-        f"def launch {' '.join(binders)} : Launch ℝ where\n"
+        f"noncomputable def launch {' '.join(binders)} : Launch ℝ where\n"
         f"  grid := [{', '.join(_integers(spec, spec.grid))}]\n"
         f"  arguments := [{', '.join(_argument(spec, name) for name in program.parameters)}]\n"
         f"  tensors := [{tensors}]"

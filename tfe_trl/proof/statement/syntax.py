@@ -10,6 +10,8 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms import printing
 from tfe_trl.terms.term import Term
 
+_DEF = "noncomputable def"  # Lean would take longer to compile a definition than to read it
+
 
 class NoProof(Exception):
     """The kernel is outside the Lean semantics, or no proof of it was found."""
@@ -54,9 +56,9 @@ def fraction(value: Fraction) -> Term:
 
 def definition(item: Expr | Loop) -> str:
     if isinstance(item, Expr):
-        return f"def {item.name} : Expr ℝ := {_expression(item)}"
+        return f"{_DEF} {item.name} : Expr ℝ := {_expression(item)}"
     initial, following = (", ".join(value.name for value in values) for values in (item.initial, item.next))
-    return f"def {item.name} : Loop ℝ := ⟨slots [{initial}], slots [{following}], {item.condition.name}⟩"
+    return f"{_DEF} {item.name} : Loop ℝ := ⟨slots [{initial}], slots [{following}], {item.condition.name}⟩"
 
 
 def _expression(expr: Expr) -> str:
