@@ -2,15 +2,15 @@
 
     python benchmarks/proof_level.py [--warm others|task|earlier] [--cpu] [TASK ...]
 
-The stream of a task is its baseline and every right kernel of both corpora that gets a proof; kernels with the same TTIR
+The stream of a task is its baseline and every right kernel of both corpora that gets a proof; those with one TTIR
 count once. Each is verified with empty caches, and then with a hub that has seen other kernels and never this one:
 
     others   all the other kernels of the run
     task     the other kernels of its task
     earlier  those of its task that come before it; the first is left out
 
-Times are of the whole verdict, the quick level included, in a process that has verified a kernel before. "reported" is the
-sum of `lemma_saved_s`. The exit status is 1 if a target is missed.
+Times are of the whole verdict, the quick level included, in a process that has verified a kernel before. "reported" is
+the sum of `lemma_saved_s`. The exit status is 1 if a target is missed.
 """
 
 from __future__ import annotations

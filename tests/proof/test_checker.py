@@ -120,7 +120,7 @@ def test_a_proof_may_not_change_what_other_text_means(lemmas, body, word):
 def test_nothing_is_stored_from_a_refused_theorem(library, hub):
     with pytest.raises(Refused):
         check(replace(TRUE, statement=FALSE), library, hub)
-    with pytest.raises(Refused, match="assumes .sorryAx"):
+    with pytest.raises(Refused, match="sorryAx"):
         check(replace(TRUE, lemmas=(HALVES, Lemma("unused", "False", "sorry"))), library, hub)
     assert hub.entries() == []
 

@@ -15,6 +15,7 @@ from tfe_trl.proof.theorem import Theorem, declaration
 from tfe_trl.store.hub import Entry, Hub, Lemma, Module
 from tfe_trl.verify.outcome import Kind
 
+LIMITS = Limits()
 _QUOTED_CHARACTERS = 400
 
 
@@ -33,7 +34,7 @@ class Accepted:
     peak_bytes: int
 
 
-def check(theorem: Theorem, library: Library, hub: Hub, limits: Limits = Limits()) -> Accepted:
+def check(theorem: Theorem, library: Library, hub: Hub, limits: Limits = LIMITS) -> Accepted:
     """Raises Refused unless Lean accepts `correct : Claim` on the standard axioms. Only then does the hub grow."""
     if word := theorem.overreach():
         raise Refused(Kind.UNPROVED, f"The generated proof uses `{word}`, which no proof may.")
@@ -66,7 +67,7 @@ def check(theorem: Theorem, library: Library, hub: Hub, limits: Limits = Limits(
 def _proved(lemma: Lemma, lean: Session, folder: Path) -> Entry:
     module, start = f"Lemma_{secrets.token_hex(8)}", lean.busy_seconds()
     _require(lean, "prove", folder / module, declaration(lemma))
-    return Entry(lemma, module, round(lean.busy_seconds() - start, 4))
+    return Entry(lemma, module, round(lean.busy_seconds() - start, 3))
 
 
 def _conclude(theorem: Theorem, lemmas: Sequence[Entry], lean: Session, folder: Path) -> None:

@@ -1,7 +1,7 @@
 """Proofs of claims about integers, cut so that other kernels can reuse what is costly.
 
-Logic and the kernel's own constants cost nothing as steps. What is left is one comparison at a time, a lemma for `omega`
-with only the facts that it needs, and with a variable for each term whose inside does not matter.
+Logic and the kernel's own constants cost nothing as steps. What is left is one comparison at a time, a lemma for
+`omega` with only the facts that it needs, and with a variable for each term whose inside does not matter.
 """
 
 from __future__ import annotations
