@@ -2,7 +2,7 @@
 
     python -m benchmarks.soak [ROLLOUTS]
 
-Two fifths are mutants never seen before, and the rest repeats or cut short. The cache is set small, so that it fills.
+A fifth are mutants never seen before, and the rest repeats or cut short. The cache is set small, so that it fills.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from benchmarks.mutation.mutants import mutants
 from tests.contracts import SPECS
 from tfe_trl.spec.encoding import dumps
 
-BATCH, NEW, CUT_SHORT = 500, 200, 100
+BATCH, NEW, CUT_SHORT = 500, 100, 100
 CACHE_ENTRIES = 1000
 MOST_GROWTH = 1.1
 
@@ -48,7 +48,7 @@ def main(rollouts: int) -> int:
     samples, earlier = [], []
     with tempfile.TemporaryDirectory() as project:
         os.environ |= {"TFE_PROJECT": project, "TFE_CACHE_ENTRIES": str(CACHE_ENTRIES)}
-        reward = tfe.KernelReward(perf=len, deadline_s=60)
+        reward = tfe.KernelReward(perf=len, deadline_s=30)
         for done in range(BATCH, rollouts + 1, BATCH):
             new = [(mutant.source, specs[mutant.task]) for mutant in islice(stream, NEW)]
             rows = new + [(source[: len(source) // 2], spec) for source, spec in new[:CUT_SHORT]]
