@@ -10,9 +10,10 @@ from dataclasses import replace
 import pytest
 from journal.scores import add, latest, paid, refused, trainer
 from runtime.samples import KEY, MISMATCH, RIGHT, SPEC, SPEC_TEXT
+from torch import distributed
 
 import tfe_trl as tfe
-from tfe_trl.reward.journal import entries, files, writer
+from tfe_trl.reward.journal import entries, files, naming, writer
 
 FORK = multiprocessing.get_context("fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -69,6 +70,15 @@ def test_the_ranks_of_a_launch_share_a_run_and_lose_nothing(tmp_path, monkeypatc
     assert in_children(*[rank] * 6) == [0] * 6
     assert len(files.run_files(tmp_path)) == 1
     assert [totals["UNSAFE"] for totals in latest(tmp_path).spans.values()] == [6] * 5
+
+
+def test_ranks_with_no_common_parent_agree_through_their_store(tmp_path, monkeypatch):
+    store = distributed.HashStore()
+    monkeypatch.setattr(distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(distributed.distributed_c10d, "_get_default_store", lambda: store)
+    first, again, second = (naming.new_run(tmp_path, files.TRAINING, number) for number in (1, 1, 2))
+    store = distributed.HashStore()  # of a later launch
+    assert first == again and len({first, second, naming.new_run(tmp_path, files.TRAINING, 1)}) == 3
 
 
 def test_a_long_run_stays_small_and_keeps_what_matters(tmp_path, monkeypatch):
