@@ -29,7 +29,7 @@ SPECIAL_EVERY = 32  # one element in this many takes each of an integer input's 
 class Checked(NamedTuple):
     launch: Callable[[], None]  # runs it again
     error: float  # as `compare` gives it
-    inputs: Mapping[str, Tensor]
+    tensors: Mapping[str, Tensor]
 
 
 def draw(tensor: Input, extents: tuple[int, ...], generator: torch.Generator) -> Tensor:
@@ -116,4 +116,4 @@ def run_binary(binary: Any, spec: Spec, shape: Shape) -> Checked:
     generator.manual_seed(seed)  # the same inputs again, so that a kernel cannot agree by having changed them
     for name, tensor in spec.inputs.items():
         _fill(inputs[name], tensor, generator)
-    return Checked(launch, compare_all(spec, shape, inputs, outputs), inputs)
+    return Checked(launch, compare_all(spec, shape, inputs, outputs), inputs | outputs)

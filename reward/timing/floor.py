@@ -46,7 +46,7 @@ def floor_us(spec: Spec, shape: Shape, inputs: Mapping[str, Tensor], memory: Mem
 
 def needed_elements(spec: Spec, shape: Shape, inputs: Mapping[str, Tensor]) -> dict[str, int]:
     """Of each input, for these very values: an embedding needs only the rows that its ids name."""
-    needed = dict.fromkeys(inputs, 0)
+    needed = dict.fromkeys(spec.inputs, 0)
     for output in spec.outputs.values():
         ranges = dict(zip(output.index, map(range, spec.extents(output.shape, shape)), strict=True))
         for use in _uses(spec.bind(output.value, shape), ranges, (), inputs, set()):

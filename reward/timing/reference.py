@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -205,13 +206,26 @@ def evaluate(terms: Sequence[Term], ranges: Mapping[Term, range], inputs: Mappin
     return [scope.plain(term) for term in terms]
 
 
+def _first_boxes(value: Term, whole: dict[Term, range], inputs: Mapping[str, Tensor]) -> list[dict[Term, range]]:
+    """A large input that only one axis cuts, such as a weight, is cut first. Else other axes are cut in vain."""
+    lengths = {variable: len(span) for variable, span in whole.items()}
+    for read in (term for term in subterms(value) if term.op == "read"):
+        if len(cutting := read.free & whole.keys()) == 1:
+            (variable,) = cutting
+            fitting = len(whole[variable]) * BOX_ELEMENTS // inputs[read.name].numel()
+            lengths[variable] = max(1, min(lengths[variable], fitting))
+    cuts = [[span[at : at + lengths[v]] for at in range(0, len(span), lengths[v])] for v, span in whole.items()]
+    return [dict(zip(whole, spans, strict=True)) for spans in product(*cuts)]
+
+
 def boxes(
     spec: Spec, output: Output, shape: Shape, inputs: Mapping[str, Tensor]
 ) -> Iterator[tuple[tuple[slice, ...], Tensor]]:
     """Parts of `output` that cover it, each with what it must hold, computed in float64 and given in float32."""
     value, limit = spec.bind(output.value, shape), BOX_ELEMENTS
-    pending = [dict(zip(output.index, map(range, spec.extents(output.shape, shape)), strict=True))]
-    axes = _axes([value], pending[0])
+    whole = dict(zip(output.index, map(range, spec.extents(output.shape, shape)), strict=True))
+    pending = _first_boxes(value, whole, inputs)
+    axes = _axes([value], whole)
     while pending:
         box = pending.pop()
         try:

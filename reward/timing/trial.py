@@ -47,8 +47,9 @@ def allowed_bytes(spec: Spec, binary: Any) -> int:
 
 def _timed(binary: Any, spec: Spec) -> Timing:
     checked = run_binary(binary, spec, spec.timing_shape)
-    floor = floor_us(spec, spec.timing_shape, checked.inputs, Memory.of_current_gpu())
-    return above_floor(measure(checked.launch), floor)
+    floor = floor_us(spec, spec.timing_shape, checked.tensors, Memory.of_current_gpu())
+    pinned = list(checked.tensors.values()) if "evict_last" in binary.asm["ptx"] else []
+    return above_floor(measure(checked.launch, pinned), floor)
 
 
 def above_floor(timing: Timing, floor: float) -> Timing:

@@ -65,6 +65,13 @@ def test_a_window_of_attention_is_an_einsum_too(form, monkeypatch):
     torch.testing.assert_close(computed, wanted.float())
 
 
+def test_a_wide_weight_does_not_cut_the_rows_to_slivers(monkeypatch):
+    spec, shape, inputs = small_problem("matmul", 1)
+    spec, inputs["W"] = replace(spec, constexprs={**spec.constexprs, "N": 1000}), inputs["W"].repeat(100, 1)
+    monkeypatch.setattr(reference, "BOX_ELEMENTS", 4000)
+    assert len(list(reference.boxes(spec, spec.outputs["Y"], shape, inputs))) < 20  # 37,000 elements
+
+
 def test_boxes_shrink_to_the_memory_that_is_left(monkeypatch):
     spec, shape, inputs = small_problem("softmax", 1)
     compute, room = reference._Scope._compute, 50

@@ -12,14 +12,17 @@ from unittest.mock import Mock
 import psutil
 import pytest
 import torch
+import triton
 from contracts import CORPUS, SPECS
 from timing.problems import needs_gpu, right_kernel
+from triton.compiler import ASTSource
 
 from tfe_trl.errors import TfeError
+from tfe_trl.kernel.compiler import TARGET
 from tfe_trl.kernel.frontend import translate
 from tfe_trl.kernel.launch import NotTheVerifiedKernel, compile_verified
 from tfe_trl.kernel.source import read_kernel
-from tfe_trl.reward.timing import GpuTimer, Job, SoundnessAlarm, TimingFailed, timer
+from tfe_trl.reward.timing import GpuTimer, Job, SoundnessAlarm, TimingFailed, cache, timer
 from tfe_trl.spec.model import Dimension
 
 GELU = (CORPUS / "gelu/plain.py").read_text()
@@ -215,3 +218,10 @@ def test_a_task_too_large_for_the_gpu_and_an_illegal_address_each_cost_one_timin
         gpu.time(*job(UNWRITTEN.replace("pass", "tl.store(Y + N.to(tl.int64) * 1000000, 0.0)")))
     assert gpu.time(*job(GELU)).latency_us > 0
     gpu.close()
+
+
+def test_the_kernel_that_unpins_cache_lines_compiles(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    signature = {"start": "i64", "lines": "i32", "LINE_BYTES": "constexpr", "LINES": "constexpr"}
+    source = ASTSource(cache._unpin, signature, {"LINE_BYTES": 128, "LINES": 1024})
+    assert "applypriority" in triton.compile(source, TARGET, {"enable_fp_fusion": True}).asm["ptx"]
