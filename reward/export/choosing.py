@@ -77,13 +77,14 @@ def _spec(task: Task, lock: Lock, taken: set[str]) -> tuple[Spec, bool]:
 def prove(batch: Sequence[Choice], scratch: Path, cache: Path) -> None:
     """Try each task's kernels in turn until one is proved. Of `cache`, only the soundness alarms are believed."""
     while turn := [(c, c.spec, c.waiting.pop(0)) for c in batch if c.spec and c.waiting and not c.proved]:
-        cleaned = verify_all([(kernel.text, spec) for _, spec, kernel in turn], folder=scratch)
+        cleaned = verify_all([(kernel.text, spec) for _, spec, kernel in turn], level="proof", folder=scratch)
         finalists = []
         for (choice, spec, kernel), report in zip(turn, (heed_alarms(each, cache) for each in cleaned), strict=True):
             if report.verdict == "PASS" and report.text:
                 finalists.append((choice, spec, kernel, annotated(report.text, spec.annotation)))
             else:
                 choice.passed_over.append((kernel, report))
+        # The file as it will be written. Unless it is another program, this is answered by the cache.
         reports = verify_all([(source, spec) for _, spec, _, source in finalists], level="proof", folder=scratch)
         for (choice, _, kernel, source), report in zip(finalists, reports, strict=True):
             if report.kind != "PROVED":

@@ -38,16 +38,15 @@ def lean_refuses(library, monkeypatch, tmp_path):
     refused, certificate = [], tmp_path / "Kernel_0.lean"
     certificate.write_text("-- a proof")
 
-    def verify(jobs, folder, level="quick"):
-        reports = verify_all(jobs, folder=folder)
-        if level == "quick":
-            return reports
-        return [
-            replace(report, kind=Kind.UNPROVED, message="No rule fits.")
-            if any(part in source for part in refused)
-            else replace(report, kind=Kind.PROVED, certificate=str(certificate))
-            for report, (source, _) in zip(reports, jobs, strict=True)
-        ]
+    def proved(report):
+        if report.verdict != "PASS":
+            return report
+        if any(part in report.text for part in refused):
+            return replace(report, kind=Kind.UNPROVED, message="No rule fits.")
+        return replace(report, kind=Kind.PROVED, certificate=str(certificate))
+
+    def verify(jobs, level, folder):
+        return [proved(report) for report in verify_all(jobs, folder=folder)]
 
     monkeypatch.setattr(choosing, "verify_all", verify)
     return refused

@@ -39,6 +39,7 @@ def doctor() -> None:
         "Lock": _lock,
         "Cache": _cache,
     }
+    os.environ["TFE_BACKGROUND_LEAN"] = "0"  # nothing is learned from the sample
     faults = 0
     for name, check in checks.items():
         try:
