@@ -33,6 +33,7 @@ from contracts import SPECS, corpus_cases
 
 SIZES = (1, 299, 528)
 MOST_TRIALS = 2000
+WORKERS = 5  # about as many as one process can keep up with on the GPU
 DESCRIPTORS = [
     {"file": f"descriptors/{file.name}", "source": file.read_text(), "spec": SPECS[file.stem.partition("-")[0]]}
     for file in sorted(Path(__file__).parents[1].glob("tests/kernel/descriptors/*.py"))
@@ -92,8 +93,11 @@ def main(seconds: float) -> int:
     deadline, counts = time.monotonic() + seconds, Counter[str]()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TRITON_CACHE_DIR"] = cache
-        with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
+        with multiprocessing.get_context("spawn").Pool(WORKERS) as pool:
             results = pool.imap_unordered(verified, range(MOST_TRIALS))
+            import torch  # while the first kernels are verified
+
+            print(torch.cuda.get_device_name())
             with contextlib.suppress(multiprocessing.TimeoutError, StopIteration):
                 while (left := deadline - time.monotonic()) > 0:
                     number, digest = results.next(left)

@@ -79,7 +79,7 @@ class Descriptors:
     def _load(self, descriptor: _Descriptor, offsets: list[Value], block: Type) -> Value:
         if math.prod(block.shape) * byte_width(block.element) < _LEAST_LOAD_BYTES:
             raise UnsupportedKernel(f"A descriptor's load of fewer than {_LEAST_LOAD_BYTES} bytes is not modelled.")
-        pointers, mask = self._lanes(descriptor, offsets, block.shape)
+        pointers, mask = self._accessed(descriptor, offsets, block.shape)
         padding = self._out.constant(float(descriptor.padding) if block.is_float else 0, block)
         return self._out.one("load", [pointers, mask, padding], block)
 
@@ -94,8 +94,14 @@ class Descriptors:
         ]
         ends_on_a_chunk = reduce(partial(self._binary, "ori"), cases)
         self._require(ends_on_a_chunk, "a descriptor's store is clipped only at a multiple of 16 bytes")
-        pointers, mask = self._lanes(descriptor, offsets, tile.type.shape)
+        pointers, mask = self._accessed(descriptor, offsets, tile.type.shape)
         self._out.emit("store", [pointers, tile, mask], [])
+
+    def _accessed(self, descriptor: _Descriptor, offsets: list[Value], shape: tuple[int, ...]) -> list[Value]:
+        """Triton's optimiser folds a reshape that drops leading axes of one lane into the access."""
+        block = (1,) * (len(offsets) - len(shape)) + shape
+        tiles = self._lanes(descriptor, offsets, block)
+        return [x if block == shape else self._out.one("reshape", [x], replace(x.type, shape=shape)) for x in tiles]
 
     def _lanes(self, descriptor: _Descriptor, offsets: list[Value], block: tuple[int, ...]) -> tuple[Value, Value]:
         """The address of each lane of a block, and whether it is within the descriptor's shape."""
