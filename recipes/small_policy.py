@@ -9,21 +9,22 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
 END, PAD = "<|im_end|>", "<|pad|>"
+WORD = r"\n(?! )|\s*\S+"  # from one space to the next
 CHAT_TEMPLATE = (
     "{% for message in messages %}{{ message.role }}:\n{{ message.content }}" + END + "{% endfor %}"
     "{% if add_generation_prompt %}assistant:\n{% endif %}"
 )
 
 
-def save_small_policy(folder: Path, texts: Iterable[str], seed: int) -> None:
+def save_small_policy(folder: Path, texts: Iterable[str], seed: int, longest_token: str = WORD) -> None:
     """A two-layer Llama with random weights, and a byte-level BPE tokenizer learned from `texts`.
 
-    A token may run from one space to the next, which more than halves a kernel's length.
+    A token never spans two matches of `longest_token`. Long tokens make kernels short, and so training quick.
     """
     bpe = Tokenizer(models.BPE())
-    words = pre_tokenizers.Split(Regex(r"\n(?! )|\s*\S+"), "isolated")
+    pieces = pre_tokenizers.Split(Regex(longest_token), "isolated")
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    bpe.pre_tokenizer = pre_tokenizers.Sequence([words, to_bytes])
+    bpe.pre_tokenizer = pre_tokenizers.Sequence([pieces, to_bytes])
     bpe.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     bpe.train_from_iterator(

@@ -2,17 +2,17 @@
 
     python -m benchmarks.learning runs/learning --seeds 0 1 2
 
-Needs an H100 or H200. The seeds run side by side, and every rollout is saved as it is paid.
+Needs an H100 or H200. The runs go side by side, and every rollout is saved as it is paid.
 `benchmarks.learning.retime`, `.audit` and `.curves` then read the folder.
 """
 
 import argparse
+import multiprocessing
 import os
-import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.learning import records
+from benchmarks.learning import records, start
 
 
 def parser():
@@ -23,25 +23,30 @@ def parser():
     result.add_argument("--steps", type=int, default=40)
     result.add_argument("--group", type=int, default=32, help="rollouts of each task in a step")
     result.add_argument("--learning-rate", type=float, default=2e-4)
-    result.add_argument("--workers", type=int, default=3, help="processes that verify or compile, for each seed")
-    result.add_argument("--only-seed", type=int, help=argparse.SUPPRESS)
+    result.add_argument("--workers", type=int, default=3, help="verifiers for each seed")
     return result
 
 
 def main():
     options = parser().parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    os.environ.setdefault("TFE_PROJECT", str(options.folder.absolute()))  # the seeds share verdicts and latencies
-    os.environ.setdefault("TFE_BACKGROUND_LEAN", "0")
-    if options.only_seed is not None:
-        from benchmarks.learning import runs  # torch and TRL are slow to import
-
-        return runs.compare(options.only_seed, options)
-    command = [sys.executable, "-m", __package__, *sys.argv[1:], "--only-seed"]
-    processes = [subprocess.Popen([*command, str(seed)]) for seed in options.seeds]
-    statuses = [process.wait() for process in processes]
+    if any(options.folder.iterdir()):
+        return f"{options.folder} is not empty; choose another folder."
+    os.environ["TFE_PROJECT"] = str(options.folder.absolute())  # the seeds share verdicts and latencies
+    os.environ |= {"TFE_BACKGROUND_LEAN": "0", "OMP_NUM_THREADS": "1", "TQDM_DISABLE": "1"}
+    context = multiprocessing.get_context("spawn")
+    is_warm = {seed: context.Event() for seed in options.seeds}
+    processes = [
+        context.Process(target=start.run, args=(reward, seed, is_warm[seed], options))
+        for seed in options.seeds
+        for reward in ("allclose", "verified")
+    ]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
     records.add_verdicts(options.folder)
-    return any(statuses)
+    return any(process.exitcode for process in processes)
 
 
 if __name__ == "__main__":

@@ -18,12 +18,11 @@ def _start(lock):
 
 
 def _latency(task, text):
-    from triton.testing import do_bench
-
     from benchmarks.learning.closeness import draw, is_close
     from tfe_trl.kernel.frontend import translate
     from tfe_trl.kernel.launch import compile_verified, launcher
     from tfe_trl.kernel.source import read_kernel
+    from tfe_trl.reward.timing.measure import measure
 
     spec = SPECS[task]
     shape = spec.timing_shape
@@ -35,8 +34,7 @@ def _latency(task, text):
         try:
             if not is_close(task, shape, "cuda", lambda tensors: launcher(binary, spec, shape, tensors)()):
                 return None
-            launch = launcher(binary, spec, shape, draw(task, shape, "cuda"))
-            return 1000 * do_bench(launch, warmup=1, rep=10, return_mode="median")
+            return measure(launcher(binary, spec, shape, draw(task, shape, "cuda"))).latency_us
         except Exception as error:
             print(f"A launch failed: {error!r}", flush=True)
             os._exit(1)  # its CUDA context cannot be trusted

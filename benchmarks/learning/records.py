@@ -43,11 +43,12 @@ def rollouts(run):
 
 
 def add_verdicts(folder):
-    """Verify every kernel, whichever reward it was written for."""
+    """Verify every kernel that has no verdict yet, whichever reward it was written for."""
     for path, run in load(folder).items():
         seen = shown(run["seed"])
-        reports = verify_all([(kernel["source"], SPECS[kernel["task"]]) for kernel in run["kernels"]])
-        for kernel, report in zip(run["kernels"], reports, strict=True):
+        new = [kernel for kernel in run["kernels"] if "verdict" not in kernel]
+        reports = verify_all([(kernel["source"], SPECS[kernel["task"]]) for kernel in new])
+        for kernel, report in zip(new, reports, strict=True):
             task, source = kernel["task"], kernel["source"]
             origin = "shown" if source in seen[task] else "held out" if source in KERNELS[task] else "other"
             kernel |= {"verdict": report.verdict, "kind": report.kind, "message": report.message, "origin": origin}

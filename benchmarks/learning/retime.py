@@ -22,6 +22,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--workers", type=int, default=8)
     options = parser.parse_args()
+    records.add_verdicts(options.folder)  # the training may have been cut off
     runs = records.load(options.folder)
     passed = [kernel for run in runs.values() for kernel in run["kernels"] if kernel["verdict"] == "PASS"]
     sources = [*BASELINES.items(), *((kernel["task"], kernel["source"]) for kernel in passed)]

@@ -1,12 +1,10 @@
-"""One seed: a warm start, and from it one GRPO run for each reward."""
+"""The two runs of a seed, each in a process of its own. They share one warm start."""
 
-import tempfile
 import time
-from pathlib import Path
 
 import joblib
 import torch
-from datasets import Dataset, disable_progress_bars
+from datasets import Dataset
 from transformers import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
@@ -29,6 +27,7 @@ PLAIN = {
     "gradient_checkpointing": False,
     "dataloader_pin_memory": False,
 }
+CLAUSE = r"[^,\n]*[,\n]?"  # the longest token runs to the next comma, or to the end of its line
 SETTINGS = ("warm_start_steps", "steps", "group", "learning_rate")
 
 
@@ -50,7 +49,7 @@ def warm_start(folder, seed, options):
         for source in shown(seed)[row["task"]]
     ]
     texts = [message["content"] for example in examples for turn in example.values() for message in turn]
-    save_small_policy(folder, texts, seed)
+    save_small_policy(folder, texts, seed, CLAUSE)
     settings = SFTConfig(
         str(folder),
         max_steps=options.warm_start_steps,
@@ -85,13 +84,13 @@ def grpo(policy, reward, recorder, options):
         return pays
 
     settings = GRPOConfig(
-        str(policy.with_name("grpo")),
+        str(recorder.path.with_suffix("")),
         max_steps=options.steps,
         num_generations=options.group,
         per_device_train_batch_size=options.group * len(KERNELS),
         learning_rate=options.learning_rate,
         lr_scheduler_type="constant",
-        max_completion_length=136,
+        max_completion_length=56,
         scale_rewards="none",
         generation_kwargs={"use_cache": True},
         logging_steps=options.steps,
@@ -103,14 +102,28 @@ def grpo(policy, reward, recorder, options):
     trainer.train()
 
 
-def compare(seed, options):
-    disable_progress_bars()
-    torch.set_num_threads(1)
-    verified = tfe.KernelReward(perf="gpu", score="speedup")
-    facts = {"card": torch.cuda.get_device_name(), "settings": {name: getattr(options, name) for name in SETTINGS}}
-    with tempfile.TemporaryDirectory(prefix="tfe-learning-") as scratch, Launchers(options.workers) as launchers:
-        policy = Path(scratch, "policy")
-        warm_start(policy, seed, options)
-        for name, reward in {"verified": verified, "allclose": AllcloseReward(launchers.latencies)}.items():
-            with joblib.parallel_config(n_jobs=options.workers):
-                grpo(policy, reward, Recorder(options.folder, name, seed, **facts), options)
+def verified(seed, is_warm, options):
+    reward = tfe.KernelReward(perf="gpu", score="speedup")
+    columns = Dataset.from_list(rows())[:]
+    reward(completions=columns["baseline"], **columns)  # starts its processes while the policy is being made
+    is_warm.wait()
+    with joblib.parallel_config(n_jobs=options.workers):
+        grpo(_policy(seed, options), reward, _recorder("verified", seed, options), options)
+
+
+def allclose(seed, is_warm, options):
+    with Launchers(1) as launchers:
+        try:
+            warm_start(_policy(seed, options), seed, options)
+        finally:
+            is_warm.set()
+        grpo(_policy(seed, options), AllcloseReward(launchers.latencies), _recorder("allclose", seed, options), options)
+
+
+def _policy(seed, options):
+    return options.folder / f"policy-{seed}"
+
+
+def _recorder(reward, seed, options):
+    settings = {name: getattr(options, name) for name in SETTINGS}
+    return Recorder(options.folder, reward, seed, card=torch.cuda.get_device_name(), settings=settings)
