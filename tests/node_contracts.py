@@ -163,3 +163,21 @@ NODES = {
     "log_softmax": log_softmax(151936),
     "odd_log_softmax": log_softmax(50257),
 }  # fmt: skip
+
+BLOCK_H = t.var("BLOCK_H")
+EDGES = {
+    "heads_in_the_grid": replace(changed(head_norm(100, 96, gated=True), BLOCK_H=64), grid=(M, t.cdiv(HEADS, BLOCK_H))),
+    "widest_norm": changed(SPECS["layer_norm"], H=18432, BLOCK=32768),
+    "narrowest_norm": changed(SPECS["layer_norm"], H=2, BLOCK=2),
+    "rope_of_one_head": changed(SPECS["rope"], HEADS=1, D=64, R=64, BLOCK_H=1),
+    "rope_of_many_heads": changed(SPECS["rope"], HEADS=128, D=192, R=64, BLOCK_H=128),
+    "rope_of_ten_pairs": interleaved_rope(d, R, HEADS=6, D=80, R=20),
+    "every_second": changed(SPECS["rope"], t.ite(t.lt(d, R), at("X", m, h, t.add(t.mul(2, d), 1)), at("X", m, h, d))),
+    "one_column": changed(MATMUL, product(column=0), N=1, K=2048),
+    "one_term": changed(MATMUL, N=1024, K=1),
+    "unaligned_linear": changed(MATMUL, N=4096, K=4100),
+    "weight_past_int32": changed(MATMUL, N=262144, K=8192),
+    "wide_attention": attention(D=512, HEADS=8, KV_HEADS=1),
+    "attention_of_one_head": attention(D=96, HEADS=1, KV_HEADS=1),
+    "short_log_softmax": changed(log_softmax(8), BLOCK=16),
+}

@@ -2,48 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
-from tfe_trl.datasets_builder.baseline import attention, blocks, products, rows, streamed
-from tfe_trl.datasets_builder.baseline.formulas import sums_of, unguarded, with_short_sums_unrolled
+from tfe_trl.datasets_builder.baseline import attention, blocks, launches, products, rows, streamed
+from tfe_trl.datasets_builder.baseline.formulas import prepared, sums_of, unguarded
+from tfe_trl.datasets_builder.baseline.launches import Plan, Style
+from tfe_trl.datasets_builder.baseline.room import with_room
 from tfe_trl.datasets_builder.baseline.writer import Writer, grid_axes
 from tfe_trl.datasets_builder.errors import NoBaseline
 from tfe_trl.spec.model import Spec
+from tfe_trl.spec.tuning import config_of, configured, ranges
 
 __all__ = ["baseline", "variants"]
 
-Style = Callable[[Writer], None]
+
+class _Kind(NamedTuple):
+    tuned: Callable[[Spec], Iterable[Plan]]
+    styles: Sequence[Style]  # the first applies wherever any does
 
 
 def baseline(spec: Spec) -> str:
-    """The source of a Triton module. Raises NoBaseline."""
-    spec = with_short_sums_unrolled(spec)
-    return _written(spec, _styles(spec)[0])
+    """The source of a Triton module, with one autotune config unless the task's own launch suits. Raises NoBaseline."""
+    spec = prepared(spec)
+    kind = _kind(spec)
+    for plan in kind.tuned(spec):
+        with suppress(NoBaseline):
+            return written(spec, plan)
+    return written(spec, Plan(kind.styles[0], {}))
 
 
 def variants(spec: Spec) -> list[str]:
-    """The baseline, then kernels that go about the task in other ways. Raises NoBaseline."""
+    """The baseline, then kernels that go about the task in other ways, with the task's own launch if it fits.
+
+    Raises NoBaseline.
+    """
     sources = [baseline(spec)]
-    spec = with_short_sums_unrolled(spec)
-    for style in _styles(spec)[1:]:
+    spec = prepared(spec)
+    for style in _kind(spec).styles:
         with suppress(NoBaseline):
-            sources.append(_written(spec, style))
-    return list(dict.fromkeys(sources))
+            sources.append(written(spec, Plan(style, {})))
+    by_body: dict[str, str] = {}
+    for source in sources:
+        by_body.setdefault(source.partition(spec.signature)[2], source)
+    return list(by_body.values())
 
 
-def _styles(spec: Spec) -> Sequence[Style]:
+def written(spec: Spec, plan: Plan) -> str:
+    """With the nearest launch to the plan's that the task allows."""
+    allowed = {name: limits for name, limits in ranges(spec).items() if name in plan.config} if plan.config else {}
+    config = {name: min(max(plan.config[name], lo), hi) for name, (lo, hi) in allowed.items()}
+    writer = Writer(with_room(configured(spec, config)))
+    plan.style(writer)
+    return writer.source(tuned=config_of(writer.spec) != config_of(spec))
+
+
+def _kind(spec: Spec) -> _Kind:
     sums = sums_of(output.value for output in spec.outputs.values())
-    weighted = any(unguarded(total.args[2])[1].op == "exp" for total in sums)
-    if sums and len(spec.grid) > 1 and (weighted or "BLOCK_K" in spec.constexprs):
-        return attention.STYLES if weighted else products.STYLES
-    if weighted:
-        return streamed.STYLES
-    last = next(iter(spec.outputs.values())).index[-1]
-    return blocks.STYLES if last in grid_axes(spec) else rows.STYLES
-
-
-def _written(spec: Spec, style: Style) -> str:
-    writer = Writer(spec)
-    style(writer)
-    return writer.source()
+    if any(unguarded(total.args[2])[1].op == "exp" for total in sums):
+        if len(spec.grid) > 1:
+            return _Kind(launches.for_attention, attention.STYLES)
+        return _Kind(launches.for_streams, streamed.STYLES)
+    if sums and "BLOCK_K" in spec.constexprs:
+        return _Kind(launches.for_products, products.STYLES)
+    if next(iter(spec.outputs.values())).index[-1] in grid_axes(spec):
+        return _Kind(launches.for_blocks, blocks.STYLES)
+    return _Kind(launches.for_rows, rows.STYLES)

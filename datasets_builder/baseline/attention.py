@@ -7,42 +7,51 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 
+from tfe_trl.datasets_builder.baseline.descriptors import Descriptor
 from tfe_trl.datasets_builder.baseline.formulas import factors, summand, sums_of, unguarded
-from tfe_trl.datasets_builder.baseline.writer import ACROSS, DOWN, NEGATIVE_INFINITY, TRITON_TYPES, Writer
+from tfe_trl.datasets_builder.baseline.writer import (
+    ACROSS,
+    DOWN,
+    LEAST_DOT,
+    NEGATIVE_INFINITY,
+    PROGRAM_NUMBER,
+    TRITON_TYPES,
+    GridAxis,
+    Writer,
+)
 from tfe_trl.datasets_builder.errors import NoBaseline
 from tfe_trl.terms import build as t
-from tfe_trl.terms.printing import PRODUCT
+from tfe_trl.terms.printing import ATOM, PRODUCT
 from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, subterms
 
 BLOCK_M, BLOCK_N = t.var("BLOCK_M"), t.var("BLOCK_N")
-LEAST_DOT = 16
 LOG2_E = t.real(Fraction(math.log2(math.e)))
 FLOOR = "-1e30"  # of a maximum where a block may hold none of a query's keys, since −∞ − −∞ is NaN
 
 
-def split(w: Writer) -> None:
-    """The longest rows go first, exponentials are to base 2, and only the blocks at an edge are masked."""
-    a = _Attention(w, f"(tl.cdiv({w(w.shape[0])}, BLOCK_M) - 1 - tl.program_id(0)) * BLOCK_M", 2)
+def split(w: Writer, described: bool = False, renumbered: bool = True) -> None:
+    """The longest rows go first, exponentials are to base 2, and only the blocks at the diagonal are masked."""
+    rank, head = "tl.program_id(0)", "tl.program_id(1)"
+    if renumbered:  # or the last head's longest rows would start when all else is nearly done
+        number, heads = w.assign("number", PROGRAM_NUMBER), w.show(w.shape[1]).within(ATOM)
+        rank, head = f"{number} // {heads}", f"{number} % {heads}"
+    a = _Attention(w, (f"(tl.num_programs(0) - 1 - {rank}) * BLOCK_M", head), 2, described)
     a.start_sums(a.start_maximum())
-    aligned = w.spec.bind(t.mod(BLOCK_M, BLOCK_N)) is t.integer(0)
-    edge = a.first if aligned else w.assign("edge", f"{a.first} // BLOCK_N * BLOCK_N")
-    if a.window is None and a.guard is not t.TRUE:
-        edge = a.begin
-    elif a.window is None:
-        a.online(a.begin, edge, t.TRUE)
+    if not a.causal:
+        edge = w.assign("edge", f"{a.end} // BLOCK_N * BLOCK_N")
+    elif w.spec.bind(t.mod(BLOCK_M, BLOCK_N)) is t.integer(0):
+        edge = a.first
     else:
-        inner = f"tl.cdiv(tl.maximum({a.first} + BLOCK_M - {w.show(a.window).within(PRODUCT)}, 0), BLOCK_N) * BLOCK_N"
-        inner = w.assign("inner", f"tl.minimum({inner}, {edge})")
-        a.online(a.begin, inner, a.guard)
-        a.online(inner, edge, t.TRUE)
+        edge = w.assign("edge", f"{a.first} // BLOCK_N * BLOCK_N")
+    a.online(a.begin, edge, a.guard)
     a.online(edge, a.end, a.seen)
     a.finish()
 
 
-def one_loop(w: Writer) -> None:
+def one_loop(w: Writer, described: bool = False) -> None:
     """Every block is masked."""
-    a = _Attention(w, w.block_start(w.index[0]), math.e)
+    a = _Attention(w, described=described)
     a.start_sums(a.start_maximum())
     a.online(a.begin, a.end, a.seen)
     a.finish()
@@ -50,7 +59,7 @@ def one_loop(w: Writer) -> None:
 
 def two_passes(w: Writer) -> None:
     """The maximum is found first, so nothing is rescaled."""
-    a = _Attention(w, w.block_start(w.index[0]), math.e)
+    a = _Attention(w)
     top = a.start_maximum()
     with a.scores(a.begin, a.end, a.seen) as s:
         w.line(f"{top} = tl.maximum({top}, tl.max({s}, 1))")
@@ -65,33 +74,45 @@ def two_passes(w: Writer) -> None:
 class _Attention:
     """The parts of the formula, and the steps that the styles share. Making one loads the queries."""
 
-    def __init__(self, w: Writer, first: str, base: float) -> None:
+    def __init__(
+        self, w: Writer, corner: tuple[str, str] | None = None, base: float = math.e, described: bool = False
+    ) -> None:
         self.w, self.exp = w, "tl.exp2" if base == 2 else "tl.exp"
         self._read_formula()
         m, h, d = w.index
+        first, head = corner or (w.block_start(m), w.block_start(h))
         self.first = w.assign("first", first)
         w.define_block(m, self.first, BLOCK_M, w.shape[0], DOWN)
-        w.define_axis(h)
+        w.define(h, head, w.shape[1])
         for part in dict.fromkeys((*self.key.args, *self.value.args)):
             if part.args and part.free.isdisjoint((self.j, self.k, d)):
                 w.assign("group", w(part), part)
         self.features = self._lanes(self.k, self.product.args[1])
         self.columns = self.features if self.k is d else self._lanes(d, w.shape[2])
+        self.tiles: dict[Term, Descriptor] = {}
+        if described:
+            widths = {self.k: w.lane_count(self.product.args[1], LEAST_DOT), d: w.lane_count(w.shape[2], LEAST_DOT)}
+            for read in (self.key, self.value):
+                self.tiles[read] = Descriptor(w, read.name, read.args, {self.j: BLOCK_N, **widths})
         self.q = w.matrix(self.query, {self.k: self.features + ACROSS})
-        self.end = w.assign("end", f"tl.minimum({self.first} + BLOCK_M, {w(w.shape[0])})")
-        self.begin = "0"
+        self.begin, self.end = "0", w(w.shape[0])
+        if self.causal:
+            self.end = w.assign("end", f"tl.minimum({self.first} + BLOCK_M, {self.end})")
         if self.window is not None:
             oldest = f"tl.maximum({self.first} + 1 - {w.show(self.window).within(PRODUCT)}, 0)"
             self.begin = w.assign("begin", f"{oldest} // BLOCK_N * BLOCK_N")
 
     def _read_formula(self) -> None:
         w = self.w
-        if len(w.spec.outputs) > 1 or len(w.index) != 3:
+        grid = [w.grid.get(x) for x in w.index]
+        if len(w.spec.outputs) > 1 or grid != [GridAxis(0, BLOCK_M), GridAxis(1, None), None]:
             raise NoBaseline("a weighted mean of this form")
         m, _, d = w.index
         outer = [total for total in sums_of(w.values) if "exp" in total.ops]
-        if len(outer) != 2 or any(total.args[1] is not t.add(m, 1) for total in outer):
-            raise NoBaseline("attention with another mask than a causal one")
+        counts = {total.args[1] for total in outer}
+        if len(outer) != 2 or counts not in ({t.add(m, 1)}, {w.shape[0]}):
+            raise NoBaseline("attention over other keys than all of them, or those up to the query")
+        self.causal = w.shape[0] not in counts
         self.denominator, self.numerator = sorted(outer, key=lambda total: d in total.free)
         self.j = self.denominator.args[0]
         self.guard, weight = unguarded(self.denominator.args[2])
@@ -99,7 +120,8 @@ class _Attention:
         if guard is not self.guard or body.op != "mul" or body.args[0] is not weight or body.args[1].op != "read":
             raise NoBaseline("a weighted mean of this form")
         self.score, self.value = weight.args[0], body.args[1]
-        self.seen, self.window = t.and_(t.le(self.j, m), self.guard), _window(self.guard, m, self.j)
+        self.seen = t.and_(t.le(self.j, m) if self.causal else t.lt(self.j, w.shape[0]), self.guard)
+        self.window = _window(self.guard, m, self.j) if self.causal else None
         products = sums_of([self.score])
         if len(products) != 1:
             raise NoBaseline("scores that are not a function of one product")
@@ -122,13 +144,18 @@ class _Attention:
 
     @contextmanager
     def scores(self, begin: str, end: str, seen: Term) -> Iterator[str]:
-        """A loop over blocks of keys. Unless `seen` asks whether a key is later than its query, all are earlier."""
+        """A loop over blocks of keys. Only with the whole test for `seen` may they run past the last key."""
         w = self.w
         with w.loop(end, "BLOCK_N", begin=begin) as start:
-            self.keys = w.define_block(self.j, start, BLOCK_N, w.shape[0])
+            self.start, self.keys = start, ""
+            if seen is not t.TRUE or not self.tiles:
+                self.keys = w.define_block(self.j, start, BLOCK_N, w.shape[0])
             if seen is not self.seen:
                 w.spans[self.j] = w.shape[0]
-            keys = w.matrix(self.key, {self.k: self.features + DOWN, self.j: self.keys + ACROSS})
+            if self.tiles:
+                keys = self.tiles[self.key].load({self.k: "0", self.j: start})
+            else:
+                keys = w.matrix(self.key, {self.k: self.features + DOWN, self.j: self.keys + ACROSS})
             with w.naming({self.j: self.keys + ACROSS, self.product: w.dot(self.q, keys)}):
                 score = w(self._exponent(self.score))
                 masked = score if seen is t.TRUE else f"tl.where({w(seen)}, {score}, {NEGATIVE_INFINITY})"
@@ -144,7 +171,10 @@ class _Attention:
 
     def weighted(self, p: str, acc: str) -> str:
         w, dtype = self.w, TRITON_TYPES[self.w.spec.inputs[self.value.name].dtype]
-        values = w.matrix(self.value, {self.j: self.keys + DOWN, w.index[2]: self.columns + ACROSS})
+        if self.tiles:
+            values = self.tiles[self.value].load({self.j: self.start, w.index[2]: "0"})
+        else:
+            values = w.matrix(self.value, {self.j: self.keys + DOWN, w.index[2]: self.columns + ACROSS})
         return w.dot(p if dtype == "tl.float32" else f"{p}.to({dtype})", values, acc)
 
     def online(self, begin: str, end: str, seen: Term) -> None:

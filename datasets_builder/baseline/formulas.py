@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from tfe_trl.datasets_builder.errors import NoBaseline
-from tfe_trl.spec.model import Spec
+from tfe_trl.spec.model import Output, Spec
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Term, subterms
+from tfe_trl.verify.prove.limits import TAPS
 
 ZERO = t.real(0)
-MOST_TAPS = 8
 
 
 def sums_of(terms: Iterable[Term]) -> list[Term]:
@@ -43,17 +43,35 @@ def factors(body: Term, row: Term, column: Term) -> tuple[Term, Term]:
     raise NoBaseline("a sum that is not a product of two matrices")
 
 
-def with_short_sums_unrolled(spec: Spec) -> Spec:
-    """A convolution's taps, unlike a row or a matrix product, are written out one by one."""
-    if "BLOCK_K" in spec.constexprs:
-        return spec
-    lengths = {output.shape[-1] for output in spec.outputs.values()}
-
-    def unrolled(total: Term) -> Term:
-        count = spec.bind(total.args[1])
-        if total.args[1] in lengths or count.op != "int" or count.data > MOST_TAPS or "exp" in total.ops:
-            return total
-        return reduce(t.add, (summand(total, t.integer(tap)) for tap in range(count.data)))
-
-    outputs = {name: replace(y, value=rewrite(y.value, "sum", unrolled)) for name, y in spec.outputs.items()}
+def prepared(spec: Spec) -> Spec:
+    """The same task, with its formula in the form that the kernels are written from."""
+    outputs = {}
+    for name, output in spec.outputs.items():
+        value = rewrite(output.value, "sum", partial(_unrolled, spec, output))
+        value = rewrite(value, "read", partial(_with_every_axis, spec, output))
+        outputs[name] = replace(output, value=rewrite(value, "add", _without_tanh))
     return replace(spec, outputs=outputs)
+
+
+def _unrolled(spec: Spec, output: Output, total: Term) -> Term:
+    """A convolution's taps, unlike a row or a matrix product, are written out one by one."""
+    count = spec.bind(total.args[1])
+    is_row = total.args[1] is output.shape[-1] or "exp" in total.ops
+    if "BLOCK_N" in spec.constexprs or is_row or count.hi > TAPS:
+        return total
+    return reduce(t.add, (summand(total, t.integer(tap)) for tap in range(count.data)))
+
+
+def _with_every_axis(spec: Spec, output: Output, read: Term) -> Term:
+    """Tracing writes 0 for the index along an axis of one element, but a tile still has that axis."""
+    single = {extent: x for extent, x in zip(output.shape, output.index, strict=True) if spec.bind(extent).hi == 1}
+    places = zip(read.args, spec.inputs[read.name].shape, strict=True)
+    return t.rebuild(read, [single.get(extent, at) if at is t.integer(0) else at for at, extent in places])
+
+
+def _without_tanh(total: Term) -> Term:
+    """1 + tanh(x) = 2 · sigmoid(2x), which is quicker and does not cancel."""
+    for one, other in (total.args, total.args[::-1]):
+        if one is t.real(1) and other.op == "tanh":
+            return t.mul(2, t.unary("sigmoid", t.mul(2, other.args[0])))
+    return total

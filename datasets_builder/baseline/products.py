@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from tfe_trl.datasets_builder.baseline.descriptors import Descriptor
 from tfe_trl.datasets_builder.baseline.formulas import factors, summand, sums_of
-from tfe_trl.datasets_builder.baseline.writer import ACROSS, DOWN, Writer
+from tfe_trl.datasets_builder.baseline.writer import ACROSS, DOWN, PROGRAM_NUMBER, GridAxis, Writer
 from tfe_trl.datasets_builder.errors import NoBaseline
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Term
+from tfe_trl.terms.term import Term, unbound_subterms
 
 BLOCK_M, BLOCK_N, BLOCK_K = map(t.var, ["BLOCK_M", "BLOCK_N", "BLOCK_K"])
-GROUP = 8  # blocks of rows whose programs run together, and so share their columns in L2
+GROUP = 16  # blocks of rows whose programs run together, and so share their columns in L2
 
 Products = dict[Term, tuple[Term, Term]]  # each sum, with its left and right matrix
 
@@ -22,11 +23,34 @@ def indexed(w: Writer) -> None:
 
 def grouped(w: Writer) -> None:
     """The programs are renumbered, so that those that run together make a squarer part of the result."""
-    ids = "tl.program_id(0), tl.program_id(1), tl.num_programs(0), tl.num_programs(1)"
-    rows, columns = w.fresh("block_m"), w.fresh("block_n")
-    w.line(f"{rows}, {columns} = tl.swizzle2d({ids}, {GROUP})")
-    _define_tile(w, f"{rows} * BLOCK_M", f"{columns} * BLOCK_N")
+    _define_tile(w, *_grouped_corner(w))
     _multiply(w)
+
+
+def described(w: Writer, group: bool = False) -> None:
+    """The copy engine moves the tiles."""
+    k, count, products = _products(w)
+    (m, n), blocks = w.index, {w.index[0]: BLOCK_M, w.index[1]: BLOCK_N, k: BLOCK_K}
+    corner = _grouped_corner(w) if group else map(w.block_start, w.index)
+    first = {x: w.assign(f"first_{x.name}", text) for x, text in zip(w.index, corner, strict=True)}
+    tiles = {}
+    for read in dict.fromkeys(read for pair in products.values() for read in pair):
+        extents = dict(zip(read.args, w.spec.inputs[read.name].shape, strict=True))
+        if k not in extents or w.spec.bind(extents[k]) is not w.spec.bind(count):
+            raise NoBaseline("a descriptor for a sum over a part of an axis")
+        tiles[read] = Descriptor(w, read.name, read.args, blocks)
+    results = {name: Descriptor(w, name, w.index, blocks) for name in w.spec.outputs}
+    accumulators = _accumulators(w, products, "BLOCK_M, BLOCK_N")
+    with w.loop(w(count), "BLOCK_K") as start:
+        for read, matrix in tiles.items():
+            w.name(read, matrix.load({m: first[m], k: start} if m in read.free else {k: start, n: first[n]}))
+        for acc, (left, right) in zip(accumulators, products.values(), strict=True):
+            w.line(f"{acc} = {w.dot(w(left), w(right), acc)}")
+    if any(node.op == "read" for value in w.values for node in unbound_subterms(value)):
+        _define_tile(w, first[m], first[n])
+    w.share_repeats(w.values)
+    for name, output in w.spec.outputs.items():
+        results[name].store(first, w(output.value))
 
 
 def transposed(w: Writer) -> None:
@@ -70,6 +94,20 @@ def _products(w: Writer) -> tuple[Term, Term, Products]:
         raise NoBaseline("a contraction of this form")
     k, count, _ = sums[0].args
     return k, count, {total: factors(summand(total, k), *w.index) for total in sums}
+
+
+def _grouped_corner(w: Writer) -> tuple[str, str]:
+    """Programs go down a group of rows before they go across. Rows that fill no group are taken one by one."""
+    if [w.grid.get(x) for x in w.index] != [GridAxis(0, BLOCK_M), GridAxis(1, BLOCK_N)]:
+        raise NoBaseline("groups in a grid of this form")
+    group = w(w.constexpr("GROUP", t.integer(GROUP)))
+    columns = w(w.constexpr("COLUMNS", w.spec.grid[1]))
+    number = w.assign("number", PROGRAM_NUMBER)
+    top = w.assign("top", f"{number} // ({group} * {columns}) * {group}")
+    full = w.assign("full", f"{top} + {group} <= tl.num_programs(0)")
+    row = f"tl.where({full}, {top} + {number} % {group}, {number} // {columns})"
+    column = f"tl.where({full}, {number} // {group} % {columns}, {number} % {columns})"
+    return f"{w.assign('block_m', row)} * BLOCK_M", f"{w.assign('block_n', column)} * BLOCK_N"
 
 
 def _define_tile(w: Writer, first_row: str, first_column: str, axes: tuple[str, str] = (DOWN, ACROSS)) -> None:

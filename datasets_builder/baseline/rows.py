@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tfe_trl.datasets_builder.baseline.formulas import summand, sums_of
+from tfe_trl.datasets_builder.baseline.pairs import goes_by_parity, load_pairs
 from tfe_trl.datasets_builder.baseline.writer import Writer, next_power_of_two
 from tfe_trl.datasets_builder.errors import NoBaseline
 from tfe_trl.terms import build as t
@@ -27,13 +28,7 @@ def one_tile(w: Writer) -> None:
 def in_pieces(w: Writer) -> None:
     """The row is held as several tiles: one for each case of the formula, and so that few lanes are idle."""
     w.define_leading_axes()
-    lanes: dict[Term, Term] = {}
-    positions = []
-    for start, width in _pieces(w):
-        if (size := w.spec.bind(width)) not in lanes:
-            lanes[size] = w.define_lanes(w.index[-1], width)
-        positions.append(t.add(start, lanes[size]))
-    _held(w, positions)
+    _held(w, [t.add(start, w.piece_lanes(width)) for start, width in _pieces(w)])
 
 
 def in_chunks(w: Writer) -> None:
@@ -77,19 +72,35 @@ def _whole(w: Writer) -> None:
 
 def _held(w: Writer, positions: Sequence[Term]) -> None:
     """Each position is a tile along the last axis, and together they cover it."""
-    last = w.index[-1]
     results = [
-        (name, position, _decided(w, substitute(output.value, {last: position})))
+        (name, position, _at(w, output.value, position))
         for name, output in w.spec.outputs.items()
         for position in positions
     ]
     bodies = {total: [summand(total, position) for position in positions] for total in _row_sums(w)}
-    w.share_repeats([*(value for *_, value in results), *(body for parts in bodies.values() for body in parts)])
+    values = [value for *_, parts in results for value in parts]
+    w.share_repeats([*values, *(body for parts in bodies.values() for body in parts)])
     for total, parts in bodies.items():
         sums = [_summed(w, _padded_with_zeros(w, *part)) for part in zip(parts, positions, strict=True)]
         w.assign("total", " + ".join(sums), total)
-    for name, position, value in results:
-        w.store(name, value, (*w.index[:-1], position))
+    for name, position, parts in results:
+        for value in parts:
+            load_pairs(w, value)
+        if len(parts) == 2:
+            parts = [w.name(t.var(w.fresh("pairs"), Sort.REAL), f"tl.interleave({', '.join(map(w, parts))})")]
+        w.store(name, parts[0], (*w.index[:-1], position))
+
+
+def _at(w: Writer, value: Term, position: Term) -> list[Term]:
+    """The value in a tile's lanes or, if it tells them apart, in the even ones and in the odd ones."""
+    whole = _decided(w, substitute(value, {w.index[-1]: position}))
+    lane = next((x for x in position.free if x in w.pieces), None)
+    if lane is None or not goes_by_parity(whole, lane) or w.spec.bind(w.pieces[lane]).data % 2:
+        return [whole]
+    even = t.add(
+        w.spec.bind(t.sub(position, lane)), t.mul(2, w.piece_lanes(t.floordiv(w.spec.bind(w.pieces[lane]), 2)))
+    )
+    return [_decided(w, substitute(value, {w.index[-1]: t.add(even, parity)})) for parity in (0, 1)]
 
 
 def _row_sums(w: Writer) -> list[Term]:
@@ -142,7 +153,9 @@ def _pieces(w: Writer) -> list[tuple[Term, Term]]:
                 cuts.setdefault(at.data, cut)
     pieces = []
     for lo, hi in pairwise(sorted(cuts)):
-        widths = _powers_of_two(hi - lo, halve=len(cuts) == 2)
+        widths = _powers_of_two(
+            hi - lo, halve=len(cuts) == 2 and not any(goes_by_parity(value, last) for value in w.values)
+        )
         start = cuts[lo]
         for width in map(t.integer, widths) if len(widths) > 1 else [t.sub(cuts[hi], start)]:
             pieces.append((start, width))

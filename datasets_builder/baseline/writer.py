@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tfe_trl.datasets_builder.baseline.lines import Lines
 from tfe_trl.datasets_builder.errors import NoBaseline
+from tfe_trl.kernel.autotune import decorator_for
 from tfe_trl.spec.model import Spec
 from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import ATOM, SUM, Text
@@ -16,6 +17,8 @@ from tfe_trl.terms.term import Sort, Term
 
 INT32_ROOM = 2**31 - 2**24  # elements, leaving room for the lanes past a tensor's end
 NEGATIVE_INFINITY = 'float("-inf")'
+PROGRAM_NUMBER = "tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)"  # the order in which programs start
+LEAST_DOT = 16
 DOWN, ACROSS = "[:, None]", "[None, :]"
 TRITON_TYPES = {"bf16": "tl.bfloat16", "f16": "tl.float16", "f32": "tl.float32"}
 
@@ -57,13 +60,16 @@ class Writer(Lines):
         self.grid = grid_axes(spec)
         self.tile_axes = [x for x in self.index if x not in self.grid or self.grid[x].block is not None]
         self.constants: dict[Term, Term] = {}  # the kernel's own constexprs
-        self.widths: dict[Term, Term] = {}  # of a piece of an axis, where that is less than its lanes
+        self.pieces: dict[Term, Term] = {}  # the lanes of each piece of the last axis, and its width
+        self.widths: dict[Term, Term] = {}  # the same, only where that is less than the lanes
+        self.descriptors = 0
 
-    def source(self) -> str:
+    def source(self, tuned: bool) -> str:
         body = "\n".join(self.lines)
         imports = ["import triton", "import triton.language as tl"]
         imports += ["from triton.language.extra import libdevice"] * ("libdevice." in body)
-        return "\n".join([*imports, "", "", "@triton.jit", self.spec.signature, body, ""])
+        decorators = decorator_for(self.spec) * tuned + "@triton.jit"
+        return "\n".join([*imports, "", "", decorators, self.spec.signature, body, ""])
 
     def constexpr(self, stem: str, value: Term) -> Term:
         name = self.fresh(stem)
@@ -118,14 +124,16 @@ class Writer(Lines):
         for variable in self.index[:-1]:
             self.define_axis(variable)
 
-    def define_lanes(self, along: Term, width: Term) -> Term:
-        """A new variable in 0..width-1, laid along the axis of another."""
-        count = t.integer(next_power_of_two(self.spec.bind(width).data))
-        exact = count is self.spec.bind(width)
-        name = self.assign(along.name, f"tl.arange(0, {self(width if exact else count)}){self.axis(along)}")
+    def piece_lanes(self, width: Term) -> Term:
+        """A variable in 0..width-1, laid along the last axis. Pieces of one width share it."""
+        size, along = self.spec.bind(width), self.index[-1]
+        if lane := next((lane for lane, known in self.pieces.items() if self.spec.bind(known) is size), None):
+            return lane
+        count = t.integer(next_power_of_two(size.data))
+        name = self.assign(along.name, f"tl.arange(0, {self(width if count is size else count)}){self.axis(along)}")
         lane = self.name(t.var(f"{name}'"), name)
-        self.spans[lane] = self.spec.bind(width)
-        if not exact:
+        self.spans[lane], self.pieces[lane] = size, width
+        if count is not size:
             self.widths[lane] = width
         return lane
 

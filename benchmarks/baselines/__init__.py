@@ -1,0 +1,1 @@
+"""The generated baselines, timed beside torch.compile."""

@@ -1,0 +1,98 @@
+"""Compile on every core, and only then time, one kernel at a time, with the reward's own timer."""
+
+import multiprocessing
+import os
+import time
+
+import torch
+
+from benchmarks.baselines.cases import CASES
+from tfe_trl.kernel.frontend import translate
+from tfe_trl.kernel.launch import compile_verified, launcher
+from tfe_trl.kernel.source import read_kernel
+from tfe_trl.reward.timing.check import DTYPES, draw_inputs, run_binary
+from tfe_trl.reward.timing.measure import measure
+from tfe_trl.spec.tuning import configured
+
+MOST_WORKERS = 16  # each holds a CUDA context
+
+
+def inputs_of(spec):
+    return draw_inputs(spec, spec.timing_shape, torch.Generator("cuda").manual_seed(0))
+
+
+def by_torch(case):
+    """Compiles, and gives a call that times it."""
+    _, spec, function = CASES[case]
+    compiled = torch.compile(function, dynamic=False)
+    compiled(**inputs_of(spec))
+
+    def latency():
+        """Its guards can take longer than a short kernel, which would count against it, so try a graph too."""
+        inputs, graph = inputs_of(spec), torch.cuda.CUDAGraph()
+        plain = measure(lambda: compiled(**inputs)).latency_us
+        with torch.cuda.graph(graph):
+            compiled(**inputs)
+        return min(plain, measure(graph.replay).latency_us)
+
+    return latency
+
+
+def by_triton(case, source, config, check=True):
+    """Likewise. With `check`, one run is first compared with the spec."""
+    spec = configured(CASES[case][1], config)
+    kernel, shape = read_kernel(source, spec), spec.timing_shape
+    binary = compile_verified(kernel.text, spec, translate(kernel, spec).digest, shape)
+    binary[1, 1, 1]  # builds the launcher
+
+    def latency():
+        if check:
+            return measure(run_binary(binary, spec, shape).launch).latency_us
+        outputs = {
+            name: torch.empty(spec.extents(y.shape, shape), dtype=DTYPES[y.dtype], device="cuda")
+            for name, y in spec.outputs.items()
+        }
+        return measure(launcher(binary, spec, shape, inputs_of(spec) | outputs)).latency_us
+
+    return latency
+
+
+def latencies(jobs, compile_seconds=3600):
+    """Yields (place in `jobs`, microseconds or an error's text). A job is `by_torch` or `by_triton` with its arguments.
+
+    Jobs not begun within `compile_seconds` are left out.
+    """
+    context, cores = multiprocessing.get_context("fork"), min(MOST_WORKERS, len(os.sched_getaffinity(0)))
+    taken, compiled, gpu, results = context.Value("i"), context.Barrier(cores), context.Lock(), context.SimpleQueue()
+    deadline = time.monotonic() + compile_seconds
+
+    def attempt(place, work, *arguments):
+        try:
+            return work(*arguments)
+        except Exception as error:
+            results.put((place, f"{type(error).__name__}: {error}".splitlines()[0]))
+
+    def work():
+        mine = {}
+        while time.monotonic() < deadline:
+            with taken.get_lock():
+                place, taken.value = taken.value, taken.value + 1
+            if place >= len(jobs):
+                break
+            mine[place] = attempt(place, *jobs[place])
+        torch.cuda.synchronize()
+        compiled.wait(compile_seconds + 60)
+        with gpu:
+            for place, latency in mine.items():
+                if latency and (microseconds := attempt(place, latency)):
+                    results.put((place, microseconds))
+            torch.cuda.empty_cache()
+
+    workers = [context.Process(target=work) for _ in range(cores)]
+    for worker in workers:
+        worker.start()
+    while any(worker.is_alive() for worker in workers) or not results.empty():
+        if results.empty():
+            time.sleep(0.05)
+        else:
+            yield results.get()

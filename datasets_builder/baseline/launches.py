@@ -1,0 +1,99 @@
+"""For each kind of task, the styles and launches that are fastest on an H100, best first.
+
+A style that does not apply to a task passes it on to the next. `python -m benchmarks.baselines` times the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+from tfe_trl.datasets_builder.baseline import attention, blocks, products, rows, streamed
+from tfe_trl.datasets_builder.baseline.formulas import sums_of
+from tfe_trl.datasets_builder.baseline.writer import LEAST_DOT, Writer, grid_axes, next_power_of_two
+from tfe_trl.spec.model import Spec
+from tfe_trl.spec.tuning import Config
+from tfe_trl.terms.term import Term
+
+MOST_HELD = 32768  # elements in the registers of one program
+
+Style = Callable[[Writer], None]
+
+
+class Plan(NamedTuple):
+    style: Style
+    config: Config
+
+
+def for_rows(spec: Spec) -> Iterator[Plan]:
+    lanes = _lanes(spec)
+    if lanes > MOST_HELD and len(_extents(spec)) == 2:
+        yield Plan(rows.in_chunks, {})
+    launch = {"num_warps": 1 if lanes <= 256 else 2 if lanes <= 2048 else min(max(lanes // 2048, 4), 16)}
+    if any("ite" in output.value.ops for output in spec.outputs.values()):
+        yield Plan(rows.in_pieces, launch)
+    yield Plan(rows.one_tile, launch)
+
+
+def for_blocks(spec: Spec) -> Iterator[Plan]:
+    yield Plan(blocks.masked, {"BLOCK_M": 32, "BLOCK_C": 64})
+
+
+def for_streams(spec: Spec) -> Iterator[Plan]:
+    (length,) = spec.extents((_sums(spec)[0].args[1],), spec.timing_shape)
+    if length > 16384 and len(_extents(spec)) == 2:  # few rows at a time, so that the second pass finds them in L2
+        yield Plan(streamed.online, {"BLOCK": 16384, "num_warps": 32})
+    block = _fitted(length, 4096)
+    yield Plan(streamed.online, {"BLOCK": block, "num_warps": min(max(block // 256, 1), 4)})
+
+
+def for_products(spec: Spec) -> Iterator[Plan]:
+    (height, *_, width), count = _extents(spec), len(_sums(spec))
+    widest = (128 if _is_fp32(spec) else 256) // next_power_of_two(count)
+    tiles = {"BLOCK_M": _fitted(height, 128), "BLOCK_N": _fitted(width, widest)}
+    if _is_fp32(spec) or prod(tiles.values()) * count <= 128 * 128:
+        yield Plan(products.indexed, tiles)
+    launch = tiles | {"num_warps": 8, "num_stages": 4}
+    yield Plan(products.described, launch)
+    yield Plan(products.indexed, launch)
+
+
+def for_attention(spec: Spec) -> Iterator[Plan]:
+    queries, *_, width = _extents(spec)
+    if _is_fp32(spec) or width > 256:
+        yield Plan(attention.split, {})
+    launch = {"BLOCK_M": _fitted(queries, 64), "BLOCK_N": 64}
+    if width > 128:
+        launch |= {"BLOCK_M": _fitted(queries, 128), "num_warps": 8, "num_stages": 2}
+        yield Plan(partial(attention.one_loop, described=True), launch)
+    yield Plan(partial(attention.split, described=True), launch)
+    yield Plan(attention.split, launch)
+
+
+def _sums(spec: Spec) -> list[Term]:
+    return sums_of(output.value for output in spec.outputs.values())
+
+
+def _extents(spec: Spec) -> tuple[int, ...]:
+    """Of the result, at the timing shape."""
+    return spec.extents(next(iter(spec.outputs.values())).shape, spec.timing_shape)
+
+
+def _lanes(spec: Spec) -> int:
+    """Of a program's share of the result."""
+    grid, index = grid_axes(spec), next(iter(spec.outputs.values())).index
+    shares = [
+        extent if x not in grid else 1 if (block := grid[x].block) is None else spec.constexprs[block.name]
+        for x, extent in zip(index, _extents(spec), strict=True)
+    ]
+    return prod(map(next_power_of_two, shares))
+
+
+def _fitted(extent: int, most: int) -> int:
+    return max(min(next_power_of_two(extent), most), LEAST_DOT)
+
+
+def _is_fp32(spec: Spec) -> bool:
+    return any(tensor.dtype == "f32" for tensor in spec.inputs.values())

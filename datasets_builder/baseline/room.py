@@ -1,0 +1,38 @@
+"""A launch cut down until the tiles that its products stage fit in shared memory."""
+
+from __future__ import annotations
+
+from tfe_trl.datasets_builder.baseline.formulas import sums_of
+from tfe_trl.datasets_builder.baseline.writer import LEAST_DOT, next_power_of_two
+from tfe_trl.kernel.limits import MAX_SHARED_BYTES
+from tfe_trl.kernel.program import byte_width
+from tfe_trl.spec.model import Spec
+from tfe_trl.spec.tuning import configured
+
+_BARRIER_BYTES = 1024
+_CUTS = (("num_stages", 2), ("BLOCK_K", LEAST_DOT), ("BLOCK_N", LEAST_DOT), ("BLOCK_M", LEAST_DOT), ("num_stages", 1))
+
+
+def with_room(spec: Spec) -> Spec:
+    for name, least in _CUTS:
+        while _staged_bytes(spec) + _BARRIER_BYTES > MAX_SHARED_BYTES:
+            size = spec.num_stages if name == "num_stages" else spec.constexprs.get(name, least)
+            if size <= least:
+                break
+            spec = configured(spec, {name: size - 1 if name == "num_stages" else size // 2})
+    return spec
+
+
+def _staged_bytes(spec: Spec) -> int:
+    """An upper estimate. An fp32 operand is split in two, for three products in tf32."""
+    if not {"BLOCK_M", "BLOCK_N"} <= spec.constexprs.keys():
+        return 0
+    rows, columns = spec.constexprs["BLOCK_M"], spec.constexprs["BLOCK_N"]
+    width = max(byte_width(tensor.dtype) for tensor in spec.inputs.values())
+    copies = 2 if width == byte_width("f32") else 1
+    sums = sums_of(output.value for output in spec.outputs.values())
+    if "BLOCK_K" in spec.constexprs:
+        return width * (spec.num_stages + copies - 1) * spec.constexprs["BLOCK_K"] * (rows + len(sums) * columns)
+    extents = sums[0].args[1], next(iter(spec.outputs.values())).shape[-1]
+    keys, values = (max(LEAST_DOT, next_power_of_two(int(spec.bind(extent).hi))) for extent in extents)
+    return width * (copies * rows * keys + spec.num_stages * columns * (keys + values))
