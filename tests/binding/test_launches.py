@@ -112,6 +112,7 @@ TUNED = "@triton.autotune([triton.Config({{}}{})], []{})\n@triton.jit"
         (norm("tl.rsqrt", "root"), "INVALID", "`root` is not defined", 10),
         (norm("tl.rsqrt", "root") + "from fast import root", "UNSUPPORTED", "`fast.root` is in another package", 10),
         (norm("tl.rsqrt", "root") + "root = choose()", "INVALID", "`choose` is not defined", 10),
+        (norm() + "rms.configs[0] = best", "UNSUPPORTED", "`rms.configs` is changed on line 14", 7),
         (norm() + "tl.rsqrt = tl.sqrt", "UNSUPPORTED", "`tl.rsqrt` is changed on line 14", 10),
         (norm("+ epsilon", "+ E") + "E = 0\ndef f():\n    global E", "UNSUPPORTED", "changed on line 16", 10),
         (norm("+ epsilon", "+ E") + "for E in 1, 2: pass", "UNSUPPORTED", "only running line 14", 10),

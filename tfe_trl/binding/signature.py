@@ -66,6 +66,9 @@ def read_signature(function: Function, names: Names) -> Signature:
         raise Refusal(Kind.INVALID, f"`{function.node.name}` needs `@triton.jit`.", function.place)
     with as_unsupported(function.place):
         signature.parameters = _parameters(function, names, unspecialised)
+        for path, line in function.module.changed.items():
+            if path.startswith(f"{function.node.name}.") and "__" not in path:
+                raise Unreadable(f"`{path}` is changed on line {line} of {function.module.path.name}")
         for name in {name for config in signature.configs for name in config.settings} & signature.heuristics.keys():
             raise Unreadable(f"both a config and a heuristic set `{name}`")
     return signature
