@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, takewhile
 
 import numpy as np
 
@@ -51,8 +52,10 @@ class MismatchSearch:
     def _sharpened(self, target: Target, finding: Finding) -> Finding:
         """The same fault on inputs where a GPU would show it, if there are any."""
         stop = self.bench.steps_left - _SHARPENING_STEPS
-        for recipe in Recipes(self.bench, target):
-            if self.bench.steps_left <= max(stop, 0):
+        usual = takewhile(lambda _: self.bench.steps_left > stop, Recipes(self.bench, target))
+        target = replace(target, element=finding.element)
+        for recipe in chain(usual, Recipes(self.bench, target).needles()):
+            if self.bench.steps_left <= 0:
                 break
             if (better := self._check(target, recipe, visible_only=True)) and better.breach is finding.breach:
                 return better
@@ -77,6 +80,8 @@ class MismatchSearch:
         stored = roundoff(self.bench.spec.outputs[sample.tensor.name].dtype)
         unit = coarsest_roundoff(target.problem) if self.jumps or self.compares else stored
         rounding = _VISIBLE_ROUNDINGS * max(unit, 2.0**-16) * (size + sample.peak / 4096)
+        if unit < 2.0**-16 and not (self.jumps or self.compares):  # fp32 shows whatever its tolerance cannot hide
+            rounding = np.minimum(rounding, 2 * sample.tolerance)
         visible = gap > rounding + 1e-30
         unexplained = np.where(np.isfinite(gap) & (visible | (not visible_only)), gap, 0.0)
         unexplained -= _FLOAT64_SHARE * np.minimum(sample.error, size + sample.peak + 1) + 2.0**-40 * size + _NEGLIGIBLE

@@ -99,6 +99,13 @@ class Recipes:
         for value in (24.0, math.inf, -math.inf):
             yield self.poked((element, value if element[0] in self.activations else abs(value)) for element in direct)
 
+    def needles(self) -> Iterator[Recipe]:
+        """All of an input is 0 but one end of a reduction, so that one term more or fewer is the whole result."""
+        for name, flats in reversed(self.sources.reduced.items()):
+            for flat in (int(flats[0]), int(flats[-1])):
+                if self.problem.has_input(name, flat):
+                    yield self.filled([name], 0.0).poking(self.problem.admissible((name, flat, math.inf)))
+
     def moderate(self) -> Iterator[Recipe]:
         for scale, shift in ((6, 0), (40, 0), (0.1, 0), (1, 5), (1, -5), (1, -100)):
             yield self.drawn(self.activations, scale, shift)
