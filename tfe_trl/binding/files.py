@@ -12,8 +12,9 @@ from tfe_trl.binding.annotations import Binding, Options, bindings, has_annotati
 from tfe_trl.binding.errors import Mistake, Place
 from tfe_trl.binding.modules import Module
 from tfe_trl.binding.plan import plan
-from tfe_trl.binding.verdict import Finding, gravity, judge
+from tfe_trl.binding.verdict import Finding, judge
 from tfe_trl.errors import TfeError
+from tfe_trl.pool.configs import gravity
 from tfe_trl.reward.gate import Score
 from tfe_trl.spec import get
 from tfe_trl.spec.model import KERNEL_NAME, Spec

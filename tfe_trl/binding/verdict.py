@@ -11,11 +11,11 @@ from tfe_trl.binding.errors import Place, Refusal
 from tfe_trl.binding.plan import Part, Plan
 from tfe_trl.binding.shapes import Box, merged
 from tfe_trl.pool import Report, verify_all
+from tfe_trl.pool.configs import gravity
 from tfe_trl.pool.report import QUOTED_CHARACTERS
 from tfe_trl.spec.model import Spec
 from tfe_trl.verify.outcome import Kind
 
-_GRAVEST_FIRST = (Kind.UNSAFE, Kind.MISMATCH, Kind.NUMERICS, Kind.INVALID)
 _BOUND = re.compile(r"(\w+) (>=|<=|==) \d+")
 
 
@@ -31,11 +31,6 @@ class _Judged:
     part: Part
     report: Report
     place: Place | None
-
-
-def gravity(kind: Kind) -> int:
-    """Least for the verdict that matters most."""
-    return _GRAVEST_FIRST.index(kind) if kind in _GRAVEST_FIRST else len(_GRAVEST_FIRST) + (kind.verdict == "PASS")
 
 
 def judge(plans: Sequence[Plan], level: str) -> list[Finding]:

@@ -15,7 +15,7 @@ _GRAVEST_FIRST = (Kind.UNSAFE, Kind.MISMATCH, Kind.NUMERICS, Kind.INVALID)
 
 def summary(reports: Sequence[Report], chosen: Report | None = None) -> Report:
     """The report of the gravest failure, or else of `chosen` or the first config, with the costs of them all."""
-    failures = sorted((report for report in reports if report.verdict != "PASS"), key=_gravity)
+    failures = sorted((report for report in reports if report.verdict != "PASS"), key=lambda each: gravity(each.kind))
     report = failures[0] if failures else chosen or reports[0]
     if len(reports) == 1:
         return report
@@ -30,8 +30,9 @@ def summary(reports: Sequence[Report], chosen: Report | None = None) -> Report:
     )
 
 
-def _gravity(report: Report) -> int:
-    return _GRAVEST_FIRST.index(report.kind) if report.kind in _GRAVEST_FIRST else len(_GRAVEST_FIRST)
+def gravity(kind: Kind) -> int:
+    """Least for the verdict that matters most."""
+    return _GRAVEST_FIRST.index(kind) if kind in _GRAVEST_FIRST else len(_GRAVEST_FIRST) + (kind.verdict == "PASS")
 
 
 def plan(source: str, spec: Spec, first: Report) -> list[Report | Spec]:
