@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfe_trl.datasets_builder.baseline.writer import Writer
+from tfe_trl.datasets_builder.baseline.writer import ACROSS, DOWN, Writer
 from tfe_trl.datasets_builder.errors import NoBaseline
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term
@@ -35,11 +35,43 @@ def full_or_tail(w: Writer) -> None:
 def in_parts(w: Writer) -> None:
     """A loop over the parts of a block."""
     block, last = _begin(w), w.index[-1]
-    first, part = w.assign("first", w.block_start(last)), w.constexpr("PART", t.floordiv(block, PARTS))
+    first, part = w.assign("first", w.block_start(last)), _part(w, block)
     with w.loop(w(block), w(part)) as start:
         w.define(last, f"{first} + {start} + tl.arange(0, {w(part)}){w.axis(last)}")
         w.name_mask(last, w.shape[-1])
         w.store_all()
+
+
+def folded(w: Writer) -> None:
+    """The parts of a block are the rows of one tile."""
+    if len(w.tile_axes) > 1:
+        raise NoBaseline("folding a tile that has two axes already")
+    block, last = _begin(w), w.index[-1]
+    part = w(_part(w, block))
+    w.define(last, f"{w.block_start(last)} + tl.arange(0, {PARTS}){DOWN} * {part} + tl.arange(0, {part}){ACROSS}")
+    w.name_mask(last, w.shape[-1])
+    w.store_all()
+
+
+def row_by_row(w: Writer) -> None:
+    """A loop over the rows of a tile."""
+    row = w.index[0]
+    if len(w.index) != 2 or row not in w.grid or (height := w.grid[row].block) is None:
+        raise NoBaseline("a loop over rows where a program has one")
+    w.tile_axes.remove(row)
+    w.define_axis(w.index[1])
+    w.share_repeats(w.values)
+    first = w.assign("first", w.block_start(row))
+    with w.loop(f"tl.minimum({first} + {w(height)}, {w(w.shape[0])})", "1", row.name, begin=first) as counter:
+        w.name(row, counter)
+        w.spans[row] = w.shape[0]
+        w.store_all()
+
+
+def _part(w: Writer, block: Term) -> Term:
+    if w.spec.bind(block).hi < PARTS:
+        raise NoBaseline("the parts of so small a block")
+    return w.constexpr("PART", t.floordiv(block, PARTS))
 
 
 def _begin(w: Writer) -> Term:
@@ -52,4 +84,4 @@ def _begin(w: Writer) -> Term:
     return block
 
 
-STYLES = (masked, full_or_tail, in_parts)
+STYLES = (masked, full_or_tail, in_parts, folded, row_by_row)
