@@ -78,23 +78,32 @@ class Gate:
         start, allowed = time.monotonic(), self.deadline_s or math.inf
         if self.stopwatch:
             self.stopwatch.start()
-        # Baselines come first, since a whole group needs each.
-        sources = [(r.baseline, r.spec) for r in rollouts] + [(r.source, r.spec) for r in rollouts]
-        jobs: dict[tuple[str | None, int], tuple[str, Spec]]
-        jobs = {(source, id(spec)): (source, spec) for source, spec in sources if source is not None}
-        deadline = self.deadline_s and start + self.deadline_s * (VERIFYING_SHARE if self.stopwatch else 1)
-        verified = verify_configs(list(jobs.values()), level=self.level, folder=self.folder, deadline=deadline)
-        reports = dict(zip(jobs, verified, strict=True))
         keys = [(rollout.source, rollout.baseline, id(rollout.spec)) for rollout in rollouts]
-        entries = {
-            key: _Entry(r.spec, reports[r.source, id(r.spec)], reports.get((r.baseline, id(r.spec))))
-            for key, r in zip(keys, rollouts, strict=True)
-        }
+        deadline = self.deadline_s and start + self.deadline_s * (VERIFYING_SHARE if self.stopwatch else 1)
+        entries = dict(zip(keys, self._verified(rollouts, deadline), strict=True))
         for entry in entries.values():
             _check_baseline(entry)
         latency_of = self._measured(list(entries.values()), start + allowed)
         scores = {key: self._score(entry, latency_of) for key, entry in entries.items()}
         return [scores[key] for key in keys]
+
+    def _verified(self, rollouts: Sequence[Rollout], deadline: float | None) -> list[_Entry]:
+        """Baselines come first, since a whole group needs each. They are only yardsticks, so Lean is not asked."""
+        jobs: dict[str, dict[tuple[str, int], tuple[str, Spec]]] = {"quick": {}, self.level: {}}
+        jobs["quick"] |= {(r.baseline, id(r.spec)): (r.baseline, r.spec) for r in rollouts if r.baseline is not None}
+        jobs[self.level] |= {(r.source, id(r.spec)): (r.source, r.spec) for r in rollouts}
+        reports: dict[tuple[str, str | None, int], list[Report]] = {}
+        for level, batch in jobs.items():
+            verified = (
+                verify_configs(list(batch.values()), level=level, folder=self.folder, deadline=deadline)
+                if batch
+                else []
+            )
+            reports |= {(level, *key): each for key, each in zip(batch, verified, strict=True)}
+        return [
+            _Entry(r.spec, reports[self.level, r.source, id(r.spec)], reports.get(("quick", r.baseline, id(r.spec))))
+            for r in rollouts
+        ]
 
     def _measured(self, entries: list[_Entry], deadline: float) -> _LatencyOf | None:
         if (stopwatch := self.stopwatch) is None:

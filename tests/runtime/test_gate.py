@@ -1,5 +1,6 @@
 import math
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -9,8 +10,10 @@ from runtime.samples import ALSO_RIGHT, KEY, MISMATCH, RIGHT, SPEC, SPEC_TEXT, U
 import tfe_trl as tfe
 from tfe_trl.kernel.source import read_kernel
 from tfe_trl.pool import verify_all
-from tfe_trl.reward import latency, timing
+from tfe_trl.pool.batch import verify_configs
+from tfe_trl.reward import gate, latency, timing
 from tfe_trl.store import alarms
+from tfe_trl.verify.outcome import Kind
 
 
 @pytest.fixture
@@ -60,6 +63,19 @@ def test_speedup_is_the_baselines_latency_over_the_kernels(project):
     perf = Mock(side_effect=lambda source: 30.0 if "rsqrt" in source else 20.0)
     assert speedups(perf, [RIGHT, ALSO_RIGHT, MISMATCH, ALSO_RIGHT], RIGHT) == [1.0, 1.5, 0.0, 1.5]
     assert perf.call_count == 2
+
+
+def test_at_the_proof_level_a_baseline_needs_no_proof(project, monkeypatch):
+    def lean_proves_only_division(jobs, level, **options):
+        reports = verify_configs(jobs, **options)
+        if level == "quick":
+            return reports
+        return [[replace(r, kind=Kind.UNPROVED if "rsqrt" in r.text else Kind.PROVED)] for (r,) in reports]
+
+    monkeypatch.setattr(gate, "find_toolchain", Mock())
+    monkeypatch.setattr(gate, "verify_configs", lean_proves_only_division)
+    reward = tfe.KernelReward(level="proof", perf=lambda _: 2.0, score="speedup")
+    assert reward(completions=[ALSO_RIGHT, RIGHT], spec=[SPEC_TEXT] * 2, baseline=[RIGHT] * 2) == [1.0, 0.0]
 
 
 def test_a_wrong_baseline_is_an_error_and_never_runs(project):
