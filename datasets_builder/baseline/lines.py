@@ -108,6 +108,11 @@ class Lines(Printer):
     def call(self, term: Term) -> Text:
         return Text(f"{_FUNCTIONS.get(term.op, 'tl.' + term.op)}({', '.join(map(self, term.args))})")
 
+    def comparison(self, op: str, left: Term, right: Term) -> Text:
+        if left.sort is Sort.REAL and not (left.ops | right.ops).isdisjoint(("add", "sub", "sum")):
+            raise NoBaseline("a choice that rounding may decide, since it compares a sum of floats")
+        return super().comparison(op, left, right)
+
     def choice(self, term: Term) -> Text:
         return Text(f"tl.where({', '.join(map(self, term.args))})")
 

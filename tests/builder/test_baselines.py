@@ -4,16 +4,18 @@ from dataclasses import replace
 from itertools import combinations
 
 import pytest
-from contracts import SPECS, TOKENS
+from contracts import SPECS, TOKENS, at, flat, i
 from node_contracts import EDGES, NODES
 
 from tfe_trl.datasets_builder.baseline import baseline, variants
 from tfe_trl.datasets_builder.dtypes import in_dtype, narrowed
+from tfe_trl.datasets_builder.errors import NoBaseline
 from tfe_trl.kernel.errors import InvalidKernel
 from tfe_trl.kernel.frontend import lower, translate
 from tfe_trl.kernel.source import read_kernel
 from tfe_trl.spec.model import Dimension
 from tfe_trl.spec.tuning import configured, objection
+from tfe_trl.terms import build as t
 from tfe_trl.verify.engine import judge
 from tfe_trl.verify.prove.prover import prove
 
@@ -74,6 +76,16 @@ def test_the_launch_is_cut_down_to_fit_shared_memory():
     assert lower(translated(source, spec)[0])["shared_bytes"] > 0
     with pytest.raises(InvalidKernel, match="shared memory"):
         lower(translate(read_kernel(source, spec), spec))
+
+
+def test_a_choice_that_rounding_may_decide_has_no_baseline():
+    def spec(x):
+        return flat("some/model", "act", "X R", 64, t.ite(t.lt(20, x), x, 0))
+
+    exact = spec(at("X", i))
+    assert_proved(baseline(exact), exact)
+    with pytest.raises(NoBaseline, match="rounding may decide"):
+        baseline(spec(t.add(at("X", i), at("R", i))))
 
 
 def test_tiles_are_no_taller_than_the_task():
