@@ -43,9 +43,7 @@ def uncovered(
 
 def _reason(scope: Scope, path: str, values: list[Value], failed: Mapping[Value, str]) -> str | None:
     if all(value in failed for value in values):
-        return (
-            f"it is part of {failed[values[-1]]}, which has no task"
-        )
+        return f"it is part of {failed[values[-1]]}, which has no task"
     values = [value for value in values if value not in failed]
     kinds = list(dict.fromkeys(value.kind.strip("_") for value in values))
     listed = ", ".join(kinds[:MOST_LISTED]) + ", …" * (len(kinds) > MOST_LISTED)

@@ -17,6 +17,7 @@ from tfe_trl.datasets_builder.derive import derive
 from tfe_trl.datasets_builder.errors import NoBaseline, Untraceable, foreseen
 from tfe_trl.datasets_builder.families import TOKENS
 from tfe_trl.datasets_builder.sites import Site
+from tfe_trl.datasets_builder.sites.site import starred
 from tfe_trl.datasets_builder.trace.forward import Run, record_forward
 from tfe_trl.datasets_builder.trace.lengths import long_lengths, short_lengths
 from tfe_trl.datasets_builder.trace.weights import RandomPool, randomise
@@ -45,7 +46,7 @@ def record_runs(model: Any, reach: Mapping[str, int]) -> tuple[Run, Run, Run | N
     long = None
     for tokens in long_lengths(model, max(TOKENS.hi, reach.get("M", 0))):
         with suppress(Exception):  # the model's own code
-            long = record_forward(model, pool, tokens, fewer, hollow=True)
+            long = record_forward(model, pool, tokens, fewer, like=first)
             if all(not layer.failure or layer.lacks_data or layer.numbers[0] in broken for layer in long.layers):
                 break
     return first, second, long
@@ -62,12 +63,13 @@ def confirmed(site: Site, run: Run, twin: Sighting, longs: list[Sighting], reach
         check(spec, twin.site, twin.run)
         check_widely(spec, site, run)
         for long in longs:
-            _check_long(spec, long, reach)
+            _check_long(spec, site, long, reach)
     return spec
 
 
-def _check_long(spec: Spec, long: Sighting, reach: Mapping[str, int]) -> None:
-    if long.run is None or (long.failure and not isinstance(long.site, Site)):
+def _check_long(spec: Spec, site: Site, long: Sighting, reach: Mapping[str, int]) -> None:
+    is_seen = isinstance(long.site, Site) and list(map(starred, long.site.modules)) == list(map(starred, site.modules))
+    if long.run is None or (long.failure and not is_seen):
         if spec.family in MIXES_TOKENS:
             raise Untraceable(f"it mixes tokens, and a long run stops before it ({long.failure})")
         return

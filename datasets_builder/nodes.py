@@ -12,7 +12,7 @@ from tfe_trl.datasets_builder.accounting import uncovered
 from tfe_trl.datasets_builder.confirm import Sighting, as_locked, confirmed, record_runs
 from tfe_trl.datasets_builder.errors import Absent, Untraceable, summary
 from tfe_trl.datasets_builder.sites import ROLES_IN_LAYER, Finding, Scope, Site, find_sites, layer_scope, model_scope
-from tfe_trl.datasets_builder.sites.site import is_within
+from tfe_trl.datasets_builder.sites.site import is_within, starred
 from tfe_trl.datasets_builder.trace.forward import Layer, Run
 from tfe_trl.datasets_builder.trace.graph import Value
 from tfe_trl.errors import TfeError
@@ -55,6 +55,8 @@ def _views(run: Run | None, layer: Layer | None) -> list[_View]:
         scopes = [(model_scope(run), run.failure or next((x.failure for x in run.layers if x.failure), None))]
     else:
         twins = [twin for twin in run.layers if not set(twin.numbers).isdisjoint(layer.numbers)]
+        if any(run.tokens not in twin.call.inputs[0].shape and run.is_hollow for twin in twins):
+            return [_View(None, "the model cuts long inputs into pieces")]
         scopes = [(layer_scope(run, twin), twin.failure) for twin in twins]
     views = [_View(run, failure, tuple(dict(_numbered(x)) for x in find_sites(scope))) for scope, failure in scopes]
     return views or [_View(None, run.failure)]
@@ -120,7 +122,7 @@ class _Survey:
                 covered |= site.values
                 if (spec, site.modules) not in seen:  # a module that runs twice
                     seen.append((spec, site.modules))
-                    modules = tuple(dict.fromkeys(_starred(path) for path in site.modules if path))
+                    modules = tuple(dict.fromkeys(starred(path) for path in site.modules if path))
                     name = prefix + (site.node if outcomes is self.roles else wanted)
                     outcomes[prefix + wanted].add(name, Node(spec, modules, tuple(numbers)))
         self._account(scope, layer, covered, failed)
@@ -175,8 +177,3 @@ def _numbered(findings: list[Finding]) -> Iterator[Finding]:
 
 def _in_layer(name: str, number: int) -> str:
     return name.replace("[*]", f"[{number}]", 1)
-
-
-def _starred(path: str) -> str:
-    """model.layers.3.mlp as model.layers[*].mlp"""
-    return re.sub(r"\.[0-9]+(?=\.|$)", "[*]", path, count=1)

@@ -63,6 +63,10 @@ def _algebra(node: Term) -> Term | None:
             return b if a is ZERO else a
         case "mul" if a.op == "read" and b.op == "div":  # a norm's weight comes last
             return t.mul(b, a)
+        case "eq" if a.op == b.op == "real":
+            return t.TRUE if a is b else t.FALSE
+        case "max" if b is MASKED:
+            return a
         case "ite" if node.args[1] is node.args[2]:
             return node.args[1]
         case "add" if b.op == "neg":

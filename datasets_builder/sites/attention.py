@@ -17,11 +17,15 @@ class Attention:
     result: Value
 
 
+def _is_between(value: Value) -> bool:
+    return value.is_pointwise or value.kind in LAYOUT | SLICES | {"cat"}
+
+
 def attention(values: list[Value]) -> Attention:
     """A softmax between two batched matrix products."""
 
     def between(value: Value) -> bool:
-        return value.serial >= values[0].serial and (value.is_pointwise or value.kind in LAYOUT | SLICES | {"cat"})
+        return value.serial >= values[0].serial and _is_between(value)
 
     for result in values:
         if result.kind == "bmm" and (weights := origin(result.inputs[0], LAYOUT | SLICES)).kind == "_softmax":
@@ -42,8 +46,8 @@ def core(scope: Scope) -> Site:
     found = attention(scope.values)
     operands = (*found.scores.inputs[-2:], found.result.inputs[1])
     inputs = {name: before_repeats(x, scope.run.tokens) for name, x in zip("QKV", operands, strict=True)}
-    cut = set(inputs.values())
-    learned = [value for value in cone(found.weights, lambda v: v not in cut) if value.kind == "parameter"]
+    beside_scores = cone(found.weights.inputs[0], _is_between)
+    learned = [value for value in beside_scores if value.kind == "parameter"]
     inputs |= dict(zip("S", learned, strict=False))  # a sink for each head
     return Site("attn.core", "attention", (found.result.module,), inputs, {"O": found.result})
 

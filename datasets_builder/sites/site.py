@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -89,6 +90,11 @@ class Scope:
 
 def is_within(path: str, module: str) -> bool:
     return not module or f"{path}.".startswith(f"{module}.")
+
+
+def starred(path: str) -> str:
+    """model.layers.3.mlp as model.layers[*].mlp"""
+    return re.sub(r"\.[0-9]+(?=\.|$)", "[*]", path, count=1)
 
 
 def joined(*parts: str) -> str:

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from tfe_trl.datasets_builder.errors import summary
-from tfe_trl.datasets_builder.trace.graph import Op, Value, flatten
+from tfe_trl.datasets_builder.trace.graph import Op, Value, cone, flatten, map_leaves
 from tfe_trl.datasets_builder.trace.hollow import NoData, blank
 from tfe_trl.datasets_builder.trace.likeness import identity, settings, watching_number
-from tfe_trl.datasets_builder.trace.recorder import HollowRecorder, Recorder
+from tfe_trl.datasets_builder.trace.recorder import HollowRecorder, Recorder, default_float64
 from tfe_trl.datasets_builder.trace.weights import RandomPool
 
 
@@ -35,6 +35,7 @@ class Layer:
     numbers: list[int]
     call: Call
     inner: list[Call]  # in the order in which they ended
+    result: Any
     failure: str | None = None
     lacks_data: bool = False  # it failed only because the run is hollow
 
@@ -74,17 +75,17 @@ class Run:
         return self.parameters[weight.data].removesuffix(".weight")
 
 
-def record_forward(model: Any, pool: RandomPool, tokens: int, spare_length: int, hollow: bool = False) -> Run:
-    """A hollow run has the same graph as a real one, and no data."""
-    recorder = HollowRecorder(pool, tokens) if hollow else Recorder(pool)
+def record_forward(model: Any, pool: RandomPool, tokens: int, spare_length: int, like: Run | None = None) -> Run:
+    """With `like`, a real run of the same model, this one is hollow: it has a graph and no data."""
+    recorder = HollowRecorder(pool, tokens) if like else Recorder(pool)
     stack_path, layers = _layer_stack(model)
     vocabulary = len(model.get_input_embeddings().weight)
     parameters = {parameter: path for path, parameter in model.named_parameters()}
     run = Run(tokens, spare_length, pool, stack_path, vocabulary, parameters, recorder.values, recorder.decisions)
     ids = pool.integers(vocabulary, (1, tokens))
-    run.ids, run.is_hollow = recorder.value(ids), hollow
-    deduplicator = _Deduplicator(run, recorder)
-    with _restoring(model), _default_float64():
+    run.ids, run.is_hollow = recorder.value(ids), like is not None
+    deduplicator = _Deduplicator(run, recorder, like)
+    with _restoring(model), default_float64():
         for path, module in model.named_modules():
             module.forward = _noting_calls(module.forward, path, recorder, run)
             if module in layers:
@@ -99,9 +100,13 @@ def record_forward(model: Any, pool: RandomPool, tokens: int, spare_length: int,
     return run
 
 
-def _layer_stack(model: torch.nn.Module) -> tuple[str, dict[torch.nn.Module, int]]:
-    """The path of the list of modules that holds the most weights, and each one's number."""
-    lists = {path: module for path, module in model.named_modules() if isinstance(module, torch.nn.ModuleList)}
+def _layer_stack(model: Any) -> tuple[str, dict[torch.nn.Module, int]]:
+    """The path of the text tower's list of modules that holds the most weights, and each one's number."""
+    towers = (module for module in model.modules() if getattr(module, "main_input_name", "input_ids") != "input_ids")
+    others = {
+        module for tower in towers if model.get_input_embeddings() not in tower.modules() for module in tower.modules()
+    }
+    lists = {path: m for path, m in model.named_modules() if isinstance(m, torch.nn.ModuleList) and m not in others}
     path = max(lists, key=lambda found: sum(p.numel() for p in lists[found].parameters()), default="")
     return path, {layer: number for number, layer in enumerate(lists.get(path, []))}
 
@@ -117,16 +122,6 @@ def _restoring(model: torch.nn.Module) -> Iterator[None]:
         for table, copy in zip(tables, copies, strict=True):
             table.clear()
             table.update(copy)
-
-
-@contextmanager
-def _default_float64() -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
 
 
 def _floats(data: Any) -> list[torch.Tensor]:
@@ -153,31 +148,54 @@ def _noting_calls(forward: Callable[..., Any], path: str, recorder: Recorder, ru
 class _Deduplicator:
     """Skips a layer that has the modules, settings and arguments of one that has run, and returns that one's result."""
 
-    def __init__(self, run: Run, recorder: Recorder) -> None:
-        self.run, self.recorder = run, recorder
-        self.seen: dict[Any, tuple[Layer, Any]] = {}
+    def __init__(self, run: Run, recorder: Recorder, like: Run | None) -> None:
+        self.run, self.recorder, self.like = run, recorder, like
+        self.seen: dict[Any, Layer] = {}
+
+    def _argument(self, argument: Any) -> Any:
+        """No formula looks behind a tensor that depends on the tokens, so only its shape counts."""
+        if isinstance(argument, torch.Tensor) and any(
+            x.kind == "embedding" for x in cone(self.recorder.value(argument))
+        ):
+            return tuple(argument.shape), argument.dtype
+        return argument
+
+    def _in_place_of_result(self, number: int, hidden: torch.Tensor) -> Any:
+        """What lets the model go on past a layer that failed: its input, in the form of a real run's result."""
+        real = next((layer for layer in self.like.layers if number in layer.numbers), None) if self.like else None
+        if self.like is None or real is None:
+            return hidden
+        before, now = self.like.tokens, self.run.tokens
+
+        def stretched(x: Any) -> Any:
+            if not isinstance(x, torch.Tensor):
+                return x
+            shape = tuple(now if size == before else size for size in x.shape)
+            return hidden if shape == hidden.shape else blank(shape, x.dtype)
+
+        return map_leaves(stretched, real.result)
 
     def once_per_kind(self, forward: Callable[..., Any], module: torch.nn.Module, number: int) -> Callable[..., Any]:
         def once(*args: Any, **kwargs: Any) -> Any:
             hidden = _floats((args, kwargs))[0]
             others = [x for x in flatten((args, kwargs)) if x is not hidden]
-            kind = settings(module, number, self.run.pool), identity(others)
+            kind = settings(module, number, self.run.pool), identity([self._argument(x) for x in others])
             if kind in self.seen:
-                layer, result = self.seen[kind]
-                layer.numbers.append(number)
-                return result
+                self.seen[kind].numbers.append(number)
+                return self.seen[kind].result
             start, failure, lacks_data = len(self.run.calls), None, False
             self.recorder.limit()
             with watching_number(module, number) as uses:
                 try:
                     result = forward(*args, **kwargs)
                 except Exception as error:  # such as a kernel that needs a GPU; the other layers still count
-                    result, failure, lacks_data = hidden, summary(error), isinstance(error, NoData)
+                    failure, lacks_data = summary(error), isinstance(error, NoData)
+                    result = self._in_place_of_result(number, hidden)
             self.recorder.is_limited = False  # the loss is still worth having
             *inner, call = self.run.calls[start:]
-            self.run.layers.append(Layer([number], call, inner, failure, lacks_data))
+            self.run.layers.append(Layer([number], call, inner, result, failure, lacks_data))
             if not uses:
-                self.seen[kind] = self.run.layers[-1], result
+                self.seen[kind] = self.run.layers[-1]
             return result
 
         return once

@@ -36,8 +36,8 @@ class Hollow(torch.Tensor):
         raise NoData("it reads the values of a tensor")
 
 
-def blank(shape: Sequence[int]) -> torch.Tensor:
-    return Hollow(torch.empty(tuple(shape), dtype=torch.float64, device="meta"))
+def blank(shape: Sequence[int], dtype: torch.dtype = torch.float64) -> torch.Tensor:
+    return Hollow(torch.empty(tuple(shape), dtype=dtype, device="meta"))
 
 
 def hollowed(results: Any) -> Any:

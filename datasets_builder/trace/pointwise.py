@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import partial, reduce
@@ -119,6 +120,8 @@ _FUNCTIONS: dict[str, Callable[..., Term]] = {
 
 def _pointwise(it: Interpreter, out: Value, index: Index, *args: Any, **kwargs: Any) -> Term:
     def element(operand: Any) -> Any:
+        if out.kind == "clamp" and operand in (math.inf, -math.inf):
+            return None
         return operand if isinstance(operand, str | None) else it.broadcast(operand, index)
 
     function = _FUNCTIONS[out.kind]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from tfe_trl.datasets_builder.trace.hollow import Hollow, NoData, hollowed, need
 from tfe_trl.datasets_builder.trace.weights import LARGE, RandomPool
 
 COMPUTED_COLUMNS = 16
-HUGE = 2**23  # elements; a dozen tokens' logits stay below it
+HUGE = 2**23 - 1  # elements; a dozen tokens' logits stay below it
 BYTE_LIMIT = 3 * 2**29  # of one run's tensors; layers past it are reported, so that no model exhausts the memory
 MOST_STEPS = 600  # of one layer in a long run
 
@@ -63,8 +65,11 @@ class Recorder(TorchDispatchMode):
                 self._preserve(written)
             if written is None:
                 result, stride = self._run(func, name, args, kwargs)
+            elif _any_hollow(args, kwargs):
+                on_meta(func, args, kwargs)  # for its check of the shapes
+                result, stride = written, 0
             else:
-                result, stride = written if _any_hollow(args, kwargs) else func(*args, **kwargs), 1
+                result, stride = func(*args, **kwargs), 1
         if isinstance(result, bool | int | float) and op.inputs:
             self.decisions.append(op)
         for slot, tensor in enumerate(flatten(result)):
@@ -97,13 +102,15 @@ class Recorder(TorchDispatchMode):
 
     def _stand_in(self, meta: torch.Tensor) -> torch.Tensor:
         """Contiguous where that is affordable, so that any view of it works."""
-        is_affordable = meta.is_floating_point() and meta.numel() <= HUGE
+        is_affordable = meta.is_floating_point() and meta.numel() <= HUGE // 2
         return self.pool.fresh(meta.shape) if is_affordable else self.pool.like(meta)
 
     def _is_costly(self, func: Any, arguments: Any) -> bool:
         tensors = [x for x in flatten(arguments) if isinstance(x, torch.Tensor)]
         if torch.Tag.pointwise in func.tags and math.prod(np.broadcast_shapes(*(x.shape for x in tensors))) > HUGE:
             return True
+        if func is torch.ops.aten.mm.default and self.pool.overlaps(tensors[1]):
+            return True  # one of a stack of weights, which torch would copy
         return any(x.is_floating_point() and x.numel() > (LARGE if self.pool.holds(x) else HUGE) for x in tensors)
 
     def _preserve(self, written: torch.Tensor) -> None:
@@ -169,6 +176,16 @@ def _widen(argument: Any) -> Any:
     return argument
 
 
+@contextmanager
+def default_float64() -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
 def replay(result: Value, given: dict[Value, torch.Tensor], pool: RandomPool) -> dict[Value, Value]:
     """The operations between `given` and `result`, recorded again on other tensors: each value's new self."""
     tensors, results = dict(given), {}
@@ -182,7 +199,7 @@ def replay(result: Value, given: dict[Value, torch.Tensor], pool: RandomPool) ->
                 operands = value.op.args, value.op.kwargs
                 args, kwargs = map_leaves(lambda x: tensors[x] if isinstance(x, Value) else x, operands)
                 recorder.running = [value.module]
-                with recorder:
+                with recorder, default_float64():
                     results[value.op] = list(flatten(value.op.function(*args, **kwargs)))
             tensors[value] = results[value.op][value.slot]
         again[value] = recorder.value(tensors[value])

@@ -41,14 +41,20 @@ class RandomPool:
     def integers(self, limit: int, shape: Sequence[int]) -> torch.Tensor:
         return torch.randint(limit, tuple(shape), generator=self.generator)
 
+    def overlaps(self, matrix: torch.Tensor) -> bool:
+        return self.holds(matrix) and max(matrix.stride()) < min(matrix.shape)
+
     def holds(self, tensor: torch.Tensor) -> bool:
         return bool(tensor.untyped_storage()._cdata == self.buffer.untyped_storage()._cdata)
 
 
 def randomise(model: Any, pool: RandomPool) -> None:
     """Give a model on the meta device its data. Initial weights would hide faults: there, 1 + W and W agree."""
+    owners = {
+        module: owner for owner in model.modules() if hasattr(owner, "_init_weights") for module in owner.modules()
+    }
     for module in model.modules():
-        _restore_scalars(model, module)
+        _restore_scalars(owners[module], module)
         for name, buffer in list(module.named_buffers(recurse=False)):
             if buffer.is_meta:
                 setattr(module, name, pool.like(buffer))

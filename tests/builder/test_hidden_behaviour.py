@@ -61,6 +61,11 @@ def test_a_model_with_few_positions_is_run_as_far_as_it_goes(small):
     assert CORE in trace("a/b", small("bert", is_decoder=True, num_hidden_layers=1)).nodes
 
 
+def test_the_long_run_goes_on_past_a_layer_that_routes(small):
+    release = trace("a/b", small("zaya", num_hidden_layers=3, num_experts=2, moe_intermediate_size=32))
+    assert release.nodes[CORE].layers == (0, 1, 2)
+
+
 def test_a_window_past_the_default_domain_shows_in_a_wider_one(small):
     release = trace("a/b", small("mistral", sliding_window=100_000), {"M": 200_000})
     assert release.nodes[CORE].spec.constexprs["WINDOW"] == 100_000
