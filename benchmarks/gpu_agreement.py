@@ -1,4 +1,4 @@
-"""Run every corpus kernel labelled right on an sm_90 GPU, compare it with the reference, and time it.
+"""Run every corpus kernel labelled right on an sm_90 GPU, and compare it with the reference.
 
     python benchmarks/gpu_agreement.py [TASK ...]
 
@@ -12,7 +12,6 @@ import multiprocessing
 import os
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -48,20 +47,16 @@ def compile_into_cache(case: dict[str, Any]) -> str:
 
 def agrees(case: dict[str, Any], digest: str) -> bool:
     from tfe_trl.reward.timing.check import run_checked  # keeps torch out of the compiling processes
-    from tfe_trl.reward.timing.measure import measure
 
     worst = 0.0
     for shape in shapes(case["spec"]):
-        started = time.perf_counter()
         try:
-            launch, error, _ = run_checked(case["source"], case["spec"], digest, shape)
+            error = run_checked(case["source"], case["spec"], digest, shape).error
         except SoundnessAlarm as alarm:
             print(f"{case['file']:44} DISAGREES at {shape}: {alarm}")
             return False
         worst = max(worst, error)
-    timing = measure(launch)
-    seconds = time.perf_counter() - started
-    print(f"{case['file']:44} {timing.latency_us:10.1f} µs   error {worst:.2f}   {seconds:.2f} s to check and time")
+    print(f"{case['file']:44} error {worst:.2f}")
     return True
 
 
@@ -76,8 +71,7 @@ def main(tasks: list[str]) -> int:
         with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")) as pool:
             digests = list(pool.map(compile_into_cache, cases))
         agreeing = sum(map(agrees, cases, digests))
-    peak = torch.cuda.max_memory_allocated() / 2**30
-    print(f"{agreeing} of {len(cases)} agree on {torch.cuda.get_device_name()}, in at most {peak:.1f} GiB")
+    print(f"{agreeing} of {len(cases)} agree on {torch.cuda.get_device_name()}")
     return int(agreeing < len(cases))
 
 

@@ -22,22 +22,27 @@ import torch
 from tfe_trl.kernel.frontend import translate
 from tfe_trl.kernel.source import read_kernel
 from tfe_trl.reward.timing import GpuTimer, Job
+from tfe_trl.spec.model import Spec
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from contracts import corpus_cases
+from runtime.samples import RIGHT, SPEC
 
 TOLERATED = 0.02
 LAYERS, WIDTH, SEQUENCES, TOKENS = 12, 2048, 16, 1024
 THROUGHPUT_TASKS = ("qwen_norm", "smol_norm", "add_norm", "layer_norm", "act_mul", "gelu", "softmax")
 
 
+def job_of(source: str, spec: Spec) -> Job:
+    kernel = read_kernel(source, spec)
+    return Job(kernel.text, spec, translate(kernel, spec).digest)
+
+
 def right_kernels() -> dict[str, list[Job]]:
     jobs: dict[str, list[Job]] = {}
     for case in corpus_cases():
         if case["label"] == "right":
-            kernel = read_kernel(case["source"], case["spec"])
-            job = Job(kernel.text, case["spec"], translate(kernel, case["spec"]).digest)
-            jobs.setdefault(case["file"].split("/")[0], []).append(job)
+            jobs.setdefault(case["file"].split("/")[0], []).append(job_of(case["source"], case["spec"]))
     return jobs
 
 
@@ -68,7 +73,7 @@ def time_all(timer: GpuTimer, jobs: list[Job], before: Callable[[], None] = lamb
     return latencies
 
 
-def during(step: Callable[[], None], work: Callable[[], list[list[float]]]) -> list[list[float]]:
+def during(step: Callable[[], None], work: Callable[[], list[float]]) -> list[float]:
     done = threading.Event()
 
     def train() -> None:
@@ -87,7 +92,7 @@ def during(step: Callable[[], None], work: Callable[[], list[list[float]]]) -> l
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*")
-    parser.add_argument("--repeats", type=int, default=4)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     timer = GpuTimer()
     timer.start()
@@ -103,6 +108,10 @@ def main() -> int:
     time_all(timer, new)
     print(f"{len(new)} new kernels compiled, checked and timed in {time.perf_counter() - started:.1f} s")
 
+    pinning = RIGHT.replace("other=0.0", 'other=0.0, eviction_policy="evict_last"')
+    plain, pinned = time_all(timer, [job_of(RIGHT, SPEC), job_of(pinning, SPEC)])
+    print(f"A norm whose input fits in L2 takes {plain:.1f} µs, and {pinned:.1f} µs with evict_last")
+
     idle = [time_all(timer, jobs) for _ in range(options.repeats)]
     medians = [statistics.median(each) for each in zip(*idle, strict=True)]
 
@@ -116,7 +125,7 @@ def main() -> int:
     print(f"{'median, µs':14}", *(f"{median:10.1f}" for median in medians))
     distances("idle", idle)
     between = distances("between steps", [time_all(timer, jobs, step) for _ in range(options.repeats)])
-    distances("during steps", during(step, lambda: [time_all(timer, jobs) for _ in range(2)]))
+    distances("during steps", [during(step, lambda: time_all(timer, jobs))])
     return int(max(between) > TOLERATED)
 
 

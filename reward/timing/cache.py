@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 FLUSH_BYTES = 256 << 20  # five times an H100's L2
+SETTLING_CYCLES = 40_000  # or the flush's last writes would move a small kernel's time by a few percent
 _LINE_BYTES, _LINES_PER_PROGRAM = 128, 1024
 
 
@@ -25,6 +26,7 @@ class Flusher:
             _unpin[(triton.cdiv(lines, _LINES_PER_PROGRAM),)](tensor.data_ptr(), lines, _LINE_BYTES, _LINES_PER_PROGRAM)
         for _ in range(max(1, len(self._pinned))):  # so that the GPU has as much more to do as Python has
             self._filler.zero_()
+        torch.cuda._sleep(SETTLING_CYCLES)
 
 
 @triton.jit(do_not_specialize=["start", "lines"])

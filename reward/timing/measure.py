@@ -6,23 +6,25 @@ a burst counts only if a fixed number of cycles took no longer than usual at bot
 
 from __future__ import annotations
 
-import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import torch
+from triton.runtime import driver
 
 from tfe_trl.reward.timing.cache import Flusher
 from tfe_trl.reward.timing.messages import Timing
 
 # Latencies are cached under this name, so it changes with the method.
-TIMER = "CUDA events, cold L2, full clock, mean of the faster half"
-BURST_US, BUDGET_US, FLUSH_US = 8_000, 40_000, 80
+TIMER = "CUDA events, cold and settled L2, full clock, mean of the faster half"
+BURST_US, BUDGET_US, FLUSH_US = 8_000, 40_000, 100
 FEWEST_RUNS = 3
 HEAD_START_FLUSHES = 8
-PROBE_CYCLES, CLOCK_TOLERANCE = 1_000_000, 0.005
+PROBE_CYCLES, CLOCK_TOLERANCE = 1_000_000, 0.012  # at rest, the clock wanders by a step of 0.8%
+EVENTS_US = 3.5  # what two events add
 REST_S, PATIENCE_S = 0.02, 1.0
 
 
@@ -32,10 +34,10 @@ class Burst(NamedTuple):
 
 
 class Sampler:
-    """Remembers the card's full clock, as the shortest probe that it has seen."""
+    """The full clock is the rated one, or the best that the card has reached lately if it is held below that."""
 
-    def __init__(self) -> None:
-        self._shortest_probe = math.inf
+    def __init__(self, rated_probe_us: float) -> None:
+        self._rated_probe = self._usual_probe = rated_probe_us
 
     def latency_us(self, burst: Callable[[int], Burst]) -> float:
         trial = burst(2)
@@ -45,27 +47,29 @@ class Sampler:
         runs, wanted = max(1, int(BURST_US / each)), max(FEWEST_RUNS, int(BUDGET_US / each))
         ends = 2 if each < BURST_US else 1  # one run of a long kernel may lower the clock by itself
         bursts, steady, end = [], [], time.monotonic() + PATIENCE_S
-        self._shortest_probe = min(self._shortest_probe, *trial.probes)
         while len(steady) * runs < wanted and (time.monotonic() < end or len(bursts) * runs < wanted):
             bursts.append(latest := burst(runs))
-            self._shortest_probe = min(self._shortest_probe, *latest.probes)
-            steady = [b for b in bursts if max(b.probes[:ends]) <= self._shortest_probe * (1 + CLOCK_TOLERANCE)]
+            self._usual_probe = max(self._rated_probe, min(self._usual_probe, *latest.probes))
+            steady = [b for b in bursts if max(b.probes[:ends]) <= self._usual_probe * (1 + CLOCK_TOLERANCE)]
             if latest not in steady:
                 time.sleep(REST_S)
-        if not steady:  # the card has become slower for good, and later kernels should not wait too
-            self._shortest_probe = min(max(b.probes[:ends]) for b in bursts)
+        if not steady:  # the card stays slow, and later kernels should not wait too
+            self._usual_probe = min(max(b.probes[:ends]) for b in bursts)
         # Whatever else uses the GPU only adds time, so the faster runs are the ones to believe.
         latencies = sorted(latency for b in steady or bursts for latency in b.latencies)
         return statistics.fmean(latencies[: max(1, len(latencies) // 2)])
 
 
-_sampler = Sampler()
+@cache
+def _sampler(device: int) -> Sampler:
+    cycles_per_us = driver.active.utils.get_device_properties(device)["sm_clock_rate"] / 1000
+    return Sampler(PROBE_CYCLES / cycles_per_us + EVENTS_US)
 
 
 def measure(launch: Callable[[], object], pinned: Sequence[torch.Tensor] = ()) -> Timing:
     """`pinned` is as for `Flusher`."""
-    flush = Flusher(pinned)
-    return Timing(_sampler.latency_us(lambda runs: _burst(launch, flush, runs)), TIMER, torch.cuda.get_device_name())
+    flush, sampler = Flusher(pinned), _sampler(torch.cuda.current_device())
+    return Timing(sampler.latency_us(lambda runs: _burst(launch, flush, runs)), TIMER, torch.cuda.get_device_name())
 
 
 def _burst(launch: Callable[[], object], flush: Callable[[], None], runs: int) -> Burst:

@@ -27,15 +27,15 @@ def card(monkeypatch):
 
 
 def test_runs_at_a_lowered_clock_or_cut_by_another_process_do_not_count(card):
-    sampler = measure.Sampler()
-    assert sampler.latency_us(card(20.0, repeat(1))) == 20
+    sampler = measure.Sampler(200)
+    assert sampler.latency_us(card(20.0, repeat(0.97))) < 20  # a moment above the rated clock sets no new standard
+    assert (sampler.latency_us(card(20.0, repeat(1))), card.clock.now < 0.1) == (20, True)
     assert sampler.latency_us(card(20.0, chain([1.09] * 12, repeat(1)))) == 20
     assert sampler.latency_us(card(20.0, repeat(1), interrupted_every=3)) == 20
 
 
 def test_a_card_that_stays_slow_is_waited_for_once(card):
-    sampler = measure.Sampler()
-    sampler.latency_us(card(1000.0, repeat(1)))
+    sampler = measure.Sampler(200)
     assert sampler.latency_us(card(1000.0, repeat(1.25))) == 1250
     waited = card.clock.now
     assert sampler.latency_us(card(1000.0, repeat(1.25))) == 1250
@@ -43,4 +43,4 @@ def test_a_card_that_stays_slow_is_waited_for_once(card):
 
 
 def test_a_very_slow_kernel_runs_only_twice(card):
-    assert measure.Sampler().latency_us(card(5e6, iter([1]))) == 5e6
+    assert measure.Sampler(200).latency_us(card(5e6, iter([1]))) == 5e6
