@@ -77,7 +77,7 @@ def carried_base(step):
     ("old", "right", "wrong", "rule"),
     [
         (STORE, unused_load(base="W + 4 + 4"), unused_load(base="W + 8 + 4"), "base"),
-        (STORE, carried_base(8), carried_base(4), None),
+        (STORE, carried_base(8), carried_base(4), "multiple of 16"),
         (STORE, unused_load(shape="1"), unused_load(shape="row % 2"), "shape"),
         (STORE, unused_load(offset="-8"), unused_load(offset="row % 8"), "last offset"),
         (LOAD_W, w_as_rows(8), w_as_rows(4), "multiples of 16"),
@@ -90,12 +90,8 @@ def carried_base(step):
 )
 def test_each_rule_of_the_hardware_must_be_proved(old, right, wrong, rule):
     assert changed("smol_norm", old, right).kind == "QUICK"
-    source = RIGHT["smol_norm"].replace(old, wrong)
-    translation = translate(read_kernel(source, SPECS["smol_norm"]), SPECS["smol_norm"])
-    outcome = judge(translation, SPECS["smol_norm"])
-    assert outcome.kind == "UNSAFE", outcome.message
-    broken = next(op for op in translation.program.walk() if op.position == outcome.position)
-    assert rule in broken.attrs["rule"] if rule else broken.name == "hint"
+    outcome = changed("smol_norm", old, wrong)
+    assert outcome.kind == "UNSAFE" and rule in outcome.message, outcome.message
 
 
 def test_a_load_before_the_start_is_padded():
