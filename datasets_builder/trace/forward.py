@@ -11,8 +11,9 @@ from typing import Any
 import torch
 
 from tfe_trl.datasets_builder.errors import summary
-from tfe_trl.datasets_builder.trace.graph import Op, Value, cone, flatten, map_leaves
-from tfe_trl.datasets_builder.trace.hollow import NoData, blank
+from tfe_trl.datasets_builder.trace.gaps import Gaps
+from tfe_trl.datasets_builder.trace.graph import Op, Value, cone, flatten
+from tfe_trl.datasets_builder.trace.hollow import Hollow, blank
 from tfe_trl.datasets_builder.trace.likeness import identity, settings, watching_number
 from tfe_trl.datasets_builder.trace.recorder import HollowRecorder, Recorder, default_float64
 from tfe_trl.datasets_builder.trace.weights import RandomPool
@@ -26,6 +27,7 @@ class Call:
     inputs: list[Value]
     outputs: list[Value]
     made: list[Value]
+    result: Any = None
 
 
 @dataclass
@@ -35,7 +37,6 @@ class Layer:
     numbers: list[int]
     call: Call
     inner: list[Call]  # in the order in which they ended
-    result: Any
     failure: str | None = None
     lacks_data: bool = False  # it failed only because the run is hollow
 
@@ -61,10 +62,19 @@ class Run:
         """The values that depend on an embedding or on a layer's input."""
         content = {hidden for layer in self.layers for hidden in layer.call.inputs[:1]}
         for value in self.values:
-            is_blank = value.kind.startswith("new_") or value.kind.endswith("_like")
-            if value.kind == "embedding" or not (is_blank or content.isdisjoint(value.inputs)):
+            if _begins_content(value) or not (value.is_filled or content.isdisjoint(value.inputs)):
                 content.add(value)
         return content
+
+    def results(self) -> dict[str, Any]:
+        """What each module of each layer returned, by its path."""
+        return {
+            call.path.replace(layer.call.path, f"{self.stack}.{number}", 1): call.result
+            for layer in self.layers
+            for call in (*layer.inner, layer.call)
+            for number in layer.numbers
+            if call.result is not None
+        }
 
     def fresh(self, *shape: int) -> torch.Tensor:
         """A tensor on which to record a part of the run again."""
@@ -84,10 +94,11 @@ def record_forward(model: Any, pool: RandomPool, tokens: int, spare_length: int,
     run = Run(tokens, spare_length, pool, stack_path, vocabulary, parameters, recorder.values, recorder.decisions)
     ids = pool.integers(vocabulary, (1, tokens))
     run.ids, run.is_hollow = recorder.value(ids), like is not None
-    deduplicator = _Deduplicator(run, recorder, like)
+    gaps = Gaps(like.results() if like else {}, (like or run).tokens, tokens, recorder)
+    deduplicator = _Deduplicator(run, recorder, gaps)
     with _restoring(model), default_float64():
         for path, module in model.named_modules():
-            module.forward = _noting_calls(module.forward, path, recorder, run)
+            module.forward = _noting_calls(gaps.bridged(module.forward, path), path, recorder, run)
             if module in layers:
                 module.forward = deduplicator.once_per_kind(module.forward, module, layers[module])
         try:
@@ -103,9 +114,7 @@ def record_forward(model: Any, pool: RandomPool, tokens: int, spare_length: int,
 def _layer_stack(model: Any) -> tuple[str, dict[torch.nn.Module, int]]:
     """The path of the text tower's list of modules that holds the most weights, and each one's number."""
     towers = (module for module in model.modules() if getattr(module, "main_input_name", "input_ids") != "input_ids")
-    others = {
-        module for tower in towers if model.get_input_embeddings() not in tower.modules() for module in tower.modules()
-    }
+    others = {m for tower in towers if model.get_input_embeddings() not in tower.modules() for m in tower.modules()}
     lists = {path: m for path, m in model.named_modules() if isinstance(m, torch.nn.ModuleList) and m not in others}
     path = max(lists, key=lambda found: sum(p.numel() for p in lists[found].parameters()), default="")
     return path, {layer: number for number, layer in enumerate(lists.get(path, []))}
@@ -134,7 +143,7 @@ def _noting_calls(forward: Callable[..., Any], path: str, recorder: Recorder, ru
         start = len(recorder.values)
         recorder.running.append(path)
         try:
-            result = forward(*args, **kwargs)
+            call.result = result = forward(*args, **kwargs)
             call.outputs = [recorder.value(tensor) for tensor in _floats(result)]
             return result
         finally:
@@ -148,54 +157,44 @@ def _noting_calls(forward: Callable[..., Any], path: str, recorder: Recorder, ru
 class _Deduplicator:
     """Skips a layer that has the modules, settings and arguments of one that has run, and returns that one's result."""
 
-    def __init__(self, run: Run, recorder: Recorder, like: Run | None) -> None:
-        self.run, self.recorder, self.like = run, recorder, like
-        self.seen: dict[Any, Layer] = {}
-
-    def _argument(self, argument: Any) -> Any:
-        """No formula looks behind a tensor that depends on the tokens, so only its shape counts."""
-        if isinstance(argument, torch.Tensor) and any(
-            x.kind == "embedding" for x in cone(self.recorder.value(argument))
-        ):
-            return tuple(argument.shape), argument.dtype
-        return argument
-
-    def _in_place_of_result(self, number: int, hidden: torch.Tensor) -> Any:
-        """What lets the model go on past a layer that failed: its input, in the form of a real run's result."""
-        real = next((layer for layer in self.like.layers if number in layer.numbers), None) if self.like else None
-        if self.like is None or real is None:
-            return hidden
-        before, now = self.like.tokens, self.run.tokens
-
-        def stretched(x: Any) -> Any:
-            if not isinstance(x, torch.Tensor):
-                return x
-            shape = tuple(now if size == before else size for size in x.shape)
-            return hidden if shape == hidden.shape else blank(shape, x.dtype)
-
-        return map_leaves(stretched, real.result)
+    def __init__(self, run: Run, recorder: Recorder, gaps: Gaps) -> None:
+        self.run, self.recorder, self.gaps = run, recorder, gaps
+        self.seen: dict[Any, tuple[Layer, Any]] = {}
 
     def once_per_kind(self, forward: Callable[..., Any], module: torch.nn.Module, number: int) -> Callable[..., Any]:
         def once(*args: Any, **kwargs: Any) -> Any:
             hidden = _floats((args, kwargs))[0]
-            others = [x for x in flatten((args, kwargs)) if x is not hidden]
-            kind = settings(module, number, self.run.pool), identity([self._argument(x) for x in others])
+            others = [self._argument(x) for x in flatten((args, kwargs)) if x is not hidden]
+            kind = settings(module, number, self.run.pool), identity(others)
             if kind in self.seen:
-                self.seen[kind].numbers.append(number)
-                return self.seen[kind].result
-            start, failure, lacks_data = len(self.run.calls), None, False
+                layer, result = self.seen[kind]
+                layer.numbers.append(number)
+                return result
+            start, failure, self.gaps.causes = len(self.run.calls), None, []
             self.recorder.limit()
             with watching_number(module, number) as uses:
                 try:
                     result = forward(*args, **kwargs)
                 except Exception as error:  # such as a kernel that needs a GPU; the other layers still count
-                    failure, lacks_data = summary(error), isinstance(error, NoData)
-                    result = self._in_place_of_result(number, hidden)
+                    result, failure = self.gaps.stand_in(f"{self.run.stack}.{number}"), summary(error)
+                    result = hidden if result is None else result
             self.recorder.is_limited = False  # the loss is still worth having
             *inner, call = self.run.calls[start:]
-            self.run.layers.append(Layer([number], call, inner, result, failure, lacks_data))
+            causes = self.gaps.causes
+            self.run.layers.append(Layer([number], call, inner, next(iter(causes), failure), bool(causes)))
             if not uses:
-                self.seen[kind] = self.run.layers[-1]
+                self.seen[kind] = self.run.layers[-1], result
             return result
 
         return once
+
+    def _argument(self, argument: Any) -> Any:
+        """No formula looks behind a tensor that depends on the tokens, so only its shape counts."""
+        if not isinstance(argument, torch.Tensor):
+            return argument
+        behind = cone(self.recorder.value(argument), lambda value: not value.is_filled)
+        return (tuple(argument.shape), argument.dtype) if any(map(_begins_content, behind)) else argument
+
+
+def _begins_content(value: Value) -> bool:
+    return value.kind == "embedding" or (value.op is None and isinstance(value.data, Hollow))

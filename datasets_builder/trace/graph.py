@@ -65,6 +65,11 @@ class Value:
         return self.op.module if self.op else ""
 
     @property
+    def is_filled(self) -> bool:
+        """Whether it takes no more than a shape or a dtype from its inputs."""
+        return self.kind.startswith("new_") or self.kind.endswith("_like")
+
+    @property
     def is_pointwise(self) -> bool:
         return self.op is not None and torch.Tag.pointwise in getattr(self.op.function, "tags", ())
 

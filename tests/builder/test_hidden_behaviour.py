@@ -61,9 +61,25 @@ def test_a_model_with_few_positions_is_run_as_far_as_it_goes(small):
     assert CORE in trace("a/b", small("bert", is_decoder=True, num_hidden_layers=1)).nodes
 
 
-def test_the_long_run_goes_on_past_a_layer_that_routes(small):
-    release = trace("a/b", small("zaya", num_hidden_layers=3, num_experts=2, moe_intermediate_size=32))
+@pytest.mark.parametrize("kind", ["zaya", "jetmoe"])
+def test_the_long_run_goes_on_past_routing(small, kind):
+    release = trace("a/b", small(kind, num_hidden_layers=3, num_experts=2, moe_intermediate_size=32))
     assert release.nodes[CORE].layers == (0, 1, 2)
+
+
+def test_layers_that_differ_only_in_their_masks_are_told_apart(small, monkeypatch):
+    def forward(self, input_ids, **_):
+        hidden = self.embed_tokens(input_ids)
+        tables = self.rotary_emb(hidden, torch.arange(hidden.shape[1])[None])
+        causal = hidden.new_ones((hidden.shape[1],) * 2, dtype=torch.bool).tril()
+        masks = [torch.where(seen, 0.0, -math.inf) for seen in (causal, causal.triu(-99))]
+        for number, layer in enumerate(self.layers):
+            hidden = layer(hidden, attention_mask=masks[number % 2], position_embeddings=tables)
+        return modeling_llama.BaseModelOutputWithPast(hidden)
+
+    monkeypatch.setattr(modeling_llama.LlamaModel, "forward", forward)
+    nodes = trace("a/b", small()).nodes
+    assert [nodes[f"layers[{n}].attn.core"].spec.constexprs.get("WINDOW") for n in range(2)] == [None, 100]
 
 
 def test_a_window_past_the_default_domain_shows_in_a_wider_one(small):

@@ -15,7 +15,8 @@ PRINCIPAL = frozenset(
     "embed loss input_norm add_post_norm attn.q_rope attn.softmax attn.core mlp.act mlp.act_mul mlp.down_proj".split()
 )
 """The nodes that have the first claim on a short name, so that it keeps its meaning as a model gains others."""
-_VARIANTS = frozenset({"WINDOW", "CHUNK", "DV", "S"})  # attention with one of these parameters has no such claim
+# A variant whose formula or signature has one of these has no such claim. Attention to all keys has M.
+_VARIANTS = {"attention": {"WINDOW", "CHUNK", "DV", "S", "M"}, "activation": {"H", "HEADS"}}
 
 
 def get(key: str) -> Spec:
@@ -78,7 +79,9 @@ def _meanings(nodes: Mapping[str, Node], pattern: str) -> Iterator[tuple[bool, d
 
 
 def _is_principal(name: str, node: Node) -> bool:
-    is_plain = _VARIANTS.isdisjoint(node.spec.parameters) or node.spec.family != "attention"
+    spec = node.spec
+    names = {*spec.inputs, *spec.constexprs, *(x.name for output in spec.outputs.values() for x in output.value.free)}
+    is_plain = names.isdisjoint(_VARIANTS.get(spec.family, ()))
     return split_layer(name)[0].removeprefix("layers[*].") in PRINCIPAL and is_plain
 
 
