@@ -20,6 +20,11 @@ def default_workers() -> int:
     return min(_cores(), 2 * math.ceil(_cores() / _ranks()), MOST_WORKERS)
 
 
+def has_spare_core() -> bool:
+    """For a process that verifies one kernel at a time."""
+    return _ranks() == 1 and _cores() > 1
+
+
 def free_core(folder: Path) -> AbstractContextManager[object]:
     """Among several ranks, waits until fewer jobs run than there are cores."""
     if _ranks() == 1:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -11,8 +12,8 @@ from typing import Any
 
 from tfe_trl.pool import configs, promotion
 from tfe_trl.pool.client import borrowed_worker
-from tfe_trl.pool.cores import default_workers, free_core
-from tfe_trl.pool.proving import proved
+from tfe_trl.pool.cores import default_workers, free_core, has_spare_core
+from tfe_trl.pool.proving import head_start, proved
 from tfe_trl.pool.report import LATE, Report
 from tfe_trl.spec.encoding import dumps, loads
 from tfe_trl.spec.model import Spec
@@ -45,14 +46,15 @@ def verify_source(request: dict[str, Any]) -> list[Report]:
 def _verify_launch(request: dict[str, Any]) -> Report:
     folder = Path(request["folder"])
     key = promotion.hub_key() if request["level"] == "quick" else None
-    with free_core(folder), borrowed_worker() as worker:
+    early = request["level"] != "quick" and request.get("alone") and has_spare_core()
+    with free_core(folder), borrowed_worker() as worker, head_start(request) if early else nullcontext() as begun:
         start = time.perf_counter()
         fields = worker.run(request | {"level": "quick", "index_key": key})
         wanted = fields.pop("wanted", {})
         report = replace(Report(**fields), kind=Kind(fields["kind"]))
         if request["level"] != "quick" and report.kind == Kind.QUICK:
             with claimed(folder, f"proof of {report.identity}", PROOF_PATIENCE_SECONDS):
-                report = proved(report, folder, lambda: worker.run(request))
+                report = proved(report, folder, lambda: worker.run(request), begun)
     if report.kind == Kind.TIMEOUT and time.monotonic() >= (request.get("deadline") or float("inf")):
         return LATE
     if key and report.kind == Kind.QUICK and not report.cache_hit:

@@ -15,6 +15,8 @@ from tfe_trl.pool import rehearsal
 from tfe_trl.pool.index_lemmas import HubVisit
 from tfe_trl.pool.outline import outline
 from tfe_trl.pool.report import Report, pointed
+from tfe_trl.proof.generate import NoProof, generate
+from tfe_trl.proof.statement import statement
 from tfe_trl.spec.encoding import dumps, loads
 from tfe_trl.spec.model import Spec
 from tfe_trl.spec.tuning import Config, config_of
@@ -67,9 +69,6 @@ def _agrees(config: Config, spec: Spec) -> bool:
 
 def _theorem(source: str, spec: Spec) -> dict[str, Any]:
     """The second job of the proof level, for a kernel that has passed the first."""
-    from tfe_trl.proof.generate import NoProof, generate
-    from tfe_trl.proof.statement import statement
-
     program = frontend.translate(read_kernel(source, spec), spec).program
     try:
         proof = generate(program, spec)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tfe_trl.pool.client import borrowed_worker
 from tfe_trl.pool.report import Report
 from tfe_trl.proof.certificate import Certificate
-from tfe_trl.proof.checker import Refused, check
+from tfe_trl.proof.checker import Examined, Refused, check, examine
 from tfe_trl.proof.library import find_library
 from tfe_trl.proof.theorem import Theorem
 from tfe_trl.store.hub import Hub, Lemma
@@ -20,10 +23,48 @@ from tfe_trl.store.table import fingerprint
 from tfe_trl.verify.outcome import Kind, Outcome
 
 _PROVED = "Lean has checked that it equals the spec for every shape and input in the domain."
+_one_head_start = threading.Lock()  # or a run of wrong kernels would pile up searches that nobody waits for
 
 
-def proved(passed: Report, folder: Path, write_theorem: Callable[[], dict[str, Any]]) -> Report:
-    """PROVED, or UNKNOWN with the reason. `write_theorem` gives the worker's answer."""
+@contextmanager
+def head_start(request: dict[str, Any]) -> Iterator[Future[Examined] | None]:
+    """Proves a kernel on a spare core while the quick level judges it. Nothing is kept unless `proved` takes it up."""
+    if not _one_head_start.acquire(blocking=False):
+        yield None
+        return
+    examined, dropped = Future[Examined](), threading.Event()
+
+    def go_on() -> None:
+        if dropped.is_set():
+            raise CancelledError
+
+    def prove() -> Examined:
+        try:
+            with borrowed_worker() as worker:
+                theorem = _theorem(worker.run(request))
+            go_on()
+            library = find_library()
+            return examine(theorem, library, Hub(Path(request["folder"]), library.version, user_seal()), go_on=go_on)
+        finally:
+            _one_head_start.release()
+
+    def settle() -> None:
+        try:
+            examined.set_result(prove())
+        except Exception as error:
+            examined.set_exception(error)
+
+    threading.Thread(target=settle, name="tfe-head-start", daemon=True).start()
+    try:
+        yield examined
+    finally:
+        dropped.set()
+
+
+def proved(
+    passed: Report, folder: Path, write_theorem: Callable[[], dict[str, Any]], begun: Future[Examined] | None = None
+) -> Report:
+    """PROVED, or UNKNOWN with the reason. `write_theorem` gives the worker's answer, unless the proof has `begun`."""
     assert passed.kind == Kind.QUICK and passed.identity
     library, seal, cache = find_library(), user_seal(), ResultsCache(folder)
     subject = fingerprint(passed.identity, engine_version(), library.version)
@@ -34,8 +75,9 @@ def proved(passed: Report, folder: Path, write_theorem: Callable[[], dict[str, A
     if (earlier := cache.outcome(subject, "proof")) and earlier.kind == Kind.UNPROVED:
         return replace(passed, kind=earlier.kind, message=earlier.message, cache_hit=True)
 
+    hub = Hub(folder, library.version, seal)
     try:
-        accepted = check(_theorem(write_theorem()), library, Hub(folder, library.version, seal))
+        accepted = begun.result().recorded_in(hub) if begun else check(_theorem(write_theorem()), library, hub)
     except Refused as refusal:
         message = f"It passes at the quick level, but is not proved in Lean. {refusal}"
         cache.keep_outcome(subject, "proof", Outcome(refusal.kind, message))

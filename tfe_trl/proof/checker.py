@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,8 +34,36 @@ class Accepted:
     peak_bytes: int
 
 
+@dataclass(frozen=True)
+class Examined:
+    """Accepted by Lean, but not yet known to the hub."""
+
+    theorem: Theorem
+    known: list[Entry]
+    new: list[Entry]
+    modules: list[Module]  # of the new lemmas
+    peak_bytes: int
+
+    def recorded_in(self, hub: Hub) -> Accepted:
+        hub.count_hits(self.known)
+        return Accepted(
+            replace(self.theorem, lemmas=tuple(entry.lemma for entry in self.known + self.new)),
+            lemma_hits=len(self.known),
+            lemmas_new=hub.add(self.modules, self.new),
+            lemma_saved_s=round(sum(entry.seconds for entry in self.known), 3),
+            peak_bytes=self.peak_bytes,
+        )
+
+
 def check(theorem: Theorem, library: Library, hub: Hub, limits: Limits = LIMITS) -> Accepted:
     """Raises Refused unless Lean accepts `correct : Claim` on the standard axioms. Only then does the hub grow."""
+    return examine(theorem, library, hub, limits).recorded_in(hub)
+
+
+def examine(
+    theorem: Theorem, library: Library, hub: Hub, limits: Limits = LIMITS, go_on: Callable[[], None] = lambda: None
+) -> Examined:
+    """`go_on` is called before each lemma, and may raise."""
     if word := theorem.overreach():
         raise Refused(Kind.UNPROVED, f"The generated proof uses `{word}`, which no proof may.")
     wanted = list({lemma.name: lemma for lemma in theorem.lemmas}.values())
@@ -47,21 +75,18 @@ def check(theorem: Theorem, library: Library, hub: Hub, limits: Limits = LIMITS)
             # Lean reads a private copy, so nobody can swap a module once its seal has been checked.
             for module in modules:
                 (folder / module.name).write_bytes(module.compiled)
-            new = [_proved(lemma, lean, folder) for lemma in wanted if lemma.name not in hits]
+            new = []
+            for lemma in wanted:
+                go_on()
+                if lemma.name not in hits:
+                    new.append(_proved(lemma, lean, folder))
             _conclude(theorem, known + new, lean, folder)
             fresh = [Module(entry.module, (folder / entry.module).read_bytes()) for entry in new]
     except LimitReached as limit:
         raise Refused(Kind.TIMEOUT, f"Lean was stopped {limit}.") from None
     except Ended as ending:
         raise Refused(Kind.ERROR, f"Lean ended without an answer. {_quoted(str(ending))}".strip()) from None
-    hub.count_hits(known)
-    return Accepted(
-        replace(theorem, lemmas=tuple(entry.lemma for entry in known + new)),
-        lemma_hits=len(known),
-        lemmas_new=hub.add(fresh, new),
-        lemma_saved_s=round(sum(entry.seconds for entry in known), 3),
-        peak_bytes=lean.peak_bytes,
-    )
+    return Examined(theorem, known, new, fresh, lean.peak_bytes)
 
 
 def _proved(lemma: Lemma, lean: Session, folder: Path) -> Entry:

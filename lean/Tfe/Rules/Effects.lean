@@ -97,6 +97,32 @@ omit [Reals ℝ] in
 theorem writes_lane {f : Index → List (Event ℝ)} (h : Writes launch (f []) R) : Writes launch (forEach [] f) R := h
 
 omit [Reals ℝ] in
+/-- `writes_each` for the programs of a grid, by their number `j * across + i`. -/
+theorem writes_numbered {f : Index → List (Event ℝ)} (across down : ℤ) (some : 0 < across) (R : ℤ → Region)
+    (S : Region) (owner : ℤ → Index → ℤ)
+    (each : ∀ n, 0 ≤ n ∧ n < down * across → ∀ i j, 0 ≤ i ∧ i < across → 0 ≤ j ∧ j < down →
+      j * across = n - i → across * j = n - i → Writes launch (f [i, j]) (R n))
+    (owned : ∀ n, 0 ≤ n ∧ n < down * across → ∀ t c, R n t c → owner t c = n ∧ S t c)
+    (covered : ∀ t c, S t c → (0 ≤ owner t c ∧ owner t c < down * across) ∧ R (owner t c) t c) :
+    Writes launch (forEach [across, down] f) S := by
+  refine writes_each (fun i t c => S t c ∧ owner t c % across = i) S (fun t c => owner t c % across)
+    (fun i hi => ?_) (fun _ _ _ _ h => ⟨h.2, h.1⟩)
+    fun t c s => ⟨⟨Int.emod_nonneg _ (by omega), Int.emod_lt_of_pos _ some⟩, s, rfl⟩
+  have within (j : ℤ) (hj : 0 ≤ j ∧ j < down) : 0 ≤ i + across * j ∧ i + across * j < down * across := by
+    have := Int.mul_nonneg (Int.le_of_lt some) hj.1
+    have := Int.mul_le_mul_of_nonneg_left (show j + 1 ≤ down by omega) (Int.le_of_lt some)
+    rw [Int.mul_add, Int.mul_comm across down] at this
+    omega
+  refine writes_each (fun j => R (i + across * j)) _ (fun t c => owner t c / across)
+    (fun j hj => each _ (within j hj) i j hi hj (by rw [Int.mul_comm]; omega) (by omega)) (fun j hj t c r => ?_) ?_
+  · have ⟨e, s⟩ := owned _ (within j hj) t c r
+    have ⟨quotient, remainder⟩ := (Int.ediv_emod_unique some).2 ⟨e.symm, hi⟩
+    exact ⟨quotient, s, remainder⟩
+  · rintro t c ⟨s, rfl⟩
+    have ⟨hn, r⟩ := covered t c s
+    exact ⟨⟨Int.ediv_nonneg hn.1 (by omega), Int.ediv_lt_of_lt_mul some hn.2⟩, (Int.emod_add_mul_ediv _ _).symm ▸ r⟩
+
+omit [Reals ℝ] in
 theorem quiet_lane {f : Index → List (Event ℝ)} (h : f [] = []) : forEach [] f = [] := h
 
 omit [Reals ℝ] in

@@ -19,6 +19,16 @@ theorem not_not (P : Prop) (h : ¬¬P) : P := Classical.not_not.1 h
 theorem not_true (h : ¬True) : False := h trivial
 theorem refuted (P : Prop) (h : P → False) : ¬P := h
 
+/-! ## Choices -/
+
+theorem rewritten (claim : ℤ → Prop) {m n : ℤ} (e : m = n) (h : claim n) : claim m := e ▸ h
+theorem if_yes (P : Prop) [Decidable P] (a b : ℤ) (h : P) : (if P then a else b) = a := if_pos h
+theorem if_no (P : Prop) [Decidable P] (a b : ℤ) (h : ¬P) : (if P then a else b) = b := if_neg h
+theorem min_yes (a b : ℤ) (h : a ≤ b) : min a b = a := by omega
+theorem min_no (a b : ℤ) (h : b ≤ a) : min a b = b := by omega
+theorem max_yes (a b : ℤ) (h : b ≤ a) : max a b = a := by omega
+theorem max_no (a b : ℤ) (h : a ≤ b) : max a b = b := by omega
+
 /-! ## Intervals, whose ends the kernel computes -/
 
 structure Between (lo n hi : ℤ) : Prop where

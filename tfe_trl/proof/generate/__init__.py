@@ -30,7 +30,7 @@ from tfe_trl.proof.generate.task import Task
 from tfe_trl.proof.generate.values import Values
 from tfe_trl.proof.statement import refuse_scratch
 from tfe_trl.proof.statement.lowering import Kernel
-from tfe_trl.proof.statement.syntax import NoProof
+from tfe_trl.proof.statement.syntax import Expr, NoProof
 from tfe_trl.spec.model import Spec
 from tfe_trl.store.hub import Lemma
 from tfe_trl.terms.term import Sort, Term
@@ -95,7 +95,7 @@ def _prove(
         _know_row_offsets(task, ids, inner)
         return effects.Effects(task, Values(task, algebra, parameters, ids)).block(kernel.body, Place(ids), inner)
 
-    region, writes = effects.lanes(task.grid, scope, program)
+    region, writes = (effects.numbered if _renumbers(kernel, task) else effects.lanes)(task.grid, scope, program)
     covers = "True.intro"
     for position, name in reversed(list(enumerate(task.tensors))):
         if name in task.spec.outputs:
@@ -105,6 +105,18 @@ def _prove(
             covers = f"(And.intro (fun c => {covered}) {covers})"
     correct = f"the (Correct launch Kernel.body) (correct_of_writes {writes} {covers})"
     return f"fun {' '.join(field)} => " + scope.close(f"fun {' '.join(binders)} => {correct}")
+
+
+def _renumbers(kernel: Kernel, task: Task) -> bool:
+    """Whether the second program id is multiplied by a value, which only the program's number makes linear."""
+    if len(task.grid) != 2 or not task.grid[0].free or task.grid[1].free:
+        return False
+    products = (e.args for e in kernel.definitions if isinstance(e, Expr) and e.kind == "binary" and "muli" in e.data)
+    return any(
+        any((factor.kind, factor.data) == ("programId", 1) for factor in factors)
+        and all(factor.kind != "constant" for factor in factors)
+        for factors in products
+    )
 
 
 def _know_row_offsets(task: Task, ids: Lane, scope: Scope) -> None:

@@ -8,7 +8,21 @@ from functools import reduce
 
 from tfe_trl.proof.generate import polynomials as p
 from tfe_trl.proof.generate import script, signs
-from tfe_trl.proof.generate.formulas import ONE, REAL, ZERO, Formula, apply, decimal_parts, eq, le, make, number, parts
+from tfe_trl.proof.generate.formulas import (
+    ONE,
+    REAL,
+    ZERO,
+    Formula,
+    apply,
+    decimal_parts,
+    eq,
+    le,
+    make,
+    number,
+    parts,
+    replace,
+    variable,
+)
 from tfe_trl.proof.generate.polynomials import Equation, polynomial, written
 from tfe_trl.proof.generate.scope import Scope, Undecided, about_reals
 from tfe_trl.proof.generate.sums import Sums
@@ -17,6 +31,7 @@ from tfe_trl.proof.statement.syntax import NoProof
 
 _CONGRUENCES = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 _HIGHEST_POWER = 8
+_NUMERIC = frozenset(("number", "neg", "/"))
 
 
 class FinerUnit(Exception):
@@ -56,6 +71,8 @@ class Algebra:
                         (eq(atom.args[0] * atom, ONE), f"(cancels {self.sign(atom.args[0], signs.NONZERO, scope)})")
                     )
             atoms = list(dict.fromkeys([*atoms, *(atom for fact, _ in facts for atom in _atoms(fact.args[0]))]))
+        else:
+            atoms = _coarsest_atoms(a, b)
         return Equation(a, b, scope.work.lemma(atoms, facts, eq(a, b), "intros; grobner"))
 
     def representative(self, kind: object, index: Formula, scope: Scope) -> Formula:
@@ -104,6 +121,7 @@ class Algebra:
                 return Equation(term, make("read", REAL, (offset,), term.data), proof)
             case "cast":
                 value = scope.reduce(args[0], insist=True)
+                value = number(known[0]) if (known := scope.bounds(value)) and known[0] == known[1] else value
                 cast = Equation(term, apply("cast", value), f"(cast_congr {scope.show(eq(args[0], value))})")
                 if value.op == "number" and value.data >= 0:
                     return cast.then(Equation(cast.right, number(value.data, REAL), f"(cast_literal {value.data})"))
@@ -246,7 +264,10 @@ class Algebra:
             (eq(a - b, multiple), gap.then(self.ring(gap.right, multiple, scope)).proof),
             (known, scope.proofs[known]),
         ]
-        return rising, scope.work.lemma(_atoms(a - b + unit), facts, goal, "intros; grind only")
+        wholes = [whole for whole in dict.fromkeys((a, b, unit)) if not whole.ops <= _NUMERIC]
+        return rising, scope.work.lemma(
+            _atoms(a - b + unit) if multiple in wholes else wholes, facts, goal, "intros; grind only"
+        )
 
 
 def _exp_of_add(a: Equation, b: Equation) -> Equation:
@@ -261,3 +282,15 @@ def _named(equation: Equation) -> Equation:
 
 def _atoms(term: Formula) -> list[Formula]:
     return [part for part in parts(term, p.is_arithmetic) if not p.is_arithmetic(part)]
+
+
+def _coarsest_atoms(a: Formula, b: Formula) -> list[Formula]:
+    """Of an identity: what both sides share is an atom, if it is one without looking inside."""
+    shared = {part for part in parts(b, p.is_arithmetic) if p.is_arithmetic(part) and not part.ops <= _NUMERIC}
+    hidden: dict[Formula, Formula] = {}
+    for part in parts(a, lambda part: p.is_arithmetic(part) and part not in hidden):
+        if part in shared:
+            trial = hidden | {part: variable(f"hidden{len(hidden)}", sort=REAL)}
+            hidden = hidden if polynomial(replace(a - b, trial.get), cancel=False) else trial
+    found = parts(a - b, lambda part: p.is_arithmetic(part) and part not in hidden)
+    return [part for part in found if part in hidden or not p.is_arithmetic(part)]

@@ -52,6 +52,28 @@ def each(count: Formula, scope: Scope, prove: Callable[[Scope, Formula], Outcome
     region, proof = prove(inner, k)
     if region is None:
         return None, inner.close(proof)
+    union, joined = _joined(region, inner.close(proof), k, count, scope, inner)
+    return union, f"(writes_each {joined})"
+
+
+def numbered(grid: Lane, scope: Scope, prove: Callable[[Scope, Lane], Outcome]) -> Outcome:
+    """Over the programs of a 2-D grid by their number, for a kernel that computes it and deals the work out anew."""
+    across, down = grid
+    inner, n = scope.counting(down * across)
+    program = inner.child()
+    ids = i, j = program.bind(), program.bind()
+    for claim in (below(i, across), below(j, down), eq(j * across, n - i), eq(across * j, n - i)):
+        program.hypothesis(claim)
+    scope.work.products[integers.canonical(j * across)] = n - i
+    region, proof = prove(program, ids)
+    if region is None or not region.free.isdisjoint(ids):
+        raise NoProof("what a program writes does not follow from its number")
+    union, joined = _joined(region, inner.close(program.close(proof)), n, down * across, scope, inner)
+    return union, f"(writes_numbered {across} {down} {scope.show(lt(0, across))} {joined})"
+
+
+def _joined(region: Formula, proof: str, k: Formula, count: Formula, scope: Scope, inner: Scope) -> tuple[Formula, str]:
+    """The union of the regions for each `k`, and the arguments of `writes_each`."""
     solver, written = scope.work.solver, below(k, count) & region
     union, pieces = solver.simplified(scope.facts, written, without=k), solver.solutions(scope.facts, written, k)
     owner = pieces[-1][1] if pieces else number(0)
@@ -61,10 +83,7 @@ def each(count: Formula, scope: Scope, prove: Callable[[Scope, Formula], Outcome
     owned = oblige(inner, apply("→", region, eq(owner, k) & union), "an output element may be written twice")
     covered = scope.show(apply("→", union, below(owner, count) & substitute(region, {k: owner})))
     regions = f"{function(k, region_text(region))} {region_text(union)} {region_text(owner)}"
-    return (
-        union,
-        f"(writes_each {regions} {inner.close(proof)} {inner.close(region_text(owned))} {region_text(covered)})",
-    )
+    return union, f"{regions} {proof} {inner.close(region_text(owned))} {region_text(covered)}"
 
 
 def lanes(shape: Lane, scope: Scope, prove: Callable[[Scope, Lane], Outcome], lane: Lane = ()) -> Outcome:

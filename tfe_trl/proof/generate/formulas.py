@@ -227,8 +227,12 @@ def replace(term: Formula, replacement: Callable[[Formula], Formula | None]) -> 
 
     def visit(part: Formula) -> Formula:
         if part not in done:
-            done[part] = replacement(part) or make(part.op, part.sort, tuple(map(visit, part.args)), part.data)
+            done[part] = replacement(part) or rebuilt(part)
         return done[part]
+
+    def rebuilt(part: Formula) -> Formula:
+        args = tuple(map(visit, part.args))
+        return part if args == part.args else make(part.op, part.sort, args, part.data)
 
     return visit(term)
 

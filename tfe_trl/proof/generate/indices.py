@@ -11,7 +11,20 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tfe_trl.proof.generate import script
-from tfe_trl.proof.generate.formulas import FALSE, INT, TRUE, Formula, le, lt, number, parts, replace, variable
+from tfe_trl.proof.generate.formulas import (
+    FALSE,
+    INT,
+    TRUE,
+    Formula,
+    function,
+    le,
+    lt,
+    number,
+    parts,
+    replace,
+    substitute,
+    variable,
+)
 from tfe_trl.proof.generate.presburger import is_opaque
 
 if TYPE_CHECKING:
@@ -161,7 +174,26 @@ class Known:
             return f"impossible {claim} {self.prove(FALSE)}"
         hidden = self._hidden([*needed, claim])
         needed, atoms = _in_order(needed, claim, lambda part: part in hidden or is_opaque(part))
+        elsewhere = {part for fact in needed for part in parts(fact)}
+        for part in parts(claim, lambda part: part not in atoms):
+            if part.op in ("if", "min", "max") and part not in atoms and part not in elsewhere:
+                if proof := self._by_choice(part, claim):
+                    return proof
         return self._work.lemma(atoms, [(fact, self._proofs[fact]) for fact in needed], claim, _OMEGA)
+
+    def _by_choice(self, choice: Formula, claim: Formula) -> str | None:
+        """With an `if`, a minimum or a maximum replaced by what it is here."""
+        *condition, a, b = choice.args
+        yes, no = (
+            (condition[0], ~condition[0]) if condition else (le(a, b), le(b, a))[:: -1 if choice.op == "max" else 1]
+        )
+        slot = variable("chosen")
+        around = replace(claim, lambda part: slot if part is choice else part if is_opaque(part) else None)
+        for side, case, value in (("yes", yes, a), ("no", no, b)):
+            if self._holds(case):
+                equal = f"({choice.op}_{side} {_words(choice.args)} {self.prove(case)})"
+                return f"rewritten {function(slot, around)} {equal} {self.prove(substitute(around, {slot: value}))}"
+        return f"either {yes} {self._supposing(yes, claim)} {self._supposing(~yes, claim)}" if condition else None
 
     def _hidden(self, sequent: Sequence[Formula]) -> dict[Formula, Formula]:
         """The terms that the last claim follows without looking into, largest first."""

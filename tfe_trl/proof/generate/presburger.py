@@ -48,6 +48,7 @@ class Presburger:
         self._sets: dict[tuple[Formula, bool], Any] = {}
         self._contexts: dict[Facts, Any] = {(): isl.Set.universe(self._space)}
         self._answers: dict[tuple[Facts, Formula], bool] = {}
+        self._cores: dict[tuple[Facts, Formula], list[Formula]] = {}
         self._opaque: dict[Formula, frozenset[Formula]] = {}
         self._queries = 0
 
@@ -58,26 +59,27 @@ class Presburger:
 
     def needed(self, facts: list[Formula], claim: Formula) -> list[Formula]:
         """Enough of the facts for a claim that holds, and none to spare. Choices go first, then the latest."""
-        self._count()
-        if (counterexamples := self._set(claim, False)).is_empty():
+        if self.holds((), claim):
             return []
         reached, near = self._unknowns(claim), []
         while more := [fact for fact in facts if fact not in near and reached & self._unknowns(fact)]:
             near += more
             reached = reached.union(*map(self._unknowns, more))
         near = [fact for fact in facts if fact in near]
-        plain = [fact for fact in near if fact.op != "∨"]
-        for chosen in (plain, near):
-            if self.holds(tuple(chosen), claim):
-                break
-        else:
-            chosen = facts
-        chosen, kept = sorted(chosen, key=lambda fact: fact.op == "∨"), []
-        for count in reversed(range(len(chosen))):
-            if not self._given(tuple(chosen[:count])).intersect(counterexamples).is_empty():
-                kept.append(chosen[count])
-                counterexamples = counterexamples.intersect(self._set(chosen[count]))
-        return kept[::-1]
+        own = [fact for fact in near if self._unknowns(fact) <= self._unknowns(claim)]
+        plain = ([fact for fact in some if fact.op != "∨"] for some in (own, near))
+        chosen = next((some for some in (*plain, near) if self.holds(tuple(some), claim)), facts)
+        return self._fewest(tuple(sorted(chosen, key=lambda fact: fact.op == "∨")), claim)
+
+    def _fewest(self, facts: Facts, claim: Formula) -> list[Formula]:
+        if (facts, claim) not in self._cores:
+            counterexamples, kept = self._set(claim, False), []
+            for count in reversed(range(len(facts))):
+                if not self._given(facts[:count]).intersect(counterexamples).is_empty():
+                    kept.append(facts[count])
+                    counterexamples = counterexamples.intersect(self._set(facts[count]))
+            self._cores[facts, claim] = kept[::-1]
+        return self._cores[facts, claim]
 
     def _unknowns(self, claim: Formula) -> frozenset[Formula]:
         if claim not in self._opaque:
@@ -108,14 +110,11 @@ class Presburger:
         name = next(name for name, symbol in self._symbols.items() if symbol is unknown)
         return isl.Set.from_params(space).move_dims(_SET, 0, _PARAM, space.find_dim_by_name(_PARAM, name), 1)
 
-    def _count(self) -> None:
+    def _given(self, facts: Facts) -> Any:
         self._queries += 1
         if self._queries > _MOST_QUERIES:
             raise OutOfBudget
         self._isl.reset_operations()
-
-    def _given(self, facts: Facts) -> Any:
-        self._count()
         if facts not in self._contexts:
             self._contexts[facts] = self._given(facts[:-1]).intersect(self._set(facts[-1])).coalesce()
         return self._contexts[facts]

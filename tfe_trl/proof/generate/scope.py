@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from tfe_trl.proof.generate import integers, script
@@ -48,6 +49,7 @@ class Workspace:
         self.solver = Presburger()
         self.lemmas: dict[str, Lemma] = {}
         self.ranges: dict[int, Callable[[Formula], Formula]] = {}  # of each integer input's elements
+        self.products: dict[Formula, Formula] = {}  # of two variables, with what each is known to equal
         self.ages = itertools.count(1)
         self.pending: dict[Hashable, bool] = {}  # loop summaries being made, which must not ask for themselves
 
@@ -75,6 +77,7 @@ class Scope:
         self.facts: tuple[Formula, ...] = parent.facts if parent else ()  # those about integers
         self.memory: dict[Hashable, Any] = {}
         self._known: Known = parent._known if parent else Known(work)
+        self._unsplit: Scope | None = parent._unsplit if parent else None  # where `by_cases` began
         self._binders: list[str] = []
 
     # Going in and out
@@ -152,7 +155,12 @@ class Scope:
             if not condition.free <= self.variables or condition in self.proofs or ~condition in self.proofs:
                 raise
         yes, no = self.assuming(condition), self.assuming(~condition)
+        yes._unsplit = no._unsplit = self._unsplit or self
         return f"(either {condition} {yes.close(yes.by_cases(prove))} {no.close(no.by_cases(prove))})"
+
+    def unsplit(self, term: Formula) -> Scope:
+        """Where to judge a part of a summand, which must be spelled alike before and after a split into cases."""
+        return self._unsplit if self._unsplit and term.free <= self._unsplit.variables else self
 
     # Integers
 
@@ -197,11 +205,15 @@ class Scope:
                 self.decide(lt(*atom.args))
             if atom.op != "/":
                 return None
-            if (known := self.bounds(atom)) and known[0] == known[1]:
+            judge = self if self.variables == self.unsplit(atom).variables else self.unsplit(atom)
+            if (known := judge.bounds(atom)) and known[0] == known[1]:
                 return number(known[0])
-            return next((other for other in integers.coarser(atom) if self.holds(eq(atom, other))), None)
+            return next((other for other in integers.coarser(atom) if judge.holds(eq(atom, other))), None)
 
-        return integers.canonical(term, resolve)
+        form = integers.linear(term, resolve)
+        for product in self.work.products.keys() & form.keys():
+            form = integers.combined((form.pop(product), integers.linear(self.work.products[product])), (1, form))
+        return integers.written(form)
 
     def show(self, claim: Formula, failure: str = "an index is not as the proof needs") -> str:
         if not self.holds(claim) and not _is_ring_identity(claim):
@@ -217,7 +229,7 @@ class Scope:
         if _is_ring_identity(claim):
             return self.work.lemma(_atoms([claim], lambda part: part.op in ("var", "read")), [], claim, "grind only")
         if self.holds(claim):
-            return self._known_of(claim).prove(claim)
+            return script.current().promise(partial(self._known_of(claim).prove, claim))
         known = [(fact, self.proofs[fact]) for fact in self.facts]
         return self.work.lemma(_atoms([*self.facts, claim], is_opaque), known, claim, "decide_indices")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -14,15 +14,28 @@ class Script:
     def __init__(self) -> None:
         self.names: dict[Hashable, str] = {}  # of steps, by their text or by whatever was written as one
         self._lines: dict[str, str] = {}
+        self._promised: dict[str, Callable[[], str]] = {}
 
     def text(self, proof: str) -> str:
-        """The lines that `proof` needs, in order."""
-        needed, lines = set(_WORD.findall(proof)), [f"correct := {proof}"]
-        for name, line in reversed(self._lines.items()):
-            if name in needed:
-                needed.update(_WORD.findall(line))
-                lines.append(f"{name} {line}")
-        return "\n".join(reversed(lines))
+        """The lines that `proof` needs, in the order of first mention and each after those that it mentions."""
+        self._lines["correct"] = f":= {proof}"
+        lines, seen, stack = [], set(), [("correct", False)]
+        while stack:
+            name, ready = stack.pop()
+            if ready:
+                lines.append(f"{name} {self._lines[name]}")
+            elif name not in seen and name in self._lines:
+                seen.add(name)
+                if name in self._promised:
+                    self._lines[name] = f":= {self._promised[name]()}"
+                stack += [(name, True), *((word, False) for word in _WORD.findall(self._lines[name])[::-1])]
+        return "\n".join(lines)
+
+    def promise(self, write: Callable[[], str]) -> str:
+        """A step that is written only if the proof comes to use it, as most of a search's attempts do not."""
+        name = f"%{len(self._lines)}"
+        self._lines[name], self._promised[name] = "", write
+        return name
 
     def declare(self, name: str, sort: object) -> str:
         self._lines.setdefault(name, f": {sort}")

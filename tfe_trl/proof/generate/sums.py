@@ -17,6 +17,7 @@ from tfe_trl.proof.generate.formulas import (
     Formula,
     all_of,
     apply,
+    below,
     eq,
     function,
     le,
@@ -178,8 +179,14 @@ class Sums:
         constant = form.pop(integers.ONE, 0) // step
         period = extent.data if extent.op == "number" else 0
         kept = {a: c // step for a, c in form.items() if c % step == 0 and a.op != "*" and a is not extent}
+        # A later coordinate that is a remainder has left its quotient among this one's terms.
+        later = integers.written({a: c for a, c in form.items() if c % step and a.free <= scope.variables})
+        for atom in kept:
+            holds = scope.unsplit(later - atom).holds
+            if atom.op == "/" and not holds(below(later, step)) and holds(below(later - atom * step, step)):
+                kept[atom] += 1
         kept = {atom: c for atom, c in kept.items() if not period or c % period}
-        shift = integers.written(kept) + constant
+        shift = integers.written(integers.combined((1, kept))) + constant
         with suppress(TypeError):
             shift -= scope.bounds(lo + shift)[0] // period * period if period else 0  # type: ignore[index]
         return integers.canonical(shift)
