@@ -34,7 +34,8 @@ partial def elaborate (state : Command.State) (text : String) : IO Command.State
     let (command, next, messages) := Parser.parseCommand input visible position state.messages
     if let some error := messages.toList.find? (·.severity matches .error) then refuse (← error.data.toString)
     if Parser.isTerminalCommand command then return { state with messages := {} }
-    let context := { fileName := "", fileMap := input.fileMap, cmdPos := position.pos, snap? := none, cancelTk? := none }
+    let context :=
+      { fileName := "", fileMap := input.fileMap, cmdPos := position.pos, snap? := none, cancelTk? := none }
     match ← (Command.elabCommand command context |>.run state).toBaseIO with
     | .ok (_, state) => continueAt next state
     | .error error => refuse (← error.toMessageData.toString)

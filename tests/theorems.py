@@ -7,12 +7,20 @@ from tfe_trl.kernel.source import read_kernel
 from tfe_trl.proof.generate import generate
 from tfe_trl.proof.statement import statement
 from tfe_trl.proof.theorem import Theorem
+from tfe_trl.spec.tuning import configured
 
 IMPORTS = "import triton\nimport triton.language as tl\n\n"
 
 
 def program_of(source, spec):
     return translate(read_kernel(source, spec), spec).program
+
+
+def launched(source, spec):
+    """The program and the spec of its first config, if it has an autotune."""
+    configs = read_kernel(source, spec).configs
+    spec = configured(spec, configs[0].values) if configs else spec
+    return program_of(source, spec), spec
 
 
 def with_body(body, spec):
@@ -22,4 +30,4 @@ def with_body(body, spec):
 
 def theorem_of(program, spec):
     proof = generate(program, spec)
-    return Theorem(statement(program, spec, proof.readings), proof.lemmas, proof.body)
+    return Theorem(statement(program, spec, proof.readings, proof.exp_floor), proof.lemmas, proof.body)

@@ -8,7 +8,7 @@ Each line is `name : type` for a variable or `name := term` for a step, and the 
 name, a natural number, `_`, `(rule term …)`, `(fun variable … => term)` or `(the type term)`. A step may mention any
 variable, and is shared by all that use it.
 
-Lean's elaborator would take ten times as long over the same term. Nothing here is trusted: the kernel checks the result.
+Lean's elaborator takes far longer over the same term. Nothing here is trusted: the kernel checks the result.
 -/
 
 namespace Steps

@@ -4,7 +4,7 @@ import math
 
 import pytest
 from contracts import SPECS, corpus_cases
-from theorems import program_of, theorem_of, with_body
+from theorems import launched, program_of, theorem_of, with_body
 
 from tfe_trl.datasets_builder.baseline import baseline
 from tfe_trl.kernel.errors import InvalidKernel, UnsupportedKernel
@@ -36,11 +36,59 @@ def hub(tmp_path_factory):
 
 @pytest.mark.parametrize("task", SPECS)
 def test_each_baseline_is_proved_on_the_standard_axioms(library, hub, task):
-    assert_proved(program_of(baseline(SPECS[task]), SPECS[task]), SPECS[task], library, hub)
+    assert_proved(*launched(baseline(SPECS[task]), SPECS[task]), library, hub)
 
 
 def test_common_idioms_are_proved(library, hub):
     assert_proved(with_body(IDIOMS, SPECS["softmax"]), SPECS["softmax"], library, hub)
+
+
+PADDED = """
+top = -1e30
+total = 1.0
+for start in range(0, N, BLOCK):
+    i = start + tl.arange(0, BLOCK)
+    x = tl.load(X + tl.program_id(0) * N + i, mask=i < N, other=-1e30).to(tl.float32)
+    new = tl.maximum(top, tl.max(x, 0))
+    total = total * tl.exp(top - new) + tl.sum(tl.exp(x - new), 0)
+    top = new
+i = tl.arange(0, 16384)
+x = tl.load(X + tl.program_id(0) * N + i, mask=i < N, other=0.0).to(tl.float32)
+tl.store(Y + tl.program_id(0) * N + i, tl.exp(x - top) / tl.where(total == 0, 1.0, total), mask=i < N)
+"""
+
+
+def test_finite_padding_is_proved_with_its_reading_in_the_statement(library, hub):
+    spec = SPECS["softmax"]
+    program = with_body(PADDED, spec)
+    assert_proved(program, spec, library, hub)
+    claim = theorem_of(program, spec).statement
+    assert "exp(t) is read as 0 where t < -10000000" in claim and ".expAbove (-10000000)" in claim
+    assert "X offset ≤ 10000" in claim
+    assert "expAbove" not in theorem_of(with_body(IDIOMS, spec), spec).statement
+    with pytest.raises(NoProof, match="only below -200"):
+        statement(program, spec, {}, -199)
+
+
+def test_padding_that_an_input_can_reach_gets_no_proof():
+    spec = SPECS["softmax"]
+    with pytest.raises(NoProof, match="floor"):
+        generate(with_body(PADDED.replace("-1e30", "-1e4"), spec), spec)
+
+
+def test_programs_that_are_dealt_anew_by_their_number_are_proved(library, hub):
+    body = """
+    number = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
+    m = number // 40 * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    n = number % 40 * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    k = tl.arange(0, BLOCK_K)
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for start in range(0, K, BLOCK_K):
+        x = tl.load(X + m * K + start + k[None, :], mask=m < M, other=0.0)
+        acc = tl.dot(x, tl.load(W + n * K + start + k[:, None]), acc)
+    tl.store(Y + m * N + n, acc, mask=m < M)
+    """
+    assert_proved(with_body(body, SPECS["matmul"]), SPECS["matmul"], library, hub)
 
 
 def assert_proved(program, spec, library, hub):

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from concurrent.futures import CancelledError
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,8 @@ from runtime.samples import ALSO_RIGHT, KEY, MISMATCH, RIGHT, SPEC_TEXT
 
 import tfe_trl as tfe
 from tfe_trl.cli import main
-from tfe_trl.pool.proving import promote, proved
+from tfe_trl.pool import verify_all
+from tfe_trl.pool.proving import head_start, promote, proved
 from tfe_trl.pool.report import Report
 from tfe_trl.spec.lock import Node, Release, add_release
 from tfe_trl.store.hub import Hub
@@ -76,6 +78,26 @@ def test_kernels_are_proved_and_share_lemmas(library, project, command):
     raw = json.loads(output)
     assert (status, raw["cache_hit"], raw["lemma_hits"], raw["certificate"]) == (0, True, 0, first.raw["certificate"])
     assert tfe.gym.make(KEY).step(RIGHT).kind == "QUICK"
+
+
+def test_a_head_start_is_kept_only_if_the_kernel_passes(library, tmp_path):
+    request = {"source": RIGHT, "spec": SPEC_TEXT, "level": "proof", "folder": str(tmp_path)}
+    hub = Hub(tmp_path, library.version, user_seal())
+    with head_start(request) as begun:
+        assert begun.result().new and not hub.entries()
+        report = proved(PASSED, tmp_path, pytest.fail, begun)
+    assert report.kind == "PROVED" and report.lemmas_new == len(hub.entries()) > 0
+    with head_start(request) as dropped, head_start(request) as second:
+        assert second is None
+    assert isinstance(dropped.exception(), CancelledError) and not any(hits for _, hits in hub.entries())
+
+
+def test_each_config_of_an_autotune_gets_its_theorem(library, tmp_path):
+    configs = ", ".join(f"triton.Config({{'BLOCK': {block}}})" for block in (1024, 2048))
+    tuned = RIGHT.replace("@triton.jit", f"@triton.autotune(configs=[{configs}], key=[])\n@triton.jit")
+    (report,) = verify_all([(tuned, SPECS["smol_norm"])], level="proof", folder=tmp_path)
+    texts = [file.read_text() for file in tmp_path.rglob("Kernel_*.lean")]
+    assert report.kind == "PROVED" and sorted(".store [2048]" in text for text in texts) == [False, True]
 
 
 def test_a_lost_certificate_is_proved_again(library, tmp_path):

@@ -27,6 +27,7 @@ SAFE = [
     "x = tl.exp2(x) / tl.sqrt(x * x + 1) - tl.log(tl.abs(x) + 2) * tl.rsqrt(3 + x) + tl.fma(x, x, tl.log2(x + 3))",
     "x = tl.where((x < 0) ^ (i > 9), tl.minimum(x, -0.5), tl.maximum(x, 0.5)) + (i >= 3) + ((i != 4) & (x > 1))",
     "x = tl.load(X + (i * 7 + p) % 32) * (i // 3 - (i & 5) + (i | 2) - (i ^ 6) + tl.minimum(i, tl.num_programs(0)))",
+    "a, b = tl.split(tl.reshape(x, (8, 2)))\nx = tl.reshape(tl.join(b * 2, a - b), (16,))",
     "x = x * ((i << 2) - (i >> 1))",
     "x = tl.reshape(tl.permute(tl.reshape(x, (2, 4, 2)), (2, 0, 1)), (16,))",
     "y = tl.reshape(x, (2, 8))\nx = tl.reshape(y * tl.sum(y, 0)[None, :] - tl.max(y, 1)[:, None], (16,))",

@@ -72,7 +72,7 @@ def _theorem(source: str, spec: Spec) -> dict[str, Any]:
     program = frontend.translate(read_kernel(source, spec), spec).program
     try:
         proof = generate(program, spec)
-        claim = statement(program, spec, proof.readings)
+        claim = statement(program, spec, proof.readings, proof.exp_floor)
     except NoProof as reason:
         return {"kind": Kind.UNPROVED, "message": f"No proof could be written: {reason}."}
     lemmas = [(lemma.name, lemma.statement, lemma.proof) for lemma in proof.lemmas]

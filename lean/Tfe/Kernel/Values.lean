@@ -23,6 +23,8 @@ inductive Comparison | lt | le | gt | ge | eq | ne
 
 inductive Unary
   | trunci (bits : Nat) | sitofp | negf | absf | exp | log | sqrt | tanh | erf
+  /-- `exp` as fp32 has it for a very negative number: 0 below the floor, which is never more than −200. -/
+  | expAbove (floor : ℤ)
 
 inductive Binary
   | addi (bits : Nat) | subi (bits : Nat) | muli (bits : Nat) | divsi | remsi | minsi | maxsi | andi | ori | xori
@@ -111,6 +113,9 @@ def Unary.apply : Unary → Val ℝ → Val ℝ
   | exp, real x => real (Reals.exp x)
   | exp, negInf => real 0
   | exp, posInf => posInf
+  | expAbove floor, real x => real (if x < (floor : ℝ) then 0 else Reals.exp x)
+  | expAbove _, negInf => real 0
+  | expAbove _, posInf => posInf
   | log, real x => if 0 < x then real (Reals.log x) else if x = 0 then negInf else unknown
   | sqrt, real x => if 0 ≤ x then real (Reals.sqrt x) else unknown
   | tanh, real x => real (Tfe.tanh x)

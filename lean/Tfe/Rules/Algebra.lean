@@ -61,6 +61,8 @@ theorem abs_unfold (a : ℝ) : abs a = max a (-a) := rfl
 theorem min_eq_left (h : a ≤ b) : min a b = a := by grind only [min_def]
 theorem min_eq_right (h : b ≤ a) : min a b = b := by grind only [min_def]
 
+theorem not_le_of_lt (h : b < a) : ¬a ≤ b := by grind only
+theorem le_of_not_lt (h : ¬b < a) : a ≤ b := by grind only
 theorem pos_of_eq (h : a = p) (hp : 0 < p) : 0 < a := h ▸ hp
 theorem nonneg_of_eq (h : a = p) (hp : 0 ≤ p) : 0 ≤ a := h ▸ hp
 theorem ne_zero_of_eq (h : a = p) (hp : p ≠ 0) : a ≠ 0 := h ▸ hp

@@ -1,3 +1,4 @@
+import Tfe.Rules.Bounds
 import Tfe.Rules.Effects
 import Tfe.Rules.Indices
 

@@ -46,6 +46,24 @@ theorem weighted_sum (loop : Loop ℝ) (place : Place ℝ) (slot : Nat) (i : Ind
   rw [after, sum_succ _ hk.1]
   exact congrArg _ (by grind only)
 
+/-- The same where the first trip multiplies what it is given by 0, so that may be anything. -/
+theorem restarted_sum (loop : Loop ℝ) (place : Place ℝ) (slot : Nat) (i : Index) (n : ℤ) (weight term : ℤ → ℝ)
+    {first : ℝ} (start : (loop.initial slot).eval place i = .real first) (nonzero : ∀ k, weight k ≠ 0)
+    (step : ∀ k, 0 ≤ k ∧ k < n → ∀ x, (Expr.carried slot).eval (loop.trip place k) i = .real (pick (k = 0) first x) →
+      ∃ y, (loop.next slot).eval (loop.trip place k) i = .real y ∧
+        y * weight (k + 1) = pick (k = 0) 0 x * weight k + term k)
+    (k : ℤ) (h : 0 ≤ k ∧ k ≤ n) :
+    (Expr.carried slot).eval (loop.trip place k) i = .real (pick (k = 0) first (sum k term / weight k)) := by
+  refine invariant loop place slot i n (fun k => .real (pick (k = 0) first (sum k term / weight k)))
+    (by rw [start, pick_yes _ _ rfl]) (fun k hk before => ?_) k h
+  obtain ⟨y, after, e⟩ := step k hk _ before
+  have same : pick (k = 0) 0 (sum k term / weight k) = sum k term / weight k :=
+    either (k = 0) (fun e => by rw [pick_yes _ _ e, e, sum_zero]; grind only) (pick_no _ _)
+  have := nonzero k; have := nonzero (k + 1)
+  rw [same] at e
+  rw [after, pick_no _ _ (by omega), sum_succ _ hk.1]
+  exact congrArg _ (by grind only)
+
 theorem plain_sum (loop : Loop ℝ) (place : Place ℝ) (slot : Nat) (i : Index) (n : ℤ) (term : ℤ → ℝ)
     {first : ℝ} (start : (loop.initial slot).eval place i = .real first)
     (step : ∀ k, 0 ≤ k ∧ k < n → ∀ x, (Expr.carried slot).eval (loop.trip place k) i = .real x →

@@ -150,6 +150,8 @@ theorem cmpf {k : Comparison} (h : k.Holds x y ↔ P) : (Binary.cmpf k).apply (.
 theorem addf_ext : Binary.addf.apply (ext N x) (ext M y) = ext (N ∨ M) (x + y) := by
   by_cases N <;> by_cases M <;> simp [ext, Binary.apply, Val.add, *]
 
+theorem sub_posInf : Binary.subf.apply (.real x) .posInf = ext True 0 := (if_pos trivial).symm
+
 theorem subf_ext : Binary.subf.apply (ext N x) (.real y) = ext N (x - y) := by
   by_cases N <;> simp [ext, Binary.apply, Val.add, Val.neg, Ring.sub_eq_add_neg, *]
 

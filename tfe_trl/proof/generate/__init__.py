@@ -24,7 +24,7 @@ from tfe_trl.proof.generate.formulas import (
     variable,
 )
 from tfe_trl.proof.generate.presburger import GIVING_UP
-from tfe_trl.proof.generate.readings import guess_readings
+from tfe_trl.proof.generate.readings import guess_exp_floor, guess_readings
 from tfe_trl.proof.generate.scope import Scope, Workspace
 from tfe_trl.proof.generate.task import Task
 from tfe_trl.proof.generate.values import Values
@@ -43,14 +43,24 @@ _MOST_RESTARTS = 8
 @dataclass(frozen=True)
 class Proof:
     readings: Mapping[float, Term]  # the constant that each inexact literal stands for
+    exp_floor: int | None  # below which `exp` is read as 0, if the proof needs that
     lemmas: tuple[Lemma, ...]
     body: str  # the steps of `correct : Claim`
 
 
 def generate(program: Program, spec: Spec) -> Proof:
     refuse_scratch(spec)
+    try:
+        return _generate(program, spec, None)
+    except NoProof:
+        if (exp_floor := guess_exp_floor(program)) is None:
+            raise
+    return _generate(program, spec, exp_floor)
+
+
+def _generate(program: Program, spec: Spec, exp_floor: int | None) -> Proof:
     readings = guess_readings(program, spec)
-    kernel = Kernel(program, readings)
+    kernel = Kernel(program, readings, exp_floor)
     units: dict[object, Fraction] = {}
     for _ in range(_MOST_RESTARTS):
         work = Workspace()
@@ -62,7 +72,7 @@ def generate(program: Program, spec: Spec) -> Proof:
         except GIVING_UP as error:
             raise NoProof("the search for a proof ran out of budget") from error
         used = dict.fromkeys(re.findall(r"lemma_\w+", body))
-        return Proof(readings, tuple(work.lemmas[name] for name in used), body)
+        return Proof(readings, exp_floor, tuple(work.lemmas[name] for name in used), body)
     raise NoProof("the kernel's exponentials have no common base")
 
 
@@ -81,7 +91,7 @@ def _prove(
         position = task.tensors.index(name)
         inputs.append(declare(f"tensor{position}", f"sequence {'Int' if tensor.sort is Sort.INT else 'ℝ'}"))
         binders.append(inputs[-1])
-        if tensor.sort is Sort.INT:
+        if tensor.sort is Sort.INT or kernel.exp_floor is not None:
             offset = variable("offset")
             in_range = function(offset, task.in_range(task.read(position, offset)))
             binders.append(declare(f"range{position}", f"always {in_range}"))

@@ -243,9 +243,14 @@ class Algebra:
         if not about_reals(condition):
             taken = scope.decide(condition)
             return taken, scope.appeal(condition if taken else ~condition)
-        if condition.op != "<":
-            raise NoProof("the generator has no rule for this comparison of floats")
-        return self._order(condition.args[0], condition.args[1], scope, strict=True)
+        if condition.op == "<":
+            return self._order(condition.args[0], condition.args[1], scope, strict=True)
+        if condition.op == "≤":
+            falling, why = self._order(condition.args[1], condition.args[0], scope, strict=True)
+            return not falling, f"({'not_le_of_lt' if falling else 'le_of_not_lt'} {why})"
+        if condition.op == "=" and condition.args[1] is ZERO:
+            return False, f"(the {~condition} {self.sign(condition.args[0], signs.NONZERO, scope)})"
+        raise NoProof("the generator has no rule for this comparison of floats")
 
     def _order(self, a: Formula, b: Formula, scope: Scope, strict: bool) -> tuple[bool, str]:
         """Proves a ≤ b or else b ≤ a; if strict, a < b or its negation."""
@@ -265,9 +270,8 @@ class Algebra:
             (known, scope.proofs[known]),
         ]
         wholes = [whole for whole in dict.fromkeys((a, b, unit)) if not whole.ops <= _NUMERIC]
-        return rising, scope.work.lemma(
-            _atoms(a - b + unit) if multiple in wholes else wholes, facts, goal, "intros; grind only"
-        )
+        atoms = _atoms(a - b + unit) if multiple in wholes else wholes
+        return rising, scope.work.lemma(atoms, facts, goal, "intros; grind only")
 
 
 def _exp_of_add(a: Equation, b: Equation) -> Equation:
@@ -288,9 +292,12 @@ def _coarsest_atoms(a: Formula, b: Formula) -> list[Formula]:
     """Of an identity: what both sides share is an atom, if it is one without looking inside."""
     shared = {part for part in parts(b, p.is_arithmetic) if p.is_arithmetic(part) and not part.ops <= _NUMERIC}
     hidden: dict[Formula, Formula] = {}
-    for part in parts(a, lambda part: p.is_arithmetic(part) and part not in hidden):
-        if part in shared:
-            trial = hidden | {part: variable(f"hidden{len(hidden)}", sort=REAL)}
-            hidden = hidden if polynomial(replace(a - b, trial.get), cancel=False) else trial
-    found = parts(a - b, lambda part: p.is_arithmetic(part) and part not in hidden)
-    return [part for part in found if part in hidden or not p.is_arithmetic(part)]
+
+    def is_open(part: Formula) -> bool:
+        return p.is_arithmetic(part) and part not in hidden
+
+    for part in parts(a, is_open):
+        name = {part: variable(f"hidden{len(hidden)}", sort=REAL)}
+        if part in shared and not polynomial(replace(a - b, (hidden | name).get), cancel=False):
+            hidden |= name
+    return [part for part in parts(a - b, is_open) if not is_open(part)]

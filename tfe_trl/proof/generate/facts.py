@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tfe_trl.proof.generate.formulas import FALSE, REAL, Formula, list_text, listed, make
+from tfe_trl.proof.generate.formulas import FALSE, REAL, Formula, listed, make
 from tfe_trl.proof.generate.scope import Scope
 from tfe_trl.proof.generate.script import step
 from tfe_trl.proof.statement.syntax import Expr, Loop
@@ -72,11 +72,31 @@ def finite(fact: Fact, scope: Scope) -> Fact:
 
 def named_peak(expr: Expr | int, place: Place, lane: Lane) -> Formula:
     """The number that a value, or a loop's slot, holds."""
-    where = f"(start launch {list_text(['{}'] * len(place.program))})"
-    for loop, _ in place.trips:
-        where = f"(Loop.trip Kernel.{loop.name} {where} {{}})"
-    text = f"number (Expr.eval {where} {_named(expr)} {list_text(['{}'] * len(lane))})"
-    return make("peak", REAL, (*place.program, *(trip for _, trip in place.trips), *lane), text)
+    indices = (*place.program, *(trip for _, trip in place.trips), *lane)
+    return make("peak", REAL, indices, _Peak(expr, len(place.program), tuple(loop for loop, _ in place.trips)))
+
+
+def origin(peak: Formula) -> tuple[Expr | int, Place, Lane]:
+    """What `named_peak` was given."""
+    return peak.data.origin(peak.args)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class _Peak:
+    source: Expr | int
+    axes: int  # of the grid
+    loops: tuple[Loop, ...]
+
+    def origin(self, indices: Lane) -> tuple[Expr | int, Place, Lane]:
+        trips = tuple(zip(self.loops, indices[self.axes :], strict=False))
+        return self.source, Place(indices[: self.axes], trips), indices[self.axes + len(trips) :]
+
+    def written(self, indices: Lane) -> str:
+        source, place, lane = self.origin(indices)
+        return f"number (Expr.eval {place} {_named(source)} {listed(lane)})"
+
+    def __str__(self) -> str:
+        return " ".join([*(loop.name for loop in self.loops), _named(self.source)])
 
 
 def _named(expr: Expr | int) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property, reduce
@@ -26,8 +26,8 @@ _interned: WeakValueDictionary[tuple[Any, ...], Formula] = WeakValueDictionary()
 class Formula:
     """Hash-consed. `op` is an infix symbol, a Lean function, or one of those that `text` names.
 
-    A variable's data is its age and its name. A "peak" is a maximum whose value does not matter: its data is a step
-    with a `{}` for each argument.
+    A variable's data is its age and its name. A "peak" is a maximum whose value does not matter: its data says which,
+    and its arguments are the indices that say where.
     """
 
     def __init__(self, op: str, sort: str, args: tuple[Formula, ...], data: Any) -> None:
@@ -62,7 +62,7 @@ class Formula:
             case "read":
                 return f"(tensor{self.data} {args[0]})"
             case "peak":
-                return str(self.data.format(*args))
+                return f"(peak {self.data} {' '.join(args)})"
         return f"({op} {' '.join(args)})" if args else op
 
     @cached_property
@@ -93,7 +93,7 @@ class Formula:
             case "sum":
                 return script.step(f"sum {args[1]} {function(args[0], args[2])}")
             case "peak":
-                return script.step(self.data.format(*args))
+                return script.step(self.data.written(args))
             case "read":
                 return script.step(f"tensor{self.data} {args[0]}")
         head = f"{kind}.{_FORMS[op]}" if op in _FORMS else _CONNECTIVES.get(op, op)
@@ -209,11 +209,7 @@ def function(index: Formula, body: Formula | str) -> str:
 
 
 def listed(items: tuple[Formula, ...]) -> str:
-    return script.step(list_text(items))
-
-
-def list_text(items: Sequence[object]) -> str:
-    return reduce(lambda rest, item: f"(cons {item} {rest})", reversed(items), "nil")
+    return script.step(reduce(lambda rest, item: f"(cons {item} {rest})", reversed(items), "nil"))
 
 
 def substitute(term: Formula, values: Mapping[Formula, Formula]) -> Formula:

@@ -176,17 +176,16 @@ class Known:
         needed, atoms = _in_order(needed, claim, lambda part: part in hidden or is_opaque(part))
         elsewhere = {part for fact in needed for part in parts(fact)}
         for part in parts(claim, lambda part: part not in atoms):
-            if part.op in ("if", "min", "max") and part not in atoms and part not in elsewhere:
-                if proof := self._by_choice(part, claim):
-                    return proof
+            is_choice = part.op in ("if", "min", "max") and part not in atoms and part not in elsewhere
+            if is_choice and (proof := self._by_choice(part, claim)):
+                return proof
         return self._work.lemma(atoms, [(fact, self._proofs[fact]) for fact in needed], claim, _OMEGA)
 
     def _by_choice(self, choice: Formula, claim: Formula) -> str | None:
         """With an `if`, a minimum or a maximum replaced by what it is here."""
         *condition, a, b = choice.args
-        yes, no = (
-            (condition[0], ~condition[0]) if condition else (le(a, b), le(b, a))[:: -1 if choice.op == "max" else 1]
-        )
+        yes, no = (le(b, a), le(a, b)) if choice.op == "max" else (le(a, b), le(b, a))
+        yes, no = (condition[0], ~condition[0]) if condition else (yes, no)
         slot = variable("chosen")
         around = replace(claim, lambda part: slot if part is choice else part if is_opaque(part) else None)
         for side, case, value in (("yes", yes, a), ("no", no, b)):

@@ -162,14 +162,20 @@ class Loops:
         if weight:
             first, now, then = (f.substitute(weight, {j: trip}) for trip in (_FIRST, k, k + 1))
             term = term * then
-            step = self._values.algebra.equal(after.value * then, before * now + term, inner)
-            value = (start.value * first + f.total(k, k, term)) / now
+            equal = self._values.algebra.equal
+            try:
+                rule, step = "weighted_sum", equal(after.value * then, before * now + term, inner)
+                value = (start.value * first + f.total(k, k, term)) / now
+            except NoProof:
+                kept = apply("pick", eq(k, 0), ZERO, x)
+                rule, step = "restarted_sum", equal(after.value * then, kept * now + term, inner)
+                value = apply("pick", eq(k, 0), start.value, f.total(k, k, term) / now)
             rest = f"{function(k, now)} {function(k, term)} {start.proof} {function(k, f'exp_ne_zero {now.args[0]}')}"
         else:
-            step = self._values.algebra.equal(after.value, x + term, inner)
+            rule, step = "plain_sum", self._values.algebra.equal(after.value, x + term, inner)
             value, rest = start.value + f.total(k, k, term), f"{function(k, term)} {start.proof}"
         each = inner.close(f"Exists.intro _ (And.intro {after.proof} {step})")
-        return k, Fact("real", value), "weighted_sum" if weight else "plain_sum", f"{rest} {each}"
+        return k, Fact("real", value), rule, f"{rest} {each}"
 
 
 class _Slot:

@@ -1,4 +1,4 @@
-"""Guesses which constant of the spec each inexact literal stands for. `statement` checks the guess."""
+"""Guesses which constant of the spec each inexact literal stands for, and where `exp` is 0. `statement` checks both."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from tfe_trl.kernel.program import Program
-from tfe_trl.proof.statement.readings import is_near, value_of
+from tfe_trl.proof.statement.readings import UNDERFLOW, is_near, value_of
 from tfe_trl.proof.statement.syntax import fraction
 from tfe_trl.spec.model import Spec
 from tfe_trl.terms import build as t
@@ -17,6 +17,8 @@ from tfe_trl.terms.term import Term, subterms
 _PLAINLY_EXACT_BITS = 13
 _LARGEST_SHIFT = 24
 _MOST_CONSTANTS = 8
+_MARGIN = 32
+_LOWEST_FLOOR = -(10**7)  # one floor for most kernels, so that they share their lemmas
 
 
 def guess_readings(program: Program, spec: Spec) -> dict[float, Term]:
@@ -27,6 +29,13 @@ def guess_readings(program: Program, spec: Spec) -> dict[float, Term]:
         if inexact and (reading := _product_near(literal, spec)):
             readings[literal] = reading
     return readings
+
+
+def guess_exp_floor(program: Program) -> int | None:
+    """Between a kernel's finite stand-in for −∞, however it is scaled, and its true exponents."""
+    values = [op.attrs["value"] for op in program.walk() if op.name == "constant" and op.results[0].type.is_float]
+    floors = [max(int(value) // _MARGIN, _LOWEST_FLOOR) for value in values if -math.inf < value < UNDERFLOW * _MARGIN]
+    return max(floors) if floors and any(op.name in ("exp", "exp2") for op in program.walk()) else None
 
 
 def _product_near(literal: float, spec: Spec) -> Term | None:

@@ -247,7 +247,7 @@ class Scope:
         found: dict[Formula, str] = {}
         for claim in claims:
             for part in parts(claim) if "read" in claim.ops or "%" in claim.ops else ():
-                if part.op == "read":
+                if part.op == "read" and part.sort == INT:
                     found[self.work.ranges[part.data](part)] = f"(range{part.data} {part.args[0]})"
                 elif part.op == "%" and is_opaque(part):
                     a, b = part.args

@@ -240,8 +240,11 @@ def _strides(body: Formula, indices: list[Formula]) -> list[int] | None:
 def _threshold(condition: Formula, i: Formula, scope: Scope) -> Formula:
     """The first index at which a comparison has changed."""
     form = integers.linear(condition.args[0] - condition.args[1] + int(condition.op == "<"))  # holds where ≤ 0
-    slope = form.pop(i, 0)
+    chunks = (atom for atom in form if atom.op == "/" and atom.args[0] is i and atom.args[1].op == "number")
+    moving = i if i in form else next(chunks, i)  # the index, or the number of its trip
+    slope = form.pop(moving, 0)
     rest = integers.written(form)
     if not slope or i in rest.free:
         raise NoProof("a sum's mask is not a range of its index")
-    return scope.reduce(-rest / slope + 1 if slope > 0 else (rest - slope - 1) / -slope, insist=True)
+    first = -rest / slope + 1 if slope > 0 else (rest - slope - 1) / -slope
+    return scope.reduce(first if moving is i else first * moving.args[1], insist=True)

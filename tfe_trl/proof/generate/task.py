@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
+from fractions import Fraction
 from functools import reduce
 
 from tfe_trl.proof.generate import integers
@@ -69,7 +70,11 @@ class Task:
 
     def in_range(self, element: Formula) -> Formula:
         tensor = self.spec.inputs[self.tensors[element.data]]
-        return any_of(le(tensor.lo, element) & le(element, tensor.hi), *(eq(element, n) for n in tensor.also))
+        lo, hi, *also = (
+            number(value) if element.sort == INT else self.mirror(fraction(Fraction(value)), {})
+            for value in (tensor.lo, tensor.hi, *tensor.also)
+        )
+        return any_of(le(lo, element) & le(element, hi), *(eq(element, value) for value in also))
 
     def mirror(self, term: Term, names: _Names) -> Formula:
         op = term.op

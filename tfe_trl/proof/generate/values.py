@@ -6,6 +6,7 @@ from functools import reduce
 
 from tfe_trl.proof.generate import signs
 from tfe_trl.proof.generate.algebra import Algebra
+from tfe_trl.proof.generate.bounds import Bounds
 from tfe_trl.proof.generate.facts import Fact, Lane, Place, as_ext, finite, named_peak
 from tfe_trl.proof.generate.formulas import (
     FALSE,
@@ -43,15 +44,18 @@ class Values:
     def __init__(self, task: Task, algebra: Algebra, parameters: tuple[str, ...], program: Lane) -> None:
         self._task, self._parameters, self._program = task, parameters, program
         self.algebra = algebra
-        self.loops = Loops(self)
+        self.loops, self._bounds = Loops(self), Bounds(task, self)
 
     def at(self, expr: Expr, place: Place, lane: Lane, scope: Scope) -> Fact:
         def prove(home: Scope) -> Fact:
-            fact, proof = self._derive(expr, place, lane, home)
-            fact = fact.by(step(f"the {place.holds(expr, lane, fact)} {proof}"))
-            return self.loops.renamed(fact, expr, place, lane, home)
+            return self.loops.renamed(self.unnamed(expr, place, lane, home), expr, place, lane, home)
 
         return scope.hoisted((expr, place, lane), place.free.union(*(i.free for i in lane)), prove)
+
+    def unnamed(self, expr: Expr, place: Place, lane: Lane, scope: Scope) -> Fact:
+        """Even a maximum of two values is given as such."""
+        fact, proof = self._derive(expr, place, lane, scope)
+        return fact.by(step(f"the {place.holds(expr, lane, fact)} {proof}"))
 
     def _derive(self, expr: Expr, place: Place, lane: Lane, scope: Scope) -> _Step:
         args, data = expr.args, expr.data
@@ -85,6 +89,9 @@ class Values:
                 return self._select(expr, place, lane, scope)
             case "reduce":
                 return self._reduce(expr, place, lane, scope)
+            case "binary" if data == ("subf",) and (args[1].kind, args[1].data) == ("constant", ("posInf",)):
+                fact = finite(self.at(args[0], place, lane, scope), scope)
+                return Fact("real", ZERO, infinite=TRUE), f"eval_binary {fact.proof} eval_constant sub_posInf"
         facts = [self.at(arg, place, lane, scope) for arg in args]
         if expr.kind == "read":
             element = self._task.read(facts[0].tensor, facts[0].value)
@@ -133,9 +140,17 @@ class Values:
         name, a = op[0], facts[0]
         if name == "trunci":
             return a, _fit(op[1], a.value, a.value, scope)
+        if name == "expAbove" and a.infinite and not scope.holds(~a.infinite):
+            inner = scope.assuming(~a.infinite)
+            where, rule = self._bounds.underflow(a.value, op[1], inner)
+            value = apply("pick", a.infinite, ZERO, apply("pick", where, ZERO, apply("exp", a.value)))
+            return Fact("real", value), f"exp_above_ext {inner.close(rule)}"
         if name == "exp" and a.infinite:
             return Fact("real", apply("pick", a.infinite, ZERO, apply("exp", a.value))), "expf_ext"
         facts[0] = finite(a, scope)
+        if name == "expAbove":
+            where, rule = self._bounds.underflow(a.value, op[1], scope)
+            return Fact("real", apply("pick", where, ZERO, apply("exp", a.value))), rule
         rule = name if name in _FUNCTIONS else f"{name}f"
         domain = self.algebra.sign(a.value, _DOMAINS[name], scope) if name in _DOMAINS else ""
         return Fact("real", apply(_FUNCTIONS.get(name, name), a.value)), f"{rule} {domain}"

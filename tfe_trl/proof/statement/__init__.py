@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from fractions import Fraction
 
 from tfe_trl.kernel.program import Program
 from tfe_trl.proof.statement import syntax
 from tfe_trl.proof.statement.lowering import Kernel
-from tfe_trl.proof.statement.readings import is_near, value_of
+from tfe_trl.proof.statement.readings import UNDERFLOW, is_near, value_of
 from tfe_trl.proof.statement.syntax import NoProof, fraction
 from tfe_trl.spec.model import Input, Spec
 from tfe_trl.terms import printing
@@ -16,7 +17,7 @@ from tfe_trl.terms.printing import lean_name
 from tfe_trl.terms.term import Sort, Term
 
 
-def statement(program: Program, spec: Spec, readings: Mapping[float, Term]) -> str:
+def statement(program: Program, spec: Spec, readings: Mapping[float, Term], exp_floor: int | None = None) -> str:
     """Lean text that defines the spec, the kernel, its launch and `Claim : Prop`."""
     refuse_scratch(spec)
     notes = []
@@ -24,7 +25,11 @@ def statement(program: Program, spec: Spec, readings: Mapping[float, Term]) -> s
         if not is_near(literal, value_of(constant)):
             raise NoProof(f"the literal {literal!r} is not within 2 ulp of {printing.formula(constant)}")
         notes.append(f"-- The literal {float(literal)!r} is read as {printing.lean(constant)}.")
-    kernel = Kernel(program, readings)
+    if exp_floor is not None:
+        if exp_floor > UNDERFLOW:
+            raise NoProof(f"exp is 0 only below {UNDERFLOW}, and not below {exp_floor}")
+        notes.append(f"-- The kernel's exp(t) is read as 0 where t < {exp_floor}.")
+    kernel = Kernel(program, readings, exp_floor)
     parts = [
         spec.lean.partition("\n")[2],
         "namespace Kernel",
@@ -32,7 +37,7 @@ def statement(program: Program, spec: Spec, readings: Mapping[float, Term]) -> s
         f"noncomputable def body : Stmt ℝ := {syntax.block(kernel.body)}",
         _launch(program, spec),
         "end Kernel",
-        _claim(spec),
+        _claim(spec, bounded=exp_floor is not None),
     ]
     return "\n\n".join(parts)
 
@@ -53,18 +58,24 @@ def _launch(program: Program, spec: Spec) -> str:
     )
 
 
-def _claim(spec: Spec) -> str:
+def _claim(spec: Spec, bounded: bool) -> str:
+    """Float inputs are any reals, or if `bounded` those in the task's range."""
     lines = ["def Claim : Prop :=", "∀ (ℝ : Type) [Reals ℝ],"]
     for name, dimension in spec.domains.items():
         size = lean_name(name)
         lines.append(f"∀ {size} : ℤ, {dimension.lo} ≤ {size} ∧ {size} ≤ {dimension.hi} →")
     for name, tensor in spec.inputs.items():
         element = f"{lean_name(name)} offset"
-        allowed = [f"{tensor.lo} ≤ {element} ∧ {element} ≤ {tensor.hi}", *(f"{element} = {n}" for n in tensor.also)]
-        in_range = f" (∀ offset, {' ∨ '.join(allowed)}) →" if tensor.sort is Sort.INT else ""
+        lo, hi, *also = (_element(tensor, value) for value in (tensor.lo, tensor.hi, *tensor.also))
+        allowed = [f"{lo} ≤ {element} ∧ {element} ≤ {hi}", *(f"{element} = {value}" for value in also)]
+        in_range = f" (∀ offset, {' ∨ '.join(allowed)}) →" if bounded or tensor.sort is Sort.INT else ""
         lines.append(f"∀ {_binder(name, tensor)},{in_range}")
     arguments = " ".join(map(lean_name, (*spec.domains, *spec.inputs)))
     return "\n  ".join([*lines, f"Correct (ℝ := ℝ) (Kernel.launch {arguments}) Kernel.body"])
+
+
+def _element(tensor: Input, value: int | Fraction) -> str:
+    return str(value) if tensor.sort is Sort.INT else printing.lean(fraction(Fraction(value)))
 
 
 def _binder(name: str, tensor: Input) -> str:

@@ -24,9 +24,9 @@ _LOG_2 = t.unary("log", 2)
 class Kernel:
     """`definitions` are in dependency order, and `body` is what is left when every value has been named."""
 
-    def __init__(self, program: Program, readings: Mapping[float, Term]) -> None:
+    def __init__(self, program: Program, readings: Mapping[float, Term], exp_floor: int | None = None) -> None:
         self.definitions: list[Expr | Loop] = []
-        self._readings = readings
+        self._readings, self.exp_floor = readings, exp_floor
         self._made: dict[tuple[Any, ...], Expr] = {}
         self._values: dict[Value, tuple[Expr, int]] = {}
         self._depth = 0
@@ -88,6 +88,10 @@ class Kernel:
                         claim = op.attrs["claim"], axis, int(amount)
                         self._effects.append(Stmt("hint", shape, (args[0],), data=claim, line=op.line))
                 return args[: len(op.results)]
+            case "split" if op.results[0].type.is_float:
+                zero, last = self._literal(0, "f32"), len(shape) - 1
+                halves = (self._make("select", self._is_lane(last, half), args[0], zero) for half in (0, 1))
+                return [self._make("reduce", half, data=("addf", last, 2)) for half in halves]
             case "barrier":
                 pass
             case _:
@@ -114,6 +118,9 @@ class Kernel:
                 return self._view(args[0], [list(op.attrs["order"]).index(axis) for axis in range(len(old))])
             case "reshape":
                 return self._make("reshape", args[0], data=(old, new))
+            case "join":
+                halves = (self._view(half, range(len(old))) for half in args)
+                return self._make("select", self._is_lane(len(old), 0), *halves)
             case "select":
                 return self._make("select", args[0] if old else self._view(args[0], ()), *args[1:])
         return None
@@ -219,6 +226,10 @@ class Kernel:
         self._effects.append(Stmt("loop", blocks=(body,), data=loop, line=op.line))
         return [self._make("result", result, data=loop) for result in results]
 
+    def _is_lane(self, axis: int, lane: int) -> Expr:
+        lanes = self._view(self._make("arange", data=0), [axis])
+        return self._make("binary", lanes, self._constant("int", lane), data=("cmpi", ".eq"))
+
     def _claim_positive(self, value: Expr, shape: tuple[int, ...], op: Op) -> None:
         if (_integer_value(value) or 0) <= 0:
             positive = self._make("binary", self._constant("int", 0), value, data=("cmpi", ".lt"))
@@ -238,7 +249,8 @@ class Kernel:
         return tile if tile.kind == "constant" else self._make("view", tile, data=tuple(axes))
 
     def _unary(self, name: str, a: Expr) -> Expr:
-        return self._make("unary", a, data=(name,))
+        floored = name == "exp" and self.exp_floor is not None
+        return self._make("unary", a, data=("expAbove", self.exp_floor) if floored else (name,))
 
     def _binary(self, name: str, a: Expr, b: Expr) -> Expr:
         return self._make("binary", a, b, data=(name,))

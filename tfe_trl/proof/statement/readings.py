@@ -1,4 +1,4 @@
-"""The check that a float literal may stand for a constant."""
+"""The two readings: a float literal may stand for a constant, and `exp` of a very negative number is 0."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from tfe_trl.terms.term import Term
 
+UNDERFLOW = -200  # exp of anything less is 0 in fp32
 _ULPS = 2
 _FUNCTIONS: dict[str, Callable[..., float]] = {
     "mul": operator.mul, "div": operator.truediv, "neg": operator.neg, "sqrt": math.sqrt, "log": math.log,

@@ -74,6 +74,8 @@ def _expression(expr: Expr) -> str:
             head = f".view [{', '.join('none' if axis is None else f'some {axis}' for axis in data)}]"
         case "reshape":
             head = f".reshape {list(data[0])} {list(data[1])}"
+        case "unary" if data[0] == "expAbove":
+            head = f".unary (.expAbove ({data[1]}))"
         case "unary" | "binary":
             head = f".{expr.kind} (.{' '.join(map(str, data))})"
         case "reduce":
