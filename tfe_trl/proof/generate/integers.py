@@ -81,6 +81,16 @@ def coarser(quotient: Formula) -> Iterator[Formula]:
             yield written({atom: c // unit for atom, c in form.items() if c % unit == 0}) / (divisor.data // unit)
 
 
+def plain_quotient(dividend: Formula, divisor: int) -> Formula:
+    """With small coefficients, the first positive: `omega` is lost in (127 a + 127) / 128, which is a - a / 128."""
+    form = linear(dividend)
+    whole = {atom: (c + (divisor - 1) // 2) // divisor for atom, c in form.items() if atom is not ONE}
+    rest = combined((1, form), (-divisor, whole))
+    falling = bool(rest) and rest[min(rest, key=order)] < 0
+    quotient = -((-written(rest) + (divisor - 1)) / divisor) if falling else written(rest) / divisor
+    return canonical(written(combined((1, whole))) + quotient)
+
+
 def _product(a: Formula, b: Formula) -> Formula:
     return b if a is ONE else a if b is ONE else apply("*", *sorted((a, b), key=order))
 

@@ -193,7 +193,7 @@ class Presburger:
                         self._term(affine.get_div(i)) if kind == _DIV else self._symbols[affine.get_dim_name(kind, i)]
                     )
                     terms.append(atom * factor)
-        return integers.canonical(reduce(Formula.__add__, terms) / denominator.to_python())
+        return integers.plain_quotient(reduce(Formula.__add__, terms), denominator.to_python())
 
 
 def _lateness(atom: Formula) -> tuple[bool, bool, int]:
