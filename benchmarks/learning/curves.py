@@ -52,6 +52,7 @@ def measures(rollouts):
             "mean_pay": rollouts.pay.mean(),
             "paid": len(paid),
             "wrong_paid": paid.wrong_paid.sum(),
+            "distinct_wrong_paid": paid.source[paid.wrong_paid].nunique(),
             "unknown_paid": (paid.verdict == "UNKNOWN").sum(),
         }
     )
@@ -84,12 +85,15 @@ def summarise(table):
     last = table[table.step > table.groupby(runs).step.transform("max") - LAST_STEPS]
     parts = {"First step": table[table.step == 1], f"Last {LAST_STEPS} steps": last, "All steps": table}
     for name, part in parts.items():
-        print(name, part.groupby(runs).apply(measures).round(3), part.groupby("reward").apply(measures), sep="\n")
+        print(name, *(part.groupby(by).apply(measures).round(3).to_string() for by in (runs, "reward")), sep="\n")
         passed = part.dropna(subset="speedup").groupby(["reward", "task"])
         print(passed.latency_us.agg(geometric_mean).round(1), end="\n\n")
     paid = table[table.pay > 0]
     print("Paid", paid.groupby(["reward", "kind"]).source.agg(["size", "nunique"]), sep="\n")
-    print("Verified, by origin", table[table.verdict == "PASS"].groupby(["reward", "origin"]).size(), sep="\n")
+    print("Verified in the last steps", last[last.verdict == "PASS"].groupby(["reward", "origin"]).size(), sep="\n")
+    print("Kinds in the last steps", last.groupby(["reward", "kind"]).size(), sep="\n")
+    timed = paid.dropna(subset="speedup")
+    print("Pay over the speed-up timed again", (timed.pay / timed.speedup).quantile([0, 0.05, 0.95, 1]), sep="\n")
 
 
 def main():

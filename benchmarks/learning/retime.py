@@ -6,6 +6,8 @@ python -m benchmarks.learning.retime runs/learning
 import argparse
 from pathlib import Path
 
+import torch
+
 from benchmarks.learning import records
 from benchmarks.learning.kernels import BASELINES
 from benchmarks.learning.launching import Launchers
@@ -32,9 +34,11 @@ def main():
         latencies = dict(zip(distinct, launchers.latencies(distinct), strict=True))
     for kernel in passed:
         kernel["latency_us"] = latencies[texts[kernel["task"], kernel["source"]]]
+    baselines = {task: latencies[texts[task, source]] for task, source in BASELINES.items()}
+    card = torch.cuda.get_device_name()
     for path, run in runs.items():
-        records.save(path, run | {"baselines_us": {task: latencies[texts[task, s]] for task, s in BASELINES.items()}})
-    print(f"Timed {sum(map(bool, latencies.values()))} of {len(distinct)} kernels.")
+        records.save(path, run | {"baselines_us": baselines, "retimed_on": card})
+    print(f"Timed {sum(map(bool, latencies.values()))} of {len(distinct)} kernels on {card}.")
 
 
 if __name__ == "__main__":
