@@ -75,9 +75,9 @@ def submission(source: str) -> dict[str, Any]:
     return {"role": "assistant", "content": "", "tool_calls": [call]}
 
 
-def worked_dialogues(judge: tfe.KernelReward, recipe: train.Recipe) -> Dataset:
+def worked_dialogues(recipe: train.Recipe) -> Dataset:
     """Three lessons for each task: submit a right kernel, stop once it passes, and mend one that failed."""
-    tasks = train.load_tasks(recipe)
+    tasks, judge = train.load_tasks(recipe), tfe.KernelReward(recipe.level)  # every task at once, so no deadline
     specs, right = list(tasks["spec"]), list(tasks["baseline"])
     wrong = [source.replace("tl.program_id(0)", "(tl.program_id(0) + 1)") for source in right]
     replies = [
@@ -111,13 +111,13 @@ def main(recipe: train.Recipe, args: GRPOConfig, model: ModelConfig) -> None:
         raise tfe.TfeError(
             "FSDP's ranks must generate in step, and rollouts differ in their turns; use multi_gpu.yaml."
         )
-    judge = tfe.KernelReward(recipe.level)
+    judge = tfe.KernelReward(recipe.level, deadline_s=recipe.deadline_s)
 
     def make_trainer(policy: str, reward_funcs: tfe.KernelReward, **settings: Any) -> GRPOTrainer:
         environment = partial(KernelEnvironment, judge)
         return GRPOTrainer(policy, of_last_kernel(reward_funcs), environment_factory=environment, **settings)
 
-    train.main(recipe, args, model, make_trainer, partial(worked_dialogues, judge), tool_calling_tokenizer(model))
+    train.main(recipe, args, model, make_trainer, worked_dialogues, tool_calling_tokenizer(model))
 
 
 if __name__ == "__main__":

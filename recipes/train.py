@@ -51,6 +51,7 @@ class Recipe:
     warm_start_only: bool = field(default=False, metadata={"help": "Stop after the warm start."})
     level: str = field(default="quick", metadata={"help": "As for KernelReward.", "choices": ["quick", "proof"]})
     unsafe_reward: float = field(default=0.0, metadata={"help": "What an UNSAFE kernel earns: zero or less."})
+    deadline_s: float | None = field(default=None, metadata={"help": "The most seconds for one call of the reward."})
 
 
 class StopAtLoss(TrainerCallback):
@@ -155,7 +156,8 @@ def check(recipe: Recipe, model: ModelConfig) -> None:
 
 def kernel_reward(recipe: Recipe) -> tfe.KernelReward:
     timed = recipe.perf == "gpu" and not recipe.warm_start_only
-    return tfe.KernelReward(recipe.level, recipe.unsafe_reward, *(("gpu", "speedup") if timed else ()))
+    perf, score = ("gpu", "speedup") if timed else (None, None)
+    return tfe.KernelReward(recipe.level, recipe.unsafe_reward, perf, score, deadline_s=recipe.deadline_s)
 
 
 def main(

@@ -124,6 +124,7 @@ def test_the_warm_start_uses_every_kernel_of_a_dataset_that_has_several(launch):
         ("--resume_from_checkpoint tasks", "not a whole checkpoint"),
         ("--eval_strategy steps", "no test split"),
         ("--warm_start_only --warm_start_steps 0", "nothing to do"),
+        ("--deadline_s 0", "deadline_s"),
     ],
 )
 def test_a_mistake_is_reported_before_any_training(launch, options, words):
