@@ -30,13 +30,11 @@ LOG2_E = t.real(Fraction(math.log2(math.e)))
 FLOOR = "-1e30"  # of a maximum where a block may hold none of a query's keys, since −∞ − −∞ is NaN
 
 
-def split(w: Writer, described: bool = False, renumbered: bool = True) -> None:
-    """The longest rows go first, exponentials are to base 2, and only the blocks at the diagonal are masked."""
-    rank, head = "tl.program_id(0)", "tl.program_id(1)"
-    if renumbered:  # or the last head's longest rows would start when all else is nearly done
-        number, heads = w.assign("number", PROGRAM_NUMBER), w.show(w.shape[1]).within(ATOM)
-        rank, head = f"{number} // {heads}", f"{number} % {heads}"
-    a = _Attention(w, (f"(tl.num_programs(0) - 1 - {rank}) * BLOCK_M", head), 2, described)
+def split(w: Writer, described: bool = False) -> None:
+    """The longest rows of all heads go first, exponentials are to base 2, and the diagonal has a loop of its own."""
+    number, heads = w.assign("number", PROGRAM_NUMBER), w.show(w.shape[1]).within(ATOM)
+    corner = f"(tl.num_programs(0) - 1 - {number} // {heads}) * BLOCK_M", f"{number} % {heads}"
+    a = _Attention(w, corner, 2, described)
     a.start_sums(a.start_maximum())
     if not a.causal:
         edge = w.assign("edge", f"{a.end} // BLOCK_N * BLOCK_N")
@@ -49,9 +47,9 @@ def split(w: Writer, described: bool = False, renumbered: bool = True) -> None:
     a.finish()
 
 
-def one_loop(w: Writer, described: bool = False) -> None:
+def one_loop(w: Writer) -> None:
     """Every block is masked."""
-    a = _Attention(w, described=described)
+    a = _Attention(w)
     a.start_sums(a.start_maximum())
     a.online(a.begin, a.end, a.seen)
     a.finish()

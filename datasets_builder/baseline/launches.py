@@ -18,6 +18,8 @@ from tfe_trl.spec.tuning import Config
 from tfe_trl.terms.term import Term
 
 MOST_HELD = 32768  # elements in the registers of one program
+PROCESSORS = 132
+SHORT_SUM = 1024  # below this many terms, making descriptors costs more than they save
 
 Style = Callable[[Writer], None]
 
@@ -31,6 +33,8 @@ def for_rows(spec: Spec) -> Iterator[Plan]:
     lanes = _lanes(spec)
     if lanes > MOST_HELD and len(_extents(spec)) == 2:
         yield Plan(rows.in_chunks, {})
+    if lanes <= rows.LONGEST_SHORT_ROW:
+        yield Plan(rows.several_rows, {})
     launch = {"num_warps": 1 if lanes <= 256 else 2 if lanes <= 2048 else min(max(lanes // 2048, 4), 16)}
     if any("ite" in output.value.ops for output in spec.outputs.values()):
         yield Plan(rows.in_pieces, launch)
@@ -50,14 +54,24 @@ def for_streams(spec: Spec) -> Iterator[Plan]:
 
 
 def for_products(spec: Spec) -> Iterator[Plan]:
-    (height, *_, width), count = _extents(spec), len(_sums(spec))
-    widest = (128 if _is_fp32(spec) else 256) // next_power_of_two(count)
-    tiles = {"BLOCK_M": _fitted(height, 128), "BLOCK_N": _fitted(width, widest)}
-    if _is_fp32(spec) or prod(tiles.values()) * count <= 128 * 128:
-        yield Plan(products.indexed, tiles)
-    launch = tiles | {"num_warps": 8, "num_stages": 4}
-    yield Plan(products.described, launch)
-    yield Plan(products.indexed, launch)
+    (height, *_, width), sums = _extents(spec), _sums(spec)
+
+    def tiles(most_rows: int, most_columns: int) -> dict[str, int]:
+        """The columns are shared out among the products."""
+        return {
+            "BLOCK_M": _fitted(height, most_rows),
+            "BLOCK_N": _fitted(width, most_columns // next_power_of_two(len(sums))),
+        }
+
+    large = tiles(128, 256) | {"num_warps": 8, "num_stages": 4}
+    if _is_fp32(spec):
+        yield Plan(products.indexed, tiles(128, 128))
+    elif height * width * len(sums) < PROCESSORS * 3 // 4 * 128 * 256:  # large tiles would leave many of them idle
+        yield Plan(products.indexed, tiles(64, 128))
+    elif spec.bind(sums[0].args[1]).hi < SHORT_SUM:
+        yield Plan(products.indexed, tiles(128, 128) | {"num_warps": 8})
+    yield Plan(products.described, large)
+    yield Plan(products.indexed, large)
 
 
 def for_attention(spec: Spec) -> Iterator[Plan]:
@@ -67,7 +81,6 @@ def for_attention(spec: Spec) -> Iterator[Plan]:
     launch = {"BLOCK_M": _fitted(queries, 64), "BLOCK_N": 64}
     if width > 128:
         launch |= {"BLOCK_M": _fitted(queries, 128), "num_warps": 8, "num_stages": 2}
-        yield Plan(partial(attention.one_loop, described=True), launch)
     yield Plan(partial(attention.split, described=True), launch)
     yield Plan(attention.split, launch)
 

@@ -27,12 +27,11 @@ def grouped(w: Writer) -> None:
     _multiply(w)
 
 
-def described(w: Writer, group: bool = False) -> None:
+def described(w: Writer) -> None:
     """The copy engine moves the tiles."""
     k, count, products = _products(w)
     (m, n), blocks = w.index, {w.index[0]: BLOCK_M, w.index[1]: BLOCK_N, k: BLOCK_K}
-    corner = _grouped_corner(w) if group else map(w.block_start, w.index)
-    first = {x: w.assign(f"first_{x.name}", text) for x, text in zip(w.index, corner, strict=True)}
+    first = {x: w.assign(f"first_{x.name}", w.block_start(x)) for x in w.index}
     tiles = {}
     for read in dict.fromkeys(read for pair in products.values() for read in pair):
         extents = dict(zip(read.args, w.spec.inputs[read.name].shape, strict=True))
@@ -136,4 +135,4 @@ def _finish(w: Writer) -> None:
     w.store_all()
 
 
-STYLES = (indexed, grouped, advancing, transposed)
+STYLES = (indexed, grouped, advancing, transposed, described)

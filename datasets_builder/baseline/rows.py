@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from tfe_trl.datasets_builder.baseline.formulas import summand, sums_of
 from tfe_trl.datasets_builder.baseline.pairs import goes_by_parity, load_pairs
-from tfe_trl.datasets_builder.baseline.writer import Writer, next_power_of_two
+from tfe_trl.datasets_builder.baseline.writer import GridAxis, Writer, next_power_of_two
 from tfe_trl.datasets_builder.errors import NoBaseline
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
@@ -17,6 +17,7 @@ from tfe_trl.terms.term import Sort, Term, subterms
 MOST_PIECES = 3  # of one run of the axis
 LEAST_PIECE = 8  # lanes, which is one vector load
 LONGEST_CHUNK = 1024
+LONGEST_SHORT_ROW = 1024
 
 
 def one_tile(w: Writer) -> None:
@@ -29,6 +30,25 @@ def in_pieces(w: Writer) -> None:
     """The row is held as several tiles: one for each case of the formula, and so that few lanes are idle."""
     w.define_leading_axes()
     _held(w, [t.add(start, w.piece_lanes(width)) for start, width in _pieces(w)])
+
+
+def several_rows(w: Writer, count: int = 4, pieces: bool = False) -> None:
+    """The first programs take several rows each and the rest none, since starting one costs more than a short row."""
+    row = w.index[0]
+    if len(w.index) != 2 or w.grid != {row: GridAxis(0, None)}:
+        raise NoBaseline("several rows to a program, in a grid of this form")
+    if w.spec.bind(w.shape[1]).hi > LONGEST_SHORT_ROW:
+        raise NoBaseline("several long rows to a program")
+    height = w.constexpr("ROWS", t.integer(count))
+    w.tile_axes.insert(0, row)
+    rows = w.assign("rows", "tl.num_programs(0)", w.shape[0])
+    first = w.assign("first", f"tl.program_id(0) * {w(height)}")
+    with w.block(f"if {first} < {rows}:"):
+        w.define_block(row, first, height, w.shape[0], w.axis(row))
+        if pieces:
+            _held(w, [t.add(start, w.piece_lanes(width)) for start, width in _pieces(w)])
+        else:
+            _whole(w)
 
 
 def in_chunks(w: Writer) -> None:
@@ -174,4 +194,4 @@ def _powers_of_two(count: int, halve: bool) -> list[int]:
     return [*widths, count]
 
 
-STYLES = (one_tile, in_pieces, in_chunks, head_by_head)
+STYLES = (one_tile, in_pieces, in_chunks, head_by_head, several_rows)
