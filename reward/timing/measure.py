@@ -46,7 +46,9 @@ class Sampler:
             return min(trial.latencies)
         runs, wanted = max(1, int(BURST_US / each)), max(FEWEST_RUNS, int(BUDGET_US / each))
         ends = 2 if each < BURST_US else 1  # one run of a long kernel may lower the clock by itself
-        bursts, steady, end = [], [], time.monotonic() + PATIENCE_S
+        bursts: list[Burst] = []
+        steady: list[Burst] = []
+        end = time.monotonic() + PATIENCE_S
         while len(steady) * runs < wanted and (time.monotonic() < end or len(bursts) * runs < wanted):
             bursts.append(latest := burst(runs))
             self._usual_probe = max(self._rated_probe, min(self._usual_probe, *latest.probes))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import traceback
+from collections.abc import Callable
 
 import typer
 
@@ -20,9 +21,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # keys such as layers[*] would be read as markup
 )
-for command in (models.pull, models.tasks, models.show, models.dataset, verify.verify, lemmas.lemmas):
-    app.command()(command)
-for command in (runs.runs, runs.report, runs.export, doctor.doctor):
+_COMMANDS: list[Callable[..., None]] = [
+    models.pull, models.tasks, models.show, models.dataset, verify.verify, lemmas.lemmas,
+    runs.runs, runs.report, runs.export, doctor.doctor,
+]  # fmt: skip
+for command in _COMMANDS:
     app.command()(command)
 
 
