@@ -9,7 +9,7 @@ from typing import Any
 
 from tfe_trl.binding.errors import Mistake, Place, Unreadable, advice, as_mistake
 from tfe_trl.binding.expressions import quoted
-from tfe_trl.binding.modules import Function, Module, definition, parse
+from tfe_trl.binding.modules import Definition, Function, Module, definition, parse
 from tfe_trl.binding.names import Names
 from tfe_trl.binding.values import Foreign, plain
 from tfe_trl.errors import TfeError
@@ -81,6 +81,10 @@ def bindings(module: Module, options: Options) -> list[Binding]:
     return chosen
 
 
+def is_annotated(made: Definition) -> bool:
+    return isinstance(made, Function) and any(function is made for function, _ in _annotations(made.module))
+
+
 def has_annotations(module: Module) -> bool:
     return any(_annotations(module))
 
@@ -89,7 +93,7 @@ def strays(module: Module) -> Iterator[Mistake]:
     """For each annotation that stands where it cannot be read."""
     read = {decorator for function in module.functions for decorator in function.node.decorator_list}
     for node in ast.walk(module.tree):
-        if isinstance(node, ast.Call) and node not in read and _is_annotation(node, Names(), module):
+        if isinstance(node, ast.Call) and node not in read and is_annotation(node, Names(), module):
             reason = "this annotation is not checked, since it is not the decorator of a function at the top level"
             yield Mistake(module.place(node.lineno), reason)
 
@@ -106,11 +110,11 @@ def _annotations(module: Module) -> Iterator[tuple[Function, ast.Call]]:
         is_replaced &= function is not _plain_kernel(module)
         for node in function.node.decorator_list:
             call = node if isinstance(node, ast.Call) else ast.copy_location(ast.Call(node, [], []), node)
-            if _is_annotation(call, names, module) and (_binds(call) or not is_replaced):
+            if is_annotation(call, names, module) and (_binds(call) or not is_replaced):
                 yield function, call
 
 
-def _is_annotation(call: ast.Call, names: Names, module: Module) -> bool:
+def is_annotation(call: ast.Call, names: Names, module: Module) -> bool:
     """Other packages have an `implements` too, but theirs take no string."""
     match call.func:
         case ast.Attribute(_, "implements") | ast.Name("implements"):
@@ -124,7 +128,7 @@ def _is_annotation(call: ast.Call, names: Names, module: Module) -> bool:
     try:
         return names.evaluator.value(call.func, names.lookup(module, module.table)) == Foreign("tfe_trl.implements")
     except (Unreadable, RecursionError):
-        return ast.unparse(call.func).endswith("implements")
+        return ast.unparse(call.func).rpartition(".")[2] == "implements"
 
 
 def _binds(call: ast.Call) -> bool:

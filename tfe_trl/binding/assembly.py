@@ -14,7 +14,7 @@ from tfe_trl.binding.errors import Place, Refusal, Unreadable, as_unsupported
 from tfe_trl.binding.modules import Function
 from tfe_trl.binding.names import Names, Undefined
 from tfe_trl.binding.signature import read_signature
-from tfe_trl.binding.values import Foreign, Library, Members, is_literal, plain
+from tfe_trl.binding.values import Constexpr, Foreign, Library, Members, is_literal, plain
 from tfe_trl.kernel import allowed
 from tfe_trl.kernel.constants import literal
 from tfe_trl.spec.model import KERNEL_NAME
@@ -45,6 +45,8 @@ class Assembly:
 
     def reference(self, value: Any, name: str | None = None) -> ast.expr:
         """An expression for `value`. A constant with a `name` goes to the top level. Raises `Unreadable`."""
+        if (name is None or isinstance(value, Constexpr)) and plain(value) in self._names.may_be_none:
+            raise Unreadable("only running would tell whether to pass a function that may be None")
         if isinstance(value, Library):
             return expression(value.spelling)
         value = plain(value)
@@ -66,7 +68,7 @@ class Assembly:
         while pending := [used for used in self._uses if isinstance(used, Function) and used not in functions]:
             functions |= {function: self._copied(function) for function in pending}
         # Only now is every variable known that a name at the top level must not be mistaken for.
-        taken = set().union(*map(_variables, [entry, *functions.values()]))
+        taken = set().union(*map(variables, [entry, *functions.values()]))
         lines, places = [], {}
         for used, nodes in self._uses.items():
             wanted = used.node.name if isinstance(used, Function) else used[0]
@@ -107,7 +109,7 @@ class _Globals(ast.NodeTransformer):
 
     def __init__(self, assembly: Assembly, function: Function, names: Names) -> None:
         self._assembly, self._module = assembly, function.module
-        self._lookup, self._variables = names.lookup(function.module, function.module.table), _variables(function.node)
+        self._lookup, self._variables = names.lookup(function.module, function.module.table), variables(function.node)
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.AST:
         root: ast.expr = node
@@ -143,7 +145,7 @@ class _Globals(ast.NodeTransformer):
         return found
 
 
-def _variables(function: ast.FunctionDef) -> set[str]:
+def variables(function: ast.FunctionDef) -> set[str]:
     nodes = list(ast.walk(function))
     stored = {node.id for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
     return stored | {node.arg for node in nodes if isinstance(node, ast.arg)}

@@ -11,10 +11,12 @@ from tfe_trl import gym
 from tfe_trl.binding.annotations import Binding, Options, bindings, has_annotations, strays
 from tfe_trl.binding.errors import Mistake, Place
 from tfe_trl.binding.modules import Module
+from tfe_trl.binding.plain import doubt
 from tfe_trl.binding.plan import plan
 from tfe_trl.binding.verdict import Finding, judge
 from tfe_trl.errors import TfeError
 from tfe_trl.pool.configs import gravity
+from tfe_trl.pool.report import Report, pointed
 from tfe_trl.reward.gate import Score
 from tfe_trl.spec import get
 from tfe_trl.spec.model import KERNEL_NAME, Spec
@@ -59,7 +61,7 @@ def check_file(file: Path, options: Options, level: str, warn: Callable[[str], N
     plans = [plan(each, env.reset().spec) for each, env in zip(chosen, envs, strict=True) if not each.is_plain]
     findings = iter(judge(plans, level))
     return [
-        _plain(source, env) if binding.is_plain else _bound(binding, next(findings), env)
+        _plain(source, env, module) if binding.is_plain else _bound(binding, next(findings), env)
         for binding, env in zip(chosen, envs, strict=True)
     ]
 
@@ -86,9 +88,13 @@ def _environment(binding: Binding, level: str) -> gym.Env:
     return gym.make(binding.key, level=level)
 
 
-def _plain(source: str, env: gym.Env) -> Checked:
+def _plain(source: str, env: gym.Env, module: Module | None = None) -> Checked:
     # A file is all source, with no fences or thinking to look through.
-    return Checked(KERNEL_NAME, env._judge(source).raw, source, env.reset().spec)
+    raw, spec = env._judge(source).raw, env.reset().spec
+    if module and raw["verdict"] == "PASS" and (found := doubt(module, spec)):
+        report = pointed(Report(Kind.UNSUPPORTED, *found), source)
+        raw = env._raw(Score(report, spec, 0.0))
+    return Checked(KERNEL_NAME, raw, source, spec)
 
 
 def _bound(binding: Binding, finding: Finding, env: gym.Env) -> Checked:

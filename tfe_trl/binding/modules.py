@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -86,6 +87,8 @@ class Module:
         self._lines = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         self.functions: list[Function] = []  # those of the top level
         self._bound: list[tuple[str, Definition]] = []
+        self._read_later: set[str] = set()  # by a lambda or a function, whenever that is called
+        self._captured: set[str] = set()  # by a decorator, which sees a list grow
         try:
             self.changed = dict(_changes(tree))
             self.table = self._run(tree.body, {})
@@ -95,19 +98,39 @@ class Module:
     def place(self, line: int) -> Place:
         return Place(self.path, line, self._lines[line - 1].strip())
 
+    def successors(self, function: Function) -> list[Definition]:
+        """What the statements after a function bind its name to."""
+        made = [each for name, each in self._bound if name == function.node.name]
+        return made[made.index(function) + 1 :]
+
     def _run(self, statements: Sequence[ast.stmt], table: Table) -> Table:
         for statement in statements:
             match statement:
                 case ast.If(test, body, otherwise):
-                    table = self._bind(table, _opaque(test))
+                    table = self._bind(table, bound_by(test))
                     table = _either(statement, table, self._run(body, table), self._run(otherwise, table))
                 case ast.Try():
                     table = self._try(statement, table)
                 case ast.ImportFrom(module, [ast.alias("*")], level):
+                    self.changed |= dict.fromkeys(self._read_later, statement.lineno)
                     table = {EVERY_OTHER: StarImport(Import(module or "", None, level), table)}
                 case _:
-                    table = self._bind(table, self._definitions(statement, table))
+                    made = self._definitions(statement, table)
+                    self._note_changes(statement, table, made)
+                    table = self._bind(table, made)
         return table
+
+    def _note_changes(self, statement: ast.stmt, before: Table, made: Mapping[str, Definition]) -> None:
+        for name in self._read_later.intersection(made):
+            old, new = definition(before, name), made[name]
+            is_repeat = isinstance(old, Import) and isinstance(new, Import) and vars(old) == vars(new)
+            if (old or hasattr(builtins, name)) and not is_repeat:
+                self.changed[name] = statement.lineno
+        if isinstance(statement, ast.AugAssign):
+            self.changed |= {f"{name}[]": statement.lineno for name in self._captured.intersection(made)}
+        if isinstance(statement, ast.FunctionDef):
+            self._captured.update(*map(_names, statement.decorator_list))
+        self._read_later.update(_read_later(statement))
 
     def _bind(self, table: Table, definitions: Mapping[str, Definition]) -> Table:
         self._bound += definitions.items()
@@ -147,7 +170,30 @@ class Module:
                 pairs = [(name, ast.BinOp(ast.Name(name), op, value))]
             case _:
                 pairs = []
-        return _opaque(statement) | {name: Assigned(value, table) for name, value in pairs}
+        return bound_by(statement) | {name: Assigned(value, table) for name, value in pairs}
+
+
+def sole_result(function: ast.FunctionDef) -> ast.expr | None:
+    """Of a plain Python function that only returns an expression."""
+    match function.decorator_list, function.body[ast.get_docstring(function) is not None :]:
+        case [], [ast.Return(value)]:
+            return value
+    return None
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
+def _read_later(node: ast.AST) -> Iterator[str]:
+    """The file's names in each lambda and one-expression function that a statement makes."""
+    parts: list[ast.AST] = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.Lambda | ast.FunctionDef):
+        result = node.body if isinstance(node, ast.Lambda) else sole_result(node)
+        yield from _names(result) - {parameter.arg for parameter in node.args.args} if result else ()
+        parts = [*getattr(node, "decorator_list", ()), node.args]
+    for part in parts:
+        yield from _read_later(part)
 
 
 def _is_one_import(body: Sequence[ast.stmt]) -> bool:
@@ -170,14 +216,14 @@ def _unpacked(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr
             yield from _unpacked(item, ast.Subscript(value, ast.Constant(place)))
 
 
-def _opaque(node: ast.AST) -> dict[str, Definition]:
+def bound_by(node: ast.AST) -> dict[str, Definition]:
     """Every name that `node` may bind in the scope where it stands."""
     found: dict[str, Definition] = {}
     match node:
         case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
             return {name: Opaque(node.lineno)}
         case ast.comprehension(_, source, conditions):  # its variable is its own
-            return _opaque(ast.Tuple([source, *conditions]))
+            return bound_by(ast.Tuple([source, *conditions]))
         case ast.Name(name, ast.Store() | ast.Del()) | ast.ExceptHandler(_, str(name)) | ast.MatchAs(_, str(name)):
             found[name] = Opaque(node.lineno)
         case ast.MatchStar(str(name)) | ast.MatchMapping(_, _, str(name)):
@@ -185,19 +231,32 @@ def _opaque(node: ast.AST) -> dict[str, Definition]:
         case ast.alias(name, alias):
             found[alias or name.split(".")[0]] = Opaque(node.lineno)
     for child in ast.iter_child_nodes(node):
-        found |= _opaque(child)
+        found |= bound_by(child)
     return found
 
 
 def _changes(tree: ast.Module) -> Iterator[tuple[str, int]]:
-    """The names and dotted paths that some code, anywhere in the file, rebinds or alters, each with a line."""
+    """The names and dotted paths that some code, anywhere in the file, rebinds or alters, each with a line.
+
+    `name[]` stands for any part of what `name` holds.
+    """
     for node in ast.walk(tree):
         match node:
             case ast.Global(names):
                 yield from ((name, node.lineno) for name in names)
             case ast.Attribute(_, _, ast.Store() | ast.Del()):
-                yield ast.unparse(node), node.lineno
+                yield from _altered(node)
             case ast.Subscript(value, _, ast.Store() | ast.Del()):
-                yield ast.unparse(value), node.lineno
+                yield from _altered(value)
             case ast.Call(ast.Attribute(ast.Name(name), method)) if method in _MUTATORS:
                 yield f"{name}[]", node.lineno
+            case ast.Call(ast.Attribute(value, method)) if method in _MUTATORS:
+                yield from _altered(value)
+
+
+def _altered(node: ast.expr) -> Iterator[tuple[str, int]]:
+    yield ast.unparse(node), node.lineno
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    if isinstance(node, ast.Name):
+        yield f"{node.id}[]", node.lineno

@@ -14,9 +14,20 @@ from typing import Any, TypeVar
 from tfe_trl.binding import arithmetic
 from tfe_trl.binding.errors import Place, Refusal, Unreadable
 from tfe_trl.binding.expressions import Evaluator
-from tfe_trl.binding.modules import Assigned, Definition, Either, Function, Import, Module, Opaque, StarImport, Table
+from tfe_trl.binding.modules import (
+    Assigned,
+    Definition,
+    Either,
+    Function,
+    Import,
+    Module,
+    Opaque,
+    StarImport,
+    Table,
+    sole_result,
+)
 from tfe_trl.binding.modules import definition as definition_in
-from tfe_trl.binding.values import Closure, Foreign, Library, Lookup, Members, plain
+from tfe_trl.binding.values import Closure, Config, Constexpr, Foreign, Library, Lookup, Members, is_literal, plain
 from tfe_trl.kernel import allowed
 from tfe_trl.verify.outcome import Kind
 
@@ -64,6 +75,7 @@ class Names:
         self._known: dict[tuple[Definition, str], Any] = {}
         self._importing: set[tuple[Path, str]] = set()
         self.evaluator = Evaluator()
+        self.may_be_none: list[Any] = []  # what a name was taken to mean, although it is None on another path
 
     def lookup(self, module: Module, table: Table) -> Lookup:
         def meaning(name: str) -> Any:
@@ -90,8 +102,8 @@ class Names:
 
     def _meaning(self, name: str, module: Module, table: Table) -> Any:
         found = self._resolved(definition_in(table, name), name, module)
-        line = module.changed.get(name) or (isinstance(found, tuple | dict) and module.changed.get(f"{name}[]"))
-        if line:
+        has_parts = isinstance(found, tuple | dict | Config | Constexpr)
+        if line := module.changed.get(name) or (has_parts and module.changed.get(f"{name}[]")):
             raise Unreadable(f"`{name}` is changed on line {line} of {module.path.name}")
         return found
 
@@ -105,10 +117,8 @@ class Names:
     def _worked_out(self, definition: Definition, name: str, module: Module) -> Any:
         match definition:
             case Function(node):
-                body = node.body[ast.get_docstring(node) is not None :]
-                if not node.decorator_list and len(body) == 1 and isinstance(body[0], ast.Return) and body[0].value:
-                    return Closure(node.args, body[0].value, self.lookup(module, module.table))
-                return definition
+                result = sole_result(node)
+                return Closure(node.args, result, self.lookup(module, module.table)) if result else definition
             case Assigned(value, table):
                 return self.evaluator.value(value, self.lookup(module, table))
             case Import(_, member):
@@ -133,8 +143,11 @@ class Names:
         first, second = (self._resolved(arm, name, module) for arm in arms)
         for kept, other in ((first, second), (second, first)):
             # With the other, no kernel that uses the name would compile.
-            if _is_missing(other) or (other is None and isinstance(kept, Members | Function)):
+            if _is_missing(other):
                 return other if kept is _ABSENT else kept
+            if other is None and isinstance(kept, Members | Function) and not is_literal(plain(kept)):
+                self.may_be_none.append(kept)
+                return kept
         if _spelled(first) == _spelled(second):
             return first
         place = module.place(statement.lineno)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tfe_trl.binding.annotations import Binding
+from tfe_trl.binding.annotations import Binding, is_annotated
 from tfe_trl.binding.assembly import Source
 from tfe_trl.binding.entry import job
-from tfe_trl.binding.errors import Mistake, Place, Refusal, as_mistake
+from tfe_trl.binding.errors import Mistake, Place, Refusal, Unreadable, as_mistake, as_unsupported
 from tfe_trl.binding.launch import Launch, spelled, work_out
 from tfe_trl.binding.modules import Function
 from tfe_trl.binding.names import Names, in_each_reading
@@ -75,7 +75,19 @@ def _kernel(binding: Binding, names: Names) -> Function:
         kernel = binding.function or names.lookup(binding.module, binding.module.table)(binding.name)
     if not isinstance(kernel, Function):
         raise Mistake("--kernel", f"`{binding.name}` is not a jit function of {binding.module.path} or its package")
+    if binding.function:
+        _check_unreplaced(binding.function)
     return kernel
+
+
+def _check_unreplaced(function: Function) -> None:
+    """A launch goes by name. An annotated function of the same name gets a verdict of its own."""
+    name, module = function.node.name, function.module
+    with as_unsupported(function.place):
+        if line := module.changed.get(name):
+            raise Unreadable(f"`{name}` is changed on line {line} of {module.path.name}")
+        if not all(map(is_annotated, module.successors(function))):
+            raise Unreadable(f"`{name}` is bound again later in {module.path.name}")
 
 
 def _part(binding: Binding, signature: Signature, config: Config | None, task: Spec, names: Names, box: Box) -> Part:

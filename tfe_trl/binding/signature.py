@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfe_trl.binding.annotations import is_annotation
 from tfe_trl.binding.errors import Place, Refusal, Unreadable, as_unsupported
 from tfe_trl.binding.expressions import quoted
 from tfe_trl.binding.modules import Function, Import, definition
@@ -15,9 +16,11 @@ from tfe_trl.binding.names import Names
 from tfe_trl.binding.values import Closure, Config, Foreign, Library, plain
 from tfe_trl.verify.outcome import Kind
 
+_UNREAD = "?"
 _TYPE = re.compile(r"(u?int|[iu]|b?float|bf|fp)(1|8|16|32|64)(?:_t)?")
 _FAMILIES = {"i": "int", "u": "uint", "fp": "float", "bf": "bfloat"}
 _ALIASES = {"int": "int32", "float": "float32", "bool": "int1", "u1": "int1", "half": "float16", "double": "float64"}
+_HOOKS = {"reset_to_zero": 3, "pre_hook": 5, "post_hook": 6}  # Triton makes a hook of the first
 _POINTER = re.compile(r"(?:.*pointer_type\(|\*k?|const )?([\w.]+)(?:\)|\s*\*)?")
 
 
@@ -45,13 +48,11 @@ def read_signature(function: Function, names: Names) -> Signature:
     for node in function.node.decorator_list:
         place = function.module.place(node.lineno)
         call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
-        if ast.unparse(call.func).endswith("implements"):
+        if is_annotation(call, Names(), function.module):
             continue
         with as_unsupported(place):
             meaning = names.at_definition(call.func, function)
             name = meaning.path.rpartition(".")[2] if isinstance(meaning, Library) else None
-            if meaning == Foreign("tfe_trl.implements"):
-                continue
             if unspecialised is not None or name not in ("jit", "autotune", "heuristics"):
                 raise Unreadable(f"only running the decorator {quoted(call.func)} would tell what it does")
             if name == "jit":
@@ -65,7 +66,7 @@ def read_signature(function: Function, names: Names) -> Signature:
     if unspecialised is None:
         raise Refusal(Kind.INVALID, f"`{function.node.name}` needs `@triton.jit`.", function.place)
     with as_unsupported(function.place):
-        signature.parameters = _parameters(function, names, unspecialised)
+        signature.parameters = read_parameters(function, names, unspecialised)
         for path, line in function.module.changed.items():
             if path.startswith(f"{function.node.name}.") and "__" not in path:
                 raise Unreadable(f"`{path}` is changed on line {line} of {function.module.path.name}")
@@ -86,7 +87,7 @@ def _configs(call: ast.Call, signature: Signature, names: Names) -> tuple[Config
     configs = _argument(call, "configs", signature.function, names, 0)
     if signature.configs or not (isinstance(configs, tuple) and all(isinstance(each, Config) for each in configs)):
         raise Unreadable("there may be one `triton.autotune`, with a list of `triton.Config`")
-    hooks = [_argument(call, name, signature.function, names, at) for name, at in (("pre_hook", 5), ("post_hook", 6))]
+    hooks = [_argument(call, name, signature.function, names, position) for name, position in _HOOKS.items()]
     if any(hooks) or any(config.settings.get(name) for config in configs for name in ("pre_hook", "ir_override")):
         raise Unreadable("only running a hook of `triton.autotune` would tell what it does")
     return configs or (Config({"num_warps": 4, "num_stages": 3}),)
@@ -98,7 +99,7 @@ def _heuristics(values: Any, place: Place) -> Mapping[str, tuple[Closure, Place]
     return {name: (closure, place) for name, closure in values.items()}
 
 
-def _parameters(function: Function, names: Names, unspecialised: tuple[Any, ...]) -> dict[str, Parameter]:
+def read_parameters(function: Function, names: Names, unspecialised: tuple[Any, ...] = ()) -> dict[str, Parameter]:
     given = function.node.args
     if given.posonlyargs or given.vararg or given.kwonlyargs or given.kwarg:
         raise Unreadable(f"`{function.node.name}` may have plain parameters only")
@@ -109,7 +110,7 @@ def _parameters(function: Function, names: Names, unspecialised: tuple[Any, ...]
         is_pointer = "*" in text or "pointer_type(" in text
         pointed = _POINTER.fullmatch(text)
         dtype = _dtype(pointed[1] if is_pointer and pointed else text)
-        if is_pointer and dtype is None:
+        if (is_pointer and dtype is None) or text == _UNREAD:
             raise Unreadable(f"the type of `{parameter.arg}` is not known")
         is_specialised = parameter.arg not in unspecialised and position not in unspecialised
         parameters[parameter.arg] = Parameter(
@@ -126,6 +127,9 @@ def _annotation(node: ast.expr | None, function: Function, names: Names) -> str:
     ):
         return "" if node is None else ast.unparse(node)
     meaning = names.at_definition(node, function)
+    if isinstance(meaning, Foreign) and not meaning.path.startswith("torch."):  # the JIT goes by a class's name
+        name = meaning.path.rpartition(".")[2]
+        return _UNREAD if "constexpr" in name or _dtype(name) else ""
     return meaning.spelling if isinstance(meaning, Library) else meaning.strip() if isinstance(meaning, str) else ""
 
 
