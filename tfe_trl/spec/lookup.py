@@ -28,7 +28,7 @@ def get(key: str) -> Spec:
         {'eps': 1e-05, 'H': 768, 'BLOCK': 1024}
     """
     parsed = Key.parse(key)
-    return find_node(read_lock(lock_path()), parsed).spec
+    return find_node(read_lock(lock_path(), parsed.model), parsed).spec
 
 
 def find_release(lock: Lock, model: str, version: str | None) -> Release:
