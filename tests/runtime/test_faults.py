@@ -1,5 +1,6 @@
 """Faults in the middle of real batches."""
 
+import errno
 import json
 import os
 import signal
@@ -15,7 +16,7 @@ from processes import ended, eventually, python
 from runtime.samples import ALSO_RIGHT, MISMATCH, RIGHT, SPEC, UNSAFE
 
 from tfe_trl import TfeError
-from tfe_trl.pool import client, verify_all
+from tfe_trl.pool import client, errand, verify_all
 from tfe_trl.pool.client import Limits, Worker
 from tfe_trl.store.table import Table
 
@@ -58,6 +59,14 @@ def test_a_death_loses_only_its_own_sample(faulty, fault, words):
         lost, *others = verify_all([(source, SPEC) for source in (f"# {fault}\n{RIGHT}", *SOURCES)])
     assert lost.kind == "ERROR" and words in lost.message
     assert [report.kind for report in others] == KINDS
+
+
+def test_a_full_disk_during_a_proof_loses_only_its_own_sample(project, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(errand, "proved", full)
+    assert kinds([RIGHT, UNSAFE], level="proof") == ["ERROR", "UNSAFE"]
 
 
 def test_a_stopped_worker_loses_only_its_own_sample(faulty, monkeypatch):

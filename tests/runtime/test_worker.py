@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from processes import ended, eventually
@@ -78,6 +79,21 @@ def test_a_killed_worker_is_replaced(worker):
 def test_a_worker_that_cannot_start_says_why():
     with pytest.raises(TfeError, match="No module named 'no_such_handler'"):
         Worker("no_such_handler").run(NOTHING)
+
+
+def test_a_worker_that_cannot_start_again_costs_one_sample(tmp_path, monkeypatch):
+    full = tmp_path / "full"
+    handler = f"from {HANDLER} import *\nif Path({str(full)!r}).exists():\n    raise OSError('no space')\n"
+    (tmp_path / "fragile_job.py").write_text(handler)
+    monkeypatch.syspath_prepend(tmp_path)
+    with closing(Worker("fragile_job")) as worker:
+        assert worker.run(NOTHING)["kind"] == "UNPROVED"
+        full.touch()
+        worker.process.kill()
+        lost = worker.run(NOTHING)
+        assert lost["kind"] == "ERROR" and "no space" in lost["message"]
+        full.unlink()
+        assert worker.run(NOTHING)["kind"] == "UNPROVED"
 
 
 def test_a_killed_trainer_leaves_no_process(tmp_path):

@@ -25,6 +25,8 @@ GRACE_SECONDS = 10.0
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "TRITON_PTXAS_PATH")
 _SINGLE_THREADED = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_ARENA_MAX")
 
+_ever_started: set[str] = set()  # handlers
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -83,7 +85,10 @@ class Worker:
         )
         settings = {"handler": self.handler, "limits": asdict(self.limits), "parent": os.getpid()}
         if error := self._ask(settings | {"scratch": self._scratch}, START_SECONDS).get("error"):
+            if self.handler in _ever_started:  # so it is the machine's fault, and may pass
+                raise OSError(f"it could not start ({error})")
             raise TfeError(f"The verifier could not start; check that tfe-trl is fully installed ({error}).")
+        _ever_started.add(self.handler)
 
     def _ask(self, message: dict[str, Any], seconds: float = math.inf) -> dict[str, Any]:
         assert self.process and self.process.stdin and self.process.stdout

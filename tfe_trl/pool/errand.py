@@ -44,6 +44,13 @@ def verify_source(request: dict[str, Any]) -> list[Report]:
 
 
 def _verify_launch(request: dict[str, Any]) -> Report:
+    try:
+        return _attempt(request)
+    except (OSError, MemoryError) as error:  # a full disk, say, must cost the sample and not the run
+        return Report(Kind.ERROR, f"The machine failed the verifier: {error!r}.")
+
+
+def _attempt(request: dict[str, Any]) -> Report:
     folder = Path(request["folder"])
     key = promotion.hub_key() if request["level"] == "quick" else None
     early = request["level"] != "quick" and request.get("alone") and has_spare_core()
