@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
+from tfe_trl.binding.changes import changes, names_in, read_later
 from tfe_trl.binding.errors import Place
 
 Table: TypeAlias = "Mapping[str, Definition | None]"
 EVERY_OTHER = "*"
-_MUTATORS = frozenset("append extend insert pop popitem remove clear update setdefault sort reverse".split())
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ class Module:
         self._read_later: set[str] = set()  # by a lambda or a function, whenever that is called
         self._captured: set[str] = set()  # by a decorator, which sees a list grow
         try:
-            self.changed = dict(_changes(tree))
+            self.changed = dict(changes(tree))
             self.table = self._run(tree.body, {})
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
@@ -129,8 +129,8 @@ class Module:
         if isinstance(statement, ast.AugAssign):
             self.changed |= {f"{name}[]": statement.lineno for name in self._captured.intersection(made)}
         if isinstance(statement, ast.FunctionDef):
-            self._captured.update(*map(_names, statement.decorator_list))
-        self._read_later.update(_read_later(statement))
+            self._captured.update(*map(names_in, statement.decorator_list))
+        self._read_later.update(read_later(statement))
 
     def _bind(self, table: Table, definitions: Mapping[str, Definition]) -> Table:
         self._bound += definitions.items()
@@ -173,29 +173,6 @@ class Module:
         return bound_by(statement) | {name: Assigned(value, table) for name, value in pairs}
 
 
-def sole_result(function: ast.FunctionDef) -> ast.expr | None:
-    """Of a plain Python function that only returns an expression."""
-    match function.decorator_list, function.body[ast.get_docstring(function) is not None :]:
-        case [], [ast.Return(value)]:
-            return value
-    return None
-
-
-def _names(node: ast.AST) -> set[str]:
-    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
-
-
-def _read_later(node: ast.AST) -> Iterator[str]:
-    """The file's names in each lambda and one-expression function that a statement makes."""
-    parts: list[ast.AST] = list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.Lambda | ast.FunctionDef):
-        result = node.body if isinstance(node, ast.Lambda) else sole_result(node)
-        yield from _names(result) - {parameter.arg for parameter in node.args.args} if result else ()
-        parts = [*getattr(node, "decorator_list", ()), node.args]
-    for part in parts:
-        yield from _read_later(part)
-
-
 def _is_one_import(body: Sequence[ast.stmt]) -> bool:
     match body:
         case [ast.Import([alias]) | ast.ImportFrom(_, [alias])]:
@@ -233,30 +210,3 @@ def bound_by(node: ast.AST) -> dict[str, Definition]:
     for child in ast.iter_child_nodes(node):
         found |= bound_by(child)
     return found
-
-
-def _changes(tree: ast.Module) -> Iterator[tuple[str, int]]:
-    """The names and dotted paths that some code, anywhere in the file, rebinds or alters, each with a line.
-
-    `name[]` stands for any part of what `name` holds.
-    """
-    for node in ast.walk(tree):
-        match node:
-            case ast.Global(names):
-                yield from ((name, node.lineno) for name in names)
-            case ast.Attribute(_, _, ast.Store() | ast.Del()):
-                yield from _altered(node)
-            case ast.Subscript(value, _, ast.Store() | ast.Del()):
-                yield from _altered(value)
-            case ast.Call(ast.Attribute(ast.Name(name), method)) if method in _MUTATORS:
-                yield f"{name}[]", node.lineno
-            case ast.Call(ast.Attribute(value, method)) if method in _MUTATORS:
-                yield from _altered(value)
-
-
-def _altered(node: ast.expr) -> Iterator[tuple[str, int]]:
-    yield ast.unparse(node), node.lineno
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    if isinstance(node, ast.Name):
-        yield f"{node.id}[]", node.lineno

@@ -12,20 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tfe_trl.binding import arithmetic
+from tfe_trl.binding.changes import sole_result
 from tfe_trl.binding.errors import Place, Refusal, Unreadable
 from tfe_trl.binding.expressions import Evaluator
-from tfe_trl.binding.modules import (
-    Assigned,
-    Definition,
-    Either,
-    Function,
-    Import,
-    Module,
-    Opaque,
-    StarImport,
-    Table,
-    sole_result,
-)
+from tfe_trl.binding.modules import Assigned, Definition, Either, Function, Import, Module, Opaque, StarImport, Table
 from tfe_trl.binding.modules import definition as definition_in
 from tfe_trl.binding.values import Closure, Config, Constexpr, Foreign, Library, Lookup, Members, is_literal, plain
 from tfe_trl.kernel import allowed
