@@ -21,6 +21,7 @@ from tfe_trl.proof.generate.formulas import (
     le,
     number,
     substitute,
+    temporary,
     variable,
 )
 from tfe_trl.proof.generate.presburger import GIVING_UP
@@ -65,7 +66,7 @@ def _generate(program: Program, spec: Spec, exp_floor: int | None) -> Proof:
     for _ in range(_MOST_RESTARTS):
         work = Workspace()
         try:
-            with script.writing() as steps:
+            with temporary(), script.writing() as steps:
                 body = steps.text(_prove(kernel, program.parameters, Task(spec), work, units))
         except FinerUnit:
             continue

@@ -14,7 +14,7 @@ from tfe_trl.proof.generate.formulas import FALSE, ONE, REAL, TRUE, ZERO, Formul
 from tfe_trl.proof.generate.polynomials import polynomial
 from tfe_trl.proof.generate.scope import Scope, about_reals
 from tfe_trl.proof.generate.task import Task
-from tfe_trl.proof.statement.syntax import Expr, NoProof
+from tfe_trl.proof.statement.syntax import Expr, Loop, NoProof
 
 if TYPE_CHECKING:
     from tfe_trl.proof.generate.values import Values
@@ -41,10 +41,11 @@ class Bound:
 
 class Bounds:
     def __init__(self, task: Task, values: Values) -> None:
-        self._task, self._values = task, values
+        self._task, self._values, self._floor = task, values, 0
 
     def underflow(self, exponent: Formula, floor: int, scope: Scope) -> tuple[Formula, str]:
         """Where the exponent is below the floor, and the rule that says so."""
+        self._floor = floor
         where = scope.work.solver.simplified((), self._below(exponent, floor, scope))
         limit, cast = -number(-floor, REAL), apply("cast", number(floor))
         exact = f.eq(cast, limit), f"(cast_negative {-floor})"
@@ -142,7 +143,11 @@ class Bounds:
     def _peak(self, peak: Formula, scope: Scope) -> Bound:
         source, place, lane = origin(peak)
         if isinstance(source, int):
-            return self._running(peak, source, place, lane, scope)
+            (loop, trip), outside = place.trips[-1], place.outside
+            key, free = ("running", loop, source, outside, lane), outside.free.union(*(i.free for i in lane))
+            later = scope.hoisted(key, free, lambda home: self._running(loop, source, outside, lane, home))
+            within = scope.show(le(1, trip) & le(trip, self._values.loops.trips(loop, outside, scope)[0]))
+            return Bound(later.lo, peak, later.hi, f"({later.proof} {trip} {within})")
         if source.kind != "reduce":
             same = f"(Eq.refl (Expr.eval {place} Kernel.{source.name} {f.listed(lane)}))"
             return self._unnamed(peak, source, place, lane, same, scope)
@@ -162,9 +167,8 @@ class Bounds:
         fact = finite(self._values.unnamed(expr, place, lane, scope), scope)
         return self._as(peak, fact.value, f"(the {f.eq(peak, fact.value)} (number_eq {same} {fact.proof}))", scope)
 
-    def _running(self, peak: Formula, slot: int, place: Place, lane: Lane, scope: Scope) -> Bound:
-        """By induction from the first trip, after which a running maximum cannot fall."""
-        (loop, trip), outside = place.trips[-1], place.outside
+    def _running(self, loop: Loop, slot: int, outside: Place, lane: Lane, scope: Scope) -> Bound:
+        """For every trip but the first, by induction: a running maximum cannot fall."""
         count, _ = self._values.loops.trips(loop, outside, scope)
 
         def after(k: Formula, inner: Scope) -> Bound:
@@ -179,13 +183,14 @@ class Bounds:
             return inner, k, before, after(k, inner)
 
         first = after(number(0), scope)
+        if first.lo < self._floor:
+            raise NoProof("a running maximum may be as low as its padding")
         lo, hi = first.lo, max(first.hi, induction(first.lo, first.hi)[-1].hi)
         inner, k, before, later = induction(lo, hi)
         if later.lo < lo or later.hi > hi:
             raise NoProof("a running maximum cannot be bounded")
         steps = f"{_widened(first, lo, hi, scope)} {inner.close(_widened(later, lo, hi, inner))}"
-        within = scope.show(le(1, trip) & le(trip, count))
-        return Bound(lo, peak, hi, f"(from_first_trip {f.function(k, before.claim)} {count} {steps} {trip} {within})")
+        return _by(before, script.step(f"from_first_trip {f.function(k, before.claim)} {count} {steps}"))
 
 
 def _by(bound: Bound, proof: str) -> Bound:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property, reduce
 from typing import Any
-from weakref import WeakValueDictionary
 
 from tfe_trl.proof.generate import script
 
@@ -20,7 +21,7 @@ _INFIX = frozenset("+ - * / % < ≤ = ∧ ∨ ↔ →".split())
 _FORMS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod", "<": "lt", "≤": "le", "=": "eq", "if": "ite"}
 _FORMS |= {op: op for op in ("neg", "inv", "min", "max", "cast")}
 _CONNECTIVES = {"∧": "And", "∨": "Or", "¬": "Not", "↔": "Iff", "→": "implies"}
-_interned: WeakValueDictionary[tuple[Any, ...], Formula] = WeakValueDictionary()
+_interned: dict[tuple[Any, ...], Formula] = {}
 
 
 class Formula:
@@ -32,10 +33,13 @@ class Formula:
 
     def __init__(self, op: str, sort: str, args: tuple[Formula, ...], data: Any) -> None:
         self.op, self.sort, self.args, self.data = op, sort, args, data
-        self.free: frozenset[Formula] = frozenset([self] if op == "var" else []).union(*(arg.free for arg in args))
-        self.ops: frozenset[str] = frozenset([op]).union(*(arg.ops for arg in args))
-        self.height: int = max((arg.height for arg in args), default=0) + (op == "sum")
+        self.free: frozenset[Formula] = frozenset([self] if op == "var" else ())
+        self.ops: frozenset[str] = frozenset([op])
+        self.height = 0
+        for arg in args:
+            self.free, self.ops, self.height = self.free | arg.free, self.ops | arg.ops, max(self.height, arg.height)
         if op == "sum":
+            self.height += 1
             self.free = args[1].free | (args[2].free - {args[0]})
 
     @cached_property
@@ -133,6 +137,20 @@ def make(op: str, sort: str, args: tuple[Formula, ...] = (), data: Any = None) -
     if found is None:
         found = _interned[key] = Formula(*key)
     return found
+
+
+@contextmanager
+def temporary() -> Iterator[None]:
+    """The formulas made meanwhile are forgotten afterwards, and until then no time goes on looking for garbage."""
+    lasting, was_collecting = len(_interned), gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        while len(_interned) > lasting:
+            _interned.popitem()
+        if was_collecting:
+            gc.enable()
 
 
 def variable(name: str, age: int = 0, sort: str = INT) -> Formula:

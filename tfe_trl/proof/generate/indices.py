@@ -199,7 +199,7 @@ class Known:
         hidden: dict[Formula, Formula] = {}
         tried: set[Formula] = set()
         while True:
-            counts = Counter(part for claim in sequent for part in _occurrences(claim, hidden))
+            counts = Counter(_occurrences(sequent, hidden))
             recurring = [part for part, count in counts.items() if count > 1 and part not in tried]
             if not recurring:
                 return hidden
@@ -215,15 +215,14 @@ def _words(formulas: Sequence[Formula]) -> str:
     return " ".join(map(str, formulas))
 
 
-def _occurrences(term: Formula, hidden: dict[Formula, Formula]) -> Iterator[Formula]:
+def _occurrences(claims: Sequence[Formula], hidden: dict[Formula, Formula]) -> Iterator[Formula]:
     """Of the integers that could be hidden. A coefficient cannot, or its product would not be linear."""
-    if term in hidden or is_opaque(term):
-        return
-    if term.sort == INT and term is not number(0):
-        yield term
-    for arg in term.args:
-        if arg.op != "number" or term.op not in ("*", "/", "%"):
-            yield from _occurrences(arg, hidden)
+    stack, zero = list(reversed(claims)), number(0)
+    while stack:
+        if (term := stack.pop()) not in hidden and not is_opaque(term):
+            if term.sort == INT and term is not zero:
+                yield term
+            stack += (arg for arg in reversed(term.args) if arg.op != "number" or term.op not in ("*", "/", "%"))
 
 
 def _in_order(

@@ -48,13 +48,17 @@ class Presburger:
         self._sets: dict[tuple[Formula, bool], Any] = {}
         self._contexts: dict[Facts, Any] = {(): isl.Set.universe(self._space)}
         self._answers: dict[tuple[Facts, Formula], bool] = {}
+        self._extremes: dict[tuple[Facts, Formula], tuple[int, int] | None] = {}
         self._cores: dict[tuple[Facts, Formula], list[Formula]] = {}
         self._opaque: dict[Formula, frozenset[Formula]] = {}
         self._queries = 0
 
     def holds(self, facts: Facts, claim: Formula) -> bool:
         if (facts, claim) not in self._answers:
-            self._answers[facts, claim] = self._given(facts).intersect(self._set(claim, False)).is_empty()
+            self._answers[facts, claim] = (
+                self._answers.get((facts[:-1], claim))
+                or self._given(facts).intersect(self._set(claim, False)).is_empty()
+            )
         return self._answers[facts, claim]
 
     def needed(self, facts: list[Formula], claim: Formula) -> list[Formula]:
@@ -87,6 +91,11 @@ class Presburger:
         return self._opaque[claim]
 
     def bounds(self, facts: Facts, term: Formula) -> tuple[int, int] | None:
+        if (facts, term) not in self._extremes:
+            self._extremes[facts, term] = self._least_and_most(facts, term)
+        return self._extremes[facts, term]
+
+    def _least_and_most(self, facts: Facts, term: Formula) -> tuple[int, int] | None:
         graph = self._given(facts).intersect(self._value(term).eq_set(self._value(_RESULT)))
         lo, hi = (extreme(self._value(_RESULT).as_aff()) for extreme in (graph.min_val, graph.max_val))
         return (lo.to_python(), hi.to_python()) if lo.is_int() and hi.is_int() else None
