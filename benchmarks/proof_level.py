@@ -2,8 +2,8 @@
 
     python benchmarks/proof_level.py [--warm others|task|earlier] [--cpu] [TASK ...]
 
-The stream of a task is its baseline and every right kernel of both corpora that gets a proof; those with one TTIR
-count once. Each is verified with empty caches, and then with a hub that has seen other kernels and never this one:
+The stream of a task is every right kernel of both corpora that gets a proof; those with one TTIR count once. Each is
+verified with empty caches, and then with a hub that has seen other kernels and never this one:
 
     others   all the other kernels of the run
     task     the other kernels of its task
@@ -28,7 +28,6 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from tfe_trl.datasets_builder.baseline import baseline
 from tfe_trl.pool import Report, verify_all
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -95,9 +94,11 @@ class Archive:
 def measure(tasks: list[str], warm: str, clock: Callable[[], float], scratch: Path) -> list[Kernel]:
     right = [case for case in every_case() if case["label"] == "right"]
     archive, kernels = Archive(scratch / "archive.sqlite"), list[Kernel]()
-    verify(baseline(SPECS[tasks[0]]), tasks[0], scratch, clock)  # builds the library, and starts the processes
+    verify(
+        right[0]["source"], right[0]["file"].split("/")[0], scratch, clock
+    )  # builds the library, and starts the processes
     for task in tasks:
-        for source in [baseline(SPECS[task]), *(case["source"] for case in right if case["spec"] is SPECS[task])]:
+        for source in (case["source"] for case in right if case["spec"] is SPECS[task]):
             with TemporaryDirectory(dir=scratch) as folder:
                 cold = verify(source, task, Path(folder), clock)
                 is_new = all(cold.report.identity != kernel.cold.report.identity for kernel in kernels)

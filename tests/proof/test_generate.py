@@ -1,6 +1,7 @@
 """Right kernels get proofs that Lean accepts, and wrong ones get none."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from contracts import SPECS, corpus_cases
@@ -12,6 +13,7 @@ from tfe_trl.proof.checker import check
 from tfe_trl.proof.generate import NoProof, generate
 from tfe_trl.proof.statement import statement
 from tfe_trl.proof.theorem import whole_file
+from tfe_trl.spec.model import Scratch
 from tfe_trl.store.hub import Hub
 from tfe_trl.store.seal import Seal
 from tfe_trl.terms import build as t
@@ -130,6 +132,13 @@ def test_the_statement_checks_each_reading_itself():
             statement(program, spec, {literal: far})
     with pytest.raises(NoProof, match="not within 2 ulp"):
         statement(program, spec, {math.inf: third})
+
+
+def test_a_scratch_tensor_gets_no_statement():
+    spec = SPECS["gelu"]
+    program = with_body("tl.store(Y, tl.load(X))", spec)
+    with pytest.raises(NoProof, match="no scratch tensors"):
+        statement(program, replace(spec, scratch={"T": Scratch((t.integer(4),), "f32")}), {})
 
 
 def test_an_operation_outside_the_semantics_is_named():

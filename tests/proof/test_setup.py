@@ -1,4 +1,5 @@
 import logging
+import shutil
 import subprocess
 import sys
 import time
@@ -60,6 +61,14 @@ def test_the_library_is_built_once_and_again_if_files_are_lost(library, tmp_path
         (folder / "Tfe.olean").unlink()
         assert (small.compiled() / "Tfe.olean").exists() and len(caplog.records) == 2
     assert with_source(library, "def one := 2").version != small.version
+
+
+def test_the_library_builds_without_a_warning(library, tmp_path):
+    """In a copy of the build, Lake only replays what Lean said."""
+    folder = shutil.copytree(library.compiled().parents[3], tmp_path / "lean")
+    command = [library.toolchain.lake, "build", "--wfail", "Tfe", "Steps", "lean-checker"]
+    built = subprocess.run(command, cwd=folder, env=library.environment(), capture_output=True, text=True)
+    assert built.returncode == 0, built.stdout
 
 
 def test_a_library_that_cannot_be_built_is_a_clear_error(library, tmp_path, monkeypatch):

@@ -53,11 +53,17 @@ def combined(*scaled: tuple[int, Linear]) -> Linear:
 
 
 def written(form: Linear) -> Formula:
-    terms = [
-        number(form[atom]) if atom is ONE else atom if form[atom] == 1 else number(form[atom]) * atom
-        for atom in sorted(form, key=order)
-    ]
-    return reduce(Formula.__add__, terms) if terms else number(0)
+    """With no negative coefficient, so that a lemma can take `64 * k` for a variable whether it is added or taken."""
+    added, taken = (
+        [_multiple(sign * form[a], a) for a in sorted(form, key=order) if sign * form[a] > 0] for sign in (1, -1)
+    )
+    if set(form) <= {ONE}:
+        return number(form.get(ONE, 0))
+    return reduce(Formula.__sub__, taken, reduce(Formula.__add__, added) if added else number(0))
+
+
+def _multiple(factor: int, atom: Formula) -> Formula:
+    return number(factor) if atom is ONE else atom if factor == 1 else number(factor) * atom
 
 
 def order(atom: Formula) -> tuple[bool, int, str]:
