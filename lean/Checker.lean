@@ -6,8 +6,9 @@ import Steps.Read
 /-!
 # A Lean that keeps the library loaded
 
-It does what `lean` does with a certificate, a piece at a time. Each line of input is a JSON list of strings, and is
-answered by a line with `null`, or with the reason for a refusal.
+It does what `lean` does with a certificate, a piece at a time. Each line of input is a JSON list of strings: a
+token and a request. The answer is a line with `[token, null]`, or with the reason for a refusal in place of `null`.
+A lemma can print, but it cannot know the token.
 
 * `["state", text]` forgets the last theorem, and defines `Claim`.
 * `["prove", file, text]` checks the lemma `text`, which sees the library alone, and saves it to `file`.
@@ -21,6 +22,10 @@ def options : Options :=
   Options.empty |>.setBool `autoImplicit false |>.setBool `Elab.async false |>.setBool `linter.all false
 
 def refuse {α : Type} (reason : String) : IO α := throw (.userError reason)
+
+/-- A fault of the disk or of a request says nothing about the theorem, so it gets no answer. -/
+def orEnd {α : Type} (action : IO α) : IO α :=
+  try action catch error => do IO.eprintln error; IO.Process.forceExit 1
 
 def runCore {α : Type} (env : Environment) (action : CoreM α) : IO α :=
   action.toIO' { fileName := "", fileMap := default, options, maxRecDepth := 100000, maxHeartbeats := 0 } { env }
@@ -57,11 +62,11 @@ def proveLemma (library : Command.State) (file : System.FilePath) (text : String
   for constant in constants do
     unless constant matches .thmInfo _ do refuse s!"a lemma declares {constant.name}, which is no theorem"
     audit env constant.name
-  saveModuleData file (.mkSimple (file.fileStem.getD ""))
+  orEnd <| saveModuleData file (.mkSimple (file.fileStem.getD ""))
     { (default : ModuleData) with constants, constNames := constants.map (·.name) }
 
 def importLemma (env : Environment) (file : String) : IO Environment := do
-  (← readModuleData file).1.constants.foldlM (init := env) fun env constant => do
+  (← orEnd (readModuleData file)).1.constants.foldlM (init := env) fun env constant => do
     let .thmInfo value := constant | refuse s!"{constant.name} is no theorem"
     match env.find? value.name with
     | none => addTheorem env value (check := false)
@@ -82,7 +87,7 @@ def requests : IO (Std.Channel.Sync String) := do
       channel.send line
   return channel
 
-unsafe def main (searchPath : List String) : IO Unit := do
+unsafe def main (searchPath : List String) : IO Unit := orEnd do
   let requests ← requests
   searchPathRef.set (searchPath.map (⟨·⟩))
   enableInitializersExecution
@@ -91,15 +96,18 @@ unsafe def main (searchPath : List String) : IO Unit := do
   let amongLemmas ← elaborate library "namespace Lemmas open Tfe"
   let env ← IO.mkRef library.env
   let output ← IO.getStdout
-  output.putStrLn "null" *> output.flush
+  let answer (token : String) (objection : Option String) :=
+    output.putStrLn (toJson (token, objection)).compress *> output.flush
+  answer "ready" none
   repeat
-    let answer ← try
-      match ← IO.ofExcept (Json.parse (← requests.recv) >>= fromJson? (α := List String)) with
+    let token :: request ← IO.ofExcept (Json.parse (← requests.recv) >>= fromJson? (α := List String)) | refuse "no token"
+    let objection ← try
+      match request with
       | ["state", text] => env.set library.env *> do env.set (← elaborate library text).env
       | ["prove", file, text] => proveLemma amongLemmas file text
       | "import" :: files => env.set (← files.foldlM importLemma (← env.get))
       | ["conclude", steps] => conclude (← env.get) steps
       | _ => refuse "an unknown request"
-      pure Json.null
-    catch error => pure (Json.str error.toString)
-    output.putStrLn answer.compress *> output.flush
+      pure none
+    catch error => pure (some error.toString)
+    answer token objection

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from dataclasses import replace
 
 import psutil
@@ -75,6 +76,24 @@ def test_one_theorem_leaves_nothing_for_the_next(library, hub):
             check(Theorem(TRUE.statement, (), f"proof := {name}"), library, hub)
     with pytest.raises(Refused, match="Claim"):
         check(replace(TRUE, lemmas=(HALVES, Lemma("nosy", "Claim → Claim", "id"))), library, hub)
+
+
+@pytest.mark.parametrize("said", ["null", '[\\"ready\\", null]'])
+def test_what_a_lemma_prints_is_never_taken_for_an_answer(library, hub, said):
+    talker = Lemma("talker", "True", f'by dbg_trace "{said}"; trivial')
+    with pytest.raises(Refused) as refusal:
+        check(Theorem(FALSE, (talker,), "correct := talker"), library, hub)
+    assert refusal.value.kind == "ERROR" and not hub.entries()
+    assert check(TRUE, library, hub).lemmas_new == 1
+
+
+def test_a_fault_of_the_disk_is_an_error_and_no_verdict(library, hub, tmp_path, monkeypatch):
+    with pytest.raises(session.Ended), session.borrowed(library, Limits()) as lean:
+        lean.ask("prove", tmp_path / "absent" / "Lemma", "theorem a : True := trivial")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with pytest.raises(Refused, match="could not be run") as refusal:
+        check(TRUE, library, hub)
+    assert refusal.value.kind == "ERROR"
 
 
 def checkers():

@@ -74,7 +74,7 @@ def test_finite_padding_is_proved_with_its_reading_in_the_statement(library, hub
 
 def test_padding_that_an_input_can_reach_gets_no_proof():
     spec = SPECS["softmax"]
-    with pytest.raises(NoProof, match="floor"):
+    with pytest.raises(NoProof, match="as low as its padding"):
         generate(with_body(PADDED.replace("-1e30", "-1e4"), spec), spec)
 
 

@@ -97,7 +97,7 @@ from tfe_trl.proof.library import find_library
 from tfe_trl.proof.session import Limits, borrowed
 with borrowed(find_library(), Limits()) as lean:
     print(flush=True)
-    lean.ask("state", "#eval IO.sleep 60000")
+    lean.ask("prove", "unused", "example : True := by sleep 60000")
 """
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as caller:
         caller.stdout.readline()

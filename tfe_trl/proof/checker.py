@@ -86,6 +86,8 @@ def examine(
         raise Refused(Kind.TIMEOUT, f"Lean was stopped {limit}.") from None
     except Ended as ending:
         raise Refused(Kind.ERROR, f"Lean ended without an answer. {_quoted(str(ending))}".strip()) from None
+    except OSError as error:
+        raise Refused(Kind.ERROR, f"Lean could not be run: {error}.") from None
     return Examined(theorem, known, new, fresh, lean.peak_bytes)
 
 

@@ -32,7 +32,7 @@ def accepted(statements: Sequence[str], toolchain: Toolchain) -> list[str]:
     environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
     with TemporaryDirectory(prefix="tfe-lean-") as folder:
         (Path(folder) / "Indices.lean").write_text("".join(theorems), encoding="utf-8")
-        command = [toolchain.lean, "--threads=1", "-DautoImplicit=false", "-DmaxErrors=0", "Indices.lean"]
+        command = [str(toolchain.lean), "--threads=1", "-DautoImplicit=false", "-DmaxErrors=0", "Indices.lean"]
         try:
             output = run(command, Path(folder), environment, _SECONDS, _MEMORY_BYTES).output
         except LimitReached:

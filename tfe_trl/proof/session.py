@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import json
 import os
+import secrets
 import select
 import subprocess
 import time
@@ -31,7 +32,7 @@ class Limits:
 
 
 class Ended(Exception):
-    """The checker is gone. The message is the last that it said."""
+    """The checker is gone, or printed something else than its answer. The message is the last that it said."""
 
 
 class Session:
@@ -55,21 +56,21 @@ class Session:
     def begin(self, limits: Limits) -> None:
         self._limits, self._deadline = limits, time.monotonic() + limits.seconds
         if not self._theorems:
-            self._answer()
+            self._answer("ready")
             self._loaded_bytes = self.peak_bytes
         self._theorems += 1
 
     def ask(self, *request: str | Path) -> str | None:
         """Lean's objection, if it has one."""
         assert self._process.stdin
-        self._answered = False
-        data = memoryview(json.dumps([*map(str, request)], ensure_ascii=False).encode() + b"\n")
+        self._answered, token = False, secrets.token_hex(8)
+        data = memoryview(json.dumps([token, *map(str, request)], ensure_ascii=False).encode() + b"\n")
         with suppress(BrokenPipeError):
             while data:
                 data = data[self._process.stdin.write(data) :]
-        return self._answer()
+        return self._answer(token)
 
-    def _answer(self) -> str | None:
+    def _answer(self, token: str) -> str | None:
         assert self._process.stdout
         poller, line = select.poll(), b""
         poller.register(self._process.stdout, select.POLLIN)
@@ -81,12 +82,12 @@ class Session:
                 raise LimitReached(f"at {self._limits.memory_bytes >> 20} MB of memory")
             if time.monotonic() > self._deadline:
                 raise LimitReached("at its time limit")
-        try:
-            objection = json.loads(line)
-        except ValueError:
-            raise Ended(line.decode(errors="replace")) from None
-        self._answered = True
-        return None if objection is None else str(objection)
+        with suppress(ValueError):
+            match json.loads(line):
+                case [echo, None | str() as objection] if echo == token:
+                    self._answered = True
+                    return objection
+        raise Ended(line.decode(errors="replace"))
 
     def busy_seconds(self) -> float:
         """By Linux's clock of the process's CPU time, which does not count the waits of a crowded machine."""

@@ -104,8 +104,8 @@ class Hub:
     def entries(self) -> list[tuple[Entry, int]]:
         """With the number of hits of each. Those of earlier libraries too, though Lean must prove them anew."""
         rows = self._run(("SELECT shelf, key, record, seal, CAST(coalesce(hits, 0) AS INTEGER) FROM lemmas", ()))
-        rows = [row for shelf, *row in rows if shelf == self._shelf or self._is_sealed(*row[:3])]
-        return [(entry, hits) for *row, hits in rows if (entry := self._entry(*row))]
+        own = [row for shelf, *row in rows if shelf == self._shelf or self._is_sealed(*row[:3])]
+        return [(entry, hits) for *row, hits in own if (entry := self._entry(*row))]
 
     def prune(self) -> int:
         """Drops and counts the lemmas that are damaged, of another shelf, or have never been reused."""
