@@ -51,12 +51,12 @@ class _View:
 def _views(run: Run | None, layer: Layer | None) -> list[_View]:
     if run is None:
         return [_View(None, "the model does not take so many tokens")]
+    if run.is_hollow and any(run.tokens not in each.call.inputs[0].shape for each in run.layers):
+        return [_View(None, "the model pads long inputs or cuts them into pieces")]
     if layer is None:
         scopes = [(model_scope(run), run.failure or next((x.failure for x in run.layers if x.failure), None))]
     else:
         twins = [twin for twin in run.layers if not set(twin.numbers).isdisjoint(layer.numbers)]
-        if any(run.tokens not in twin.call.inputs[0].shape and run.is_hollow for twin in twins):
-            return [_View(None, "the model cuts long inputs into pieces")]
         scopes = [(layer_scope(run, twin), twin.failure) for twin in twins]
     views = [_View(run, failure, tuple(dict(_numbered(x)) for x in find_sites(scope))) for scope, failure in scopes]
     return views or [_View(None, run.failure)]

@@ -21,14 +21,21 @@ def _calls(scope: Scope) -> list[Call]:
         for call in scope.calls
         if call.inputs and call.outputs and call.inputs[0].shape == call.outputs[0].shape
         if (kinds := {value.kind for value in call.made}) & REDUCTIONS and not kinds & {"mm", "addmm", "bmm"}
+        if call.outputs[0].op  # and does not merely stand in for a result
     ]
+
+
+def _width(scope: Scope, call: Call) -> int | None:
+    """Of the rows, or the groups within them, that the norm reduces."""
+    width = next(value for value in call.made if value.kind in REDUCTIONS).inputs[0].shape[-1]
+    return width if width % scope.run.tokens else None
 
 
 def input_norm(scope: Scope) -> Site:
     norms = (call for call in _calls(scope) if scope.is_layer_input(call.inputs[0]))
     norm = first(norms, "the layer does not begin with a norm")
     inputs = with_weights({"X": norm.inputs[0]}, norm.outputs[0])
-    return Site("input_norm", "norm", (norm.path,), inputs, {"Y": norm.outputs[0]})
+    return Site("input_norm", "norm", (norm.path,), inputs, {"Y": norm.outputs[0]}, _width(scope, norm))
 
 
 def add_post_norm(scope: Scope) -> Site:
@@ -36,7 +43,8 @@ def add_post_norm(scope: Scope) -> Site:
         total = origin(norm.inputs[0])
         if total.kind == "add" and len(total.inputs) == 2 and any(map(scope.is_layer_input, total.inputs)):
             inputs = with_weights(dict(zip("XR", total.inputs, strict=True)), norm.outputs[0])
-            return Site("add_post_norm", "norm", (norm.path,), inputs, {"S": total, "Y": norm.outputs[0]})
+            outputs = {"S": total, "Y": norm.outputs[0]}
+            return Site("add_post_norm", "norm", (norm.path,), inputs, outputs, _width(scope, norm))
     raise Absent("no norm follows the first residual sum")
 
 
@@ -53,8 +61,8 @@ def norm_modules(scope: Scope, found: list[Site]) -> Iterator[Site]:
         used = set(cone(result, lambda value: value not in call.inputs))  # noqa: B023
         arguments = [x for x in call.inputs if x in used and scope.is_activation(x)]
         inputs = with_weights(dict(zip("XG", arguments, strict=False)), result)
-        reduction = next(value for value in call.made if value.kind in REDUCTIONS)
-        yield Site(name, "norm", (call.path,), inputs, {"Y": result}, reduction.inputs[0].shape[-1])
+        if arguments:
+            yield Site(name, "norm", (call.path,), inputs, {"Y": result}, _width(scope, call))
 
 
 def _follows_the_layers(scope: Scope, value: Value) -> bool:

@@ -18,6 +18,7 @@ from tfe_trl.spec.lookup import find_node
 HERE = Path(__file__).parent
 FIRST_SPECS = json.loads((HERE / "first_specs.json").read_text())  # from the first release: digest, and names
 MORE = {
+    "qwen3_next": {"num_experts": 2, "num_experts_per_tok": 1, "linear_num_value_heads": 16},
     "bart": {"decoder_attention_heads": 4, "decoder_layers": 1},
     "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2},
     "llama4_text": {"num_local_experts": 2, "intermediate_size_mlp": 160},
@@ -65,6 +66,7 @@ def test_the_nodes_of_a_hybrid_text_tower(pulled, node, part):
         ("llama4_text", "layers[0].attn.core", "if j // CHUNK == m // CHUNK else 0"),
         ("llama4_text", "layers[*].attn.k_rope", "* SIN[m, d // 2] if d % 2 == 0"),
         ("deepseek_v3", "layers[*].attn.k_rope", "X[m, 0, 2 * d + 1] * SIN[m, d]"),
+        ("qwen3_next", "layers[*].attn.gated_core", "* sigmoid(G[m, h, d])"),
         ("bart", "layers[*].attn.core", "O[m, h, d] = sum(exp(sum(Q"),
         ("xglm", "layers[*].attn.core", "O[m, h, d] = sum(exp(sum(Q"),
         ("git", "layers[*].attn.query", "sum(X[m, k] * W[n, k]"),
