@@ -123,7 +123,7 @@ def _layer_stack(model: Any) -> tuple[str, dict[torch.nn.Module, int]]:
 @contextmanager
 def _restoring(model: torch.nn.Module) -> Iterator[None]:
     """A module may adapt to the length that it sees, by growing a table or by turning into another."""
-    tables = [table for m in model.modules() for table in (vars(m), m._modules, m._parameters, m._buffers)]
+    tables: list[Any] = [x for m in model.modules() for x in (vars(m), m._modules, m._parameters, m._buffers)]
     copies = [dict(table) for table in tables]
     try:
         yield

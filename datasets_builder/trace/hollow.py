@@ -23,7 +23,7 @@ class Hollow(torch.Tensor):
     @staticmethod
     def __new__(cls: Any, meta: torch.Tensor) -> Any:
         hollow: Any = torch.Tensor._make_wrapper_subclass(
-            cls, meta.shape, strides=meta.stride(), storage_offset=meta.storage_offset(), dtype=meta.dtype, device="cpu"
+            cls, meta.shape, meta.stride(), meta.storage_offset(), dtype=meta.dtype, device=torch.device("cpu")
         )
         hollow.meta = meta
         return hollow
