@@ -19,9 +19,11 @@ from tfe_trl.reward.timing.cache import Flusher
 from tfe_trl.reward.timing.messages import Timing
 
 # Latencies are cached under this name, so it changes with the method.
-TIMER = "CUDA events, cold and settled L2, full clock, mean of the faster half"
-BURST_US, BUDGET_US, FLUSH_US = 8_000, 40_000, 100
-FEWEST_RUNS = 3
+TIMER = "CUDA events, cold and settled L2, full clock, mean of the fastest quarter"
+BURST_US, FLUSH_US = 8_000, 100
+BURSTS, FEWEST_BURSTS = 5, 3
+# A kernel this long keeps the card at full power. It gets more bursts, with a rest after each.
+LONG_US, LONG_BURSTS = 300, 16
 HEAD_START_FLUSHES = 8
 PROBE_CYCLES, CLOCK_TOLERANCE = 1_000_000, 0.012  # at rest, the clock wanders by a step of 0.8%
 EVENTS_US = 3.5  # what two events add
@@ -40,26 +42,26 @@ class Sampler:
         self._rated_probe = self._usual_probe = rated_probe_us
 
     def latency_us(self, burst: Callable[[int], Burst]) -> float:
-        trial = burst(2)
-        each = min(trial.latencies) + FLUSH_US
-        if each > PATIENCE_S * 1e6 / FEWEST_RUNS:
-            return min(trial.latencies)
-        runs, wanted = max(1, int(BURST_US / each)), max(FEWEST_RUNS, int(BUDGET_US / each))
-        ends = 2 if each < BURST_US else 1  # one run of a long kernel may lower the clock by itself
+        trial = min(burst(2).latencies)
+        if trial > PATIENCE_S * 1e6 / FEWEST_BURSTS:
+            return trial
+        is_long, runs = trial > LONG_US, max(1, int(BURST_US / (trial + FLUSH_US)))
+        wanted = max(FEWEST_BURSTS, int((LONG_BURSTS if is_long else BURSTS) * min(1, BURST_US / trial)))
+        ends = 2 if trial < BURST_US else 1  # one run of a very long kernel may lower the clock by itself
         bursts: list[Burst] = []
         steady: list[Burst] = []
         end = time.monotonic() + PATIENCE_S
-        while len(steady) * runs < wanted and (time.monotonic() < end or len(bursts) * runs < wanted):
+        while len(steady) < wanted and (time.monotonic() < end or len(bursts) < wanted):
             bursts.append(latest := burst(runs))
             self._usual_probe = max(self._rated_probe, min(self._usual_probe, *latest.probes))
             steady = [b for b in bursts if max(b.probes[:ends]) <= self._usual_probe * (1 + CLOCK_TOLERANCE)]
-            if latest not in steady:
+            if is_long or latest not in steady:
                 time.sleep(REST_S)
         if not steady:  # the card stays slow, and later kernels should not wait too
             self._usual_probe = min(max(b.probes[:ends]) for b in bursts)
-        # Whatever else uses the GPU only adds time, so the faster runs are the ones to believe.
-        latencies = sorted(latency for b in steady or bursts for latency in b.latencies)
-        return statistics.fmean(latencies[: max(1, len(latencies) // 2)])
+        # A lowered clock or another process only adds time, so the fastest runs are the ones to believe.
+        latencies = sorted(latency for b in (bursts if len(steady) < wanted else steady) for latency in b.latencies)
+        return statistics.fmean(latencies[: max(1, len(latencies) // 4)])
 
 
 @cache

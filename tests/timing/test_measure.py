@@ -36,10 +36,15 @@ def test_runs_at_a_lowered_clock_or_cut_by_another_process_do_not_count(card):
 
 def test_a_card_that_stays_slow_is_waited_for_once(card):
     sampler = measure.Sampler(200)
-    assert sampler.latency_us(card(1000.0, repeat(1.25))) == 1250
+    assert sampler.latency_us(card(100.0, repeat(1.25))) == 125
     waited = card.clock.now
-    assert sampler.latency_us(card(1000.0, repeat(1.25))) == 1250
+    assert sampler.latency_us(card(100.0, repeat(1.25))) == 125
     assert waited > measure.PATIENCE_S > 10 * (card.clock.now - waited)
+
+
+def test_a_long_kernel_leaves_the_card_idle_most_of_the_time(card):
+    assert measure.Sampler(200).latency_us(card(1000.0, repeat(1))) == 1000
+    assert card.clock.now > 3 * measure.LONG_BURSTS * measure.BURST_US / 1e6
 
 
 def test_a_very_slow_kernel_runs_only_twice(card):
