@@ -90,6 +90,7 @@ CASES = {
     "linear_4096x4096": (MATMUL, changed(SPECS["matmul"], N=4096, K=4096), linear),
     "linear_14336x4096": (MATMUL, changed(SPECS["matmul"], N=14336, K=4096), linear),
     "linear_1024x4096": (MATMUL, changed(SPECS["matmul"], N=1024, K=4096), linear),
+    "linear_768x3072": (MATMUL, changed(SPECS["matmul"], N=768, K=3072), linear),
     "linear_576x1536": (MATMUL, changed(SPECS["matmul"], N=576, K=1536), linear),
     "linear_gelu": (MATMUL, NODES["linear_gelu"], lambda X, W, B: gelu(linear(X, W, B))),
     "gated_linear": (MATMUL, NODES["gated_linear"], lambda X, W, W2: functional.silu(linear(X, W)) * linear(X, W2)),

@@ -8,13 +8,14 @@ import torch
 
 from benchmarks.baselines.cases import CASES
 from tfe_trl.kernel.frontend import translate
-from tfe_trl.kernel.launch import compile_verified, launcher
+from tfe_trl.kernel.launch import compile_verified
 from tfe_trl.kernel.source import read_kernel
-from tfe_trl.reward.timing.check import DTYPES, draw_inputs, run_binary
+from tfe_trl.reward.timing.check import draw_inputs, run_binary
 from tfe_trl.reward.timing.measure import measure
 from tfe_trl.spec.tuning import configured
 
 MOST_WORKERS = 16  # each holds a CUDA context
+COMPILE_S = 600  # after which a worker is taken to have died
 
 
 def inputs_of(spec):
@@ -38,33 +39,19 @@ def by_torch(case):
     return latency
 
 
-def by_triton(case, source, config, check=True):
-    """Likewise. With `check`, one run is first compared with the spec."""
+def by_triton(case, source, config):
+    """Likewise. One run is first compared with the spec."""
     spec = configured(CASES[case][1], config)
     kernel, shape = read_kernel(source, spec), spec.timing_shape
     binary = compile_verified(kernel.text, spec, translate(kernel, spec).digest, shape)
     binary[1, 1, 1]  # builds the launcher
-
-    def latency():
-        if check:
-            return measure(run_binary(binary, spec, shape).launch).latency_us
-        outputs = {
-            name: torch.empty(spec.extents(y.shape, shape), dtype=DTYPES[y.dtype], device="cuda")
-            for name, y in spec.outputs.items()
-        }
-        return measure(launcher(binary, spec, shape, inputs_of(spec) | outputs)).latency_us
-
-    return latency
+    return lambda: measure(run_binary(binary, spec, shape).launch).latency_us
 
 
-def latencies(jobs, compile_seconds=3600):
-    """Yields (place in `jobs`, microseconds or an error's text). A job is `by_torch` or `by_triton` with its arguments.
-
-    Jobs not begun within `compile_seconds` are left out.
-    """
+def latencies(jobs):
+    """Yields (place in `jobs`, microseconds or an error's text). A job is a `by_` function with its arguments."""
     context, cores = multiprocessing.get_context("fork"), min(MOST_WORKERS, len(os.sched_getaffinity(0)))
     taken, compiled, gpu, results = context.Value("i"), context.Barrier(cores), context.Lock(), context.SimpleQueue()
-    deadline = time.monotonic() + compile_seconds
 
     def attempt(place, work, *arguments):
         try:
@@ -74,14 +61,14 @@ def latencies(jobs, compile_seconds=3600):
 
     def work():
         mine = {}
-        while time.monotonic() < deadline:
+        while True:
             with taken.get_lock():
                 place, taken.value = taken.value, taken.value + 1
             if place >= len(jobs):
                 break
             mine[place] = attempt(place, *jobs[place])
         torch.cuda.synchronize()
-        compiled.wait(compile_seconds + 60)
+        compiled.wait(COMPILE_S)
         with gpu:
             for place, latency in mine.items():
                 if latency and (microseconds := attempt(place, latency)):

@@ -29,8 +29,8 @@ def baseline(spec: Spec) -> str:
     kind = _kind(spec)
     for plan in kind.tuned(spec):
         with suppress(NoBaseline):
-            return written(spec, plan)
-    return written(spec, Plan(kind.styles[0], {}))
+            return _written(spec, plan)
+    return _written(spec, Plan(kind.styles[0], {}))
 
 
 def variants(spec: Spec) -> list[str]:
@@ -42,14 +42,14 @@ def variants(spec: Spec) -> list[str]:
     spec = prepared(spec)
     for style in _kind(spec).styles:
         with suppress(NoBaseline):
-            sources.append(written(spec, Plan(style, {})))
+            sources.append(_written(spec, Plan(style, {})))
     by_body: dict[str, str] = {}
     for source in sources:
         by_body.setdefault(source.partition(spec.signature)[2], source)
     return list(by_body.values())
 
 
-def written(spec: Spec, plan: Plan) -> str:
+def _written(spec: Spec, plan: Plan) -> str:
     """With the nearest launch to the plan's that the task allows."""
     allowed = {name: limits for name, limits in ranges(spec).items() if name in plan.config} if plan.config else {}
     config = {name: min(max(plan.config[name], lo), hi) for name, (lo, hi) in allowed.items()}

@@ -18,8 +18,8 @@ from tfe_trl.spec.tuning import Config
 from tfe_trl.terms.term import Term
 
 MOST_HELD = 32768  # elements in the registers of one program
-PROCESSORS = 132
-SHORT_SUM = 1024  # below this many terms, making descriptors costs more than they save
+PROCESSORS = 132  # of an H100
+SHORT_SUM = 1024  # up to this many terms, making descriptors costs more than they save
 
 Style = Callable[[Writer], None]
 
@@ -34,7 +34,7 @@ def for_rows(spec: Spec) -> Iterator[Plan]:
     if lanes > MOST_HELD and len(_extents(spec)) == 2:
         yield Plan(rows.in_chunks, {})
     if lanes <= rows.LONGEST_SHORT_ROW:
-        yield Plan(rows.several_rows, {})
+        yield Plan(rows.several_rows, {"num_warps": 2})
     launch = {"num_warps": 1 if lanes <= 256 else 2 if lanes <= 2048 else min(max(lanes // 2048, 4), 16)}
     if any("ite" in output.value.ops for output in spec.outputs.values()):
         yield Plan(rows.in_pieces, launch)
@@ -63,12 +63,15 @@ def for_products(spec: Spec) -> Iterator[Plan]:
             "BLOCK_N": _fitted(width, most_columns // next_power_of_two(len(sums))),
         }
 
+    share = height * width * len(sums) // PROCESSORS
     large = tiles(128, 256) | {"num_warps": 8, "num_stages": 4}
     if _is_fp32(spec):
         yield Plan(products.indexed, tiles(128, 128))
-    elif height * width * len(sums) < PROCESSORS * 3 // 4 * 128 * 256:  # large tiles would leave many of them idle
+    elif share <= 64 * 128:  # no second program on a processor hides the first one's loads
+        yield Plan(products.indexed, tiles(64, 128) | {"num_stages": 4})
+    elif share < 128 * 256 * 3 // 4:  # large tiles would leave many idle
         yield Plan(products.indexed, tiles(64, 128))
-    elif spec.bind(sums[0].args[1]).hi < SHORT_SUM:
+    elif spec.bind(sums[0].args[1]).hi <= SHORT_SUM:
         yield Plan(products.indexed, tiles(128, 128) | {"num_warps": 8})
     yield Plan(products.described, large)
     yield Plan(products.indexed, large)

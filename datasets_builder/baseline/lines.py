@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from tfe_trl.datasets_builder.errors import NoBaseline
 from tfe_trl.spec.model import Spec
+from tfe_trl.terms import build as t
 from tfe_trl.terms.evaluate import evaluate
 from tfe_trl.terms.printing import AND, ATOM, PRODUCT, SIGN, Printer, Text
 from tfe_trl.terms.term import Sort, Term, subterms
@@ -91,11 +92,17 @@ class Lines(Printer):
             return self.known[term]
         if term.sort is Sort.REAL and not term.free and "read" not in term.ops:
             return self.number(Fraction(float(evaluate(term, {}, lambda *_: 0.0)[0])))
-        text = super().show(term)
+        text = self._normalised(*term.args) if _divides_by_a_norm(term) else super().show(term)
         if term in self.shared and term not in self.known:
             outputs = [name.lower() for name, output in self.spec.outputs.items() if output.value is term]
             return Text(self.assign(outputs[0] if outputs else "t", text.text, term))
         return text
+
+    def _normalised(self, value: Term, root: Term) -> Text:
+        """One reciprocal for the row, in place of a division for each element."""
+        if (inverse := t.div(1, root)) not in self.known:
+            self.assign("inverse", f"tl.rsqrt({self(root.args[0])})", inverse)
+        return self.infix("mul", self.show(value), self.known[inverse])
 
     def variable(self, term: Term) -> Text:
         if term.name not in self.spec.parameters:
@@ -122,3 +129,7 @@ class Lines(Printer):
 
     def binder(self, term: Term) -> Text:
         raise NoBaseline("a reduction of this form")
+
+
+def _divides_by_a_norm(term: Term) -> bool:
+    return term.op == "div" and term.args[1].op == "sqrt" and "sum" in term.args[1].ops

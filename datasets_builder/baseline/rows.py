@@ -17,7 +17,7 @@ from tfe_trl.terms.term import Sort, Term, subterms
 MOST_PIECES = 3  # of one run of the axis
 LEAST_PIECE = 8  # lanes, which is one vector load
 LONGEST_CHUNK = 1024
-LONGEST_SHORT_ROW = 1024
+LONGEST_SHORT_ROW, SHORT_ROWS = 1024, 2  # and how many of them a program takes
 
 
 def one_tile(w: Writer) -> None:
@@ -32,23 +32,20 @@ def in_pieces(w: Writer) -> None:
     _held(w, [t.add(start, w.piece_lanes(width)) for start, width in _pieces(w)])
 
 
-def several_rows(w: Writer, count: int = 4, pieces: bool = False) -> None:
+def several_rows(w: Writer) -> None:
     """The first programs take several rows each and the rest none, since starting one costs more than a short row."""
     row = w.index[0]
     if len(w.index) != 2 or w.grid != {row: GridAxis(0, None)}:
         raise NoBaseline("several rows to a program, in a grid of this form")
     if w.spec.bind(w.shape[1]).hi > LONGEST_SHORT_ROW:
         raise NoBaseline("several long rows to a program")
-    height = w.constexpr("ROWS", t.integer(count))
+    height = w.constexpr("ROWS", t.integer(SHORT_ROWS))
     w.tile_axes.insert(0, row)
     rows = w.assign("rows", "tl.num_programs(0)", w.shape[0])
     first = w.assign("first", f"tl.program_id(0) * {w(height)}")
     with w.block(f"if {first} < {rows}:"):
         w.define_block(row, first, height, w.shape[0], w.axis(row))
-        if pieces:
-            _held(w, [t.add(start, w.piece_lanes(width)) for start, width in _pieces(w)])
-        else:
-            _whole(w)
+        _whole(w)
 
 
 def in_chunks(w: Writer) -> None:
