@@ -119,7 +119,7 @@ class _Bounds:
             yield from ((math.sqrt(c), s, True) for c, s, rooted in self._sums_within(term.args[0]) if not rooted)
         elif term.op in ("add", "max", "mul", "div"):
             for part, other in [term.args] + [term.args[::-1]] * (term.op != "div"):
-                lo, hi, _ = self.of(other)
+                lo, hi = self.of(other)[:2]
                 if term.op == "max" or (term.op == "add" and lo >= 0):
                     yield from self._sums_within(part)
                 elif term.op != "add" and lo > 0 and hi < math.inf:

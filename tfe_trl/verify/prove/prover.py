@@ -14,7 +14,7 @@ from tfe_trl.verify.leads import Attempt, Lead, Obligation
 from tfe_trl.verify.prove import regions
 from tfe_trl.verify.prove.execution.execute import Executor
 from tfe_trl.verify.prove.execution.floats import ZERO
-from tfe_trl.verify.prove.execution.trace import Access, Hazard, Trace
+from tfe_trl.verify.prove.execution.trace import Access, Control, Hazard, Trace
 from tfe_trl.verify.prove.launch import coverage, memory, work
 from tfe_trl.verify.prove.lemmas import Lemmas
 from tfe_trl.verify.prove.limits import Unsupported
@@ -94,6 +94,20 @@ class _Proof:
                     unsupported.position = access.position
                     self._lead(_unequal(access, access.guard), access.guard, (access.tensor, access.index))
                     raise
+        for test in trace.infinity_tests if not self.leads else ():
+            self._check_infinity_test(test)
+
+    def _check_infinity_test(self, test: Control) -> None:
+        """Tests of equal terms count as one, and may cancel before a store is checked. Overflow could part them."""
+        if "hole" in test.term.ops:  # in a combiner, of whose operands nothing is known
+            unsafe = t.FALSE if test.term.ops <= {"hole", "max", "min", "neg", "abs"} else t.TRUE
+        else:
+            scope = Scope(test.guard)
+            number = self._workspace.extended.of(test.term, scope)
+            trouble = self._workspace.ranges.trouble(number.value, scope.assume(number.finite), "f32")
+            unsafe = t.TRUE if trouble else t.and_(number.nan, t.not_(number.undefined))
+        message = f"{test.what} may meet an overflow or a NaN"
+        self._exclude([Hazard(Obligation.NUMERICS, message, test.position, t.and_(test.guard, unsafe))])
 
     def data_arms(self, trace: Trace) -> frozenset[tuple[int, bool]]:
         """Both sides of each condition on floats, but for guards that the ranges show to be idle."""

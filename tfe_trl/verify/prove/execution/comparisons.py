@@ -12,14 +12,15 @@ from fractions import Fraction
 
 from tfe_trl.kernel.program import Op, Value
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Sort, Term, comparison_of, make, memoised
+from tfe_trl.terms.term import Sort, Term, comparison_of, make, memoised, subterms
 from tfe_trl.verify.prove.execution.floats import ZERO, is_exact
 from tfe_trl.verify.prove.execution.trace import Identity
 from tfe_trl.verify.prove.numerics import intervals
 from tfe_trl.verify.prove.numerics.intervals import Interval
 from tfe_trl.verify.prove.numerics.ranges import Ranges
 
-_SMALLEST_GAIN = 2.0**-10  # times the least bf16, this is still above the least fp32
+_SMALLEST_GAIN = 2.0**-10
+_ROUNDS_UP = 0.51 * 2.0**-149  # to the least fp32, and not to 0
 _MAY_BE_NO_NUMBER = frozenset({"inf", "undefined", "hole", "maxof"})
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
@@ -55,6 +56,8 @@ def _relation(relation: str, a: Term, b: Term, ranges: Ranges, one_value: bool) 
             return t.FALSE if relation == "lt" else t.TRUE
         if "sum" in a.ops | b.ops:  # a loop rounds on every trip, which the interval of its total does not allow for
             return None
+        if _squares_a_difference(a) or _squares_a_difference(b):
+            return None
         if (settled := intervals.compared(relation, *sizes)) is not None:
             return t.TRUE if settled else t.FALSE
         if y is ZERO:
@@ -64,6 +67,12 @@ def _relation(relation: str, a: Term, b: Term, ranges: Ranges, one_value: bool) 
     return make(relation, Sort.BOOL, (x, y)) if "inf" in (x.op, y.op) or (is_exact(x) and is_exact(y)) else None
 
 
+def _squares_a_difference(term: Term) -> bool:
+    """Its interval takes x · x to be at least 0, but two ways of computing x may differ in sign."""
+    products = (intervals.factors(node) for node in subterms(term) if node.op == "mul")
+    return any(n > 1 and not x.ops.isdisjoint(("add", "sub")) for powers in products for x, n in powers.items())
+
+
 def _as_the_hardware_sees(term: Term) -> Term:
     return t.real(Fraction(term.data)) if term.op == "literal" else term
 
@@ -71,9 +80,14 @@ def _as_the_hardware_sees(term: Term) -> Term:
 def _exact_with_sign_of(term: Term, ranges: Ranges) -> Term | None:
     """x, for a term such as c · (x + k · x³) whose computed sign is always that of x."""
     scaled = _as_multiple(term, ranges)
-    if scaled is None or not scaled[1].is_finite or scaled[1].least_magnitude < _SMALLEST_GAIN:
+    if scaled is None or not scaled[1].is_finite or scaled[1].least_magnitude < _safe_gain(scaled[0], ranges):
         return None
     return scaled[0] if scaled[1].lo > 0 else t.neg(scaled[0])
+
+
+def _safe_gain(exact: Term, ranges: Ranges) -> float:
+    """The least factor that takes no value of `exact` to 0."""
+    return max(_SMALLEST_GAIN, _ROUNDS_UP / ranges.least_nonzero(exact))
 
 
 @memoised
@@ -95,7 +109,7 @@ def _as_multiple(term: Term, ranges: Ranges) -> tuple[Term, Interval] | None:
                 worst = min(1.0, scaled[1].least_magnitude)
                 for interval, count in rest:
                     worst *= min(1.0, interval.least_magnitude) ** count
-                if gain.least_magnitude == 0 or worst >= _SMALLEST_GAIN:
+                if gain.least_magnitude == 0 or worst >= _safe_gain(scaled[0], ranges):
                     return scaled[0], gain
     return None
 
@@ -109,6 +123,11 @@ def as_extremum(test: Op | None, condition: Term, values: Sequence[Value], a: Te
     if not all(value in compared or is_exact(term) for value, term in zip(values, (a, b), strict=True)):
         return None
     return t.minimum(a, b) if comparison.args[0] is a else t.maximum(a, b)
+
+
+def tested_for_infinity(a: Term, b: Term) -> list[Term]:
+    """The operand of such a comparison, if it may have overflowed."""
+    return [x for x, y in ((a, b), (b, a)) if y.op == "inf" and not is_exact(x)]
 
 
 @memoised

@@ -115,6 +115,8 @@ class Executor:
                 return [self._gather(op, operands[0], terms[1], place)]
             case "cmpf":
                 identity = self.identity(op, place)
+                for tested in comparisons.tested_for_infinity(*terms):
+                    self.trace.infinity_tests.append(Control("a test for infinity", op.position, place.facts, tested))
                 return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace.ranges, identity))]
             case "select":
                 return [self._choose(op, terms[0], op.operands[1:], operands[1], operands[2])]

@@ -71,6 +71,7 @@ class Trace:
     barriers: list[Barrier] = field(default_factory=list)
     hazards: list[Hazard] = field(default_factory=list)
     controls: list[Control] = field(default_factory=list)
+    infinity_tests: list[Control] = field(default_factory=list)  # of rounded values, which must not overflow
     work: list[tuple[Place, int]] = field(default_factory=list)  # lanes computed each time a block runs
     data_conditions: list[tuple[int, Term]] = field(default_factory=list)  # by position, those that floats decide
     outer: Trace | None = None  # while this one holds a loop's body
@@ -88,5 +89,6 @@ class Trace:
         self.barriers += [Barrier(b.time, Place(fill(b.place.facts), b.place.counters)) for b in other.barriers]
         self.hazards += [replace(hazard, formula=fill(hazard.formula)) for hazard in other.hazards]
         self.controls += [replace(c, guard=fill(c.guard), term=fill(c.term)) for c in other.controls]
+        self.infinity_tests += [replace(c, guard=fill(c.guard), term=fill(c.term)) for c in other.infinity_tests]
         self.work += other.work
         self.data_conditions += other.data_conditions

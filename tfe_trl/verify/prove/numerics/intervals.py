@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from tfe_trl.terms.term import Term, memoised
@@ -36,6 +36,8 @@ _HIGHEST_POWER = 64
 _MODEST = 2.0**10  # scaling by more than this could bring an overflowed value back into range
 _NEGLIGIBLE_OVER_OVERFLOW = 2.0**48
 _LARGEST_DIVISOR = 2.0**125  # the GPU's fast division returns 0 above 2^126
+_SATURATED = 128.0  # from here on, exp(−x), tanh and their like are what they are at ∞
+_NEGLIGIBLE_QUOTIENT = 2.0**-60
 
 
 def is_narrow(term: Term) -> bool:
@@ -47,6 +49,7 @@ class Interval(NamedTuple):
     lo: float
     hi: float
     trouble: str | None = None
+    onset: float = FORMATS["f32"].largest  # the least true magnitude that an infinite end may stand for
 
     @property
     def magnitude(self) -> float:
@@ -77,14 +80,37 @@ def rounded(lo: float, hi: float, dtype: str = "f32") -> Interval:
         x *= 1 + math.copysign(slack, x)
         return math.inf if x > largest else max(x, -largest) if abs(x) >= least else least if x > 0 else 0.0
 
-    return Interval(-upwards(-lo), upwards(hi))
+    result = Interval(-upwards(-lo), upwards(hi))
+    return result if result.is_finite else result._replace(onset=largest)
+
+
+def after_overflow(op: str, operands: Sequence[Interval], result: Interval) -> Interval:
+    """`result`, allowing for how small a value may be that has overflowed in fp16, or has been scaled down since."""
+    onset = result.onset
+    for place, x in enumerate(operands):
+        if x.is_finite or result.trouble:
+            continue
+        other = operands[place - 1]
+        if op == "div" and place == 1:
+            if other.magnitude > x.onset * _NEGLIGIBLE_QUOTIENT:
+                return troubled(f"{OVERFLOW} in a divisor, where the quotient is not yet negligible")
+        elif op in ("min", "max") and other.is_finite and other.magnitude > x.onset:
+            return troubled(f"{OVERFLOW}, and then be compared with a larger one")
+        elif op in ("add", "sub"):
+            y = negate(other) if op == "sub" else other
+            onset = min(onset, x.onset - max(0, -y.lo if x.hi == math.inf else 0, y.hi if x.lo == -math.inf else 0))
+        elif op in ("mul", "div"):
+            onset = min(onset, x.onset * other.least_magnitude if op == "mul" else x.onset / other.magnitude)
+        elif op != "exp":
+            onset = min(onset, x.onset)
+    return troubled(f"{OVERFLOW}, and then be made small") if onset < _SATURATED else result._replace(onset=onset)
 
 
 def hull(parts: Iterable[Interval]) -> Interval:
-    lo, hi, trouble = math.inf, -math.inf, None
+    lo, hi, trouble, onset = Interval(math.inf, -math.inf)
     for part in parts:
-        lo, hi, trouble = min(lo, part.lo), max(hi, part.hi), trouble or part.trouble
-    return Interval(lo, hi, trouble) if lo <= hi else Interval(0, 0)
+        lo, hi, trouble, onset = min(lo, part.lo), max(hi, part.hi), trouble or part.trouble, min(onset, part.onset)
+    return Interval(lo, hi, trouble, onset) if lo <= hi else Interval(0, 0)
 
 
 def compared(relation: str, a: Interval, b: Interval) -> bool | None:

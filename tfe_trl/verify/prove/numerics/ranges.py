@@ -73,6 +73,13 @@ class Ranges:
         interval = self.anywhere(term)
         return interval.trouble is None and interval.lo > 0
 
+    def least_nonzero(self, exact: Term) -> float:
+        """How near to 0 a value that is not rounded can come without being 0."""
+        inputs, nodes = self._workspace.task.spec.inputs, [node for node in subterms(exact) if node.sort is Sort.REAL]
+        formats = [intervals.FORMATS[inputs[node.name].dtype] for node in nodes if node.op == "read"]
+        constants = [abs(float(node.data)) for node in nodes if node.op == "real" and node.data]
+        return min([*constants, *(f.least_normal * 2.0 ** (1 - f.significand_bits) for f in formats)], default=math.inf)
+
     def _of(self, term: Term, scope: Scope | None, known: Known) -> Interval:
         if scope is not None:
             if not known and term.ops.isdisjoint(_CONTEXT_SENSITIVE):
@@ -131,7 +138,7 @@ class Ranges:
             operands[0] = self._workspace.sharpener.within_format(term.args[0], operands[0], scope, term.data)
         elif scope is not None and term.op in ("div", "log", "sqrt"):
             operands[-1] = self._workspace.sharpener.from_below(term.args[-1], operands[-1], scope)
-        return self._apply(term, operands, scope, known)
+        return intervals.after_overflow(term.op, operands, self._apply(term, operands, scope, known))
 
     def _apply(self, term: Term, operands: list[Interval], scope: Scope | None, known: Known) -> Interval:
         if term.op in ("round", "rounded"):

@@ -38,6 +38,7 @@ class Normaliser:
         self._workspace, self._solver, self._algebra = workspace, workspace.solver, workspace.algebra
         self._done: dict[tuple[Term, Scope | None], Polynomial] = {}
         self.cancellations: set[Term] = set()  # additions in which something that may spike cancels
+        self._residues: set[Term] = set()  # 0 over the reals, but not as floats
         self._indices: dict[tuple[str, int], list[Term]] = {}
         self._canonical: dict[tuple[str, int, Term, Term], Term] = {}
 
@@ -46,6 +47,8 @@ class Normaliser:
         key = term, scope if term.free or not term.ops.isdisjoint(("read", "guess")) else None
         if key not in self._done:
             self._done[key] = self._compute(term, scope)
+            if not self._done[key] and (term.op == "log" or not self._residues.isdisjoint(term.args)):
+                self._residues.add(term)
         return self._done[key]
 
     def indices_seen(self, tensor: str, axis: int) -> list[Term]:
@@ -97,13 +100,17 @@ class Normaliser:
                 total = plus(a, b) if term.op == "add" else minus(a, b)
                 if any(_may_spike(monomial) for monomial in a.keys() - total.keys()):
                     self.cancellations.add(term)
-                return self._workspace.sums.merged(total, scope)
+                total = self._workspace.sums.merged(total, scope)
+                if a and not total:
+                    self._residues.add(term)
+                return total
             case "neg", [a]:
                 return scaled(a, -1)
-            case "mul", [a, b]:
+            case "mul" | "div", [a, b]:
+                b = b if term.op == "mul" else algebra.power(b, -1)
+                if not (a and b) and not self._residues.isdisjoint(term.args) and any(map(_may_spike, a or b)):
+                    self.cancellations.add(term)
                 return algebra.times(a, b)
-            case "div", [a, b]:
-                return algebra.times(a, algebra.power(b, -1))
             case "power", [a]:
                 return algebra.power(a, term.data)
             case "sqrt", [a]:
