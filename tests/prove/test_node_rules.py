@@ -66,6 +66,26 @@ HALF_NORM = (
     tl.store(Y + at, y, mask=lane < H)
     """,
 )
+LINEAR = (
+    changed(SPECS["matmul"], N=128, K=192),
+    """
+    m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    n, k = tl.arange(0, BLOCK_N)[None, :], tl.arange(0, 64)
+    y = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for i in tl.static_range(0, K, 64):
+        x, w = tl.load(X + m * K + i + k[None, :], mask=m < M, other=0.0), tl.load(W + n * K + i + k[:, None])
+        {}
+    tl.store(Y + m * N + n, y, mask=m < M)
+    """,
+)
+CAP = """
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(X + at, mask=at < N, other=0.0).to(tl.float32)
+    y = 30.0 * libdevice.tanh(x / 30.0)
+    {}
+    tl.store(Y + at, y, mask=at < N)
+    """
+HALF_CAP, FULL_CAP = ((in_dtype(NODES["capped_logits"], dtype), CAP) for dtype in ("fp16", "fp32"))
 
 # The body has one {}, for which the first text is right and the second is not.
 TWINS = {
@@ -94,6 +114,38 @@ TWINS = {
         "y += tl.sum(x * tl.load(W + c[None] * TAPS + k, mask=(c[None] < C) & (k < TAPS), other=0.0), 0)",
         "TAPS",
         "TAPS - 1",
+    ),
+    "a window accumulates in fp32": (
+        CONV,
+        "bias, y = y, y * 0.0\nfor back in tl.static_range(TAPS):"
+        + TAP.format(first="back", tap="TAPS - 1 - back")
+        + "\n    y = y.to({}).to(tl.float32)\ny += bias",
+        "tl.float32",
+        "tl.bfloat16",
+    ),
+    "so do a few scaled dots": (
+        LINEAR,
+        "y = (y + 1.0 * tl.dot(x, w)).to({}).to(tl.float32)",
+        "tl.float32",
+        "tl.bfloat16",
+    ),
+    "a divisor that overflows in fp16 is not huge": (
+        HALF_CAP,
+        "y = 30.0 - 60.0 / (1.0 + tl.exp(x / 15.0).to({}).to(tl.float32))",
+        "tl.float32",
+        "tl.float16",
+    ),
+    "an overflow in fp16 saturates only while it is large": (
+        HALF_CAP,
+        "y = 30.0 * libdevice.tanh((x * {0}).to(tl.float16).to(tl.float32) / {0} / 30.0)",
+        "8.0",
+        "1024.0",
+    ),
+    "the least fp32 keeps its sign": (
+        FULL_CAP,
+        "y = tl.where(x * {} >= 0.0, y + tl.minimum(x, 0.0), y)",
+        "0.75",
+        "0.5",
     ),
     "a sum of two terms has both": (
         PAIR,

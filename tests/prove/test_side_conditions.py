@@ -244,6 +244,58 @@ TWINS = {
         "1000",
         "1 << 30",
     ),
+    "two tests for infinity are one only without overflow": (
+        "act_mul",
+        "a, b = g * {0}, u * {0}\np = libdevice.mul_rn(a, b) + -1e34 == float('inf')\n"
+        "at += p.to(tl.int32) - (tl.fma(a, b, -1e34) == float('inf')).to(tl.int32)",
+        "1e9",
+        "1e17",
+    ),
+    "an infinity does not hide an overflow from a test": (
+        "act_mul",
+        "a, low = g * {}, tl.full((BLOCK,), -float('inf'), tl.float32)\n"
+        "p, q = low + (libdevice.mul_rn(a, a) + -1e34) == low, low + tl.fma(a, a, -1e34) == low\n"
+        "y = tl.where(q & ~p, g, y)",
+        "1e9",
+        "1e17",
+    ),
+    "equal terms may differ in sign": (
+        "act_mul",
+        "p, q = {}\ny = tl.where(p * q >= 0.0, y, g)",
+        "g * u, u * g",
+        "tl.fma(g, u, 9.0) - 0.01, (g * u + 9.0) - 0.01",
+    ),
+    "a rounding error is not multiplied by a spike": (
+        "act_mul",
+        "y += ((g + 1e12) - 1e12 - g) * {}",
+        "1e-30",
+        "tl.maximum(1.0 - tl.abs(g - 300.0), 0.0)",
+    ),
+    "an overflow is not scaled back into range": (
+        "act_mul",
+        "z = tl.exp(tl.abs(g))\nfor i in tl.static_range({}):\n    z *= 0.001\ny += 0.0 * libdevice.tanh(z)",
+        "2",
+        "13",
+    ),
+    "an unrolled loop does not start past its end": (
+        "act_mul",
+        "for i in tl.range(pid + 100, {}, 32, loop_unroll_factor=4):\n    y += 1.0",
+        "pid + 69",
+        "pid + 68",
+    ),
+    "a pipelined counter has room to run ahead": (
+        "act_mul",
+        "for i in tl.range(5 << 28, 7 << 28, 1 << 28, num_stages={}):\n    y += 0.0 * tl.load(G + (i >> 28) - 5)",
+        "2",
+        "8",
+    ),
+    "a rounded part of a sum is not added to and rounded again": (
+        "smol_norm",
+        "k = tl.arange(0, 256)\na, b, c = [tl.load(X + row * H + i + k, k < 192, 0.0) for i in (0, 192, 384)]\n"
+        "ss = tl.sum(((a * a + b * b).to({}) + c * c).to(tl.float32))",
+        "tl.float32",
+        "tl.bfloat16",
+    ),
     "no element is added twice": (
         "smol_norm",
         "z = tl.load(X + row * H + lane % H).to(tl.float32)\nss = tl.sum(tl.where(lane < {}, z * z, 0.0))",

@@ -9,6 +9,7 @@ from typing import Any
 from triton._C.libtriton import passes
 
 from tfe_trl.kernel import compiler, limits, ttir
+from tfe_trl.kernel.accumulation import refuse_misread_updates
 from tfe_trl.kernel.diagnostics import captured, explain, raise_if_the_machine_failed
 from tfe_trl.kernel.errors import InvalidKernel, UnsupportedKernel
 from tfe_trl.kernel.guard import FILE_NAME
@@ -64,6 +65,7 @@ def lower(translation: Translation) -> dict[str, Any]:
             optimised = program_of(module, kernel, spec)
             _check_code_size(optimised, spec)
             refuse_false_beliefs(optimised)
+            refuse_misread_updates(optimised)
         if facts.get("shared", 0) > limits.MAX_SHARED_BYTES:
             raise InvalidKernel(
                 f"The kernel needs {facts['shared']:,} bytes of shared memory; sm_90a has {limits.MAX_SHARED_BYTES:,}."

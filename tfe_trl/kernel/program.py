@@ -32,7 +32,7 @@ Operands of an elementwise op all have the result's shape; a scalar has shape ()
 | store | pointer, value[, mask] | | |
 | dot | a, b, c | precision | a·b + c, 2-D or batched; "ieee", "tf32" or "tf32x3" |
 | reduce, scan | tiles | axis; scan: reverse | One region: (left..., right...) scalars to combined scalars |
-| for | lower, upper, step, initial... | | One region: (counter, carried...) to carried; while counter < upper |
+| for | lower, upper, step, initial... | [unroll, stages] | Region: (counter, carried...) to carried; counter < upper |
 | while | initial... | | Regions: carried to (condition, passed...), then passed to carried; results are passed |
 | if | condition | | Two regions without arguments |
 | barrier | | | |

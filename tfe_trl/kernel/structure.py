@@ -14,7 +14,8 @@ from tfe_trl.kernel.ttir import NAME, BasicBlock, Statement
 
 _TERMINATORS = {"tt.return", "scf.yield", "scf.condition", "tt.reduce.return", "tt.scan.return"}
 _BRANCHES = {"cf.br", "cf.cond_br"}
-_SCHEDULING = ("tt.num_stages", "tt.disallow_acc_multi_buffer", "llvm.loop_annotation")
+_SCHEDULING = ("tt.disallow_acc_multi_buffer", "llvm.loop_annotation")
+_LOOP_OPTIONS = {"tt.loop_unroll_factor": "unroll", "tt.num_stages": "stages"}
 _PARAMETER = re.compile(r"(%\w+): ([^ ,)]+)")
 _PASSES_ON = re.compile(r"(?:[%^][\w#]++|[ ,()]|: [^(){}]++)*+")  # values and labels, with their types
 # All that may be printed among the operands.
@@ -176,7 +177,11 @@ class _Builder:
             regions += [Block((), (), ())] * (2 - len(regions))
             types = [value.type for value in regions[0].yields]
         elif statement.name == "scf.for":
+            attrs = {ours: parts.integer(name) for name, ours in _LOOP_OPTIONS.items() if name in parts.attributes}
+            copies = self._copies
+            self._copies *= max(1, attrs.get("unroll", 1))
             regions, types = [self._for_body(statement, parts, defined, types, frame)], types[3:]
+            self._copies = copies
         elif statement.name == "scf.while":
             before = self._region(statement.regions[0], defined, types, parts, frame)
             types = [value.type for value in before.yields[1:]]
@@ -210,9 +215,4 @@ class _Builder:
 
         for attribute in _SCHEDULING:
             parts.attributes.pop(attribute, None)
-        copies = self._copies
-        if "tt.loop_unroll_factor" in parts.attributes:
-            self._copies *= max(1, parts.integer("tt.loop_unroll_factor"))
-        body = self._region(statement.regions[0], defined, [types[0], *types[3:]], parts, frame, hint_counter)
-        self._copies = copies
-        return body
+        return self._region(statement.regions[0], defined, [types[0], *types[3:]], parts, frame, hint_counter)

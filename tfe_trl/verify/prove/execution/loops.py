@@ -215,7 +215,24 @@ class _For(_Loop):
         self.demand(Obligation.ARITHMETIC, facts, t.lt(0, self.step), "a loop's step may not be positive")
         ends = fits(t.sub(t.add(self.upper, self.step), 1), bits)
         self.demand(Obligation.WORK, facts, ends, "a loop's counter may overflow before it reaches the bound")
+        if not self.executor.trusting:
+            self._refuse_false_schedules(facts, bits)
         return self.steps_to_cover(t.sub(self.upper, self.lower), self.step)
+
+    def _refuse_false_schedules(self, facts: Term, bits: int) -> None:
+        """Triton unrolls and pipelines a loop with arithmetic of its own on the bounds, which it does not check."""
+        has_dot = any(op.name == "dot" for op in self.body.walk())
+        stages = self.op.attrs.get("stages", self.executor.workspace.task.spec.num_stages if has_dot else 1)
+        unroll = max(1, self.op.attrs.get("unroll", 1))
+        reach = t.mul(unroll * max(1, stages), self.step)
+        if reach is self.step:
+            return
+        rounded_up = t.sub(t.add(self.upper, self.step), t.add(self.lower, 1))
+        computed = (reach, rounded_up, t.add(self.lower, reach), t.sub(self.upper, reach))
+        if not self.solver.holds(facts, t.and_(*[fits(term, bits) for term in computed])):
+            raise Unsupported("a loop whose counter may overflow when Triton unrolls or pipelines it")
+        if unroll > 1 and not self.solver.holds(facts, t.or_(t.eq(self.step, 1), t.le(0, rounded_up))):
+            raise Unsupported("an unrolled loop that may start past its end, where Triton would run it all the same")
 
     def body_arguments(self, trip: Term, state: list[Tile], place: Place) -> list[Tile]:
         return [Tile(t.add(self.lower, self.executor.nonlinear(place.facts).product(trip, self.step))), *state]
