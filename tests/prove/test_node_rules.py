@@ -119,7 +119,7 @@ TWINS = {
         CONV,
         "bias, y = y, y * 0.0\nfor back in tl.static_range(TAPS):"
         + TAP.format(first="back", tap="TAPS - 1 - back")
-        + "\n    y = y.to({}).to(tl.float32)\ny += bias",
+        + "\n    if back:\n        y = y.to({}).to(tl.float32)\ny += bias",
         "tl.float32",
         "tl.bfloat16",
     ),
