@@ -154,6 +154,15 @@ def check(recipe: Recipe, model: ModelConfig) -> None:
         raise tfe.TfeError("--warm_start_only leaves nothing to do when warm_start_steps is 0.")
 
 
+def check_batch(tasks: Dataset, args: Any) -> None:
+    """TRL drops an incomplete batch, and so would end without an error and without a step."""
+    if len(tasks) < (needed := args.generation_batch_size // args.num_generations):
+        raise tfe.TfeError(
+            f"A step takes {needed} tasks, but the dataset has {len(tasks)}; "
+            "add tasks, raise num_generations or make the batch smaller."
+        )
+
+
 def kernel_reward(recipe: Recipe) -> tfe.KernelReward:
     timed = recipe.perf == "gpu" and not recipe.warm_start_only
     perf, score = ("gpu", "speedup") if timed else (None, None)
@@ -172,6 +181,8 @@ def main(
     # Every mistake, such as a missing GPU, is reported before the warm start and not after it.
     check(recipe, model)
     reward, tasks, checkpoint = kernel_reward(recipe), load_tasks(recipe), find_checkpoint(args)
+    if not recipe.warm_start_only:
+        check_batch(tasks, args)
     held_out = None if args.eval_strategy == "no" else load_tasks(recipe, "test")
     loading = {"dtype": model.dtype, "revision": model.model_revision, "attn_implementation": model.attn_implementation}
     args.model_init_kwargs = loading | (args.model_init_kwargs or {})

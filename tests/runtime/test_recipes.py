@@ -125,6 +125,7 @@ def test_the_warm_start_uses_every_kernel_of_a_dataset_that_has_several(launch):
         ("--eval_strategy steps", "no test split"),
         ("--warm_start_only --warm_start_steps 0", "nothing to do"),
         ("--deadline_s 0", "deadline_s"),
+        ("--per_device_train_batch_size 16", "takes 2 tasks, but the dataset has 1"),
     ],
 )
 def test_a_mistake_is_reported_before_any_training(launch, options, words):
