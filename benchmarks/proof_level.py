@@ -1,6 +1,6 @@
 """What the proof level costs with an empty Lemma Hub, and what a warm one saves.
 
-    python benchmarks/proof_level.py [--warm others|task|earlier] [--cpu] [TASK ...]
+    python benchmarks/proof_level.py [--warm others|task|earlier] [TASK ...]
 
 The stream of a task is every right kernel of both corpora that gets a proof; those with one TTIR count once. Each is
 verified with empty caches, and then with a hub that has seen other kernels and never this one:
@@ -10,7 +10,7 @@ verified with empty caches, and then with a hub that has seen other kernels and 
     earlier  those of its task that come before it; the first is left out
 
 Times are of the whole verdict, the quick level included, in a process that has verified a kernel before. "reported" is
-the sum of `lemma_saved_s`. The exit status is 1 if a target is missed.
+the sum of `lemma_saved_s`. Run it on an idle machine. The exit status is 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -20,13 +20,10 @@ import sqlite3
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-import psutil
 
 from tfe_trl.pool import Report, verify_all
 
@@ -53,15 +50,10 @@ class Kernel:
     warm: Run | None = None
 
 
-def cpu_seconds() -> float:
-    """Of this process and all below it."""
-    return sum(sum(each.cpu_times()[:4]) for each in (psutil.Process(), *psutil.Process().children(recursive=True)))
-
-
-def verify(source: str, task: str, folder: Path, clock: Callable[[], float]) -> Run:
-    start = clock()
+def verify(source: str, task: str, folder: Path) -> Run:
+    start = time.perf_counter()
     (report,) = verify_all([(source, SPECS[task])], level="proof", folder=folder)
-    return Run(report, clock() - start)
+    return Run(report, time.perf_counter() - start)
 
 
 class Archive:
@@ -91,16 +83,14 @@ class Archive:
             hub.execute("INSERT INTO modules SELECT * FROM kept_modules WHERE name IN (SELECT module FROM lemmas)")
 
 
-def measure(tasks: list[str], warm: str, clock: Callable[[], float], scratch: Path) -> list[Kernel]:
+def measure(tasks: list[str], warm: str, scratch: Path) -> list[Kernel]:
     right = [case for case in every_case() if case["label"] == "right"]
     archive, kernels = Archive(scratch / "archive.sqlite"), list[Kernel]()
-    verify(
-        right[0]["source"], right[0]["file"].split("/")[0], scratch, clock
-    )  # builds the library, and starts the processes
+    verify(right[0]["source"], right[0]["file"].split("/")[0], scratch)  # builds the library, and starts the processes
     for task in tasks:
         for source in (case["source"] for case in right if case["spec"] is SPECS[task]):
             with TemporaryDirectory(dir=scratch) as folder:
-                cold = verify(source, task, Path(folder), clock)
+                cold = verify(source, task, Path(folder))
                 is_new = all(cold.report.identity != kernel.cold.report.identity for kernel in kernels)
                 if cold.report.kind == "PROVED" and is_new:
                     archive.keep(len(kernels), task, Path(folder))
@@ -109,7 +99,7 @@ def measure(tasks: list[str], warm: str, clock: Callable[[], float], scratch: Pa
         if warm != "earlier" or any(earlier.task == kernel.task for earlier in kernels[:number]):
             with TemporaryDirectory(dir=scratch) as folder:
                 archive.fill(Path(folder), SEEN[warm], number, kernel.task)
-                kernel.warm = verify(kernel.source, kernel.task, Path(folder), clock)
+                kernel.warm = verify(kernel.source, kernel.task, Path(folder))
             assert kernel.warm.report.kind == "PROVED" and not kernel.warm.report.cache_hit, kernel.warm.report.message
     return kernels
 
@@ -138,12 +128,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="TASK", default=list(SPECS))
     parser.add_argument("--warm", choices=SEEN, default="others")
-    parser.add_argument("--cpu", action="store_true", help="count CPU seconds, for a machine that is not idle")
     options = parser.parse_args()
     if unknown := set(options.tasks) - set(SPECS):
         parser.error(f"there is no task {unknown.pop()}; choose from {', '.join(SPECS)}")
     with TemporaryDirectory() as scratch:
-        kernels = measure(options.tasks, options.warm, cpu_seconds if options.cpu else time.perf_counter, Path(scratch))
+        kernels = measure(options.tasks, options.warm, Path(scratch))
 
     streams = {task: Totals([kernel for kernel in kernels if kernel.task == task]) for task in options.tasks}
     whole, halved = Totals(kernels), [task for task, stream in streams.items() if stream.speedup >= 2]
