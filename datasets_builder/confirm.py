@@ -56,6 +56,8 @@ def confirmed(site: Site, run: Run, twin: Sighting, longs: list[Sighting], reach
     """The spec has no key yet. Raises Untraceable."""
     with foreseen():
         spec = derive(site, run, reach)
+        if twin.failure and not _shows(twin, site):
+            raise Untraceable(f"a second run stops before it ({twin.failure})")
         if twin.run is None or not isinstance(twin.site, Site) or derive(twin.site, twin.run, reach) != spec:
             raise Untraceable("its formula changes with the number of tokens")
         check_branches(site, run)
@@ -67,9 +69,13 @@ def confirmed(site: Site, run: Run, twin: Sighting, longs: list[Sighting], reach
     return spec
 
 
+def _shows(other: Sighting, site: Site) -> bool:
+    """In a run that ended early, the same name may have gone to another module."""
+    return isinstance(other.site, Site) and list(map(starred, other.site.modules)) == list(map(starred, site.modules))
+
+
 def _check_long(spec: Spec, site: Site, long: Sighting, reach: Mapping[str, int]) -> None:
-    is_seen = isinstance(long.site, Site) and list(map(starred, long.site.modules)) == list(map(starred, site.modules))
-    if long.run is None or (long.failure and not is_seen):
+    if long.run is None or (long.failure and not _shows(long, site)):
         if spec.family in MIXES_TOKENS:
             raise Untraceable(f"it mixes tokens, and a long run stops before it ({long.failure})")
         return
