@@ -1,9 +1,9 @@
 """What the proof level costs with an empty Lemma Hub, and what a warm one saves.
 
-    python benchmarks/proof_level.py [--warm others|task|earlier] [TASK ...]
+    python benchmarks/proof_level.py [--warm others|task|earlier] [--no-held-out] [TASK ...]
 
-The stream of a task is every right kernel of both corpora that gets a proof; those with one TTIR count once. Each is
-verified with empty caches, and then with a hub that has seen other kernels and never this one:
+The stream of a task is every right kernel of the three corpora that gets a proof; those with one TTIR count once.
+Each is verified with empty caches, and then with a hub that has seen other kernels and never this one:
 
     others   all the other kernels of the run
     task     the other kernels of its task
@@ -28,7 +28,7 @@ from tempfile import TemporaryDirectory
 from tfe_trl.pool import Report, verify_all
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from contracts import SPECS, every_case
+from contracts import CORPUS, SPECS, corpus_cases, every_case
 
 HUB = "lemmas-v1.sqlite"
 SEEN = {"others": "kernel != :kernel", "task": "kernel != :kernel AND task = :task"}
@@ -83,8 +83,8 @@ class Archive:
             hub.execute("INSERT INTO modules SELECT * FROM kept_modules WHERE name IN (SELECT module FROM lemmas)")
 
 
-def measure(tasks: list[str], warm: str, scratch: Path) -> list[Kernel]:
-    right = [case for case in every_case() if case["label"] == "right"]
+def measure(cases: list[dict], tasks: list[str], warm: str, scratch: Path) -> list[Kernel]:
+    right = [case for case in cases if case["label"] == "right"]
     archive, kernels = Archive(scratch / "archive.sqlite"), list[Kernel]()
     verify(right[0]["source"], right[0]["file"].split("/")[0], scratch)  # builds the library, and starts the processes
     for task in tasks:
@@ -128,11 +128,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="TASK", default=list(SPECS))
     parser.add_argument("--warm", choices=SEEN, default="others")
+    parser.add_argument("--no-held-out", action="store_true", help="take only the first two corpora")
     options = parser.parse_args()
     if unknown := set(options.tasks) - set(SPECS):
         parser.error(f"there is no task {unknown.pop()}; choose from {', '.join(SPECS)}")
+    cases = every_case() + ([] if options.no_held_out else corpus_cases(CORPUS / "held_out"))
     with TemporaryDirectory() as scratch:
-        kernels = measure(options.tasks, options.warm, Path(scratch))
+        kernels = measure(cases, options.tasks, options.warm, Path(scratch))
 
     streams = {task: Totals([kernel for kernel in kernels if kernel.task == task]) for task in options.tasks}
     whole, halved = Totals(kernels), [task for task, stream in streams.items() if stream.speedup >= 2]
