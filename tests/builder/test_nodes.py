@@ -118,6 +118,13 @@ def test_the_first_release_s_keys_give_the_same_bytes(traced, tmp_path, kind):
             assert hashlib.sha256(encoding.dumps(spec).encode()).hexdigest()[:16] == digest, name
 
 
+def test_an_attention_module_that_named_only_its_softmax_still_does(traced, tmp_path):
+    add_release(tmp_path / "tfe.lock", "a/b", traced("bart"))
+    lock = read_lock(tmp_path / "tfe.lock")
+    softmax, core = (find_node(lock, Key("a/b", None, name)).spec for name in ("self_attn", "attn.core"))
+    assert (softmax.family, core.family) == ("softmax", "attention")
+
+
 def test_a_module_s_name_means_the_module_alone_and_not_its_fusions(pulled):
     assert get(f"{QWEN}:model.layers.3.self_attn.o_proj").key.endswith(":layers[*].attn.o_proj")
     assert get(f"{QWEN}:model.norm").key.endswith(":final_norm")

@@ -54,6 +54,8 @@ def find_node(lock: Lock, key: Key) -> Node:
             break
         if len(matches) == 1 and (layer is not None or not reasons or split_layer(*matches)[0] != pattern):
             return next(iter(matches.values()))
+        if is_firm and (softmax := _softmax_of_two(matches)):
+            return softmax
         if matches:
             raise TfeError(f"{key} does not stand for one spec: write {' or '.join(matches)}.")
     if reasons:
@@ -76,6 +78,12 @@ def _meanings(nodes: Mapping[str, Node], pattern: str) -> Iterator[tuple[bool, d
     yield False, those(lambda name, node: pattern in _aliases(name))
     yield False, those(lambda name, node: len(node.modules) == 1 and pattern in _aliases(*node.modules))
     yield False, those(lambda name, node: pattern in _aliases(*node.modules))
+
+
+def _softmax_of_two(matches: Mapping[str, Node]) -> Node | None:
+    """In older locks an attention module such as BART's holds only its softmax, and its name keeps that meaning."""
+    found = [node for name, node in matches.items() if name.endswith(".attn.softmax")]
+    return found[0] if len(matches) == 2 and len(found) == 1 else None
 
 
 def _is_principal(name: str, node: Node) -> bool:
