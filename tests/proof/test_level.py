@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 from contracts import SMOL, SPECS
+from processes import eventually
 from runtime.samples import ALSO_RIGHT, KEY, MISMATCH, RIGHT, SPEC_TEXT
 
 import tfe_trl as tfe
 from tfe_trl.cli import main
 from tfe_trl.pool import verify_all
-from tfe_trl.pool.proving import head_start, promote, proved
+from tfe_trl.pool.proving import _one_head_start, head_start, promote, proved
 from tfe_trl.pool.report import Report
 from tfe_trl.spec.lock import Node, Release, add_release
 from tfe_trl.store.hub import Hub
@@ -83,6 +84,7 @@ def test_kernels_are_proved_and_share_lemmas(library, project, command):
 def test_a_head_start_is_kept_only_if_the_kernel_passes(library, tmp_path):
     request = {"source": RIGHT, "spec": SPEC_TEXT, "level": "proof", "folder": str(tmp_path)}
     hub = Hub(tmp_path, library.version, user_seal())
+    eventually(lambda: not _one_head_start.locked())  # an earlier test's may still be winding down
     with head_start(request) as begun:
         assert begun.result().new and not hub.entries()
         report = proved(PASSED, tmp_path, pytest.fail, begun)
