@@ -1,4 +1,4 @@
-"""Rules that only tasks beyond the twelve need, each on a kernel that needs it and on a twin that is wrong."""
+"""Rules that the corpus's tasks do not need, each on a kernel that needs it and on a twin that is wrong."""
 
 import textwrap
 from dataclasses import replace

@@ -41,6 +41,6 @@ class Outcome:
     kind: Kind
     message: str
     position: int | None = None  # of the op at fault
-    counterexample: dict[str, Any] | None = None  # shape, inputs, tensor, index, expected, actual
+    counterexample: dict[str, Any] | None = None  # its fields are listed in docs/counterexamples.md
     holds_when: str | None = None
     details: dict[str, Any] = field(default_factory=dict)

@@ -45,9 +45,8 @@ class Finding:
 
     @property
     def message(self) -> str:
-        shape = ", ".join(f"{name} = {size}" for name, size in self.shape.items())
         values = _unusual_values(self.inputs)
-        return f"At {shape or 'the only shape'}, {f'with {values}, ' if values else ''}{self.what}."
+        return f"At {self.inputs.problem.label}, {f'with {values}, ' if values else ''}{self.what}."
 
     def outcome(self, holds_when: str) -> Outcome:
         name, index = None, None

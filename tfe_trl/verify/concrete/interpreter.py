@@ -43,9 +43,15 @@ class Trace:
     written: dict[str, Accesses]
     read: dict[str, Accesses]
 
+    def wrote(self, name: str, flat: int) -> bool:
+        return name in self.written and bool(self.written[name].find(flat)[1])
+
 
 class Interpreter(Machine):
-    """One slice of a kernel in one arithmetic. Each op becomes a closure when it is first reached."""
+    """One slice of a kernel in one arithmetic. Each op becomes a closure when it is first reached.
+
+    An op that is not a constant, a rearrangement or lanewise goes to the method `_op_<its name>`, here or in `Machine`.
+    """
 
     def __init__(self, program: Program, dependencies: Dependencies, part: Slice, arithmetic: Arithmetic) -> None:
         super().__init__(dependencies, part)

@@ -48,8 +48,8 @@ def _stress(bench: Bench) -> Outcome | None:
         if finding is not None:
             return finding.outcome(finding.exact_shape)
         if bench.unfinished > unfinished or bench.steps_left <= 0:
-            shape = ", ".join(f"{name} = {size}" for name, size in target.problem.shape.items())
-            return Outcome(Kind.UNPROVED, f"The numerics test could not run a program at {shape} to its end.")
+            message = f"The numerics test could not run a program at {target.problem.label} to its end."
+            return Outcome(Kind.UNPROVED, message)
     enough = bench.steps_left - _FURTHER_STEPS
     trials = takewhile(lambda _: bench.steps_left > enough or not arms <= reached, in_turns(further))
     if finding := find_inaccuracy(bench, trials):

@@ -160,6 +160,10 @@ class Problem:
         return max(self.work, self.spec.least_work)
 
     @property
+    def label(self) -> str:
+        return ", ".join(f"{name} = {size}" for name, size in self.shape.items()) or "the only shape"
+
+    @property
     def program_count(self) -> int:
         return math.prod(self.grid)
 

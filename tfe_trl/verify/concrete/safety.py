@@ -94,11 +94,10 @@ def find_unwritten(bench: Bench, target: Target) -> Finding | None:
 
 
 def _nobody_writes(bench: Bench, target: Target, inputs: Inputs, element: Element) -> bool:
-    name, flat = element
     try:
         for program in possible_writers(bench.program, bench.dependencies.stores, target.problem, element, bench.spend):
             trace = bench.run(bench.stores, replace(target, program=program), inputs)
-            if trace is None or (name in trace.written and trace.written[name].find(flat)[1]):
+            if trace is None or trace.wrote(*element):
                 return False
     except Undecided:
         return False

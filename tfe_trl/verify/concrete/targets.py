@@ -83,13 +83,13 @@ def writer_of(bench: Bench, target: Target) -> Target:
     """`target`, moved to the program that writes its element if that is quickly found."""
     if target.element is None:
         return target
-    (name, flat), inputs = target.element, Inputs(target.problem, ordinary(bench.spec).poking(*target.pokes))
+    inputs = Inputs(target.problem, ordinary(bench.spec).poking(*target.pokes))
     writers = possible_writers(bench.program, bench.dependencies.stores, target.problem, target.element, bench.spend)
     try:
         for program in islice(writers, _MOST_CANDIDATES):
             candidate = replace(target, program=program)
             trace = bench.run(bench.stores, candidate, inputs)
-            if trace is not None and name in trace.written and trace.written[name].find(flat)[1]:
+            if trace is not None and trace.wrote(*target.element):
                 return candidate
     except Undecided:
         pass

@@ -27,6 +27,8 @@ from tfe_trl.verify.prove.limits import OutOfBudget, Unsupported
 if TYPE_CHECKING:
     from tfe_trl.verify.prove.execution.execute import Executor
 
+_UNEVEN_GAIN = "a loop carries an integer that does not change by the same amount on every trip"
+
 
 def run(executor: Executor, op: Op, operands: list[Tile], place: Place) -> list[Tile]:
     loop = _For(executor, op, operands, place) if op.name == "for" else _While(executor, op, operands, place)
@@ -110,7 +112,7 @@ class _Loop:
             if stepped[slot].tensor != expected.tensor or not self.solver.holds(
                 inside.facts, t.eq(stepped[slot].term, expected.term)
             ):
-                raise Unsupported("a loop carries an integer that does not change by the same amount on every trip")
+                raise Unsupported(_UNEVEN_GAIN)
         if floats.solve({slot: stepped[slot].term for slot in floats.slots}):
             executor.require(Obligation.NUMERICS, self.op, inside.facts, t.FALSE, NARROW_ACCUMULATOR)
 
@@ -148,7 +150,7 @@ class _Loop:
         gains = {}
         for slot, tile in zip(slots, stepped, strict=True):
             if tile.term.sort is not Sort.INT or self.mentions_state(gain := t.sub(tile.term, state[slot].term)):
-                raise Unsupported("a loop carries an integer that does not change by the same amount on every trip")
+                raise Unsupported(_UNEVEN_GAIN)
             gains[slot] = gain
         return gains
 

@@ -27,7 +27,7 @@ def lanes_computed(op: Op) -> int:
 
 
 def excess(trace: Trace, workspace: Workspace) -> Iterator[Hazard]:
-    """Checked for all shapes up to the timing shape and for all shapes, since whole tiles dwarf a tiny shape's work."""
+    """Whole tiles dwarf a tiny shape's work, so each shape gets the allowance of the timing shape or the largest."""
     task = workspace.task
     one_program = sum(size * math.prod(c.hi + 1 for c in place.counters) for place, size in trace.work)
     if one_program > _LONGEST_PROGRAM:

@@ -16,6 +16,7 @@ from tfe_trl.verify.prove.scope import Scope, by_cases
 from tfe_trl.verify.prove.task import for_some, same, twins
 from tfe_trl.verify.prove.values.algebra import Polynomial, minus, to_term
 from tfe_trl.verify.prove.values.coordinates import indices
+from tfe_trl.verify.prove.values.sums import Sum
 from tfe_trl.verify.prove.workspace import Workspace
 
 _MOST_SIGN_SPLITS = 5
@@ -74,25 +75,27 @@ class Equality:
     def _index_split(self, nodes: list[Term], scope: Scope) -> Term | None:
         """A condition under which a loop has just begun, two reads coincide, a sum is empty or two sums agree."""
         reads = [node for node in nodes if node.op == "read" and node.sort is Sort.REAL]
-        sums = [self._workspace.sums.parts[node] for node in nodes if node in self._workspace.sums.parts]
         conditions = itertools.chain(
             (t.eq(counter, 0) for counter in self._counters if counter in nodes),
             (same(a.args, b.args) for a, b in itertools.combinations(reads[:8], 2) if a.name == b.name),
-            (for_some(part.variables, part.domain) for part in sums),
+            (for_some(part.variables, part.domain) for part in self._sums(nodes)),
             (for_some(variables, unshared) for variables, unshared, _ in self._unshared(nodes)),
         )
         return next((c for c in conditions if self._solver.decide(scope.facts, c).op != "bool"), None)
 
+    def _sums(self, nodes: list[Term]) -> list[Sum]:
+        parts = self._workspace.sums.parts
+        return [parts[node] for node in nodes if node in parts]
+
     def _unshared(self, nodes: list[Term]) -> Iterator[tuple[tuple[Term, ...], Term, Term]]:
         """For two sums of one summand: the variables, where just one of them adds it, and the summand."""
-        sums = [self._workspace.sums.parts[node] for node in nodes if node in self._workspace.sums.parts]
-        for a, b in itertools.combinations(sums[:8], 2):
+        for a, b in itertools.combinations(self._sums(nodes)[:8], 2):
             if (a.variables, a.body) == (b.variables, b.body):
                 yield a.variables, t.ite(a.domain, t.not_(b.domain), b.domain), a.body
 
     def _repeated(self, nodes: list[Term]) -> Iterator[tuple[tuple[Term, ...], Term, Term]]:
         """Likewise for a sum that reads one element twice."""
-        for part in (self._workspace.sums.parts[node] for node in nodes if node in self._workspace.sums.parts):
+        for part in self._sums(nodes):
             other, index = twins(part.variables), [i for _, _, i in indices(part.body)]
             again = t.and_(substitute(part.domain, other), same(index, [substitute(i, other) for i in index]))
             yield part.variables, t.and_(part.domain, again, t.not_(same(list(other), list(other.values())))), part.body

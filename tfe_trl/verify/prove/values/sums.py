@@ -155,9 +155,10 @@ class Sums:
 
     def _only_term(self, part: Sum, scope: Scope) -> Polynomial | None:
         variable, facts = part.variables[0], t.and_(scope.facts, part.domain)
-        if len(part.variables) > 1 or (at := self._solver.lowest(facts, variable)) != self._solver.highest(
-            facts, variable
-        ):
+        if len(part.variables) > 1:
+            return None
+        at = self._solver.lowest(facts, variable)
+        if at != self._solver.highest(facts, variable):
             return None
         self._workspace.used("sum_unroll")
         summand = t.ite(part.domain, part.body, ZERO)
