@@ -72,12 +72,12 @@ def test_a_claim_is_of_one_name_and_ends_with_its_holder(tmp_path):
 
 def test_a_fork_does_not_keep_a_claim(tmp_path):
     with claimed(tmp_path, "a", 0):
-        (descriptor,) = [int(n) for n in os.listdir("/proc/self/fd") if _names(n) == str(tmp_path / "claims")]
+        (descriptor,) = [int(n) for n in os.listdir("/proc/self/fd") if _path(n) == str(tmp_path / "claims")]
         inherited = os.dup(descriptor)  # as a fork would
     with claimed(tmp_path, "a", 0) as freed:
         assert freed
     os.close(inherited)
 
 
-def _names(descriptor):
+def _path(descriptor):
     return os.path.realpath(f"/proc/self/fd/{descriptor}")

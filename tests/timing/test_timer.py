@@ -4,7 +4,6 @@ import os
 import pickle
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
@@ -14,6 +13,7 @@ import pytest
 import torch
 import triton
 from contracts import CORPUS, SPECS
+from processes import ended, eventually
 from timing.problems import needs_gpu, right_kernel
 from triton.compiler import ASTSource
 
@@ -40,17 +40,6 @@ def pretend_gpus(monkeypatch, count, capability=(9, 0)):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: count - 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Some Card")
-
-
-def has_ended(pid):
-    for _ in range(300):
-        try:
-            if Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z"):
-                return True
-        except OSError:
-            return True
-        time.sleep(0.1)
-    return False
 
 
 @pytest.mark.parametrize(("count", "capability", "said"), [(0, None, "no GPU"), (1, (8, 0), "Some Card")])
@@ -97,7 +86,7 @@ def test_a_crash_or_a_hang_costs_one_timing_and_leaves_no_process(scripted, monk
     monkeypatch.setattr(timer, "GRACE_S", 0.1)
     with pytest.raises(TimingFailed, match=said):
         scripted.time(fault, SPECS["gelu"], "", deadline=0 if fault == "hang" else math.inf)
-    assert len(processes) > 1 and all(map(has_ended, processes))
+    assert len(processes) > 1 and eventually(lambda: all(map(ended, processes)), 30)
     assert scripted.time("fine", SPECS["gelu"], "").latency_us == 5
 
 
@@ -146,7 +135,8 @@ def test_the_process_ends_with_a_parent_that_does_not_clean_up():
         "import os; from tfe_trl.reward.timing.timer import _TimingProcess;"
         "child = _TimingProcess(); print(child.process.pid, flush=True); os._exit(0)"
     )
-    assert has_ended(int(subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True).stdout))
+    pid = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True).stdout
+    assert eventually(lambda: ended(pid), 30)
 
 
 def test_only_the_verified_ttir_is_compiled_with_only_true_alignment(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from tfe_trl.terms.term import Term
 _MOST_STEPS = 100_000
 _MOST_ITEMS = 1024
 _MOST_TEXT = 10_000
-_CONFIG_DEFAULTS = {"num_warps": 4, "num_stages": 3}
+TRITON_DEFAULTS = {"num_warps": 4, "num_stages": 3}
 
 
 def within(names: Mapping[str, Any], outer: Lookup) -> Lookup:
@@ -218,8 +218,8 @@ def _library_call(path: str, arguments: Sequence[Any], named: Mapping[str, Any])
             return Constexpr(value)
         case "dict", ():
             return dict(named)
-        case "triton.Config", (dict(constants), *options) if len(options) <= len(_CONFIG_DEFAULTS):
-            return Config(constants | _CONFIG_DEFAULTS | dict(zip(_CONFIG_DEFAULTS, options, strict=False)) | {**named})
+        case "triton.Config", (dict(constants), *options) if len(options) <= len(TRITON_DEFAULTS):
+            return Config(constants | TRITON_DEFAULTS | dict(zip(TRITON_DEFAULTS, options, strict=False)) | {**named})
         case "triton.Config", () if "kwargs" in named:
             return _library_call(path, [named["kwargs"]], {name: x for name, x in named.items() if name != "kwargs"})
         case "range", (int(),) | (int(), int()) | (int(), int(), int()) if not named and values[2:] != (0,):

@@ -11,6 +11,7 @@ from tfe_trl.binding import tensors
 from tfe_trl.binding.annotations import Arguments, Binding, Given
 from tfe_trl.binding.arithmetic import simplest
 from tfe_trl.binding.errors import Mistake, Place, Refusal, Unreadable, advice, as_mistake, as_unsupported
+from tfe_trl.binding.expressions import TRITON_DEFAULTS
 from tfe_trl.binding.modules import Function
 from tfe_trl.binding.names import Names, Undefined
 from tfe_trl.binding.shapes import Box, fixed, unbounded
@@ -197,7 +198,7 @@ class _Host:
         return grid
 
     def _option(self, name: str) -> int:
-        value = plain(self._values.get(name, {"num_warps": 4, "num_stages": 3}[name]))  # Triton's own defaults
+        value = plain(self._values.get(name, TRITON_DEFAULTS[name]))
         if not _is_integer(value) or fixed(value) not in _CHOICES[name]:
             allowed = "a power of two up to 32" if name == "num_warps" else "in 1..16"
             raise Mistake(self._given[name].where, f"`{name}` must be {allowed}, not {spelled(value)}")

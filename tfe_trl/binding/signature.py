@@ -10,7 +10,7 @@ from typing import Any
 
 from tfe_trl.binding.annotations import is_annotation
 from tfe_trl.binding.errors import Place, Refusal, Unreadable, as_unsupported
-from tfe_trl.binding.expressions import quoted
+from tfe_trl.binding.expressions import TRITON_DEFAULTS, quoted
 from tfe_trl.binding.modules import Function, Import, definition
 from tfe_trl.binding.names import Names
 from tfe_trl.binding.values import Closure, Config, Foreign, Library, plain
@@ -90,7 +90,7 @@ def _configs(call: ast.Call, signature: Signature, names: Names) -> tuple[Config
     hooks = [_argument(call, name, signature.function, names, position) for name, position in _HOOKS.items()]
     if any(hooks) or any(config.settings.get(name) for config in configs for name in ("pre_hook", "ir_override")):
         raise Unreadable("only running a hook of `triton.autotune` would tell what it does")
-    return configs or (Config({"num_warps": 4, "num_stages": 3}),)
+    return configs or (Config(TRITON_DEFAULTS),)
 
 
 def _heuristics(values: Any, place: Place) -> Mapping[str, tuple[Closure, Place]]:

@@ -11,7 +11,7 @@ from tfe_trl.binding.errors import Place, Refusal
 from tfe_trl.binding.plan import Part, Plan
 from tfe_trl.binding.shapes import Box, merged
 from tfe_trl.pool import Report, verify_all
-from tfe_trl.pool.configs import gravity
+from tfe_trl.pool.configs import gravity, with_costs
 from tfe_trl.pool.report import QUOTED_CHARACTERS
 from tfe_trl.spec.model import Spec
 from tfe_trl.verify.outcome import Kind
@@ -57,14 +57,7 @@ def _finding(plan: Plan, readings: list[list[_Judged]]) -> Finding:
         report = replace(
             report, kind=Kind.UNPROVED, message=f"{doubt} {report.message}", counterexample=None, holds_when=None
         )
-    report = replace(
-        report,
-        lemma_hits=sum(judged.report.lemma_hits for judged in every),
-        lemmas_new=sum(judged.report.lemmas_new for judged in every),
-        lemma_saved_s=sum(judged.report.lemma_saved_s for judged in every),
-        cache_hit=all(judged.report.cache_hit for judged in every),
-        seconds=sum(judged.report.seconds for judged in every),
-    )
+    report = with_costs(report, [judged.report for judged in every])
     spec = plan.task if isinstance(told.part.job, Refusal) else told.part.job[1]
     binding = {
         "domain": {name: list(bounds) for name, bounds in whole.ranges.items()},

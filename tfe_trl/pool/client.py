@@ -90,7 +90,7 @@ class Worker:
             raise TfeError(f"The verifier could not start; check that tfe-trl is fully installed ({error}).")
         _ever_started.add(self.handler)
 
-    def _ask(self, message: dict[str, Any], seconds: float = math.inf) -> dict[str, Any]:
+    def _ask(self, message: dict[str, Any], seconds: float) -> dict[str, Any]:
         assert self.process and self.process.stdin and self.process.stdout
         send(self.process.stdin.fileno(), message)
         return receive(self.process.stdout.fileno(), seconds)

@@ -19,9 +19,14 @@ def summary(reports: Sequence[Report], chosen: Report | None = None) -> Report:
     report = failures[0] if failures else chosen or reports[0]
     if len(reports) == 1:
         return report
+    message = report.message if failures else f"{report.message} That holds for all {len(reports)} configs."
+    return with_costs(replace(report, message=message), reports)
+
+
+def with_costs(report: Report, reports: Sequence[Report]) -> Report:
+    """`report` with the time and the lemmas of all of `reports`."""
     return replace(
         report,
-        message=report.message if failures else f"{report.message} That holds for all {len(reports)} configs.",
         lemma_hits=sum(each.lemma_hits for each in reports),
         lemmas_new=sum(each.lemmas_new for each in reports),
         lemma_saved_s=sum(each.lemma_saved_s for each in reports),

@@ -1,4 +1,4 @@
-"""A small task with a right and a wrong kernel, which a new worker judges to warm itself."""
+"""A small task with a right and a wrong kernel, which a new worker judges to warm itself, and `doctor` tries."""
 
 from tfe_trl.spec.model import Dimension, Input, Output, Spec
 from tfe_trl.terms import build as t

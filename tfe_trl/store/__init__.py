@@ -1,1 +1,1 @@
-"""What is kept between runs: results, latencies and soundness alarms."""
+"""What runs and ranks share on disk: results, latencies, lemmas, soundness alarms and claims."""
