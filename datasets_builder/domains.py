@@ -8,11 +8,11 @@ from dataclasses import replace
 from math import prod
 
 from tfe_trl.datasets_builder.errors import Untraceable
+from tfe_trl.datasets_builder.sizes import INT32_ROOM
 from tfe_trl.spec.model import Dimension, Spec
 from tfe_trl.spec.settings import Span
 from tfe_trl.spec.tuning import MAX_GRID
 
-MOST_SIZE = 2**31 - 2**24  # of an int32 argument, leaving room for the lanes past its end
 MOST_ELEMENTS = 2**40
 
 
@@ -41,7 +41,7 @@ def _last_launchable(spec: Spec, shape: dict[str, int], name: str, sizes: range)
 def _obstacle(spec: Spec, shape: dict[str, int]) -> str | None:
     """Why a kernel cannot be launched at this shape."""
     for name, size in zip(spec.sizes, spec.extents(tuple(spec.sizes.values()), shape), strict=True):
-        if size > MOST_SIZE:
+        if size > INT32_ROOM:
             return f"its argument {name} is too large for int32"
     if any(programs > most for programs, most in zip(spec.extents(spec.grid, shape), MAX_GRID, strict=False)):
         return "its grid is past CUDA's limit"

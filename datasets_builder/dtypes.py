@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from tfe_trl.datasets_builder.difficulty import has_matrix_product
 from tfe_trl.datasets_builder.errors import Untraceable
+from tfe_trl.datasets_builder.sizes import LEAST_DOT
 from tfe_trl.spec.model import Spec
 from tfe_trl.spec.settings import DEFAULT_DTYPE, DTYPES
 from tfe_trl.terms.term import Sort
 from tfe_trl.verify.magnitude import magnitude
 
 FP16_ROOM = 60_000  # of 65,504; the rest is for rounding
-LEAST_DOT = 16
 
 _CEILINGS = [digit * 10**power for power in range(4, -1, -1) for digit in (5, 2, 1)]
 

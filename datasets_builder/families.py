@@ -10,6 +10,7 @@ from math import prod
 from tfe_trl.datasets_builder.errors import Untraceable
 from tfe_trl.datasets_builder.naming import name_epsilon, name_scale
 from tfe_trl.datasets_builder.sites import Site
+from tfe_trl.datasets_builder.sizes import next_power_of_two
 from tfe_trl.datasets_builder.trace.graph import Value
 from tfe_trl.spec.encoding import INT32_MAX
 from tfe_trl.spec.model import Dimension, Input, Spec
@@ -44,10 +45,6 @@ class Contract:
 
 def _within(limit: int, *shape: Term) -> Input:
     return Input(shape, DTYPE, -limit, limit)
-
-
-def next_power_of_two(n: int) -> int:
-    return 1 << (n - 1).bit_length()
 
 
 def _width(site: Site, name: str) -> int:

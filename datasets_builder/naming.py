@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import cache
 
 from tfe_trl.datasets_builder.errors import Untraceable
-from tfe_trl.datasets_builder.tidy import ONE, rewrite
+from tfe_trl.datasets_builder.tidy import ONE, bottom_up
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear, linear_parts
 from tfe_trl.terms.substitute import substitute
@@ -28,7 +28,7 @@ def name_epsilon(term: Term, scalars: dict[str, Fraction]) -> Term:
                 return t.unary("sqrt", t.add(total.args[0], t.var("eps", Sort.REAL)))
         return None
 
-    return rewrite(term, rule)
+    return bottom_up(term, rule)
 
 
 def name_scale(term: Term, scalars: dict[str, Fraction]) -> Term:
@@ -62,12 +62,12 @@ def name_spans(term: Term, spans: dict[str, int]) -> Term:
                 return t.eq(t.floordiv(j, t.var("CHUNK")), t.floordiv(m, t.var("CHUNK")))
         return None
 
-    return rewrite(term, rule)
+    return bottom_up(term, rule)
 
 
 def name_constants(term: Term) -> Term:
     """A float that the model computed, such as 0.7978845608028654, becomes what it was computed from."""
-    return rewrite(term, lambda node: _recognised(node.data) if node.op == "real" else _constant_first(node))
+    return bottom_up(term, lambda node: _recognised(node.data) if node.op == "real" else _constant_first(node))
 
 
 def _constant_first(node: Term) -> Term | None:
@@ -126,4 +126,4 @@ def name_bound_variables(term: Term) -> Term:
         named = t.var(BOUND_NAMES[node.height - 1])
         return t.binder(node.op, named, count, substitute(body, {variable: named}))
 
-    return rewrite(term, rule)
+    return bottom_up(term, rule)

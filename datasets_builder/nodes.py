@@ -73,9 +73,10 @@ class _Outcomes:
     def add(self, name: str, node: Node) -> None:
         for position, known in enumerate(self.variants[name]):
             if known.spec == node.spec:
-                modules, layers = sorted({*known.modules, *node.modules}), sorted({*known.layers, *node.layers})
                 same = known.modules == node.modules
-                self.variants[name][position] = Node(node.spec, known.modules if same else (*modules,), tuple(layers))
+                modules = known.modules if same else tuple(sorted({*known.modules, *node.modules}))
+                layers = tuple(sorted({*known.layers, *node.layers}))
+                self.variants[name][position] = Node(node.spec, modules, layers)
                 return
         self.variants[name].append(node)
 

@@ -14,7 +14,7 @@ from tfe_trl.terms.term import Sort, Term, subterms
 ZERO, ONE = t.real(0), t.real(1)
 
 
-def rewrite(term: Term, rule: Callable[[Term], Term | None]) -> Term:
+def bottom_up(term: Term, rule: Callable[[Term], Term | None]) -> Term:
     """Apply `rule` once at each node, from the leaves up."""
 
     @cache
@@ -28,7 +28,11 @@ def rewrite(term: Term, rule: Callable[[Term], Term | None]) -> Term:
 def tidy(term: Term, extents: Mapping[Term, Term]) -> Term:
     """`extents` gives the count that each index variable stays below."""
     term = _by_cases(term)
-    while (simpler := rewrite(term, lambda node: _algebra(node) or _masks(node) or _sums(node, extents))) is not term:
+
+    def rule(node: Term) -> Term | None:
+        return _algebra(node) or _masks(node) or _sums(node, extents)
+
+    while (simpler := bottom_up(term, rule)) is not term:
         term = simpler
     return term
 

@@ -12,7 +12,6 @@ from tfe_trl.datasets_builder.baseline.formulas import factors, summand, sums_of
 from tfe_trl.datasets_builder.baseline.writer import (
     ACROSS,
     DOWN,
-    LEAST_DOT,
     NEGATIVE_INFINITY,
     PROGRAM_NUMBER,
     TRITON_TYPES,
@@ -20,6 +19,7 @@ from tfe_trl.datasets_builder.baseline.writer import (
     Writer,
 )
 from tfe_trl.datasets_builder.errors import NoBaseline
+from tfe_trl.datasets_builder.sizes import LEAST_DOT
 from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import ATOM, PRODUCT
 from tfe_trl.terms.substitute import replace

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from tfe_trl.datasets_builder.baseline import attention, blocks, products, rows, streamed
 from tfe_trl.datasets_builder.baseline.formulas import sums_of
-from tfe_trl.datasets_builder.baseline.writer import LEAST_DOT, Writer, grid_axes, next_power_of_two
+from tfe_trl.datasets_builder.baseline.writer import Writer, grid_axes
+from tfe_trl.datasets_builder.sizes import LEAST_DOT, next_power_of_two
 from tfe_trl.spec.model import Spec
 from tfe_trl.spec.tuning import Config
 from tfe_trl.terms.term import Term

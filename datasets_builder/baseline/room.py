@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tfe_trl.datasets_builder.baseline.formulas import sums_of
-from tfe_trl.datasets_builder.baseline.writer import LEAST_DOT, next_power_of_two
+from tfe_trl.datasets_builder.sizes import LEAST_DOT, next_power_of_two
 from tfe_trl.kernel.limits import MAX_SHARED_BYTES
 from tfe_trl.kernel.program import byte_width
 from tfe_trl.spec.model import Spec

@@ -7,8 +7,9 @@ from itertools import pairwise
 
 from tfe_trl.datasets_builder.baseline.formulas import summand, sums_of
 from tfe_trl.datasets_builder.baseline.pairs import goes_by_parity, load_pairs
-from tfe_trl.datasets_builder.baseline.writer import GridAxis, Writer, next_power_of_two
+from tfe_trl.datasets_builder.baseline.writer import GridAxis, Writer
 from tfe_trl.datasets_builder.errors import NoBaseline
+from tfe_trl.datasets_builder.sizes import next_power_of_two
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import rewrite, substitute

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tfe_trl.datasets_builder.baseline.lines import Lines
 from tfe_trl.datasets_builder.errors import NoBaseline
+from tfe_trl.datasets_builder.sizes import INT32_ROOM, next_power_of_two
 from tfe_trl.kernel.autotune import decorator_for
 from tfe_trl.spec.model import Spec
 from tfe_trl.terms import build as t
@@ -15,10 +16,8 @@ from tfe_trl.terms.printing import ATOM, SUM, Text
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term
 
-INT32_ROOM = 2**31 - 2**24  # elements, leaving room for the lanes past a tensor's end
 NEGATIVE_INFINITY = 'float("-inf")'
 PROGRAM_NUMBER = "tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)"  # the order in which programs start
-LEAST_DOT = 16
 DOWN, ACROSS = "[:, None]", "[None, :]"
 TRITON_TYPES = {"bf16": "tl.bfloat16", "f16": "tl.float16", "f32": "tl.float32"}
 
@@ -43,10 +42,6 @@ def grid_axes(spec: Spec) -> dict[Term, GridAxis]:
             raise NoBaseline("a grid that does not follow the axes of the result")
         axes[match[0]] = GridAxis(number, match[1])
     return axes
-
-
-def next_power_of_two(n: int) -> int:
-    return 1 << (n - 1).bit_length()
 
 
 class Writer(Lines):
@@ -197,7 +192,7 @@ class Writer(Lines):
             return self.known[read].text if read in self.known else self.load(read, widen=False).text
 
     def dot(self, *operands: str) -> str:
-        """Triton would round fp32 operands to tf32. Three such products lose nothing."""
+        """Triton would round fp32 operands to tf32. Three such products keep about fp32's precision."""
         wide = any(tensor.dtype == "f32" for tensor in self.spec.inputs.values())
         return f"tl.dot({', '.join(operands)}" + ', input_precision="tf32x3"' * wide + ")"
 

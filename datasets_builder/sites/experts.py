@@ -13,7 +13,7 @@ from tfe_trl.datasets_builder.trace.recorder import replay
 
 
 def expert(scope: Scope) -> Scope | None:
-    """The first routed product with a weight that follows others, from the rows that those read."""
+    """From the rows that are routed to the first expert to its down projection. None if the scope has no expert."""
     run = scope.run
 
     def is_projection(value: Value) -> bool:

@@ -98,3 +98,14 @@ def test_descriptors_give_way_where_the_hardware_cannot_use_them():
     assert "make_tensor_descriptor" not in baseline(EDGES["unaligned_linear"])
     many_programs = replace(SPECS["matmul"], domains={"M": Dimension(1, 2**26, 4096)})
     assert "make_tensor_descriptor" not in baseline(many_programs)
+
+
+def test_offsets_are_wide_only_where_they_must_be():
+    assert [name for name, spec in SPECS.items() if "tl.int64" in baseline(spec)] == ["loss"]
+
+
+def test_a_structure_with_no_generator_is_refused():
+    spec = SPECS["qwen_norm"]
+    down_the_column = t.binder("sum", t.var("k"), t.var("M"), t.read("X", [t.var("k"), t.var("h")]))
+    with pytest.raises(NoBaseline, match="along the row"):
+        baseline(replace(spec, outputs={"Y": replace(spec.outputs["Y"], value=down_the_column)}))

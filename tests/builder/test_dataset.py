@@ -3,7 +3,6 @@ import logging
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import datasets
 import pytest
@@ -22,7 +21,6 @@ from tfe_trl.spec import encoding, get
 from tfe_trl.spec.lock import Node, Release, add_releases
 from tfe_trl.spec.prompt import prompt
 from tfe_trl.spec.settings import Settings
-from tfe_trl.terms import build as t
 from tfe_trl.verify.outcome import Kind
 
 NODES = {"norm": "smol_norm", "same_norm": "smol_norm", "wide_norm": "qwen_norm", "act": "gelu", "embed": "embed"}
@@ -238,14 +236,3 @@ def test_equal_tasks_are_verified_once_and_a_timeout_is_tried_again(folder, monk
     monkeypatch.setattr(verified, "verify_all", busy_at_first)
     assert build_dataset(folder, families="norm") == [NORM, SAME_NORM, WIDE_NORM]
     assert calls == [2, 1, 1]
-
-
-def test_offsets_are_wide_only_where_they_must_be():
-    assert [name for name, spec in SPECS.items() if "tl.int64" in baseline(spec)] == ["loss"]
-
-
-def test_a_structure_with_no_generator_is_refused():
-    spec = SPECS["qwen_norm"]
-    down_the_column = t.binder("sum", t.var("k"), t.var("M"), t.read("X", [t.var("k"), t.var("h")]))
-    with pytest.raises(NoBaseline, match="along the row"):
-        baseline(replace(spec, outputs={"Y": replace(spec.outputs["Y"], value=down_the_column)}))

@@ -41,7 +41,7 @@ def pull(
 
     if config and len(config) != len(models) > 1:
         raise TfeError(f"There are {len(models)} models and {len(config)} --config: give one for each model, or none.")
-    files = config[-len(models) :] if config else [None] * len(models)
+    files = config[-len(models) :] if config else [None] * len(models)  # one model takes the last --config
     every = pull_all(list(zip(models, files, strict=True)), _names(dtype) or (), _names(domain) or ())
     for pulled in every:
         typer.echo(f"Locked {pulled.model}@{pulled.version} in {pulled.lock}")

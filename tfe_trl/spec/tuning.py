@@ -24,7 +24,7 @@ def tile_constants(spec: Spec) -> list[str]:
     """The `BLOCK` constants on which nothing but the grid depends. With other values, the task is the same task."""
     terms = [*spec.sizes.values(), *(output.value for output in spec.outputs.values())]
     terms += [extent for tensor in spec.tensors.values() for extent in tensor.shape]
-    fixed = {variable.data[0] for term in terms for variable in term.free}
+    fixed = {variable.name for term in terms for variable in term.free}
     return [name for name in spec.constants if name in spec.constexprs.keys() - fixed and name.startswith("BLOCK")]
 
 

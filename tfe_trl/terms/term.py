@@ -23,6 +23,8 @@
 
 A binder's variable runs over 0..count-1. Only the prover makes the rest:
 
+| sort | op | args | data |
+| - | - | - | - |
 | real | inf | | the sign |
 | int, real | undefined | indices | (why, time) |
 | real | literal | the constant it is read as | the float |
@@ -33,6 +35,8 @@ A binder's variable runs over 0..count-1. Only the prover makes the rest:
 | bool | guess | a comparison that rounding may decide either way, then indices | time |
 | real | round, rounded | a | the dtype; the algebra looks through the first only |
 | int, real | hole | loop counters and lane indices | a name |
+
+The writer of Lean proofs has operations of its own, in `tfe_trl.proof.generate.formulas`.
 """
 
 from __future__ import annotations
