@@ -8,12 +8,17 @@ import psutil
 import pytest
 from contracts import SPECS, corpus_cases
 from processes import ended, eventually
+from theorems import program_of
 
 from tfe_trl.pool import promotion, verify_all
+from tfe_trl.pool.promoter import prove_in_lean
+from tfe_trl.spec.encoding import dumps
 from tfe_trl.store.hub import Hub
 from tfe_trl.store.index_hub import IndexHub, index_key
 from tfe_trl.store.seal import user_seal
 from tfe_trl.verify.outcome import Kind
+from tfe_trl.verify.prove.lemmas import Lemmas
+from tfe_trl.verify.prove.prover import prove
 
 SPEC = SPECS["act_mul"]
 SOURCES = {case["file"]: case["source"] for case in corpus_cases()}
@@ -51,9 +56,6 @@ def test_a_stream_of_different_kernels_comes_to_hit(background, tmp_path):
 
 
 def test_a_promoted_kernel_fills_the_hub_of_the_proof_level(library, tmp_path):
-    from tfe_trl.pool.promoter import prove_in_lean
-    from tfe_trl.spec.encoding import dumps
-
     prove_in_lean({"source": FIRST, "spec": dumps(SPEC), "level": "quick", "folder": str(tmp_path)})
     assert Hub(tmp_path, library.version, user_seal()).entries()
     assert not (tmp_path / "certificates").exists()
@@ -62,13 +64,8 @@ def test_a_promoted_kernel_fills_the_hub_of_the_proof_level(library, tmp_path):
 
 def obligations_of(source):
     """The statement of each obligation, true or not."""
-    from tfe_trl.kernel.frontend import translate
-    from tfe_trl.kernel.source import read_kernel
-    from tfe_trl.verify.prove.lemmas import Lemmas
-    from tfe_trl.verify.prove.prover import prove
-
     asked = {}
-    prove(translate(read_kernel(source, SPEC), SPEC).program, SPEC, Lemmas(asked.setdefault))
+    prove(program_of(source, SPEC), SPEC, Lemmas(asked.setdefault))
     return dict.fromkeys(asked, 1.0)
 
 

@@ -1,5 +1,7 @@
 """Lean is a second check: it refuses a wrong kernel's proof when the generator is made to write one."""
 
+from dataclasses import replace
+
 import pytest
 from contracts import SPECS
 from theorems import theorem_of, with_body
@@ -49,4 +51,4 @@ def test_a_right_kernels_proof_does_not_prove_a_wrong_kernels_claim(library, hub
     claim = right.statement.replace(".binary (.mulf)", ".binary (.addf)", 1)
     assert claim != right.statement
     with pytest.raises(Refused):
-        check(type(right)(claim, right.lemmas, right.body), library, hub)
+        check(replace(right, statement=claim), library, hub)

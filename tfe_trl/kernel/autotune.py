@@ -18,7 +18,7 @@ _HOMES = ("triton", "triton.runtime", "triton.runtime.autotuner")
 PATHS = frozenset(f"{home}.autotune" for home in _HOMES)
 _CONFIG_PATHS = frozenset(f"{home}.Config" for home in _HOMES)
 
-# In Triton's order. But for `configs` and the hooks, autotune's only steer Triton's own search, which never runs.
+# In Triton's order. Autotune's arguments, but for `configs` and the hooks, steer only a search that never runs.
 _AUTOTUNE = """configs key prune_configs_by reset_to_zero restore_value pre_hook post_hook warmup rep use_cuda_graph
     do_bench cache_results""".split()
 _CONFIG = ["kwargs", "num_warps", "num_stages", "num_ctas", "maxnreg", "pre_hook", "ir_override"]

@@ -13,6 +13,8 @@ from tfe_trl.kernel import allowed
 from tfe_trl.kernel.constants import Evaluator
 from tfe_trl.kernel.errors import InvalidKernel
 
+_LONGEST_ALIAS = 200  # in characters: a chain of aliases could make each longer than the last
+
 
 @dataclass(frozen=True)
 class Imported:
@@ -120,7 +122,7 @@ class Scope:
             return Constant(self.evaluate(value))
         except InvalidKernel as error:
             alias = self._full_path(value)
-            return error if alias is None or len(alias) > 200 else Imported(alias)
+            return error if alias is None or len(alias) > _LONGEST_ALIAS else Imported(alias)
         except RecursionError:
             return InvalidKernel("A constant is nested too deeply.", value.lineno)
 

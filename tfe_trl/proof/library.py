@@ -14,7 +14,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from tfe_trl.errors import TfeError
-from tfe_trl.proof.process import LimitReached, run
+from tfe_trl.proof.process import LimitReached, inherited_environment, run
 from tfe_trl.proof.toolchain import Toolchain, find_toolchain
 from tfe_trl.spec.project import user_cache_folder
 from tfe_trl.store.table import fingerprint
@@ -86,9 +86,8 @@ class Library:
 
     def environment(self, *imports: Path) -> dict[str, str]:
         """All that Lean sees: none of the trainer's secrets, and no search path but ours."""
-        inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
         path = os.pathsep.join([str(self.toolchain.lean.parent), os.defpath])
-        return inherited | {"PATH": path, "LEAN_PATH": os.pathsep.join(map(str, imports))}
+        return inherited_environment() | {"PATH": path, "LEAN_PATH": os.pathsep.join(map(str, imports))}
 
 
 def find_library() -> Library:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tfe_trl.proof.process import LimitReached, run
+from tfe_trl.proof.process import LimitReached, inherited_environment, run
 from tfe_trl.proof.theorem import STANDARD_AXIOMS
 from tfe_trl.proof.toolchain import Toolchain
 
@@ -29,12 +28,11 @@ def accepted(statements: Sequence[str], toolchain: Toolchain) -> list[str]:
         f"theorem lemma_{number} : {statement} := by intros; omega\n#print axioms lemma_{number}\n"
         for number, statement in enumerate(statements)
     ]
-    environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
     with TemporaryDirectory(prefix="tfe-lean-") as folder:
         (Path(folder) / "Indices.lean").write_text("".join(theorems), encoding="utf-8")
         command = [str(toolchain.lean), "--threads=1", "-DautoImplicit=false", "-DmaxErrors=0", "Indices.lean"]
         try:
-            output = run(command, Path(folder), environment, _SECONDS, _MEMORY_BYTES).output
+            output = run(command, Path(folder), inherited_environment(), _SECONDS, _MEMORY_BYTES).output
         except LimitReached:
             return []
     return [

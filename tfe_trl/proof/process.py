@@ -33,14 +33,18 @@ class LimitReached(Exception):
 class Finished:
     status: int
     output: str
-    peak_bytes: int
+
+
+def inherited_environment() -> dict[str, str]:
+    """The least of the caller's environment with which `run` can start a program."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
 
 
 def run(
     command: Sequence[str | Path], folder: Path, environment: dict[str, str], seconds: float, memory_bytes: int
 ) -> Finished:
     """Memory is watched rather than capped, because Lean reserves far more than it touches."""
-    deadline, peak = time.monotonic() + seconds, 0
+    deadline = time.monotonic() + seconds
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
             [sys.executable, "-S", "-P", "-c", _END_WITH_CALLER, str(os.getpid()), *command],
@@ -53,8 +57,7 @@ def run(
         )
         try:
             while process.poll() is None:
-                peak = max(peak, peak_bytes(process.pid))
-                if peak > memory_bytes:
+                if peak_bytes(process.pid) > memory_bytes:
                     raise LimitReached(f"at {memory_bytes >> 20} MB of memory")
                 if time.monotonic() > deadline:
                     raise LimitReached("at its time limit")
@@ -65,7 +68,7 @@ def run(
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
         output.seek(0)
-        return Finished(process.returncode, output.read().decode(errors="replace"), peak)
+        return Finished(process.returncode, output.read().decode(errors="replace"))
 
 
 def peak_bytes(pid: int) -> int:

@@ -1,4 +1,4 @@
-"""Finding Lean. Only the proof level ever looks for it."""
+"""Finding Lean. The proof level needs it, and the quick level uses it if it is there."""
 
 from __future__ import annotations
 

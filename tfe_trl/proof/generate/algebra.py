@@ -31,7 +31,6 @@ from tfe_trl.proof.statement.syntax import NoProof
 
 _CONGRUENCES = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 _HIGHEST_POWER = 8
-_NUMERIC = frozenset(("number", "neg", "/"))
 
 
 class FinerUnit(Exception):
@@ -269,7 +268,7 @@ class Algebra:
             (eq(a - b, multiple), gap.then(self.ring(gap.right, multiple, scope)).proof),
             (known, scope.proofs[known]),
         ]
-        wholes = [whole for whole in dict.fromkeys((a, b, unit)) if not whole.ops <= _NUMERIC]
+        wholes = [whole for whole in dict.fromkeys((a, b, unit)) if not p.is_fraction(whole)]
         atoms = _atoms(a - b + unit) if multiple in wholes else wholes
         return rising, scope.work.lemma(atoms, facts, goal, "intros; grind only")
 
@@ -290,7 +289,7 @@ def _atoms(term: Formula) -> list[Formula]:
 
 def _coarsest_atoms(a: Formula, b: Formula) -> list[Formula]:
     """Of an identity: what both sides share is an atom, if it is one without looking inside."""
-    shared = {part for part in parts(b, p.is_arithmetic) if p.is_arithmetic(part) and not part.ops <= _NUMERIC}
+    shared = {part for part in parts(b, p.is_arithmetic) if p.is_arithmetic(part) and not p.is_fraction(part)}
     hidden: dict[Formula, Formula] = {}
 
     def is_open(part: Formula) -> bool:

@@ -11,7 +11,7 @@ from tfe_trl.proof.generate import formulas as f
 from tfe_trl.proof.generate import script
 from tfe_trl.proof.generate.facts import Lane, Place, finite, named_peak, origin
 from tfe_trl.proof.generate.formulas import FALSE, ONE, REAL, TRUE, ZERO, Formula, apply, le, lt, number, rational
-from tfe_trl.proof.generate.polynomials import polynomial
+from tfe_trl.proof.generate.polynomials import is_fraction, polynomial
 from tfe_trl.proof.generate.scope import Scope, about_reals
 from tfe_trl.proof.generate.task import Task
 from tfe_trl.proof.statement.syntax import Expr, Loop, NoProof
@@ -19,7 +19,6 @@ from tfe_trl.proof.statement.syntax import Expr, Loop, NoProof
 if TYPE_CHECKING:
     from tfe_trl.proof.generate.values import Values
 
-_NUMERIC = frozenset(("number", "neg", "/"))
 _LINEAR = "intros; grind only [max_def]"
 
 
@@ -54,7 +53,7 @@ class Bounds:
             bound = self.of(exponent, case)
             if bound.lo < floor <= bound.hi:
                 case.decide(self._open_choice(exponent, case))
-            atoms = [cast] if exponent.ops <= _NUMERIC else [cast, exponent]
+            atoms = [cast] if is_fraction(exponent) else [cast, exponent]
             return case.work.lemma(atoms, [exact, (bound.claim, bound.proof)], goal, _LINEAR)
 
         proofs = [
@@ -89,7 +88,7 @@ class Bounds:
 
     def _derive(self, term: Formula, scope: Scope) -> Bound:
         op, args = term.op, term.args
-        if term.ops <= _NUMERIC:
+        if is_fraction(term):
             value = polynomial(term).get((), Fraction(0))
             return _following(Bound(value, term, value), [], scope)
         match op:
@@ -199,7 +198,7 @@ def _by(bound: Bound, proof: str) -> Bound:
 
 def _following(wanted: Bound, given: Sequence[Bound], scope: Scope) -> Bound:
     """By linear arithmetic."""
-    given = [bound for bound in given if not bound.term.ops <= _NUMERIC]
+    given = [bound for bound in given if not is_fraction(bound.term)]
     atoms, facts = list(dict.fromkeys(bound.term for bound in given)), [(bound.claim, bound.proof) for bound in given]
     return _by(wanted, scope.work.lemma(atoms, facts, wanted.claim, _LINEAR))
 

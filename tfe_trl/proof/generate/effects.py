@@ -21,7 +21,7 @@ from tfe_trl.proof.generate.formulas import (
     number,
     substitute,
     variable,
-)  # fmt: skip
+)
 from tfe_trl.proof.generate.scope import Scope, about_reals
 from tfe_trl.proof.generate.task import Task
 from tfe_trl.proof.generate.values import Values

@@ -105,10 +105,10 @@ class Loops:
         )
 
     def _summary(self, loop: Loop, slot: int, place: Place, lane: Lane, scope: Scope) -> _Summary:
-        key = "summarising", loop, slot, place
-        if scope.work.pending.get(key):
+        key = loop, slot, place
+        if key in scope.work.summarising:
             raise NoProof("the generator has no closed form for what a loop carries")
-        scope.work.pending[key] = True
+        scope.work.summarising.add(key)
         try:
             count, start = self._count(loop, place, scope), self._values.at(loop.initial[slot], place, lane, scope)
             rule = (
@@ -116,7 +116,7 @@ class Loops:
             )
             k, fact, name, rest = rule(_Slot(self._values, loop, slot, place, lane, count, scope), start)
         finally:
-            scope.work.pending[key] = False
+            scope.work.summarising.remove(key)
         return k, fact.by(script.step(f"{name} Kernel.{loop.name} {place} {slot} {f.listed(lane)} {count} {rest}"))
 
     def _counter(self, s: _Slot, start: Fact) -> tuple[Formula, Fact, str, str]:

@@ -38,6 +38,11 @@ def is_arithmetic(term: Formula) -> bool:
     return term.op in ("+", "-", "*", "neg", "number") or (term.op == "/" and term.args[1].op == "number")
 
 
+def is_fraction(term: Formula) -> bool:
+    """Whether it is written with numerals, signs and quotients alone."""
+    return term.ops <= {"number", "neg", "/"}
+
+
 def polynomial(term: Formula, cancel: bool = True) -> Polynomial:
     """Without `cancel`, an inverse is an atom like any other."""
     if not is_arithmetic(term):

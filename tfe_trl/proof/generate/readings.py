@@ -22,9 +22,8 @@ _LOWEST_FLOOR = -(10**7)  # one floor for most kernels, so that they share their
 
 
 def guess_readings(program: Program, spec: Spec) -> dict[float, Term]:
-    literals = [op.attrs["value"] for op in program.walk() if op.name == "constant" and op.results[0].type.is_float]
     readings = {}
-    for literal in dict.fromkeys(literals):
+    for literal in dict.fromkeys(_float_literals(program)):
         inexact = math.isfinite(literal) and _odd_part(Fraction(literal).numerator).bit_length() > _PLAINLY_EXACT_BITS
         if inexact and (reading := _product_near(literal, spec)):
             readings[literal] = reading
@@ -33,9 +32,13 @@ def guess_readings(program: Program, spec: Spec) -> dict[float, Term]:
 
 def guess_exp_floor(program: Program) -> int | None:
     """Between a kernel's finite stand-in for −∞, however it is scaled, and its true exponents."""
-    values = [op.attrs["value"] for op in program.walk() if op.name == "constant" and op.results[0].type.is_float]
+    values = _float_literals(program)
     floors = [max(int(value) // _MARGIN, _LOWEST_FLOOR) for value in values if -math.inf < value < UNDERFLOW * _MARGIN]
     return max(floors) if floors and any(op.name in ("exp", "exp2") for op in program.walk()) else None
+
+
+def _float_literals(program: Program) -> list[float]:
+    return [op.attrs["value"] for op in program.walk() if op.name == "constant" and op.results[0].type.is_float]
 
 
 def _product_near(literal: float, spec: Spec) -> Term | None:

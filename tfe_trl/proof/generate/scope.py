@@ -51,7 +51,7 @@ class Workspace:
         self.ranges: dict[int, Callable[[Formula], Formula]] = {}  # of each integer input's elements
         self.products: dict[Formula, Formula] = {}  # of two variables, with what each is known to equal
         self.ages = itertools.count(1)
-        self.pending: dict[Hashable, bool] = {}  # loop summaries being made, which must not ask for themselves
+        self.summarising: set[Hashable] = set()  # loop summaries being made, which must not ask for themselves
 
     def refuse(self, reason: str) -> None:
         """Called where an obligation seems false. Were the generator to go on, it would be Lean that refuses."""

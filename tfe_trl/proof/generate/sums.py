@@ -5,7 +5,6 @@ Nested sums over trips and lanes are flattened to one, which is cut wherever a m
 
 from __future__ import annotations
 
-from contextlib import suppress
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
@@ -28,7 +27,8 @@ from tfe_trl.proof.generate.formulas import (
     substitute,
     summand,
     total,
-)  # fmt: skip
+    variable,
+)
 from tfe_trl.proof.generate.polynomials import Equation
 from tfe_trl.proof.generate.scope import Scope, Undecided
 from tfe_trl.proof.generate.task import Task
@@ -187,8 +187,8 @@ class Sums:
                 kept[atom] += 1
         kept = {atom: c for atom, c in kept.items() if not period or c % period}
         shift = integers.written(integers.combined((1, kept))) + constant
-        with suppress(TypeError):
-            shift -= scope.bounds(lo + shift)[0] // period * period if period else 0  # type: ignore[index]
+        if period and (known := scope.bounds(lo + shift)):
+            shift -= known[0] // period * period
         return integers.canonical(shift)
 
 
@@ -223,7 +223,7 @@ def _lifted(term: Formula, i: Formula) -> Equation | None:
     if inside.op == "+":
         result = around(inside.args[0]) + around(inside.args[1])
         return step.then(Equation(step.right, result, f"({rules[1]} {inside.args[0]} {inside.args[1]} {other})"))
-    j = make("var", INT, data=(0, "lifted"))
+    j = variable("lifted")
     result = total(j, inside.args[1], around(summand(inside, j)))
     return step.then(Equation(step.right, result, f"({rules[0]} {inside.args[1]} {_summands(inside)} {other})"))
 

@@ -23,7 +23,7 @@ from tfe_trl.proof.generate.formulas import (
     number,
     total,
     variable,
-)  # fmt: skip
+)
 from tfe_trl.proof.statement.syntax import NoProof, fraction
 from tfe_trl.spec.model import Spec
 from tfe_trl.terms import printing

@@ -26,7 +26,7 @@ from tfe_trl.proof.generate.formulas import (
     number,
     substitute,
     total,
-)  # fmt: skip
+)
 from tfe_trl.proof.generate.loops import Loops
 from tfe_trl.proof.generate.scope import Scope, about_reals
 from tfe_trl.proof.generate.script import step

@@ -1,4 +1,4 @@
-"""What is to be proved of a kernel. This package and `Tfe.Kernel` are all that a proof's reader has to trust."""
+"""What is to be proved of a kernel. Unlike the generator, this package is trusted: see docs/lean.md."""
 
 from __future__ import annotations
 

@@ -87,7 +87,6 @@ class Kernel:
                     if amount > 1:
                         claim = op.attrs["claim"], axis, int(amount)
                         self._effects.append(Stmt("hint", shape, (args[0],), data=claim, line=op.line))
-                return args[: len(op.results)]
             case "split" if op.results[0].type.is_float:
                 zero, last = self._literal(0, "f32"), len(shape) - 1
                 halves = (self._make("select", self._is_lane(last, half), args[0], zero) for half in (0, 1))
@@ -95,7 +94,7 @@ class Kernel:
             case "barrier":
                 pass
             case _:
-                expr = self._layout(op, args) or self._integer(op, args) or self._float(op, args)
+                expr = self._layout(op, args) or self._integer(op, args) or self._arithmetic(op, args)
                 if expr is None:
                     raise NoProof(f"line {op.line}: the Lean semantics does not model this `{op.name}`")
                 return [expr]
@@ -151,7 +150,7 @@ class Kernel:
                 return self._make("select", args[0], *(self._literal(n, op.results[0].type.element) for n in (1, 0)))
         return None
 
-    def _float(self, op: Op, args: list[Expr]) -> Expr | None:
+    def _arithmetic(self, op: Op, args: list[Expr]) -> Expr | None:
         if op.name in _UNARY:
             return self._unary(op.name, *args)
         if op.name in _BINARY:
