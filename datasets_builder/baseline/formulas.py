@@ -47,6 +47,8 @@ def prepared(spec: Spec) -> Spec:
     """The same task, with its formula in the form that the kernels are written from."""
     outputs = {}
     for name, output in spec.outputs.items():
+        if any(node.op == "to_real" and not node.free.isdisjoint(output.index) for node in subterms(output.value)):
+            raise NoBaseline("a formula that uses a position as a float, which the verifier does not support")
         value = rewrite(output.value, "sum", partial(_unrolled, spec, output))
         value = rewrite(value, "read", partial(_with_every_axis, spec, output))
         outputs[name] = replace(output, value=rewrite(value, "add", _without_tanh))

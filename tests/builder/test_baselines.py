@@ -78,6 +78,11 @@ def test_the_launch_is_cut_down_to_fit_shared_memory():
         lower(translate(read_kernel(source, spec), spec))
 
 
+def test_a_formula_that_scales_by_the_position_has_no_baseline():
+    with pytest.raises(NoBaseline, match="position as a float"):
+        baseline(flat("some/model", "act", "X", 64, t.mul(at("X", i), t.to_real(t.add(i, 1)))))
+
+
 def test_a_choice_that_rounding_may_decide_has_no_baseline():
     def spec(x):
         return flat("some/model", "act", "X R", 64, t.ite(t.lt(20, x), x, 0))
