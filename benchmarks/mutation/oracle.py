@@ -61,7 +61,7 @@ def trials(task_name, device):
 def differences(kernels, device, workers=1):
     """For each (task name, source): where it first differs from the reference, or None.
 
-    The sources are imported, so they must be the project's own: never a policy's completion.
+    The sources are imported, so they must be the project's own or cleaned by `read_kernel`: never a raw completion.
     """
     found = [None] * len(kernels)
     with tempfile.TemporaryDirectory(prefix="tfe-mutants-") as name, ThreadPoolExecutor(workers) as threads:
