@@ -1,7 +1,9 @@
 import os
+import sys
 
 import pytest
 
+from tfe_trl.cli import main
 from tfe_trl.errors import TfeError
 from tfe_trl.proof.library import find_library
 
@@ -17,3 +19,14 @@ def library():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
     found.compiled()
     return found
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tfe-trl", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, "".join(capsys.readouterr())
+
+    return run

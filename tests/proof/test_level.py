@@ -1,7 +1,6 @@
 import json
 import shutil
 import subprocess
-import sys
 from concurrent.futures import CancelledError
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from processes import eventually
 from runtime.samples import ALSO_RIGHT, KEY, MISMATCH, RIGHT, SPEC_TEXT
 
 import tfe_trl as tfe
-from tfe_trl.cli import main
 from tfe_trl.pool import verify_all
 from tfe_trl.pool.proving import _one_head_start, head_start, promote, proved
 from tfe_trl.pool.report import Report
@@ -30,17 +28,6 @@ def project(tmp_path, monkeypatch):
     add_release(tmp_path / "tfe.lock", SMOL, Release({"layers[*].input_norm": Node(SPECS["smol_norm"], (), (0,))}, {}))
     monkeypatch.setenv("TFE_PROJECT", str(tmp_path))
     return tmp_path
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["tfe-trl", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 def test_without_lean_proof_is_an_error_at_once_and_quick_works(project, command, monkeypatch):

@@ -42,8 +42,6 @@ def gravity(kind: Kind) -> int:
 
 def plan(source: str, spec: Spec, first: Report) -> list[Report | Spec]:
     """For each config, its report if that is known, and otherwise the spec to verify it against."""
-    if not first.written_configs:
-        return [first]
     launches: dict[str, Spec] = {}
     for written in first.written_configs:
         if reason := objection(spec, written["values"]):
