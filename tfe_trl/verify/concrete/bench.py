@@ -11,6 +11,7 @@ from tfe_trl.verify.concrete.findings import Finding, from_fault
 from tfe_trl.verify.concrete.interpreter import Interpreter, Trace
 from tfe_trl.verify.concrete.operations import FAITHFUL, Arithmetic
 from tfe_trl.verify.concrete.problem import Inputs, Poke, Problem, ProgramId
+from tfe_trl.verify.concrete.repeats import Repeater
 from tfe_trl.verify.concrete.slicing import Dependencies, Slice
 from tfe_trl.verify.leads import Attempt, Site
 
@@ -47,7 +48,7 @@ class Bench:
         self.steps_left = steps
         self.unfinished = 0  # runs that decided nothing
         self.dependencies = Dependencies(program)
-        self.faithful = self.interpreter(self.dependencies.whole)
+        self.faithful = Repeater(program, self.dependencies)
         self.accesses = self.interpreter(self.dependencies.accesses)
         self.stores = self.interpreter(self.dependencies.stores)
         self._problems: dict[tuple[int, ...], Problem] = {}

@@ -29,6 +29,7 @@ from tfe_trl.verify.concrete.problem import Inputs, ProgramId
 from tfe_trl.verify.concrete.slicing import Dependencies, Slice
 from tfe_trl.verify.concrete.tiles import Tile, either, full, moved
 
+NOTHING: Tile = np.int8(0), None  # what a load with no active lane finds
 _ABSORBING = {"andi": 0, "muli": 0, "ori": -1}
 _PLAIN_COMBINERS: dict[str, Any] = {
     "addf": np.add, "addi": np.add, "maxsi": np.maximum, "minsi": np.minimum, **BITWISE,
@@ -207,13 +208,21 @@ class Interpreter(Machine):
             raise Fault(Breach.UNDEFINED, f"computes the address of a {op.name} from {UNDEFINED}")
         return active, _pick(pointer[0], shape, active)
 
-    def _op_load(self, op: Op, pointer: Tile, mask: Tile | None = None, other: Tile | None = None) -> list[Tile]:
-        kind, wanted = op.results[0].type, op.results[0] in self.part.values
+    def _fetch(self, op: Op, pointer: Tile, mask: Tile | None) -> tuple[Array, Tile]:
+        """The active lanes of a load, and what they find."""
         active, addresses = self._active(op, pointer, mask)
-        found, missing = (
-            self._memory.load(addresses, kind.element, op.position, wanted) if addresses.size else (np.int8(0), None)
-        )
-        if not wanted:
+        return active, self._found(op, addresses)
+
+    def _found(self, op: Op, addresses: Array) -> Tile:
+        (result,) = op.results
+        if not addresses.size:
+            return NOTHING
+        return self._memory.load(addresses, result.type.element, op.position, wanted=result in self.part.values)
+
+    def _op_load(self, op: Op, pointer: Tile, mask: Tile | None = None, other: Tile | None = None) -> list[Tile]:
+        kind = op.results[0].type
+        active, (found, missing) = self._fetch(op, pointer, mask)
+        if op.results[0] not in self.part.values:
             return []
         dtype = self.arithmetic.dtype(kind.element)
         if active is None:
@@ -227,7 +236,7 @@ class Interpreter(Machine):
         return [(lanes, undefined)]
 
     def _op_store(self, op: Op, pointer: Tile, value: Tile, mask: Tile | None = None) -> None:
-        kind, known = op.operands[0].type, self.part is self.dependencies.whole
+        kind, known = op.operands[0].type, self.part.has_stored_values
         active, addresses = self._active(op, pointer, mask)
         if not addresses.size:
             return

@@ -42,6 +42,7 @@ class Machine(ABC):
 
     def __init__(self, dependencies: Dependencies, part: Slice) -> None:
         self.dependencies, self.part = dependencies, part
+        self._charged = part  # the ops that count as steps
         self.arms: set[tuple[int, bool]] = set()  # the sides of conditions, selects and ifs that any run has taken
         self.steps = 0  # of the last run
         self._values: dict[Value, Any] = {}
@@ -71,7 +72,7 @@ class Machine(ABC):
         if block not in self._plans:
             ops = [op for op in block.ops if op in self.part.ops]
             work = sum(_lanes(op) for op in block.ops if op in self.dependencies.whole.ops)
-            steps = 1 + sum(_steps(op) for op in ops)
+            steps = 1 + sum(_steps(op) for op in block.ops if op in self._charged.ops)
             self._plans[block] = _Plan([(op, self._compile(op)) for op in ops], steps, max(work, 1))
         return self._plans[block]
 

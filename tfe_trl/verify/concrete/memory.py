@@ -69,6 +69,14 @@ class Memory:
             values[lanes], undefined[lanes] = found, False if missing is None else missing
         return values, undefined
 
+    def in_one_input(self, addresses: Array, element: str) -> tuple[str, Array] | None:
+        """The input and the flat indices that a load reads, if it reads one input in that input's own dtype."""
+        (tensor, _, offsets), *others = self._locate(addresses, element, "reads")
+        if others or tensor.is_writable or element != tensor.dtype:
+            return None
+        flat = _elements(tensor, offsets, element)
+        return tensor.name, flat.astype(np.int32) if tensor.size < 2**31 else flat
+
     def store(self, addresses: Array, element: str, position: int, values: Array) -> None:
         """`values` is None in a run that follows addresses only."""
         for tensor, lanes, offsets in self._locate(addresses, element, "writes"):

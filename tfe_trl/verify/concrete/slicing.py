@@ -16,6 +16,7 @@ _ALWAYS_RUN = _CHECKED | {"load", "store", "assume", "hint", "barrier", "for", "
 class Slice:
     ops: frozenset[Op]
     values: frozenset[Value]
+    has_stored_values: bool
 
 
 class Dependencies:
@@ -31,12 +32,13 @@ class Dependencies:
         self.accesses = self._slice(_ALWAYS_RUN, stored_values=False)  # every check but that of stored values
         self.stores = self._slice(frozenset({"store", "barrier"}), stored_values=False)  # where a program writes
 
-    def behind(self, values: Iterable[Value]) -> set[Value]:
-        """`values` and all that they are computed from."""
-        seen = set(values)
+    def behind(self, values: Iterable[Value], placed: Iterable[Op] = ()) -> set[Value]:
+        """`values` and all that they are computed from, but for the addresses and masks of the `placed` loads."""
+        seen, paddings = set(values), {load.results[0]: load.operands[2:] for load in placed}
         stack = list(seen)
         while stack:
-            for source in self._sources.get(stack.pop(), ()):
+            value = stack.pop()
+            for source in paddings.get(value, self._sources.get(value, ())):
                 if source not in seen:
                     seen.add(source)
                     stack.append(source)
@@ -45,14 +47,28 @@ class Dependencies:
     def repeats(self, op: Op) -> tuple[list[Op], bool]:
         """The enclosing for loops in every trip of which `op` runs alike, and whether it does in every program."""
         if op not in self._repeats:
-            chain = [op]
-            while chain[-1] in self.parent:
-                chain.append(self.parent[chain[-1]])
-            control = self.behind(value for link in chain for value in _deciders(link))
+            chain = self._chain(op)
+            control = self._control(chain)
             loops = [link for link in chain[1:] if link.name == "for" and control.isdisjoint(link.regions[0].arguments)]
             ids = (other.results[0] for other in self.ops if other.name == "program_id")
             self._repeats[op] = loops, control.isdisjoint(ids)
         return self._repeats[op]
+
+    def fixed_loads(self) -> frozenset[Op]:
+        """Those that a program runs as often, and at the same addresses, whatever the tensors hold."""
+        loads = [op for op in self.ops if op.name == "load"]
+        loaded = {op.results[0] for op in loads}
+        return frozenset(op for op in loads if loaded.isdisjoint(self._control(self._chain(op))))
+
+    def whole_but_addresses_of(self, loads: frozenset[Op]) -> Slice:
+        return self._slice(_ALWAYS_RUN, stored_values=True, placed=loads)
+
+    def _chain(self, op: Op) -> list[Op]:
+        """`op`, and the ops that enclose it."""
+        return [op, *self._chain(self.parent[op])] if op in self.parent else [op]
+
+    def _control(self, chain: list[Op]) -> set[Value]:
+        return self.behind(value for link in chain for value in _deciders(link))
 
     def _link(self, op: Op) -> None:
         sources, deciders = self._sources, _deciders(op)
@@ -79,18 +95,19 @@ class Dependencies:
             for result in op.results:
                 sources[result] += [*op.operands, *(value for region in op.regions for value in region.yields)]
 
-    def _slice(self, names: frozenset[str], stored_values: bool) -> Slice:
+    def _slice(self, names: frozenset[str], stored_values: bool, placed: frozenset[Op] = frozenset()) -> Slice:
         ops: set[Op] = set()
         roots: list[Value] = []
         for root in self.ops:
             op: Op | None = root if root.name in names else None
             while op is not None and op not in ops:
                 ops.add(op)
-                roots += _deciders(op) + (op.operands[1:2] if stored_values and op.name == "store" else ())
+                if op not in placed:
+                    roots += _deciders(op) + (op.operands[1:2] if stored_values and op.name == "store" else ())
                 op = self.parent.get(op)
-        values = self.behind(roots)
+        values = self.behind(roots, placed)
         ops.update(self.definition[value] for value in values if value in self.definition)
-        return Slice(frozenset(ops), frozenset(values))
+        return Slice(frozenset(ops), frozenset(values), stored_values)
 
 
 def _deciders(op: Op) -> tuple[Value, ...]:
