@@ -6,6 +6,8 @@ import sys
 import time
 from pathlib import Path
 
+from tfe_trl.pool.aside import aside
+
 state = []
 
 
@@ -18,6 +20,9 @@ def remember(request):
 
 
 def handle(request):
+    if "aside" in request:
+        with aside(lambda: handle({"do": request["aside"]})) as result:
+            return result() if request["wanted"] else {"kind": "UNPROVED"}
     match request["do"]:
         case "hang":
             helper = subprocess.Popen(["sleep", "600"])

@@ -36,6 +36,13 @@ def test_a_fault_costs_one_job_and_not_the_worker(worker, fault, kind, words):
     assert answer["kind"] == kind
     assert words in answer["message"]
     assert worker.run(NOTHING) == before
+    assert worker.run({"aside": fault, "wanted": True}) == answer
+    assert worker.run({"aside": fault, "wanted": False}) == {"kind": "UNPROVED"}
+
+
+def test_work_set_aside_is_done_by_a_fork_of_the_job(worker):
+    direct, forked = worker.run(NOTHING), worker.run({"aside": "nothing", "wanted": True})
+    assert forked.pop("worker") != direct.pop("worker") and forked == direct
 
 
 def test_a_hang_is_stopped_with_what_it_started(tmp_path):

@@ -53,10 +53,11 @@ def _verify_launch(request: dict[str, Any]) -> Report:
 def _attempt(request: dict[str, Any]) -> Report:
     folder = Path(request["folder"])
     key = promotion.hub_key() if request["level"] == "quick" else None
-    early = request["level"] != "quick" and request.get("alone") and has_spare_core()
+    spare_core = request.get("alone") and has_spare_core()
+    early = spare_core and request["level"] != "quick"
     with free_core(folder), borrowed_worker() as worker, head_start(request) if early else nullcontext() as begun:
         start = time.perf_counter()
-        fields = worker.run(request | {"level": "quick", "index_key": key})
+        fields = worker.run(request | {"level": "quick", "index_key": key, "spare_core": spare_core})
         wanted = fields.pop("wanted", {})
         report = replace(Report(**fields), kind=Kind(fields["kind"]))
         if request["level"] != "quick" and report.kind == Kind.QUICK:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +14,7 @@ from tfe_trl.kernel import frontend
 from tfe_trl.kernel.errors import InvalidKernel, KernelError
 from tfe_trl.kernel.source import CleanKernel, read_kernel
 from tfe_trl.pool import rehearsal
+from tfe_trl.pool.aside import aside
 from tfe_trl.pool.index_lemmas import HubVisit
 from tfe_trl.pool.outline import outline
 from tfe_trl.pool.report import Report, pointed
@@ -22,7 +25,7 @@ from tfe_trl.spec.model import Spec
 from tfe_trl.spec.tuning import Config, config_of
 from tfe_trl.store.claims import claimed
 from tfe_trl.store.results import ResultsCache, kernel_identity
-from tfe_trl.verify.engine import judge
+from tfe_trl.verify.engine import Begin, judge
 from tfe_trl.verify.outcome import Kind, Outcome
 from tfe_trl.verify.prove.lemmas import Lemmas
 
@@ -58,7 +61,8 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
     # The cache knows statements by their place in the cleaned text, which does not depend on comments or layout.
     placed = replace(kernel, lines={place: place for place in kernel.lines})
     cache, visit = ResultsCache(Path(request["folder"]), request.get("capacity")), HubVisit(request)
-    report = _verify(placed, request["spec"], request["level"], cache, visit.lemmas)
+    begin: Begin = aside if request.get("spare_core") else nullcontext
+    report = _verify(placed, request["spec"], request["level"], cache, visit.lemmas, begin)
     report = replace(report, text=kernel.text, line=kernel.lines.get(report.line or 0), written_configs=configs)
     return asdict(pointed(report, source)) | visit.finish()
 
@@ -69,6 +73,7 @@ def _agrees(config: Config, spec: Spec) -> bool:
 
 def _theorem(source: str, spec: Spec) -> dict[str, Any]:
     """The second job of the proof level, for a kernel that has passed the first."""
+    gc.disable()  # the child ends with this job, and the search leaves much garbage to look through
     program = frontend.translate(read_kernel(source, spec), spec).program
     try:
         proof = generate(program, spec)
@@ -79,7 +84,9 @@ def _theorem(source: str, spec: Spec) -> dict[str, Any]:
     return {"kind": Kind.QUICK, "theorem": (claim, lemmas, proof.body)}
 
 
-def _verify(kernel: CleanKernel, spec_text: str, level: str, cache: ResultsCache, lemmas: Lemmas) -> Report:
+def _verify(
+    kernel: CleanKernel, spec_text: str, level: str, cache: ResultsCache, lemmas: Lemmas, begin: Begin
+) -> Report:
     spec = _load_spec(spec_text)
     likeness = kernel_identity(spec_text, outline(kernel.text, spec))
     # Only a rejection may skip the compiler: a PASS is always tied to the TTIR of this very source.
@@ -93,7 +100,7 @@ def _verify(kernel: CleanKernel, spec_text: str, level: str, cache: ResultsCache
     identity = kernel_identity(spec_text, translation.digest)
     with claimed(cache.folder, identity, PATIENCE_SECONDS):  # another rank may be at work on this very kernel
         cached = cache.outcome(identity, level)
-        outcome = cached or judge(translation, spec, lemmas)
+        outcome = cached or judge(translation, spec, lemmas, begin)
         if cached is None:
             cache.keep_outcome(identity, level, outcome)
     place = next((op.line for op in translation.program.walk() if op.position == outcome.position), None)

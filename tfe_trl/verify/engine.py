@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from tfe_trl.kernel.errors import InvalidKernel, UnsupportedKernel
@@ -14,14 +16,19 @@ from tfe_trl.verify.outcome import Kind, Outcome
 from tfe_trl.verify.prove.lemmas import Lemmas
 from tfe_trl.verify.prove.prover import prove
 
+_Work = Callable[[], Outcome]
+Begin = Callable[[_Work], AbstractContextManager[_Work]]
+"""May start some work early. It gives the call that finishes it."""
 
-def judge(translation: Translation, spec: Spec, lemmas: Lemmas | None = None) -> Outcome:
+
+def judge(translation: Translation, spec: Spec, lemmas: Lemmas | None = None, begin: Begin = nullcontext) -> Outcome:
     program = translation.program
     attempt = prove(program, spec, lemmas)
     if attempt.leads or attempt.unsupported:
         outcome = refute(program, spec, attempt) or _unknown(attempt)
     else:
-        outcome = stress(program, spec, attempt) or _lowered(translation, attempt)
+        with begin(lambda: _lowered(translation, attempt)) as lowered:
+            outcome = stress(program, spec, attempt) or lowered()
     readings = [{"literal": literal, "read_as": meaning} for literal, meaning in attempt.read_as.items()]
     return replace(outcome, details={**outcome.details, "readings": readings})
 
