@@ -1,6 +1,7 @@
 import Lean.Elab.Frontend
 import Lean.Util.CollectAxioms
 import Std.Sync.Channel
+import Plain
 import Steps.Read
 
 /-!
@@ -10,8 +11,9 @@ It does what `lean` does with a certificate, a piece at a time. Each line of inp
 token and a request. The answer is a line with `[token, null]`, or with the reason for a refusal in place of `null`.
 A lemma can print, but it cannot know the token.
 
-* `["state", text]` forgets the last theorem, and defines `Claim`.
-* `["prove", file, text]` checks the lemma `text`, which sees the library alone, and saves it to `file`.
+* `["state", task, kernel]` forgets the last theorem, and defines `Claim` by these two texts. The first recurs, so what
+  Lean makes of it is kept.
+* `["prove", file, text]` checks the lemma `text`, which sees the library alone, and saves its statement to `file`.
 * `["import", file, …]` adds saved lemmas. Like `import`, it believes them.
 * `["conclude", steps]` has the kernel check `correct : Claim`.
 -/
@@ -41,7 +43,7 @@ partial def elaborate (state : Command.State) (text : String) : IO Command.State
     if Parser.isTerminalCommand command then return { state with messages := {} }
     let context :=
       { fileName := "", fileMap := input.fileMap, cmdPos := position.pos, snap? := none, cancelTk? := none }
-    match ← (Command.elabCommand command context |>.run state).toBaseIO with
+    match ← (Plain.command command context |>.run state).toBaseIO with
     | .ok (_, state) => continueAt next state
     | .error error => refuse (← error.toMessageData.toString)
   continueAt {} state
@@ -55,13 +57,14 @@ def addTheorem (env : Environment) (value : TheoremVal) (check : Bool) : IO Envi
   | .ok env => return env
   | .error error => do refuse (← (error.toMessageData options).toString)
 
-/-- With the theorems that its tactics added. -/
+/-- With the theorems that its tactics added. Once checked and audited, their proofs are not needed again. -/
 def proveLemma (library : Command.State) (file : System.FilePath) (text : String) : IO Unit := do
   let env := (← elaborate library text).env
   let constants := env.constants.foldStage2 (fun found _ constant => found.push constant) #[]
-  for constant in constants do
-    unless constant matches .thmInfo _ do refuse s!"a lemma declares {constant.name}, which is no theorem"
-    audit env constant.name
+  let constants ← constants.mapM fun constant => do
+    let .thmInfo value := constant | refuse s!"a lemma declares {constant.name}, which is no theorem"
+    audit env value.name
+    return .thmInfo { value with value := .const ``True.intro [] }
   orEnd <| saveModuleData file (.mkSimple (file.fileStem.getD ""))
     { (default : ModuleData) with constants, constNames := constants.map (·.name) }
 
@@ -95,6 +98,7 @@ unsafe def main (searchPath : List String) : IO Unit := orEnd do
   let library := { Command.mkState imported {} options with infoState.enabled := false }
   let amongLemmas ← elaborate library "namespace Lemmas open Tfe"
   let env ← IO.mkRef library.env
+  let tasks ← IO.mkRef ({} : Std.HashMap String Command.State)
   let output ← IO.getStdout
   let answer (token : String) (objection : Option String) :=
     output.putStrLn (toJson (token, objection)).compress *> output.flush
@@ -103,7 +107,11 @@ unsafe def main (searchPath : List String) : IO Unit := orEnd do
     let token :: request ← IO.ofExcept (Json.parse (← requests.recv) >>= fromJson? (α := List String)) | refuse "no token"
     let objection ← try
       match request with
-      | ["state", text] => env.set library.env *> do env.set (← elaborate library text).env
+      | ["state", task, kernel] =>
+        env.set library.env
+        let known ← (← tasks.get)[task]?.getDM (elaborate library task)
+        tasks.modify (·.insert task known)
+        env.set (← elaborate known kernel).env
       | ["prove", file, text] => proveLemma amongLemmas file text
       | "import" :: files => env.set (← files.foldlM importLemma (← env.get))
       | ["conclude", steps] => conclude (← env.get) steps

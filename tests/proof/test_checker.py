@@ -10,8 +10,8 @@ import pytest
 from tfe_trl.proof import library as library_module
 from tfe_trl.proof import session
 from tfe_trl.proof.certificate import Certificate
-from tfe_trl.proof.checker import Limits, Refused, check
-from tfe_trl.proof.theorem import Theorem
+from tfe_trl.proof.checker import Examined, Limits, Refused, check
+from tfe_trl.proof.theorem import KERNEL_HEADING, Theorem
 from tfe_trl.store.hub import Entry, Hub, Lemma, Module
 from tfe_trl.store.seal import Seal
 
@@ -67,6 +67,23 @@ def test_only_a_proof_of_the_claim_is_accepted(library, hub, steps, reason):
 def test_the_compiler_is_not_trusted(library, hub):
     with pytest.raises(Refused, match="native_decide"):
         check(replace(TRUE, lemmas=(HALVES, Lemma("four", "2 + 2 = 4", "by native_decide"))), library, hub)
+
+
+def test_a_kept_task_holds_nothing_of_its_kernels(library, hub):
+    def theorem(task, kernel):
+        return Theorem(
+            f"def n := {task}\n{KERNEL_HEADING}\ndef Claim : Prop := n = {kernel}", (), "correct := Eq.refl n"
+        )
+
+    for same in (1, 2, 1):
+        check(theorem(same, same), library, hub)
+        with pytest.raises(Refused, match="type mismatch"):
+            check(theorem(same, 3 - same), library, hub)
+
+
+def test_nothing_is_saved_while_the_proof_is_not_yet_wanted(hub):
+    examined = Examined(TRUE, [Entry(HALVES, "Halves", 3.0)], [], [], peak_bytes=0, ended=100.0)
+    assert [examined.recorded_in(hub, wanted).lemma_saved_s for wanted in (90.0, 101.0, 110.0)] == [3, 2, 0]
 
 
 def test_one_theorem_leaves_nothing_for_the_next(library, hub):

@@ -22,7 +22,7 @@ def fake_lean(folder, script):
 
 def with_source(library, text):
     sources = {name: source for name, source in library.sources.items() if not name.endswith(".lean")}
-    return Library(library.toolchain, sources | {"Tfe.lean": text, "Steps.lean": ""})
+    return Library(library.toolchain, sources | {"Tfe.lean": text, "Steps.lean": "", "Plain.lean": ""})
 
 
 @pytest.mark.parametrize(

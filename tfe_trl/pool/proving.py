@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
@@ -75,9 +76,9 @@ def proved(
     if (earlier := cache.outcome(subject, "proof")) and earlier.kind == Kind.UNPROVED:
         return replace(passed, kind=earlier.kind, message=earlier.message, cache_hit=True)
 
-    hub = Hub(folder, library.version, seal)
+    hub, now = Hub(folder, library.version, seal), time.monotonic()
     try:
-        accepted = begun.result().recorded_in(hub) if begun else check(_theorem(write_theorem()), library, hub)
+        accepted = begun.result().recorded_in(hub, now) if begun else check(_theorem(write_theorem()), library, hub)
     except Refused as refusal:
         message = f"It passes at the quick level, but is not proved in Lean. {refusal}"
         cache.keep_outcome(subject, "proof", Outcome(refusal.kind, message))

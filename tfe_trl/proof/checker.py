@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from tempfile import TemporaryDirectory
 from tfe_trl.proof.library import Library
 from tfe_trl.proof.process import LimitReached
 from tfe_trl.proof.session import Ended, Limits, Session, borrowed
-from tfe_trl.proof.theorem import Theorem, declaration
+from tfe_trl.proof.theorem import KERNEL_HEADING, Theorem, declaration
 from tfe_trl.store.hub import Entry, Hub, Lemma, Module
 from tfe_trl.verify.outcome import Kind
 
@@ -43,14 +44,17 @@ class Examined:
     new: list[Entry]
     modules: list[Module]  # of the new lemmas
     peak_bytes: int
+    ended: float  # by `time.monotonic`
 
-    def recorded_in(self, hub: Hub) -> Accepted:
+    def recorded_in(self, hub: Hub, wanted_from: float = 0.0) -> Accepted:
+        """Nothing is saved by being done before the proof is wanted."""
         hub.count_hits(self.known)
+        saved = sum(entry.seconds for entry in self.known) - max(0, wanted_from - self.ended)
         return Accepted(
             replace(self.theorem, lemmas=tuple(entry.lemma for entry in self.known + self.new)),
             lemma_hits=len(self.known),
             lemmas_new=hub.add(self.modules, self.new),
-            lemma_saved_s=round(sum(entry.seconds for entry in self.known), 3),
+            lemma_saved_s=round(max(0.0, saved), 3),
             peak_bytes=self.peak_bytes,
         )
 
@@ -88,7 +92,7 @@ def examine(
         raise Refused(Kind.ERROR, f"Lean ended without an answer. {_quoted(str(ending))}".strip()) from None
     except OSError as error:
         raise Refused(Kind.ERROR, f"Lean could not be run: {error}.") from None
-    return Examined(theorem, known, new, fresh, lean.peak_bytes)
+    return Examined(theorem, known, new, fresh, lean.peak_bytes, time.monotonic())
 
 
 def _proved(lemma: Lemma, lean: Session, folder: Path) -> Entry:
@@ -98,7 +102,8 @@ def _proved(lemma: Lemma, lean: Session, folder: Path) -> Entry:
 
 
 def _conclude(theorem: Theorem, lemmas: Sequence[Entry], lean: Session, folder: Path) -> None:
-    _require(lean, "state", theorem.statement)
+    task, heading, kernel = theorem.statement.rpartition(KERNEL_HEADING)
+    _require(lean, "state", task, heading + kernel)
     _require(lean, "import", *(folder / entry.module for entry in lemmas))
     _require(lean, "conclude", theorem.body)
 

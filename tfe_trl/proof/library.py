@@ -97,7 +97,8 @@ def find_library() -> Library:
 
 @cache
 def _sources(package: Path) -> dict[str, str]:
-    files = [package / name for name in ("lakefile.toml", "lean-toolchain", "Tfe.lean", "Steps.lean", "Checker.lean")]
+    roots = "lakefile.toml", "lean-toolchain", "Tfe.lean", "Steps.lean", "Plain.lean", "Checker.lean"
+    files = [package / name for name in roots]
     files += [*(package / "Tfe").rglob("*.lean"), *(package / "Steps").rglob("*.lean")]
     return {str(file.relative_to(package)): file.read_text(encoding="utf-8") for file in files}
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from tfe_trl.store.hub import Lemma
 
 STANDARD_AXIOMS = ("propext", "Classical.choice", "Quot.sound")
+KERNEL_HEADING = "-- The kernel's own part."  # all before it is the same for every kernel of a launch
 
 # `Classical.em` rests on all three standard axioms, so the report is the same text unless the proof adds another.
 _AUDIT = f"""\

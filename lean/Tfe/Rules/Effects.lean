@@ -146,6 +146,11 @@ theorem writes_if {v : Val ℝ} (R S : Region) (hc : v = truth P) (h : P → Wri
     fun p => by rw [hc, no p]; exact (h' p).as _ (by simp [p])
 
 omit [Reals ℝ] in
+theorem writes_when {v : Val ℝ} (R : Region) (hc : v = truth P) (h : P → Writes launch events R) (h' : ¬P → more = []) :
+    Writes launch (onCondition v events more) fun t c => P ∧ R t c :=
+  (writes_if R _ hc h fun p => writes_nothing (h' p)).as _ (by simp)
+
+omit [Reals ℝ] in
 theorem in_bounds {v : Val ℝ} {t size element} (h : v = .pointer t n)
     (input : launch.tensors[t]? = some (.input size element)) (inside : 0 ≤ n ∧ n < size) :
     require (launch.mayRead v) = ([] : List (Event ℝ)) := by simp [h, Launch.mayRead, input, inside, require]

@@ -147,12 +147,12 @@ class Effects:
         cases = scope.assuming(condition.value), scope.assuming(~condition.value)
         dead = [case.absurd() if arm is not _nothing else None for case, arm in zip(cases, arms, strict=True)]
         outcomes = [(None, why) if why else arm(case) for case, arm, why in zip(cases, arms, dead, strict=True)]
-        if statement.kind != "store" and not any(region for region, _ in outcomes):
-            return (
-                None,
-                f"(quiet_if {condition.proof} {' '.join(c.close(o[1]) for c, o in zip(cases, outcomes, strict=True))})",
-            )
         a, b = (region or FALSE for region, _ in outcomes)
+        both = " ".join(case.close(proof) for case, (_, proof) in zip(cases, outcomes, strict=True))
+        if statement.kind != "store" and not any(region for region, _ in outcomes):
+            return None, f"(quiet_if {condition.proof} {both})"
+        if outcomes[0][0] and not outcomes[1][0]:
+            return condition.value & a, f"(writes_when {region_text(a)} {condition.proof} {both})"
         proofs = [
             c.close(proof if region else f"writes_nothing {proof}")
             for c, (region, proof) in zip(cases, outcomes, strict=True)

@@ -57,6 +57,7 @@ class Presburger:
         if (facts, claim) not in self._answers:
             self._answers[facts, claim] = (
                 self._answers.get((facts[:-1], claim))
+                or _is_linear_identity(claim)
                 or self._given(facts).intersect(self._set(claim, False)).is_empty()
             )
         return self._answers[facts, claim]
@@ -203,6 +204,13 @@ class Presburger:
                     )
                     terms.append(atom * factor)
         return integers.plain_quotient(reduce(Formula.__add__, terms), denominator.to_python())
+
+
+def _is_linear_identity(claim: Formula) -> bool:
+    """A third of all queries are, and isl takes longer over them."""
+    if claim.op != "=" or claim.args[0].sort != INT or any(map(integers.is_nonlinear, parts(claim))):
+        return False
+    return "read" not in claim.ops and integers.linear(claim.args[0]) == integers.linear(claim.args[1])
 
 
 def _lateness(atom: Formula) -> tuple[bool, bool, int]:

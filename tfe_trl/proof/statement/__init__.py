@@ -11,6 +11,7 @@ from tfe_trl.proof.statement import syntax
 from tfe_trl.proof.statement.lowering import Kernel
 from tfe_trl.proof.statement.readings import UNDERFLOW, is_near, value_of
 from tfe_trl.proof.statement.syntax import NoProof, fraction
+from tfe_trl.proof.theorem import KERNEL_HEADING
 from tfe_trl.spec.model import Input, Spec
 from tfe_trl.terms import printing
 from tfe_trl.terms.printing import lean_name
@@ -33,9 +34,9 @@ def statement(program: Program, spec: Spec, readings: Mapping[float, Term], exp_
     parts = [
         spec.lean.partition("\n")[2],
         "namespace Kernel",
-        "\n".join([*notes, *map(syntax.definition, kernel.definitions)]),
-        f"noncomputable def body : Stmt ℝ := {syntax.block(kernel.body)}",
         _launch(program, spec),
+        "\n".join([KERNEL_HEADING, *notes, *map(syntax.definition, kernel.definitions)]),
+        f"noncomputable def body : Stmt ℝ := {syntax.block(kernel.body)}",
         "end Kernel",
         _claim(spec, bounded=exp_floor is not None),
     ]

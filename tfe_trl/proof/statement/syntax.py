@@ -71,7 +71,7 @@ def _expression(expr: Expr) -> str:
         case "arange":
             head = f".arange ({data})"
         case "view":
-            head = f".view [{', '.join('none' if axis is None else f'some {axis}' for axis in data)}]"
+            head = f".view [{', '.join('.none' if axis is None else f'.some {axis}' for axis in data)}]"
         case "reshape":
             head = f".reshape {list(data[0])} {list(data[1])}"
         case "unary" if data[0] == "expAbove":
