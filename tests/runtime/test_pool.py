@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import joblib
@@ -20,6 +22,18 @@ def test_reports_come_in_order_on_any_backend(project, backend, n_jobs):
         reports = verify_all([(source, SPEC) for source in (RIGHT, "", UNSAFE, MISMATCH, RIGHT)])
     assert [report.kind for report in reports] == ["QUICK", "INVALID", "UNSAFE", "MISMATCH", "QUICK"]
     assert reports[0] == reports[-1]
+
+
+def test_a_thread_can_verify_while_another_imports_joblib():
+    script = """
+import threading
+from tfe_trl.pool.cluster import is_chosen
+importing = threading.Thread(target=__import__, args=["joblib"])
+importing.start()
+while importing.is_alive():
+    assert not is_chosen()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("name", ["cols", "lanes"])

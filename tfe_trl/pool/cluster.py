@@ -35,10 +35,13 @@ def is_local(backend: Any) -> bool:
 
 def is_chosen() -> bool:
     """By the setting, or by `joblib.parallel_config`."""
-    joblib = sys.modules.get("joblib")
-    return bool(os.environ.get(SETTING)) or (
-        joblib is not None and not is_local(joblib.parallel.get_active_backend()[0])
-    )
+    if os.environ.get(SETTING):
+        return True
+    if "joblib" not in sys.modules:
+        return False
+    import joblib  # which waits, if another thread is still importing it
+
+    return not is_local(joblib.parallel.get_active_backend()[0])
 
 
 def parallel() -> Any:
