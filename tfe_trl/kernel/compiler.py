@@ -6,10 +6,12 @@ import ast
 import io
 import linecache
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from triton import knobs
 from triton._C.libtriton import ir, passes
 from triton.backends.compiler import GPUTarget, Language
 from triton.compiler.compiler import ASTSource, make_backend
@@ -104,6 +106,14 @@ def back_end(spec: Spec) -> tuple[dict[str, Any], dict[str, Any]]:
     chosen, stages = options(spec), dict[str, Any]()
     backend().add_stages(stages, chosen, Language.TRITON)
     return stages, {"target": TARGET, **chosen.__dict__}
+
+
+@contextmanager
+def without_line_tables() -> Iterator[None]:
+    """They are for debuggers, and take a tenth of the back end's time."""
+    with knobs.compilation.scope():
+        knobs.compilation.disable_line_info = True
+        yield
 
 
 def run_passes(module: Any, *additions: Callable[[Any], None]) -> None:

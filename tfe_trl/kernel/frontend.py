@@ -52,7 +52,7 @@ def lower(translation: Translation) -> dict[str, Any]:
     module = translation.unlowered.pop() if translation.unlowered else compiler.front_end(kernel, spec)[1]
     stages, facts = compiler.back_end(spec)
     for name, stage in stages.items():
-        with captured() as printed:
+        with captured() as printed, compiler.without_line_tables():
             try:
                 module = stage(module, facts)
             except Exception as error:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-
-_WORD = re.compile(r"[^\s()]+")
 
 
 class Script:
@@ -24,11 +21,13 @@ class Script:
             name, ready = stack.pop()
             if ready:
                 lines.append(f"{name} {self._lines[name]}")
-            elif name not in seen and name in self._lines:
+            elif name not in seen:
                 seen.add(name)
                 if name in self._promised:
                     self._lines[name] = f":= {self._promised[name]()}"
-                stack += [(name, True), *((word, False) for word in _WORD.findall(self._lines[name])[::-1])]
+                words = self._lines[name].replace("(", " ").replace(")", " ").split()
+                stack.append((name, True))
+                stack += [(word, False) for word in reversed(words) if word in self._lines and word not in seen]
         return "\n".join(lines)
 
     def promise(self, write: Callable[[], str]) -> str:
