@@ -207,7 +207,7 @@ class Presburger:
 
 
 def _is_linear_identity(claim: Formula) -> bool:
-    """A third of all queries are, and isl takes longer over them."""
+    """A fifth of all queries are, and isl takes longer over them."""
     if claim.op != "=" or claim.args[0].sort != INT or any(map(integers.is_nonlinear, parts(claim))):
         return False
     return "read" not in claim.ops and integers.linear(claim.args[0]) == integers.linear(claim.args[1])
