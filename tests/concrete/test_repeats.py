@@ -26,6 +26,11 @@ tl.store(Y + row * H + i, x + tl.load(W + 3), mask=i < H)""",
 x = tl.load(X + row * H + i, mask=i < H, other=0.0)
 w = tl.load(W + i, mask=(i < H) & (x > 0), other=2.0) + tl.load(W + i, mask=i < 9, other=x)
 tl.store(Y + row * H + i, w, mask=i < H)""",
+    "a padding that nothing else needs": """
+x = tl.load(X + row * H + i, mask=i < H, other=0.0)
+tl.store(Y + row * H + i, tl.load(W + i, mask=i < 9, other=x + x), mask=i < H)""",
+    "a load from two tensors": """
+tl.store(Y + row * H + i, tl.load(tl.where(i < 9, W + i, X + i), mask=i < H), mask=i < H)""",
     "a loop whose length depends on data": """
 x = tl.load(X + row * H + i, mask=i < H, other=0.0)
 for k in range(tl.sum((x > 1).to(tl.int32), 0) % 5):
