@@ -51,11 +51,14 @@ tl.store(Y + row * H + i, x + tl.load(W + i, mask=i < row - 9, other=1.0), mask=
 def assert_repeats_agree(program, spec, recipes):
     bench = Bench(program, spec, Attempt(), 10**8)
     whole, target = bench.interpreter(bench.dependencies.whole), typical_targets(bench)[-1]
+    notes = {}
     for recipe in islice(Recipes(bench, target), *recipes):
         got, expected = (bench.run(each, target, Inputs(target.problem, recipe)) for each in (bench.faithful, whole))
         np.testing.assert_equal(got.written, expected.written)
         np.testing.assert_equal(got.read, expected.read)
         assert got.written and (bench.faithful.steps, bench.faithful.arms) == (whole.steps, whole.arms)
+        # A repeat that went wrong would have been made good by a whole run, with new notes.
+        assert all(notes.setdefault(key, noted) is noted for key, noted in bench.faithful._noted.items())
     return bench, got
 
 
