@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cache
 from typing import TypeVar
 
 from tfe_trl.spec import text
 from tfe_trl.terms import build as t
+from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import Sort, Term
+from tfe_trl.terms.term import Sort, Term, TermOp, make
 
 KERNEL_NAME = "kernel"
 
@@ -53,6 +55,7 @@ class Output:
     dtype: str
     index: tuple[Term, ...]
     value: Term
+    narrow: tuple[Term, ...] = ()  # the steps of `value` that the model rounds to the task's dtype; the rest are fp32
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,25 @@ class Problem:
     @property
     def annotation(self) -> str:
         return f'@tfe.implements("{self.key}")'
+
+    @property
+    def dtype(self) -> str:
+        """The task's own: the coarsest of its tensors of floats."""
+        floats = (tensor.dtype for tensor in self.tensors.values() if DTYPES[tensor.dtype].is_float)
+        return min(floats, key=lambda name: DTYPES[name].significand_bits)
+
+    def as_modelled(self, output: str) -> Term:
+        """The output's formula, with a mark on each step that the model rounds to the task's dtype."""
+        narrow = frozenset(self.outputs[output].narrow)
+
+        @cache
+        def marked(step: Term) -> Term:
+            if not step.has_reals or not step.args:
+                return step
+            rebuilt = t.rebuild(step, [marked(arg) for arg in step.args])
+            return make(TermOp.ROUND, Sort.REAL, (rebuilt,), self.dtype) if step in narrow else rebuilt
+
+        return marked(self.outputs[output].value)
 
     @property
     def timing_shape(self) -> dict[str, int]:
