@@ -219,6 +219,11 @@ def test_constants_are_exact_in_their_type(translated):
     assert constants >= {*(("f32", value) for value in single), ("bf16", 183 / 4096), ("f64", 0.1), ("i8", -1)}
 
 
+def test_an_operation_says_whether_it_comes_from_libdevice(translated):
+    translation = translated("x / x; libdevice.div_rn(x, x); libdevice.rcp_rn(x); tl.div_rn(x, x)")
+    assert [op.attrs.get("libdevice", False) for op in ops(translation, "divf")] == [False, True, True, False]
+
+
 def test_an_early_return_nests_what_follows(translated):
     top = "@triton.jit\ndef pick(x, n):\n    if n > 1:\n        return x\n    return x * x"
     translation = translated("if N == 0:\n    return\ntl.store(Y + i, pick(x, N))", top)

@@ -33,6 +33,7 @@ class Opcode(StrEnum):
     """A row is: name, signature, groups and effects, names in TTIR, and functions of libdevice with their symbols.
 
     In a signature, `?` marks what may be left out and `*` any number. A row's comment gives the `Op.attrs`.
+    A call of libdevice also has the attr `libdevice`, since Triton links that library with subnormals flushed to zero.
     """
 
     operands: tuple[str, ...]  # their sorts: int, bool, float, pointer or any

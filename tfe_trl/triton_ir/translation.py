@@ -184,9 +184,10 @@ def _libdevice(out: Emitter, parts: Parts, operands: list[Value]) -> list[Value]
         raise UnsupportedKernel(f"The libdevice function `{symbol.removeprefix('__nv_')}` is not modelled.")
     opcode = _BY_SYMBOL[symbol]
     if "isnan" in symbol:
-        return [out.one(Opcode.EXTUI, [out.one(opcode, operands * 2, _boolean(operands[0]), predicate="uno")], type)]
+        is_nan = out.one(opcode, operands * 2, _boolean(operands[0]), predicate="uno", libdevice=True)
+        return [out.one(Opcode.EXTUI, [is_nan], type)]
     if "rcp" in symbol:
         operands = [out.constant(1.0, type), *operands]
     if "powi" in symbol:
         operands = [operands[0], out.one(Opcode.SITOFP, operands[1:], type)]
-    return [out.one(opcode, operands, type)]
+    return [out.one(opcode, operands, type, libdevice=True)]
