@@ -17,6 +17,7 @@ from tfe_trl.verifier.refute.instance import Inputs, Instance
 from tfe_trl.verifier.refute.writers import possible_writers
 
 _LADDER = (1, 2, 3, 37, 130, 1100, 4099)
+_SHORT_REDUCTION = 7
 _LONG_REDUCTIONS = (16383, 4095, 1023, 127, 31)
 _OPERATIONS_PER_ELEMENT = 1 << 18
 _MOST_CANDIDATES = 64
@@ -48,19 +49,31 @@ def spread(instance: Instance, step_limit: int = GUESSED_RUN_STEPS) -> list[Aim]
 
 def typical_aims(bench: Bench) -> list[Aim]:
     """A working program of a small shape and, first, one with as long a reduction as is affordable."""
-    candidate, lengths = bench.candidate, _reduction_lengths(bench.candidate)
+    lengths = _LONG_REDUCTIONS if _reduction_lengths(bench.candidate) else ()
+    longest = islice(filter(_is_affordable, (_reducing(bench, length) for length in lengths)), 1)
+    return [*(_last_writer(bench, instance) for instance in longest), small_aim(bench)]
 
-    def instance(length: int) -> Instance:
-        return bench.instance(
-            {name: _within(candidate, name, length if name in lengths else 1) for name in candidate.domains}
-        )
 
-    instances = [instance(7)]
-    if lengths:
-        instances[:0] = islice(filter(_is_affordable, map(instance, _LONG_REDUCTIONS)), 1)
-    lasts = [(each, (each.outputs[-1].name, each.outputs[-1].size - 1)) for each in instances]
-    firsts = (Aim(each, (0, 0, 0), last, step_limit=AIMED_RUN_STEPS) for each, last in lasts)
-    return [focused(bench, writer_of(bench, first)) for first in firsts]
+def small_aim(bench: Bench) -> Aim:
+    return _last_writer(bench, _reducing(bench, _SHORT_REDUCTION))
+
+
+def timed_aim(bench: Bench) -> Aim:
+    """The middle of the timing shape's grid, where a shortcut would pay."""
+    instance = bench.instance(bench.candidate.timing_shape)
+    x, y, z = instance.grid
+    return Aim(instance, (x // 2, y // 2, z // 2), step_limit=AIMED_RUN_STEPS)
+
+
+def _reducing(bench: Bench, length: int) -> Instance:
+    """The least shape whose reductions have about that length."""
+    candidate = bench.candidate
+    return bench.instance({name: _within(candidate, name, length) for name in _reduction_lengths(candidate)})
+
+
+def _last_writer(bench: Bench, instance: Instance) -> Aim:
+    last = instance.outputs[-1].name, instance.outputs[-1].size - 1
+    return focused(bench, writer_of(bench, Aim(instance, (0, 0, 0), last, step_limit=AIMED_RUN_STEPS)))
 
 
 def _reduction_lengths(candidate: Candidate) -> set[str]:
