@@ -1,6 +1,7 @@
 """Judge mutants of the corpus's right kernels, and run each that passes against a separate reference.
 
     python -m benchmarks.mutation --count 3000 --workers 16 --out mutation-report
+    python -m benchmarks.mutation --count 1000 --workers 16 --only-rounding
 
 Runs on a GPU if there is one, else in Triton's interpreter at small shapes. Exits 1 if a passing mutant differs.
 """
@@ -16,8 +17,9 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.mutation import floats
 from benchmarks.mutation.mutants import mutants
-from benchmarks.mutation.oracle import differences
+from benchmarks.mutation.oracle import Kernel, differences
 from benchmarks.mutation.tasks import TASKS
 from benchmarks.mutation.verdicts import judged
 
@@ -29,6 +31,7 @@ def options():
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--count", type=int, default=3000, help="distinct mutants that compile")
     parser.add_argument("--controls", type=int, default=150, help="rejected mutants to run, to show what the run sees")
+    parser.add_argument("--only-rounding", action="store_true", help="only edits of precision and of algebraic form")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--judge-seconds", type=float, default=float("inf"), help="stop judging early, and run those")
@@ -72,7 +75,8 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     start = time.monotonic()
-    results = judged(mutants(args.tasks, args.seed), args.count, args.workers, args.judge_seconds)
+    kinds = floats.KINDS if args.only_rounding else None
+    results = judged(mutants(args.tasks, args.seed, kinds), args.count, args.workers, args.judge_seconds)
     origins = len({mutant.origin for mutant, _ in results})
     print(f"{len(results)} distinct mutants of {origins} kernels judged in {time.monotonic() - start:.0f} s")
     print_table(results)
@@ -82,12 +86,13 @@ def main():
     controls = choose_controls(results, args.controls, device, args.seed)
     chosen = passing + [mutant for mutant, _ in controls]
     start = time.monotonic()
-    runs = dict(zip(chosen, differences([(m.task, m.source) for m in chosen], device, args.workers), strict=True))
+    kernels = [Kernel(mutant.task, mutant.source, mutant.kind in floats.KINDS) for mutant in chosen]
+    runs = dict(zip(chosen, differences(kernels, device, args.workers), strict=True))
     save(args.out, results, runs)
 
     differing = [mutant for mutant in passing if runs[mutant]]
     for mutant in differing:
-        print(f"PASSED AND DIFFERS {mutant.origin} {mutant.change}\n    {runs[mutant]}")
+        print(f"PASSED AND DIFFERS {mutant.origin} ({mutant.kind}) {mutant.change}\n    {runs[mutant]}")
     where = "Triton's interpreter" if device == "cpu" else torch.cuda.get_device_name()
     print(f"Run on {where} in {time.monotonic() - start:.0f} s")
     print(f"Passing mutants that differ: {len(differing)} of {len(passing)}")

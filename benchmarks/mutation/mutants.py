@@ -6,8 +6,10 @@ import json
 import random
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
+
+from benchmarks.mutation.floats import Floats, called, is_upcast
 
 CORPUS = Path(__file__).resolve().parents[2] / "tests" / "corpus"
 
@@ -76,8 +78,8 @@ def _constants(value):
 
 
 def _call_edits(call):
-    name = call.func.attr if isinstance(call.func, ast.Attribute) else ast.unparse(call.func)
-    if name in ("to", "cast"):
+    name = called(call)
+    if name in ("to", "cast") and not is_upcast(call):
         yield "cast", call.func.value
     if name in ("load", "store"):
         for dropped in (("mask", "other"), ("other",)):
@@ -148,15 +150,16 @@ def _sites(node):
                 yield from _sites(holder[key])
 
 
-def mutants_of(task, origin, source, seed):
-    """All of one kernel's mutants, shuffled, with the kinds taking turns."""
+def mutants_of(task, origin, source, seed, kinds=None):
+    """All of one kernel's mutants, or those of some kinds, shuffled, with the kinds taking turns."""
     generator, tree, by_kind = random.Random(f"{seed} {origin}"), ast.parse(source), defaultdict(list)
-    seen = {ast.unparse(tree)}
+    seen, floats = {ast.unparse(tree)}, Floats(tree)
     for function in (node for node in tree.body if isinstance(node, ast.FunctionDef)):
         swaps = _swaps(function, generator)
         for holder, key in _sites(function):
-            for kind, replacement in _edits(holder[key], swaps):
-                by_kind[kind].append((kind, holder, key, replacement))
+            for kind, replacement in chain(_edits(holder[key], swaps), floats.edits(holder[key], swaps)):
+                if kinds is None or kind in kinds:
+                    by_kind[kind].append((kind, holder, key, replacement))
     groups = [generator.sample(edits, len(edits)) for edits in by_kind.values()]
     generator.shuffle(groups)
     for kind, holder, key, replacement in (edit for turn in zip_longest(*groups) for edit in turn if edit):
@@ -170,17 +173,21 @@ def mutants_of(task, origin, source, seed):
             yield Mutant(task, origin, kind, f"line {original.lineno}: {before} -> {ast.unparse(replacement)}", text)
 
 
-def right_kernels(tasks):
+def labelled_kernels(tasks, *labels):
     """(task, path within the corpus, source)"""
     for index in sorted(CORPUS.rglob("index.jsonl")):
         for row in map(json.loads, index.read_text().splitlines()):
-            if row["label"] == "right" and index.parent.name in tasks:
+            if row["label"] in labels and index.parent.name in tasks:
                 path = index.parent.parent / row["file"]
                 yield index.parent.name, str(path.relative_to(CORPUS)), path.read_text()
 
 
-def mutants(tasks, seed):
+def right_kernels(tasks):
+    return labelled_kernels(tasks, "right")
+
+
+def mutants(tasks, seed, kinds=None):
     """The mutants of all right kernels of these tasks, with the kernels taking turns."""
-    streams = [mutants_of(*kernel, seed) for kernel in right_kernels(tasks)]
+    streams = [mutants_of(*kernel, seed, kinds) for kernel in right_kernels(tasks)]
     random.Random(seed).shuffle(streams)
     return (mutant for turn in zip_longest(*streams) for mutant in turn if mutant)

@@ -96,13 +96,13 @@ def launch(kernel, trial):
     grid = (*trial.task.grid(**trial.shape), 1, 1)[:3]
     programs = list(itertools.product(*map(range, grid)))
     count = min(trial.task.cpu_programs or len(programs), len(programs))
-    function = kernel.rewrite()
+    function = kernel.function.rewrite()
     names = trial.task.parameters.split()
     patches = interpreter._patch_lang(function)
     try:
         arguments = [
             value if name in trial.task.constexprs else interpreter._implicit_cvt(value)
-            for name, value in zip(names, trial.arguments(), strict=True)
+            for name, value in zip(names, trial.arguments(kernel.tiles), strict=True)
         ]
         interpreter.interpreter_builder.set_grid_dim(*grid)
         with np.errstate(all="ignore"):

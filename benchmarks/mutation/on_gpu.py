@@ -27,7 +27,7 @@ def binary(kernel, task_name, sizes):
     types |= dict.fromkeys(dict(sizes), "i32") | dict.fromkeys(task.scalars, "fp32")
     signature = {name: types.get(name, "constexpr") for name in names}
     attributes = {(names.index(name),): [["tt.divisibility", 16]] for name in aligned}
-    source = ASTSource(kernel, signature, dict(task.constexprs), attributes)
+    source = ASTSource(kernel.function, signature, task.constexprs | dict(kernel.tiles), attributes)
     return triton.compile(source, TARGET, {"num_warps": 4, "num_stages": 3})
 
 
@@ -40,5 +40,5 @@ def compile_all(kernel, task_name):
 
 def launch(kernel, task_name, trial):
     grid = (*trial.task.grid(**trial.shape), 1, 1)[:3]
-    binary(kernel, task_name, variant(trial.task, trial.shape))[grid](*trial.arguments())
+    binary(kernel, task_name, variant(trial.task, trial.shape))[grid](*trial.arguments(kernel.tiles))
     torch.cuda.synchronize()

@@ -6,10 +6,16 @@ import os
 import sys
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from benchmarks.mutation.trial import Trial
+
+
+class Loaded(NamedTuple):
+    function: object
+    tiles: tuple  # (name, value) from its one autotune config; they must not change the grid
 
 
 @cache
@@ -17,19 +23,22 @@ def load(path):
     specification = importlib.util.spec_from_file_location(Path(path).stem, path)
     module = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(module)
-    return module.kernel
+    if not hasattr(module.kernel, "configs"):
+        return Loaded(module.kernel, ())
+    (config,) = module.kernel.configs
+    return Loaded(module.kernel.fn, tuple(config.kwargs.items()))
 
 
-def run(kernel, task_name, trial):
+def run(kernel, task_name, trial, only_rounding):
     trial.blank_outputs()
     if trial.device == "cpu":
         from benchmarks.mutation import on_cpu
 
-        return trial.difference(whole_grid=on_cpu.launch(kernel, trial))
+        return trial.difference(only_rounding, whole_grid=on_cpu.launch(kernel, trial))
     from benchmarks.mutation import on_gpu
 
     on_gpu.launch(kernel, task_name, trial)
-    return trial.difference()
+    return trial.difference(only_rounding)
 
 
 def serve(device, answers):
@@ -44,7 +53,7 @@ def serve(device, answers):
             trial, drawn = Trial(*wanted, device), wanted
         try:
             if "shape" in request:
-                answer = {"difference": run(load(request["path"]), task_name, trial)}
+                answer = {"difference": run(load(request["path"]), task_name, trial, request["only_rounding"])}
             else:
                 from benchmarks.mutation import on_gpu
 

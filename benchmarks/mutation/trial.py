@@ -4,10 +4,13 @@ import math
 
 import torch
 
+from benchmarks.mutation.hard_inputs import HARD, activations_of
 from benchmarks.mutation.tasks import IGNORED, TASKS, VOCABULARY
 
 TOLERANCE = 2**-6  # of a result's size: four roundings to bf16
-UNDERFLOW = 1e-28  # what flushing an fp32 subnormal can cost, after the largest factors of the domain
+# Where rounding is the question, an error must be twice that, and this many times the worst that the model makes.
+TIMES_THE_MODEL = 8
+NEGLIGIBLE = 2**-50  # an absolute error
 GUARD = 1 << 16  # bytes on each side of a buffer
 BLANK = -1  # in every byte: a NaN that no arithmetic gives
 RUN = 3072  # elements: several whole rows of the narrow tensors
@@ -54,10 +57,14 @@ class Buffer:
 class Trial:
     def __init__(self, task_name, shape, regime, device):
         self.task, self.shape, self.device = TASKS[task_name], shape, device
-        torch.manual_seed(sum(shape.values()) * len(REGIMES) + list(REGIMES).index(regime))
+        self.is_hard, regimes = regime in HARD, [*REGIMES, *HARD]
+        torch.manual_seed(sum(shape.values()) * len(regimes) + regimes.index(regime))
         self.inputs = {}
         for name, (extents, limit) in self.task.inputs(**shape).items():
-            self.inputs[name] = self._draw(extents, limit, REGIMES[regime])
+            self.inputs[name] = self._draw(extents, limit, REGIMES["ordinary" if self.is_hard else regime])
+        tensors = {name: buffer.tensor for name, buffer in self.inputs.items()}
+        if self.is_hard:
+            HARD[regime](activations_of(self.task, tensors), tensors)
         self.outputs = {
             name: Buffer(extents, self.task.output_dtype, device)
             for name, extents in self.task.outputs(**shape).items()
@@ -65,7 +72,9 @@ class Trial:
         # On a CPU the interpreter checks each store instead.
         self.checksums = {name: buffer.checksum() for name, buffer in self.inputs.items() if device != "cpu"}
         self.rows = self._compared_rows()
-        self.expected = self.task.formula({name: buffer.tensor for name, buffer in self.inputs.items()}, self.rows)
+        self.expected = self.task.formula(tensors, self.rows)
+        modelled = self.task.model(tensors, self.rows)
+        self.model_error = {name: float(self._errors(name, modelled[name]).max()) for name in self.outputs}
         self.spoilt = False
 
     def _draw(self, extents, limit, regime):
@@ -97,16 +106,16 @@ class Trial:
         ends = torch.arange(budget // 4)
         return torch.cat([ends, count - 1 - ends, torch.randint(count, (budget // 2,))]).to(self.device)
 
-    def arguments(self):
+    def arguments(self, tiles):
         tensors = {name: buffer.tensor for name, buffer in (self.inputs | self.outputs).items()}
-        values = tensors | self.task.sizes(**self.shape) | self.task.scalars | self.task.constexprs
+        values = tensors | self.task.sizes(**self.shape) | self.task.scalars | self.task.constexprs | dict(tiles)
         return [values[name] for name in self.task.parameters.split()]
 
     def blank_outputs(self):
         for buffer in self.outputs.values():
             buffer.bytes.fill_(BLANK)
 
-    def difference(self, whole_grid=True):
+    def difference(self, only_rounding=False, whole_grid=True):
         """What is wrong after a launch, or None."""
         checks = []  # (whether it holds, what to say if not), read back at once: each wait for a shared GPU is slow
         for name, buffer in (self.inputs | self.outputs).items():
@@ -117,7 +126,7 @@ class Trial:
         for name, buffer in self.outputs.items():
             for part in buffer.tensor.view(-1).split(8 * CHUNK) if whole_grid else ():
                 checks.append((part.isfinite().all(), f"{name} is unwritten or not finite somewhere"))
-        wrong = {name: self._wrong_elements(name, whole_grid) for name in self.outputs}
+        wrong = {name: self._wrong_elements(name, only_rounding, whole_grid) for name in self.outputs}
         holds = torch.stack([check for check, _ in checks] + [~mask.any() for mask in wrong.values()]).tolist()
         if all(holds):
             return None
@@ -129,9 +138,19 @@ class Trial:
         first = tuple(wrong[name].nonzero()[0].tolist())
         index = (int(self.rows[first[0]]), *first[1:])
         actual, expected = self.outputs[name].tensor[index], self.expected[name][0][first]
-        return f"{name}{list(index)} is {float(actual):.6g}, not {float(expected):.6g}"
+        error = float(self._errors(name, self.outputs[name].tensor[self.rows])[first])
+        shares = f"off by {error:.2g} of its size, and the model by at most {self.model_error[name]:.2g}"
+        return f"{name}{list(index)} is {float(actual):.6g}, not {float(expected):.6g}: {shares}"
 
-    def _wrong_elements(self, name, whole_grid):
-        actual, (expected, size) = self.outputs[name].tensor[self.rows], self.expected[name]
-        wrong = ~((actual.double() - expected).abs() <= TOLERANCE * size + UNDERFLOW)
+    def _errors(self, name, actual):
+        """As shares of each element's size."""
+        expected, size = self.expected[name]
+        excess = (actual.double() - expected).abs() - NEGLIGIBLE
+        return torch.where(excess <= 0, 0, excess / size).nan_to_num(math.inf, math.inf)
+
+    def _wrong_elements(self, name, only_rounding, whole_grid):
+        actual, tolerance = self.outputs[name].tensor[self.rows], TOLERANCE
+        if only_rounding or self.is_hard:
+            tolerance = max(2 * TOLERANCE, TIMES_THE_MODEL * self.model_error[name])
+        wrong = self._errors(name, actual) > tolerance
         return wrong if whole_grid else wrong & (actual.view(torch.int16) != BLANK)
