@@ -25,7 +25,7 @@ def in_dtype(spec: Problem, dtype: str) -> Problem:
         inputs={n: replace(x, dtype=new) if x.dtype == DEFAULT_DTYPE else x for n, x in spec.inputs.items()},
         outputs={n: replace(y, dtype=new) if y.dtype == DEFAULT_DTYPE else y for n, y in spec.outputs.items()},
     )
-    return _with_half_tiles(spec) if dtype == "fp32" else spec
+    return _with_half_tiles(spec.all_in_fp32) if dtype == "fp32" else spec
 
 
 def _with_half_tiles(spec: Problem) -> Problem:

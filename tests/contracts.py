@@ -5,6 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
+from tfe_trl.datasets_builder.pytorch.rounding_marks import narrow_steps, rounded, unmarked
 from tfe_trl.spec.lock import add_releases
 from tfe_trl.spec.problem import Dimension, Input, Launch, Output, Problem, with_tiles_apart
 from tfe_trl.terms import build as t
@@ -26,6 +27,11 @@ def at(tensor, *index):
 
 def ranged(limit, *shape):
     return Input(shape, "bf16", -limit, limit)
+
+
+def stored(shape, index, value):
+    """A bf16 output. The model rounds its result, and the steps of `value` that are `rounded`."""
+    return Output(shape, "bf16", index, unmarked(value), narrow_steps(rounded(value)))
 
 
 def spec(model, node, family, parameters, inputs, outputs, constexprs, grid=(M,), sizes=(), scalars=(), domains=TOKENS):
@@ -57,7 +63,7 @@ def normalised(x):
 def norm(model, node, parameters, values, width, block, eps):
     inputs = {name: ranged(ACTIVATION, M, H) for name in "XR"} | {name: ranged(VECTOR, H) for name in "WB"}
     inputs = {name: tensor for name, tensor in inputs.items() if name in parameters.split()}
-    outputs = {name: Output((M, H), "bf16", (m, h), value) for name, value in values.items()}
+    outputs = {name: stored((M, H), (m, h), value) for name, value in values.items()}
     return spec(model, node, "norm", f"{parameters} eps H BLOCK", inputs, outputs, {"H": width, "BLOCK": block},
                 scalars={"eps": Fraction(eps)})  # fmt: skip
 
@@ -66,7 +72,7 @@ def flat(model, node, names, width, value):
     size = t.mul(width, M)
     inputs = {name: ranged(ACTIVATION, size) for name in names.split()}
     return spec(model, node, "activation", f"{names} Y N BLOCK", inputs,
-                {"Y": Output((size,), "bf16", (i,), value)}, {"BLOCK": 2048}, (t.cdiv(size, BLOCK),),
+                {"Y": stored((size,), (i,), value)}, {"BLOCK": 2048}, (t.cdiv(size, BLOCK),),
                 sizes={"N": size})  # fmt: skip
 
 
@@ -82,20 +88,21 @@ def centred(c):
     return t.sub(row(c), t.div(t.binder("sum", j, H, row(j)), H))
 
 
-def gelu(x):
-    inner = t.mul(t.unary("sqrt", t.div(2, t.PI)), t.add(x, t.mul(t.real("0.044715"), t.mul(t.mul(x, x), x))))
-    return t.mul(t.div(x, 2), t.add(1, t.unary("tanh", inner)))
+def gelu(x, step=lambda value: value):
+    cubic = step(t.add(x, step(t.mul(t.real("0.044715"), step(t.mul(step(t.mul(x, x)), x))))))
+    inner = step(t.mul(t.unary("sqrt", t.div(2, t.PI)), cubic))
+    return t.mul(step(t.div(x, 2)), step(t.add(1, step(t.unary("tanh", inner)))))
 
 
 def rope():
     half, x = t.floordiv(R, 2), at("X", m, h, d)
-    straight, sin = t.mul(x, at("COS", m, d)), at("SIN", m, d)
-    low = t.sub(straight, t.mul(at("X", m, h, t.add(d, half)), sin))
-    high = t.add(straight, t.mul(at("X", m, h, t.sub(d, half)), sin))
+    straight, sin = rounded(t.mul(x, at("COS", m, d))), at("SIN", m, d)
+    low = t.sub(straight, rounded(t.mul(at("X", m, h, t.add(d, half)), sin)))
+    high = t.add(straight, rounded(t.mul(at("X", m, h, t.sub(d, half)), sin)))
     value = t.ite(t.lt(d, half), low, t.ite(t.lt(d, R), high, x))
     inputs = {"X": ranged(ACTIVATION, M, HEADS, D), "COS": ranged(1, M, R), "SIN": ranged(1, M, R)}
     return spec(QWEN, "layers[*].attn.q_rope", "rope", "X COS SIN Y HEADS D R BLOCK_H", inputs,
-                {"Y": Output((M, HEADS, D), "bf16", (m, h, d), value)},
+                {"Y": stored((M, HEADS, D), (m, h, d), value)},
                 {"HEADS": 24, "D": 256, "R": 64, "BLOCK_H": 32})  # fmt: skip
 
 
@@ -108,7 +115,7 @@ def embed():
 def softmax():
     value = t.div(t.unary("exp", row(n)), t.binder("sum", k, N, t.unary("exp", row(k))))
     return spec(QWEN, "layers[*].attn.softmax", "softmax", "X Y N BLOCK", {"X": ranged(LOGIT, M, N)},
-                {"Y": Output((M, N), "bf16", (m, n), value)}, {"BLOCK": 1024}, sizes={"N": N},
+                {"Y": stored((M, N), (m, n), value)}, {"BLOCK": 1024}, sizes={"N": N},
                 domains=TOKENS | {"N": Dimension(1, 16384, 4096)})  # fmt: skip
 
 
@@ -121,7 +128,7 @@ def loss():
 
 
 def matmul():
-    output = Output((M, N), "bf16", (m, n), t.binder("sum", k, K, t.mul(row(k), at("W", n, k))))
+    output = stored((M, N), (m, n), t.binder("sum", k, K, t.mul(row(k), at("W", n, k))))
     return spec(QWEN, "layers[*].mlp.down_proj", "matmul", "X W Y M N K BLOCK_M BLOCK_N BLOCK_K",
                 {"X": ranged(ACTIVATION, M, K), "W": ranged(MATRIX, N, K)}, {"Y": output},
                 {"N": 5120, "K": 17408, "BLOCK_M": 128, "BLOCK_N": 128, "BLOCK_K": 64},
@@ -134,7 +141,7 @@ def attention():
     value = t.div(t.binder("sum", j, seen, t.mul(weight, at("V", j, group, d))), t.binder("sum", j, seen, weight))
     inputs = {"Q": ranged(HEAD, M, HEADS, D), "K": ranged(HEAD, M, KV_HEADS, D), "V": ranged(ATTENDED, M, KV_HEADS, D)}
     return spec(QWEN, "layers[*].attn.core", "attention", "Q K V O M scale HEADS KV_HEADS D BLOCK_M BLOCK_N", inputs,
-                {"O": Output((M, HEADS, D), "bf16", (m, h, d), value)},
+                {"O": stored((M, HEADS, D), (m, h, d), value)},
                 {"HEADS": 24, "KV_HEADS": 4, "D": 256, "BLOCK_M": 64, "BLOCK_N": 32},
                 (t.cdiv(M, t.var("BLOCK_M")), HEADS), sizes={"M": M}, scalars={"scale": Fraction(1, 16)})  # fmt: skip
 
@@ -142,14 +149,16 @@ def attention():
 INPUT_NORM, ONE_PLUS_W = "layers[*].input_norm", t.add(1, at("W", h))
 SPECS = {
     "qwen_norm": norm(QWEN, INPUT_NORM, "X W Y", {"Y": t.mul(normalised(row), ONE_PLUS_W)}, 5120, 8192, "1e-6"),
-    "smol_norm": norm(SMOL, INPUT_NORM, "X W Y", {"Y": t.mul(normalised(row), at("W", h))}, 576, 1024, "1e-5"),
+    "smol_norm": norm(SMOL, INPUT_NORM, "X W Y", {"Y": t.mul(rounded(normalised(row)), at("W", h))},
+                      576, 1024, "1e-5"),
     "add_norm": norm(QWEN, "layers[*].add_post_norm", "X R W S Y",
-                     {"S": summed(h), "Y": t.mul(normalised(summed), ONE_PLUS_W)}, 5120, 8192, "1e-6"),
+                     {"S": summed(h), "Y": t.mul(normalised(lambda c: rounded(summed(c))), ONE_PLUS_W)},
+                     5120, 8192, "1e-6"),
     "layer_norm": norm(GPT2, INPUT_NORM, "X W B Y",
                        {"Y": t.add(t.mul(normalised(centred), at("W", h)), at("B", h))}, 768, 1024, "1e-5"),
     "act_mul": flat(QWEN, "layers[*].mlp.act_mul", "G U", 17408,
-                    t.mul(t.mul(at("G", i), t.unary("sigmoid", at("G", i))), at("U", i))),
-    "gelu": flat(GPT2, "layers[*].mlp.act", "X", 3072, gelu(at("X", i))),
+                    t.mul(rounded(t.mul(at("G", i), t.unary("sigmoid", at("G", i)))), at("U", i))),
+    "gelu": flat(GPT2, "layers[*].mlp.act", "X", 3072, gelu(at("X", i), rounded)),
     "rope": rope(), "embed": embed(), "softmax": softmax(),
     "loss": loss(), "matmul": matmul(), "attention": attention(),
 }  # fmt: skip

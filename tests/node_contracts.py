@@ -37,9 +37,10 @@ from contracts import (
     restated,
     row,
     spec,
+    stored,
 )
 
-from tfe_trl.spec.problem import Output
+from tfe_trl.datasets_builder.pytorch.rounding_marks import rounded
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite
 
@@ -50,7 +51,7 @@ MODEL = "some/model"
 def changed(base, value=None, inputs=None, shape=None, **constexprs):
     """`base` with another formula, more inputs or other constants."""
     ((name, output),) = base.outputs.items()
-    output = replace(output, value=value or output.value, shape=shape or output.shape)
+    output = replace(stored(output.shape, output.index, value) if value else output, shape=shape or output.shape)
     inputs, constexprs = {**base.inputs, **(inputs or {})}, {**base.constexprs, **base.offered.tiles, **constexprs}
     parameters = (*inputs, name, *base.offered.sizes, *base.scalars, *constexprs)
     return restated(base, parameters=parameters, inputs=inputs, outputs={name: output}, constexprs=constexprs)
@@ -60,13 +61,14 @@ def silu(x):
     return t.mul(x, t.unary("sigmoid", x))
 
 
-def capped(x, cap):
-    return t.mul(t.unary("tanh", t.div(x, cap)), cap)
+def capped(x, cap, step=lambda value: value):
+    return t.mul(step(t.unary("tanh", step(t.div(x, cap)))), cap)
 
 
 def head_normalised(position):
     squares = t.binder("sum", k, D, t.mul(at("X", m, h, k), at("X", m, h, k)))
-    return t.mul(t.div(at("X", m, h, position), t.unary("sqrt", t.add(t.div(squares, D), EPS))), at("W", position))
+    unit = t.div(at("X", m, h, position), t.unary("sqrt", t.add(t.div(squares, D), EPS)))
+    return rounded(t.mul(rounded(unit), at("W", position)))
 
 
 def head_norm(heads, width, gated=False):
@@ -74,31 +76,35 @@ def head_norm(heads, width, gated=False):
     inputs = dict.fromkeys("XG"[: 1 + gated], ranged(ACTIVATION, M, HEADS, D)) | {"W": ranged(VECTOR, D)}
     blocks = {"BLOCK_H": 1 << (heads - 1).bit_length(), "BLOCK_D": 1 << (width - 1).bit_length()}
     return spec(MODEL, "q_norm", "norm", f"{' '.join(inputs)} Y eps HEADS D BLOCK_H BLOCK_D", inputs,
-                {"Y": Output((M, HEADS, D), "bf16", (m, h, d), value)}, {"HEADS": heads, "D": width, **blocks},
+                {"Y": stored((M, HEADS, D), (m, h, d), value)}, {"HEADS": heads, "D": width, **blocks},
                 scalars={"eps": Fraction("1e-6")})  # fmt: skip
 
 
 def norm_of_gated():
-    value = t.mul(normalised(lambda column: t.mul(row(column), silu(at("G", m, column)))), at("W", h))
+    value = t.mul(rounded(normalised(lambda column: t.mul(row(column), silu(at("G", m, column))))), at("W", h))
     base = norm(MODEL, "norm", "X W Y", {"Y": value}, 3072, 4096, "1e-5")
     return changed(base, inputs={"G": ranged(ACTIVATION, M, H)})
 
 
 def norm_rope(**constexprs):
     base = replace(SPECS["rope"], scalars={"eps": Fraction("1e-6")})
-    value = rewrite(base.outputs["Y"].value, "read", lambda x: head_normalised(x.args[2]) if x.name == "X" else x)
+    value = rewrite(base.as_modelled("Y"), "read", lambda x: head_normalised(x.args[2]) if x.name == "X" else x)
     return changed(base, value, {"W": ranged(VECTOR, D)}, **constexprs)
 
 
 def interleaved_rope(column, rotated, **constexprs):
     x, pair = at("X", m, h, d), t.mul(2, t.floordiv(d, 2))
     partner = t.ite(t.eq(t.mod(d, 2), 0), t.neg(at("X", m, h, t.add(pair, 1))), at("X", m, h, pair))
-    turned = t.add(t.mul(x, at("COS", m, column)), t.mul(partner, at("SIN", m, column)))
+    turned = t.add(rounded(t.mul(x, at("COS", m, column))), rounded(t.mul(partner, at("SIN", m, column))))
     return changed(SPECS["rope"], t.ite(t.lt(d, rotated), turned, x), **constexprs)
 
 
 def product(weight="W", column=n):
     return t.binder("sum", k, K, t.mul(row(k), at(weight, column, k)))
+
+
+def gated(gate, up):
+    return t.mul(rounded(silu(rounded(gate))), rounded(up))
 
 
 def attention(guard=t.TRUE, score=lambda s: s, keys=None, result=lambda o: o, sink=None, **more):
@@ -117,7 +123,7 @@ def conv(channels, taps):
     total = t.binder("sum", k, TAPS, t.ite(t.le(0, source), t.mul(at("X", source, c), at("W", c, k)), 0))
     inputs = {"X": ranged(ACTIVATION, M, C), "W": ranged(MATRIX, C, TAPS), "B": ranged(VECTOR, C)}
     return spec(MODEL, "conv", "conv", "X W B Y M C TAPS BLOCK_M BLOCK_C", inputs,
-                {"Y": Output((M, C), "bf16", (m, c), silu(t.add(total, at("B", c))))},
+                {"Y": stored((M, C), (m, c), silu(rounded(t.add(total, at("B", c)))))},
                 {"C": channels, "TAPS": taps, "BLOCK_M": 16, "BLOCK_C": 256},
                 (t.cdiv(M, BLOCK_M), t.cdiv(C, BLOCK_C)), sizes={"M": M})  # fmt: skip
 
@@ -125,7 +131,7 @@ def conv(channels, taps):
 def log_softmax(vocabulary):
     value = t.sub(row(n), t.unary("log", t.binder("sum", k, V, t.unary("exp", row(k)))))
     return spec(MODEL, "log_softmax", "softmax", "X Y V BLOCK", {"X": ranged(LOGIT, M, V)},
-                {"Y": Output((M, V), "bf16", (m, n), value)}, {"V": vocabulary, "BLOCK": 4096})  # fmt: skip
+                {"Y": stored((M, V), (m, n), value)}, {"V": vocabulary, "BLOCK": 4096})  # fmt: skip
 
 
 def softplus(x):
@@ -144,13 +150,13 @@ NODES = {
     "half_table_rope": interleaved_rope(t.floordiv(d, 2), t.mul(2, R), HEADS=32, D=128, R=64),
     "norm_rope": norm_rope(),
     "softplus": flat(MODEL, "act", "X", 4096, softplus(at("X", i))),
-    "capped_logits": flat(MODEL, "cap", "X", 32000, capped(at("X", i), 30)),
+    "capped_logits": flat(MODEL, "cap", "X", 32000, capped(at("X", i), 30, rounded)),
     "lm_head": changed(MATMUL, N=50257, K=768),
     "narrow_linear": changed(MATMUL, t.add(product(), at("B", n)), BIAS, N=3, K=10),
-    "linear_gelu": changed(MATMUL, gelu(t.add(product(), at("B", n))), BIAS, N=3072, K=768),
-    "gated_linear": changed(MATMUL, t.mul(silu(product()), product("W2")), {"W2": ranged(MATRIX, N, K)},
+    "linear_gelu": changed(MATMUL, gelu(rounded(t.add(product(), at("B", n))), rounded), BIAS, N=3072, K=768),
+    "gated_linear": changed(MATMUL, gated(product(), product("W2")), {"W2": ranged(MATRIX, N, K)},
                             N=14336, K=4096, BLOCK_N=64),
-    "packed_linear": changed(MATMUL, t.mul(silu(product()), product(column=t.add(n, N))),
+    "packed_linear": changed(MATMUL, gated(product(), product(column=t.add(n, N))),
                              {"W": ranged(MATRIX, t.mul(2, N), K)}, N=1000, K=1000, BLOCK_N=64),
     "attention_128": attention(),
     "attention_80": attention(D=80),

@@ -75,9 +75,11 @@ class ModelRun(Run):
         return self.parameters[weight.data].removesuffix(".weight")
 
 
-def record_forward(model: Any, pool: RandomPool, tokens: int, spare: int, like: ModelRun | None = None) -> ModelRun:
+def record_forward(
+    model: Any, narrow: set[torch.Tensor], pool: RandomPool, tokens: int, spare: int, like: ModelRun | None = None
+) -> ModelRun:
     """With `like`, a real run of the same model, this one has a graph and no data."""
-    recorder = DatalessRecorder(pool, tokens) if like else Recorder(pool)
+    recorder = DatalessRecorder(pool, tokens, narrow) if like else Recorder(pool, narrow)
     stack_path, layers = _layer_stack(model)
     vocabulary = len(model.get_input_embeddings().weight)
     parameters = {parameter: path for path, parameter in model.named_parameters()}
@@ -161,7 +163,7 @@ class _Hooks:
         """Skips a layer with the modules, settings and arguments of one that has run, and gives that one's result."""
         hidden = _floats((args, kwargs))[0]
         others = [self._argument(x) for x in flatten((args, kwargs)) if x is not hidden]
-        kind = settings(module, number, self.run.pool), identity(others)
+        kind = settings(module, number, self.run.pool), identity(others), hidden.dtype
         if kind in self.kinds:
             layer, result = self.kinds[kind]
             layer.numbers.append(number)
@@ -186,7 +188,8 @@ class _Hooks:
         if not isinstance(real, torch.Tensor):
             return real
         shape = [n if n % self.real_tokens else n // self.real_tokens * self.run.tokens for n in real.shape]
-        return Dataless.of_shape(shape, real.dtype)
+        with torch._C.DisableTorchFunction():  # for the dtype that it really has
+            return Dataless.of_shape(shape, real.dtype)
 
     def _argument(self, argument: Any) -> Any:
         """No formula looks behind a tensor that depends on the tokens, so only its shape counts."""

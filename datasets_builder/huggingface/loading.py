@@ -45,7 +45,7 @@ def _needs_remote_code(name: str) -> TfeError:
 
 
 def build_model(name: str, settings: dict[str, Any]) -> Any:
-    """The causal language model on the meta device, in its plainest implementation."""
+    """The causal language model on the meta device, in bf16 and in its plainest implementation."""
     import torch
     from transformers import CONFIG_MAPPING
 
@@ -56,7 +56,7 @@ def build_model(name: str, settings: dict[str, Any]) -> Any:
         advice = did_you_mean(kind, CONFIG_MAPPING.keys(), "; a newer transformers may.")
         raise TfeError(f"transformers does not know the model type {kind[:40]!r} of {name}{advice}")
     # A configuration can name an attention kernel on the Hub, which would be remote code.
-    plain = {"attn_implementation": "eager", "experts_implementation": "eager", "dtype": torch.float32}
+    plain = {"attn_implementation": "eager", "experts_implementation": "eager", "dtype": torch.bfloat16}
     try:
         for factory, config in _language_models(_as_transformers_reads(settings)):
             with torch.device("meta"):

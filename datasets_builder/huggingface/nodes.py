@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfe_trl.datasets_builder.huggingface.families import FAMILIES, ROLES, Finding, find_sites, layer_scope, model_scope
@@ -21,6 +21,7 @@ from tfe_trl.errors import TfeError
 from tfe_trl.spec.keys import NODE, Key
 from tfe_trl.spec.lock import Node, Release
 from tfe_trl.spec.lookup import layer_ranges, reserved_names
+from tfe_trl.spec.problem import Problem
 from tfe_trl.spec.settings import Range
 
 IN_LAYERS = "layers[*]."
@@ -81,11 +82,11 @@ class _Outcomes:
 
     def add(self, name: str, node: Node) -> None:
         for position, known in enumerate(self.variants[name]):
-            if known.spec == node.spec:
+            if known.spec.all_in_fp32 == node.spec.all_in_fp32:
                 same = known.modules == node.modules
                 modules = known.modules if same else tuple(sorted({*known.modules, *node.modules}))
                 layers = tuple(sorted({*known.layers, *node.layers}))
-                self.variants[name][position] = Node(node.spec, modules, layers)
+                self.variants[name][position] = Node(_rounded_in_both(known.spec, node.spec), modules, layers)
                 return
         self.variants[name].append(node)
 
@@ -180,6 +181,12 @@ class _Survey:
         if run.failure:
             skipped["forward"] = f"the model stops early ({run.failure})"
         return Release(nodes, skipped)
+
+
+def _rounded_in_both(spec: Problem, other: Problem) -> Problem:
+    """Layers that differ only in what they round are one task."""
+    shared = {name: tuple(set(y.narrow) & set(other.outputs[name].narrow)) for name, y in spec.outputs.items()}
+    return replace(spec, outputs={name: replace(y, narrow=shared[name]) for name, y in spec.outputs.items()})
 
 
 def _note(outcomes: _Outcomes, error: Untraceable, layer: Layer | None) -> None:

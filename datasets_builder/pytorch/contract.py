@@ -39,6 +39,7 @@ class Contract:
     dtype: str = DEFAULT_DTYPE
     name_numbers: Callable[[Term, Named], Term] = name_epsilon
     timed: Callable[[Problem], Problem] = lambda spec: spec  # may move the shape at which the finished spec is timed
+    is_fused: bool = False  # by default the model runs one kernel for it, whatever the traced code rounds
 
 
 ContractOf = Callable[[Site, int], Contract]  # from a site, and the number of tokens that it was recorded with

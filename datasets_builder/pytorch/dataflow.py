@@ -44,6 +44,7 @@ class Value:
     op: AtenOp | None = field(default=None, repr=False)
     slot: int = 0  # among the op's results
     stride: int = 1  # every `stride`-th column of `data` was really computed; none if 0
+    is_narrow: bool = False  # run in bf16 or fp16, the model would hold it in that dtype
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -14,8 +14,10 @@ from tfe_trl.datasets_builder.pytorch.contract import Contract, ContractOf
 from tfe_trl.datasets_builder.pytorch.dataflow import Site, Value
 from tfe_trl.datasets_builder.pytorch.elements import MASKED, Index, Interpreter
 from tfe_trl.datasets_builder.pytorch.recorder import Run
+from tfe_trl.datasets_builder.pytorch.rounding_marks import narrow_steps, rounded, unmarked
 from tfe_trl.datasets_builder.pytorch.simplify import simplify
 from tfe_trl.spec.problem import Input, Launch, Output, Problem, with_tiles_apart
+from tfe_trl.spec.settings import DEFAULT_DTYPE
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term
@@ -59,11 +61,13 @@ def derive(site: Site, run: Run, contract_of: ContractOf, reach: Mapping[str, in
         index = tuple(map(interpreter.variable, sizes(output)))
         moved = layout_rules.reindex(index, sizes(output), _to_front(interpreter.shape(value), axis))
         term = interpreter.at(value, (*moved[1 : axis + 1], moved[0], *moved[axis + 1 :]))
-        term = simplify(term, interpreter.extents)
+        is_narrow = output.dtype == DEFAULT_DTYPE  # a task that asks for a wider result allows no rounding on the way
+        term = simplify(term if is_narrow and not contract.is_fused else unmarked(term), interpreter.extents)
         if MASKED in term.free:
             raise Untraceable("it uses −∞ other than as the mask of a softmax")
         plain = {limited: free for free, limited in bounded.items()} | dict(zip(index, output.index, strict=True))
-        outputs[name] = replace(output, value=_named(substitute(term, plain), frame, contract, named))
+        term = _named(substitute(term, plain), frame, contract, named)
+        outputs[name] = replace(output, value=unmarked(term), narrow=narrow_steps(rounded(term)) if is_narrow else ())
     scalars = {name: number for name, number in named.items() if isinstance(number, Fraction)}
     spans = {name: number for name, number in named.items() if isinstance(number, int)}
     constexprs = dict(sorted({**frame.constexprs, **spans}.items(), key=lambda item: item[0].startswith("BLOCK")))

@@ -12,6 +12,7 @@ from typing import Any
 
 from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch.dataflow import Value
+from tfe_trl.datasets_builder.pytorch.rounding_marks import rounded
 from tfe_trl.datasets_builder.pytorch.stand_ins import RandomPool
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term
@@ -78,7 +79,8 @@ class Interpreter:
         if rule is None:
             raise Untraceable(f"it uses {value.kind}, which specs cannot express yet")
         check_arguments(rule, value, self, value, index, *value.op.args, **value.op.kwargs)
-        return _as_dtype(rule(self, value, index, *value.op.args, **value.op.kwargs), value)
+        term = _as_dtype(rule(self, value, index, *value.op.args, **value.op.kwargs), value)
+        return rounded(term) if value.is_narrow else term
 
 
 def check_arguments(rule: Callable[..., Term], value: Value, /, *args: Any, **kwargs: Any) -> None:

@@ -8,7 +8,8 @@ from fractions import Fraction
 from functools import cache
 
 from tfe_trl.datasets_builder.no_task import Untraceable
-from tfe_trl.datasets_builder.pytorch.simplify import bottom_up
+from tfe_trl.datasets_builder.pytorch.rounding_marks import unmarked
+from tfe_trl.datasets_builder.pytorch.simplify import at_each_node, bottom_up
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear, linear_parts
 from tfe_trl.terms.substitute import substitute
@@ -75,9 +76,8 @@ def name_sizes(term: Term, sizes: Mapping[int, Term]) -> Term:
             constant, monomials = linear_parts(node)
             rest = linear(0, monomials)
             return t.add(t.rebuild(rest, [visit(arg) for arg in rest.args]), named(constant))
-        if node.op is TermOp.DIV and node.left.op is TermOp.SUM and t.to_real(node.left.count) is node.right:
-            total = visit(node.left)
-            return t.div(total, total.count)
+        if node.op is TermOp.DIV and (x := unmarked(node.left)).op is TermOp.SUM and t.to_real(x.count) is node.right:
+            return t.div(visit(node.left), visit(x.count))
         return t.rebuild(node, [visit(arg) for arg in node.args])
 
     return visit(term)
@@ -94,4 +94,4 @@ def name_bound_variables(term: Term) -> Term:
         named = t.var(BOUND_NAMES[node.height - 1])
         return t.binder(node.op, named, node.count, substitute(node.body, {node.variable: named}))
 
-    return bottom_up(term, rule)
+    return at_each_node(term, rule)

@@ -11,6 +11,7 @@ from typing import Any
 from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch.dataflow import Value
 from tfe_trl.datasets_builder.pytorch.elements import Index, Interpreter, Rules, check_arguments, number, numeric
+from tfe_trl.datasets_builder.pytorch.rounding_marks import rounded
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term, make
 from tfe_trl.terms.term_ops import FUNCTIONS, Sort, TermOp
@@ -129,6 +130,14 @@ def _pointwise(it: Interpreter, out: Value, index: Index, *args: Any, **kwargs: 
     return function(*map(element, args), **{name: element(operand) for name, operand in kwargs.items()})
 
 
+def _raised(it: Interpreter, out: Value, index: Index, x: Any, exponent: Any) -> Term:
+    """Torch computes a cube as two products in the tensor's own dtype."""
+    if out.is_narrow and exponent == 3:
+        base = it.broadcast(x, index)
+        return t.mul(rounded(t.mul(base, base)), base)
+    return _pointwise(it, out, index, x, exponent)
+
+
 def _filled(it: Interpreter, out: Value, index: Index, *args: Any, **_: Any) -> Term:
     return number(0 if "zeros" in out.kind else 1 if "ones" in out.kind else args[-1])
 
@@ -184,6 +193,7 @@ RULES: Rules = {
     **dict.fromkeys(_FUNCTIONS, _pointwise),
     **dict.fromkeys(_FILLS.split(), _filled),
     "mul": _multiply,
+    "pow": _raised,
     "complex": _complex,
     "view_as_complex": _as_complex,
     "view_as_real": _as_real,

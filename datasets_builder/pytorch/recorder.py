@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tfe_trl.datasets_builder.pytorch.dataflow import COPIES, OVERWRITTEN, AtenOp, Value, cone, flatten, map_leaves
+from tfe_trl.datasets_builder.pytorch.nominal_dtypes import NominalDtypes, gives_narrow, in_float64
 from tfe_trl.datasets_builder.pytorch.stand_ins import LARGE, Dataless, NoData, RandomPool, needs_data, on_meta
 
 FEWEST_TOKENS = 7  # of a short run
@@ -48,9 +49,10 @@ class Run:
 class Recorder(TorchDispatchMode):
     """Large weights are never multiplied out: a few columns of such a product are real, and the rest is random."""
 
-    def __init__(self, pool: RandomPool) -> None:
+    def __init__(self, pool: RandomPool, narrow: Container[torch.Tensor] = frozenset()) -> None:
         super().__init__()
         self.pool = pool
+        self._narrow = narrow  # the weights and buffers that have the model's dtype
         self.values: list[Value] = []
         self.decisions: list[AtenOp] = []  # those that hand a tensor's value to Python
         self.held_bytes = 0
@@ -62,27 +64,25 @@ class Recorder(TorchDispatchMode):
 
     def value(self, tensor: torch.Tensor) -> Value:
         if id(tensor) not in self._current:
-            return self._add(tensor)
+            return self._add(tensor, self._is_narrow(tensor))
         value = self._current[id(tensor)][1]
         if value.data is tensor:
             return value
         write = self._last_write[_storage(tensor)]
-        return self._add(tensor, AtenOp(OVERWRITTEN, None, (value, write), {}, write.module))
+        return self._add(tensor, value.is_narrow, AtenOp(OVERWRITTEN, None, (value, write), {}, write.module))
+
+    def _is_narrow(self, tensor: torch.Tensor) -> bool:
+        return self._current[id(tensor)][1].is_narrow if id(tensor) in self._current else tensor in self._narrow
 
     def run(self, code: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        before = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)
-        try:
-            with torch.no_grad(), self:
-                return code(*args, **kwargs)
-        finally:
-            torch.set_default_dtype(before)
+        with in_float64(), torch.no_grad(), self, NominalDtypes(self.values, self._is_narrow):
+            return code(*args, **kwargs)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self.is_limited:
             self._check_limit()
-        # Modules cast to float32 and back; over the reals, that is nothing.
-        args, kwargs = map_leaves(_widen, (args, kwargs or {}))
+        as_called = args, kwargs or {}
+        args, kwargs = map_leaves(_widen, as_called)  # over the reals, a cast is nothing
         name = func.overloadpacket.__name__
         if name == "polar":  # so that the cosines and sines are values of their own
             with self:
@@ -104,9 +104,10 @@ class Recorder(TorchDispatchMode):
                 result, stride = func(*args, **kwargs), 1
         if isinstance(result, bool | int | float) and op.inputs:
             self.decisions.append(op)
+        is_narrow = self._is_narrow(written) if isinstance(written, torch.Tensor) else gives_narrow(op, as_called)
         for slot, tensor in enumerate(flatten(result)):
             if isinstance(tensor, torch.Tensor):
-                value = self._add(tensor, op, slot, stride)
+                value = self._add(tensor, is_narrow and tensor.is_floating_point(), op, slot, stride)
                 if tensor is written:
                     self._last_write[_storage(tensor)] = value
         return result
@@ -152,8 +153,10 @@ class Recorder(TorchDispatchMode):
             value.data = value.data.clone()
             self.held_bytes += value.data.nbytes
 
-    def _add(self, tensor: torch.Tensor, op: AtenOp | None = None, slot: int = 0, stride: int = 1) -> Value:
-        value = Value(tensor, len(self.values), op, slot, stride)
+    def _add(
+        self, tensor: torch.Tensor, is_narrow: bool, op: AtenOp | None = None, slot: int = 0, stride: int = 1
+    ) -> Value:
+        value = Value(tensor, len(self.values), op, slot, stride, is_narrow)
         self.values.append(value)
         self._current[id(tensor)] = tensor, value
         if _storage(tensor) not in self._sharing:
@@ -165,8 +168,8 @@ class Recorder(TorchDispatchMode):
 class DatalessRecorder(Recorder):
     """For a long run. Only what is small and owes nothing to an embedding is computed, such as the positions."""
 
-    def __init__(self, pool: RandomPool, tokens: int) -> None:
-        super().__init__(pool)
+    def __init__(self, pool: RandomPool, tokens: int, narrow: Container[torch.Tensor] = frozenset()) -> None:
+        super().__init__(pool, narrow)
         self._largest = 4 * tokens
         self._most_values = 0
 
@@ -224,6 +227,7 @@ def replay(result: Value, given: dict[Value, torch.Tensor], pool: RandomPool) ->
                 results[value.op] = list(flatten(recorder.run(value.op.function, *args, **kwargs)))
             tensors[value] = results[value.op][value.slot]
         again[value] = recorder.value(tensors[value])
+        again[value].is_narrow = value.is_narrow
     return again
 
 

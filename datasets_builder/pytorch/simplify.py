@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 
 from tfe_trl.datasets_builder.pytorch.elements import MASKED
+from tfe_trl.datasets_builder.pytorch.rounding_marks import past_marks
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import substitute
@@ -16,8 +17,11 @@ ZERO, ONE = t.real(0), t.real(1)
 
 
 def bottom_up(term: Term, rule: Callable[[Term], Term | None]) -> Term:
-    """Apply `rule` once at each node, from the leaves up."""
+    """Apply `rule` once at each node, from the leaves up. It sees no marks of rounding."""
+    return at_each_node(term, partial(past_marks, rule))
 
+
+def at_each_node(term: Term, rule: Callable[[Term], Term | None]) -> Term:
     @cache
     def visit(node: Term) -> Term:
         node = t.rebuild(node, [visit(arg) for arg in node.args])

@@ -68,6 +68,8 @@ def problem_of(
             for x in tensors.values()
         ]
         inputs, args = dict(zip(tensors, map(recorder.value, given), strict=True)), tuple(given[: len(examples)])
+        for value in inputs.values():
+            value.is_narrow = True
         state = dict(zip(own, given[len(args) :], strict=True))
         try:
             if module is None:
@@ -100,7 +102,8 @@ def problem_at(
     assert run and site
 
     def agrees(other: Recording) -> bool:
-        return bool(other.run and other.site and derive(other.site, other.run, contract, reach) == spec)
+        again = derive(other.site, other.run, contract, reach) if other.run and other.site else None
+        return again is not None and again.all_in_fp32 == spec.all_in_fp32
 
     with as_untraceable():
         spec = derive(site, run, contract, reach)

@@ -114,7 +114,7 @@ def test_every_module_is_covered_or_listed(traced, small, kind):
 
 def as_first_released(spec):
     limits = dict.fromkeys("XRGU", 10_000) | dict.fromkeys("WB", 100) | dict.fromkeys("QKV", 16) | {"COS": 1, "SIN": 1}
-    spec = with_ranges(spec, {name: Range(-limit, limit) for name, limit in limits.items()})
+    spec = with_ranges(spec.all_in_fp32, {name: Range(-limit, limit) for name, limit in limits.items()})
     return replace(spec, domains=spec.domains | TOKENS)
 
 

@@ -45,7 +45,7 @@ def recorded(name):
         patch.setattr(recorder.Recorder, "_is_costly", lambda *_: False)
         patch.setattr(recorder, "BYTE_LIMIT", 2**34)
         patch.setattr(forward, "settings", lambda module, number, pool: number)
-        return forward.record_forward(model, Prompt(ids), 43, 7)
+        return forward.record_forward(model, set(), Prompt(ids), 43, 7)
 
 
 @cache

@@ -19,7 +19,9 @@ WRITTEN_OTHERWISE = {"gelu", "layer_norm"}  # 0.5 * x for x / 2, and other names
 
 
 def without_values(spec):
-    return replace(spec, outputs={name: replace(output, value=None) for name, output in spec.outputs.items()})
+    return replace(
+        spec, outputs={name: replace(output, value=None, narrow=()) for name, output in spec.outputs.items()}
+    )
 
 
 def sampled(spec):
@@ -36,6 +38,7 @@ def test_tracing_arrives_at_the_contract(pulled, name):
     if name in WRITTEN_OTHERWISE:
         assert without_values(traced) == without_values(contract)
         np.testing.assert_allclose(sampled(traced), sampled(contract), rtol=1e-13, atol=1e-15)
+        assert len(traced.outputs["Y"].narrow) == len(contract.outputs["Y"].narrow)
     else:
         assert traced == contract
 

@@ -87,7 +87,7 @@ def test_the_provers_own_terms_cannot_be_written():
 @pytest.mark.parametrize(
     ("path", "value", "complaint"),
     [
-        (("format",), 3, "upgrade tfe-trl"),
+        (("format",), 4, "upgrade tfe-trl"),
         (("format",), True, "format must be an integer"),
         (("extra",), 1, "unknown field 'extra'"),
         (("key",), 'a:b")\nprint("', "not a spec key"),

@@ -47,7 +47,7 @@ def test_settings_are_kept(lock):
     assert [read_lock(lock)[model]["1.0"].settings for model in (QWEN, GPT2)] == [Settings(), settings]
     settings = replace(settings, ranges={"X": Range(-(10**18), 5)})
     add_release(lock, GPT2, replace(release(), settings=settings))
-    assert (json.loads(lock.read_text())["format"], read_lock(lock)[GPT2]["1.0"].settings) == (3, settings)
+    assert (json.loads(lock.read_text())["format"], read_lock(lock)[GPT2]["1.0"].settings) == (4, settings)
 
 
 def test_one_model_is_read_without_the_others(lock):
@@ -160,7 +160,7 @@ def test_a_failed_write_leaves_the_lock_as_it_was(lock, monkeypatch):
         (lambda text: text[:200], "is damaged"),
         (lambda text: "<<<<<<< HEAD\n" + text, "merge conflict"),
         (lambda text: text.replace('"sqrt"', '"system"'), "input_norm, 'system' is not an operation"),
-        (lambda text: json.dumps({"format": 4}), "upgrade tfe-trl"),
+        (lambda text: json.dumps({"format": 5}), "upgrade tfe-trl"),
     ],
 )
 def test_a_lock_that_cannot_be_read_is_never_overwritten(lock, damage, complaint):

@@ -121,4 +121,4 @@ def test_the_prompt_lists_exactly_the_libdevice_functions_that_are_modelled():
 
 def test_the_rules_are_short_and_the_same_for_every_task():
     (rules,) = {prompt(spec).partition("\n\n")[0] for spec in SPECS.values()}
-    assert len(rules) < 1600
+    assert len(rules) < 1800

@@ -12,15 +12,25 @@ from typing import Any
 
 from tfe_trl.errors import TfeError
 from tfe_trl.spec.keys import Key
-from tfe_trl.spec.problem import KERNEL_NAME, Dimension, Input, Launch, Output, Problem, Scratch, with_tiles_apart
+from tfe_trl.spec.problem import (
+    KERNEL_NAME,
+    Dimension,
+    Input,
+    Launch,
+    Output,
+    Problem,
+    Scratch,
+    steps_of,
+    with_tiles_apart,
+)
 from tfe_trl.spec.solution import Candidate, Solution
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES, INPUT_DTYPES, INTEGER_BITS, OUTPUT_DTYPES
-from tfe_trl.terms.json_form import MAX_INTEGER, brief, decode, decode_fraction, encode, is_name
+from tfe_trl.terms.json_form import MAX_INTEGER, brief, decode, decode_fraction, decode_places, encode, is_name, places
 from tfe_trl.terms.term import Sort, Term
 from tfe_trl.terms.term_ops import FUNCTIONS
 
-FORMAT = 2
+FORMAT = 3  # 2 adds scratch tensors; 3 adds the steps that the model rounds
 MAX_CHARACTERS = 200_000
 MAX_PARAMETERS = 64
 MAX_RANK = 6
@@ -108,11 +118,19 @@ def _data(candidate: Candidate) -> dict[str, Any]:
             for name, x in spec.inputs.items()
         },
         "outputs": {
-            name: {"shape": each(y.shape), "dtype": y.dtype, "index": each(y.index), "value": encode(y.value)}
+            name: {"shape": each(y.shape), "dtype": y.dtype, "index": each(y.index), **_formula(y)}
             for name, y in spec.outputs.items()
         },
         **({"scratch": scratch} if scratch else {}),
     }
+
+
+def _formula(output: Output) -> dict[str, Any]:
+    value = encode(output.value)
+    if not output.narrow:
+        return {"value": value}
+    every = places(value)
+    return {"value": value, "narrow": sorted(every.index(encode(step)) for step in output.narrow)}
 
 
 def from_data(data: Any) -> Problem:
@@ -245,16 +263,31 @@ def _input(name: str, data: Any, scope: Mapping[str, Sort]) -> Input:
 
 
 def _output(name: str, data: Any, scope: Mapping[str, Sort], inputs: Mapping[str, Input]) -> Output:
-    data = record(data, name, "shape dtype index value")
+    data = record({"narrow": []} | data if isinstance(data, dict) else data, name, "shape dtype index value narrow")
     shape = _shape(name, data["shape"], scope)
     index = [_name(axis) for axis in sequence(data["index"], f"the index of {name}", len(shape), len(shape))]
     if len(set(index) - scope.keys() - inputs.keys() - _RESERVED) < len(index):
         raise ValueError(f"the index of {name} must have a new name for each axis")
     tensors = {tensor: (given.sort, len(given.shape)) for tensor, given in inputs.items()}
-    value = decode(data["value"], {**scope, **dict.fromkeys(index, Sort.INT)}, tensors)
+    scope = {**scope, **dict.fromkeys(index, Sort.INT)}
+    value = decode(data["value"], scope, tensors)
     if value.sort is not Sort.REAL:
         raise ValueError(f"the value of {name} must be real")
-    return Output(shape, _dtype(name, data["dtype"], OUTPUT_DTYPES), tuple(map(t.var, index)), value)
+    narrow = () if data["narrow"] == [] else _narrow(name, data["narrow"], decode_places(data["value"], scope, tensors))
+    return Output(shape, _dtype(name, data["dtype"], OUTPUT_DTYPES), tuple(map(t.var, index)), value, narrow)
+
+
+def _narrow(name: str, data: Any, terms: list[Term]) -> tuple[Term, ...]:
+    """`terms` are those at each place of the output's value."""
+    left, narrow = set(steps_of(terms[0]) if terms else ()), []
+    for place in sequence(data, f"the narrow steps of {name}", 0, len(left)):
+        step = terms[whole_number(place, f"a narrow step of {name}", 0, len(terms) - 1)]
+        if step not in left:
+            fault = "is listed twice" if step in narrow else "is no operation that gives a real"
+            raise ValueError(f"the narrow step {place} of {name} {fault}")
+        left.remove(step)
+        narrow.append(step)
+    return tuple(narrow)
 
 
 def _scratch(name: str, data: Any, scope: Mapping[str, Sort]) -> Scratch:

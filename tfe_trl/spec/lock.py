@@ -17,7 +17,7 @@ from tfe_trl.spec.settings import NAME, PULL_DTYPES, Range, Settings, Span
 from tfe_trl.terms.json_form import brief
 from tfe_trl.writing import exclusive, write_atomically
 
-FORMAT = 3  # 2 adds a version's settings, and specs of format 2; 3 adds ranges to the settings
+FORMAT = 4  # 2 adds a version's settings, and specs of format 2; 3 adds ranges to the settings; 4 has specs of format 3
 FIRST_VERSION = "1.0"
 _MOST_ITEMS = 10_000
 _LINE_WIDTH = 100

@@ -12,7 +12,7 @@ from tfe_trl.spec import text
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import Sort, Term, TermOp, make
+from tfe_trl.terms.term import Sort, Term, TermOp, make, subterms
 
 KERNEL_NAME = "kernel"
 
@@ -56,6 +56,16 @@ class Output:
     index: tuple[Term, ...]
     value: Term
     narrow: tuple[Term, ...] = ()  # the steps of `value` that the model rounds to the task's dtype; the rest are fp32
+
+    def __post_init__(self) -> None:
+        """So that `narrow` has one order, and loses the steps that a new `value` lacks."""
+        if narrow := set(self.narrow):
+            object.__setattr__(self, "narrow", tuple(step for step in steps_of(self.value) if step in narrow))
+
+
+def steps_of(value: Term) -> list[Term]:
+    """Its operations that give a real, outermost first."""
+    return [step for step in subterms(value) if step.sort is Sort.REAL and step.args and step.op is not TermOp.READ]
 
 
 @dataclass(frozen=True)
@@ -147,6 +157,11 @@ class Problem:
         """The task's own: the coarsest of its tensors of floats."""
         floats = (tensor.dtype for tensor in self.tensors.values() if DTYPES[tensor.dtype].is_float)
         return min(floats, key=lambda name: DTYPES[name].significand_bits)
+
+    @property
+    def all_in_fp32(self) -> Problem:
+        """The same, as if the model rounded no step."""
+        return replace(self, outputs={name: replace(y, narrow=()) for name, y in self.outputs.items()})
 
     def as_modelled(self, output: str) -> Term:
         """The output's formula, with a mark on each step that the model rounds to the task's dtype."""

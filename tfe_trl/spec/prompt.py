@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from tfe_trl.spec import allowed, limits
 from tfe_trl.spec.problem import Input, Output, Problem
-from tfe_trl.spec.text import grid, listed
+from tfe_trl.spec.text import grid, listed, with_roundings
 from tfe_trl.spec.tuning import MAX_CONFIGS, decorator_for, ranges
 from tfe_trl.terms.printing import formula
 from tfe_trl.terms.targets import TARGET
@@ -17,10 +17,12 @@ Write a {lang} {release} kernel for {target}, in one Python code block. It is pa
 every shape and input in the domain; faster is better. Rules:
 - Write no launcher: the task launches `kernel` once, as stated below. Only `kernel`, its @triton.jit helpers and \
 constants are kept.
-- Write every output element, equal to the formula over the reals, not an approximation. Inputs are read-only.
+- Write every output element, equal to the formula over the reals, each step to a relative 2^-17. Inputs are read-only.
 - No access out of bounds, race, int32 overflow (cast large offsets to tl.int64), endless loop or use of a masked lane \
 without `other`.
-- Reduce in fp32, round no coarser than the inputs' dtype (tl.dot's tf32 counts), and let nothing overflow.
+- Compute in fp32 (tl.dot's tf32 is not), and let nothing overflow or cancel that the formula does not. Round to the \
+task's dtype only where the model does, attention's weights or scaled queries for a dot, and up to 4 steps that only \
+products, quotients, roots and sums of one sign follow.
 - Hints such as tl.assume and tl.multiple_of must be true.
 - tl.make_tensor_descriptor (TMA) may be used in the kernel, with base, strides and offsets aligned to 16 bytes.
 - Refused: {refused}; the options {options}; all of libdevice but {libdevice}.
@@ -61,6 +63,7 @@ def describe(spec: Problem) -> str:
         [
             f"Operation: {spec.key.rpartition(':')[2]} ({spec.family})",
             f"Formula:\n{spec.formula}",
+            _roundings(spec),
             f"The same in Lean:\n```lean\n{spec.lean}\n```",
             "Tensors (pointers; contiguous, row-major, 16-byte aligned):",
             *(_tensor(name, tensor) for name, tensor in spec.tensors.items()),
@@ -72,6 +75,14 @@ def describe(spec: Problem) -> str:
             f"```python\n{_IMPORTS}\n\n{decorators}\n{spec.signature}\n    ...\n```\n",
         ]
     )
+
+
+def _roundings(spec: Problem) -> str:
+    inner = [name for name, y in spec.outputs.items() if set(y.narrow) - {y.value}]
+    if not inner:
+        return "Rounding: every step before the store counts as fp32."
+    lines = (f"{name} = {with_roundings(spec.as_modelled(name))}" for name in inner)
+    return "\n".join([f"Rounding: the model rounds at each {spec.dtype}(), and so may you:", *lines])
 
 
 def _argument(name: str, spec: Problem) -> str:

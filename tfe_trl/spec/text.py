@@ -17,6 +17,16 @@ def equation(name: str, index: tuple[Term, ...], value: Term) -> str:
     return f"{name}[{listed(index)}] = {printing.formula(value)}"
 
 
+class _WithRoundings(printing.Printer):
+    def show(self, term: Term) -> printing.Text:
+        return printing.Text(f"{term.data}({self(term.operand)})") if term.op is TermOp.ROUND else super().show(term)
+
+
+def with_roundings(value: Term) -> str:
+    """Such as `bf16(bf16(G[i] * sigmoid(G[i])) * U[i])`."""
+    return _WithRoundings()(value)
+
+
 def listed(terms: tuple[Term, ...]) -> str:
     return ", ".join(map(printing.formula, terms))
 

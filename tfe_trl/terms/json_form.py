@@ -77,17 +77,34 @@ def _chain(op: TermOp, parts: list[Any]) -> Any:
     return reduce(lambda left, right: [op.value, left, right], parts)
 
 
+def places(data: Any) -> list[Any]:
+    """Each list in an encoded term, in the order in which they open. A subterm is named by its number here."""
+    return [data, *(place for part in data for place in places(part))] if isinstance(data, list) else []
+
+
 def decode(data: Any, variables: Mapping[str, Sort], tensors: Mapping[str, tuple[Sort, int]]) -> Term:
     """The term over these variables and tensors, each with its sort and rank. Raises ValueError on anything else."""
     return _Decoder(tensors).term(data, variables, 0)
+
+
+def decode_places(data: Any, variables: Mapping[str, Sort], tensors: Mapping[str, tuple[Sort, int]]) -> list[Term]:
+    """The term at each of its `places`."""
+    decoder = _Decoder(tensors)
+    decoder.term(data, variables, 0)
+    return [decoder.decoded[id(place)] for place in places(data)]
 
 
 class _Decoder:
     def __init__(self, tensors: Mapping[str, tuple[Sort, int]]) -> None:
         self.tensors = tensors
         self.nodes = 0
+        self.decoded: dict[int, Term] = {}  # by the identity of the data
 
     def term(self, data: Any, scope: Mapping[str, Sort], depth: int) -> Term:
+        term = self.decoded[id(data)] = self._term(data, scope, depth)
+        return term
+
+    def _term(self, data: Any, scope: Mapping[str, Sort], depth: int) -> Term:
         self.nodes += 1
         if depth > MAX_DEPTH or self.nodes > MAX_NODES:
             raise ValueError(f"a term is deeper than {MAX_DEPTH} or larger than {MAX_NODES} nodes")

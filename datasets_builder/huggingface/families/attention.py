@@ -40,7 +40,7 @@ def _contract(site: Site, tokens: int) -> Contract:
         inputs["G"] = within(ACTIVATION, M, HEADS)
     grid, written_as = (t.cdiv(M, BLOCK_M), HEADS), [D, t.floordiv(HEADS, KV_HEADS)]
     contract = Contract(inputs, (M, HEADS, values), "mhd", constexprs, written_as, grid, {"M": M})
-    return replace(contract, name_numbers=_name_numbers, timed=_timed_past_span)
+    return replace(contract, name_numbers=_name_numbers, timed=_timed_past_span, is_fused=True)
 
 
 def _name_scale(term: Term, named: Named) -> Term:
