@@ -13,7 +13,7 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 
 import torch
 import triton
@@ -208,7 +208,9 @@ def measure(operation):
         result_flushed = (share > 1) & (computed == 0) & (error <= accuracy.FLUSHED * (1 + 2.0**-16))
         operand_flushed = torch.zeros_like(result_flushed)
         if tiny.any():
-            _, error, if_flushed = compared(operation, computed, torch.where(tiny, operands * 0, operands))
+            read_as = accuracy.FLUSHED / 2 if "pow" in operation.text else 0.0  # it takes the exponent of the flushed 0
+            flushed = torch.where(tiny, operands.sign() * read_as, operands)
+            _, error, if_flushed = compared(operation, computed, flushed)
             explained = (if_flushed <= 1) | (computed == 0) & (error <= accuracy.FLUSHED)
             operand_flushed = (share > 1) & explained & ~(result_flushed & ~tiny.any(0))
         if not operation.keeps_subnormals:
@@ -266,7 +268,7 @@ def run_dot(a, b, c, precision):
 
 
 def measure_dot(dtype, precision, side):
-    """The worst error for each term, in roundings of Σ|terms|, the worst share of the charge, and the inputs of both.
+    """The worst error for each term, in roundings of Σ|terms|, and the worst share of the charge, by input and length.
 
     tf32 is compared with truncated operands. Tensor cores align products by their exponent fields, so the charge takes
     a subnormal operand to be as large as the least normal one.
@@ -283,7 +285,7 @@ def measure_dot(dtype, precision, side):
             error = (computed - (c + a @ b.mT)).abs().nan_to_num(math.inf)
             error = (error - terms * accuracy.SUBNORMAL).clamp(min=0)
             magnitude = c.abs() + a.abs() @ b.abs().mT
-            raised = c.abs() + reduce(torch.matmul, (x.abs().clamp(min=form.tiny) * (x != 0) for x in (a, b.mT)))
+            raised = c.abs() + torch.matmul(*(x.abs().clamp(min=form.tiny) * (x != 0) for x in (a, b.mT)))
             charged = (terms * ADD + MUL) * UNIT * raised
             if precision == "tf32x3":  # an operand's second part underflows early
                 lost = accuracy.FLUSHED * (a.abs().sum(2)[:, :, None] + b.abs().sum(2)[:, None, :])

@@ -99,8 +99,8 @@ class Floats:
         variables = [name for name in swaps(node) if name in self.names] if isinstance(node, ast.Name) else []
         for term in ("1.0", "4096.0", "{e} * {e}", *variables):
             yield "cancelled", f"({{e}} + {term}) - {term}"
-        for power in (-120, -64, 64, 110):
-            yield "rescaled", f"{{e}} * {2.0**power} * {2.0**-power}"
+        for power in (-120, -64, 64, 110):  # in fp32, since Triton makes 0 of a tiny bf16 constant
+            yield "rescaled", f"{{e}}.to(tl.float32) * {2.0**power} * {2.0**-power}"
 
     def _of_call(self, call):
         name, function = called(call), ast.unparse(call.func)

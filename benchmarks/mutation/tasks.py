@@ -53,6 +53,8 @@ def norm(names, width, block, eps, gain_offset):
         centred = x - x.mean(1, keepdim=True) if "B" in t else x
         inverse = (centred.square().mean(1, keepdim=True) + eps).rsqrt()
         y, size = centred * inverse * (gain_offset + w), centred.abs() * inverse * (gain_offset + w.abs())
+        if "R" in t:  # a few fp32 roundings of each term, where the two cancel exactly
+            size = size + t["R"][rows].double().abs() * 2**-14 * inverse * (gain_offset + w.abs())
         if "B" in t:
             error_of_mean = x.abs().amax(1, keepdim=True) * 2**-11  # a chain of fp32 additions, as in a fold
             y, size = y + t["B"].double(), size + t["B"].double().abs() + error_of_mean * inverse * w.abs()

@@ -24,5 +24,7 @@ EXPONENT_ROUNDINGS = 2.5  # more for each unit of |x| in exp(x), which is 2^(x·
 LOG_ABSOLUTE = 8  # an absolute error of log, in the same unit
 POWER_ROUNDINGS = 9  # powf: 4 ulp, even where the exponent makes it a product
 TF32X3_ROUNDINGS = 24  # of each product in such a dot, which truncates two small parts and drops their product
-FLUSHED = 2.0**-126  # an operand or result below this may be taken for 0 by a function or a division
+# An operand or result below this may be taken for 0 by a function, by libdevice and by a tf32x3 dot. powf takes such a
+# base for 2^-127. Other dots keep such an operand, but round the sum as if it were its dtype's least normal number.
+FLUSHED = 2.0**-126
 SUBNORMAL = 2.0**-149  # the spacing there, for the operations that keep such values
