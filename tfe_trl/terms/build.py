@@ -178,11 +178,11 @@ def ite(condition: Term, then: Operand, otherwise: Operand) -> Term:
     return make(TermOp.ITE, a.sort, (condition, a, b), bounds=(min(a.lo, b.lo), max(a.hi, b.hi)))
 
 
-def binder(op: str, variable: Term, count: Term | int, body: Term) -> Term:
+def binder(op: str, variable: Term, count: Term | int, body: Term, data: object = None) -> Term:
     """The sum, maximum or disjunction of `body` as `variable` runs over 0..count-1."""
     if op == TermOp.EXISTS and variable not in body.free:
         return and_(lt(0, count), body)
-    return make(op, body.sort, (variable, lift(count), body))
+    return make(op, body.sort, (variable, lift(count), body), data)
 
 
 def rebuild(term: Term, args: Sequence[Term]) -> Term:
@@ -192,7 +192,7 @@ def rebuild(term: Term, args: Sequence[Term]) -> Term:
         return combine(term.data[0], *zip(term.data[1], args, strict=True))
     if op is TermOp.PRODUCT:
         return reduce(mul, args)
-    if op in _SIMPLIFIED:
+    if op in _SIMPLIFIED and term.data is None:
         return CONSTRUCTORS[op](*args)
     return make(op, term.sort, tuple(args), term.data, (term.lo, term.hi))
 

@@ -27,8 +27,8 @@ def substitute(term: Term, values: Mapping[Term, Term]) -> Term:
         if any(variable in value.free for value in inner.values()):
             inner[variable] = unused(variable, body.free.union(*(value.free for value in inner.values())))
         elif variable not in names:
-            return t.binder(node.op, variable, visit(count), visit(body))
-        return t.binder(node.op, inner.get(variable, variable), visit(count), substitute(body, inner))
+            return t.binder(node.op, variable, visit(count), visit(body), node.data)
+        return t.binder(node.op, inner.get(variable, variable), visit(count), substitute(body, inner), node.data)
 
     return visit(term)
 

@@ -12,7 +12,7 @@ from tfe_trl.verdicts import Kind, Outcome
 from tfe_trl.verifier.leads import Attempt
 from tfe_trl.verifier.prove.lemmas import Lemmas
 from tfe_trl.verifier.prove.prover import prove
-from tfe_trl.verifier.refute.numerics import stress
+from tfe_trl.verifier.refute.numerics import cross_check
 from tfe_trl.verifier.refute.search import refute
 
 _Work = Callable[[], Outcome]
@@ -27,7 +27,7 @@ def judge(translation: Translation, lemmas: Lemmas | None = None, begin: Begin =
         outcome = refute(program, candidate, attempt) or _unknown(attempt)
     else:
         with begin(lambda: _lowered(translation, attempt)) as lowered:
-            outcome = stress(program, candidate, attempt) or lowered()
+            outcome = cross_check(program, candidate, attempt) or lowered()
     readings = [{"literal": literal, "read_as": meaning} for literal, meaning in attempt.read_as.items()]
     return replace(outcome, details={**outcome.details, "readings": readings})
 
@@ -46,5 +46,5 @@ def _lowered(translation: Translation, attempt: Attempt) -> Outcome:
         positions = (op.position for op in translation.program.walk() if error.line and op.line == error.line)
         kind = Kind.INVALID if isinstance(error, InvalidKernel) else Kind.UNSUPPORTED
         return Outcome(kind, str(error), next(positions, None))
-    details = {"rules": list(attempt.rules), "binary": binary}
+    details = {"rules": list(attempt.rules), "allowed": list(attempt.allowed), "binary": binary}
     return Outcome(Kind.QUICK, "Proved equal to the spec for every shape and input in the domain.", details=details)

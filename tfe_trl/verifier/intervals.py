@@ -34,10 +34,8 @@ FORMATS = {
 LARGEST_LOGARITHM = 2**20
 _HIGHEST_POWER = 64
 _MODEST = 2.0**10  # scaling by more than this could bring an overflowed value back into range
-_NEGLIGIBLE_OVER_OVERFLOW = 2.0**48
-_LARGEST_DIVISOR = 2.0**125  # the GPU's fast division returns 0 above 2^126
+LARGEST_DIVISOR = 2.0**125  # the GPU's fast division returns 0 above 2^126
 _SATURATED = 128.0  # from here on, exp(−x), tanh and their like are what they are at ∞
-_NEGLIGIBLE_QUOTIENT = 2.0**-60
 
 
 def is_narrow(term: Term) -> bool:
@@ -100,9 +98,8 @@ def after_overflow(op: TermOp, operands: Sequence[Interval], result: Interval) -
             continue
         other = operands[place - 1]
         if op is TermOp.DIV and place == 1:
-            if other.magnitude > x.onset * _NEGLIGIBLE_QUOTIENT:
-                return troubled(f"{OVERFLOW} in a divisor, where the quotient is not yet negligible")
-        elif op in EXTREMA and other.is_finite and other.magnitude > x.onset:
+            continue  # the rounding bound charges what the quotient loses
+        if op in EXTREMA and other.is_finite and other.magnitude > x.onset:
             return troubled(f"{OVERFLOW}, and then be compared with a larger one")
         elif op in (TermOp.ADD, TermOp.SUB):
             y = negate(other) if op is TermOp.SUB else other
@@ -159,11 +156,11 @@ def multiply(a: Interval, b: Interval) -> Interval:
 def divide(a: Interval, b: Interval) -> Interval:
     if b.least_magnitude == 0:
         return troubled("a divisor may be zero")
-    if b.magnitude > _LARGEST_DIVISOR and a.magnitude > _NEGLIGIBLE_OVER_OVERFLOW:
+    if b.magnitude > LARGEST_DIVISOR and not a.is_finite:
         return troubled(f"{OVERFLOW} on both sides of a division")
     if not a.is_finite and b.magnitude > _MODEST:
         return troubled(f"{OVERFLOW}, and then be divided by a large one")
-    return _corners([x / y for x in a[:2] for y in b[:2]] + [0.0] * (b.magnitude > _LARGEST_DIVISOR))
+    return _corners([x / y for x in a[:2] for y in b[:2]] + [0.0] * (b.magnitude > LARGEST_DIVISOR))
 
 
 def _corners(values: list[float]) -> Interval:

@@ -57,8 +57,7 @@ class Attempt:
     leads: tuple[Lead, ...] = ()
     unsupported: str | None = None
     position: int | None = None  # of what was unsupported
-    arms: tuple[Site, ...] = ()  # between them, they take each live side of every integer condition
-    data_arms: frozenset[tuple[int, bool]] = frozenset()  # (position, side) of each condition that floats decide
     readings: Readings = field(default_factory=dict)
     read_as: Mapping[float, str] = field(default_factory=dict)  # the readings in words
     rules: tuple[str, ...] = ()  # the named rules that the proof used
+    allowed: tuple[str, ...] = ()  # the coarse roundings and approximations that the bound allowed, in words

@@ -83,13 +83,20 @@ class Goal:
         """What an input holds at `index`, or what an output must come to hold."""
         if tensor in self.candidate.outputs:
             output = self.candidate.outputs[tensor]
-            value = rewrite(self.bind(output.value), TermOp.READ, lambda read: self.element(read.name, read.indices))
-            return substitute(value, dict(zip(output.index, index, strict=True)))
+            return self._at(output.value, output, index)
         source = self.candidate.inputs[tensor]
         if source.sort is Sort.INT:
             values = (source.lo, source.hi, *source.also)
             return t.read(tensor, index, Sort.INT, (min(values), max(values)))
         return t.read(tensor, index)
+
+    def as_modelled(self, output: str, index: Sequence[Term]) -> Term:
+        """With the model's own roundings."""
+        return self._at(self.candidate.problem.as_modelled(output), self.candidate.outputs[output], index)
+
+    def _at(self, formula: Term, output: Output, index: Sequence[Term]) -> Term:
+        value = rewrite(self.bind(formula), TermOp.READ, lambda read: self.element(read.name, read.indices))
+        return substitute(value, dict(zip(output.index, index, strict=True)))
 
     def size(self, tensor: str) -> Term:
         return reduce(t.mul, self.shapes[tensor], t.integer(1))

@@ -19,11 +19,13 @@ from tfe_trl.verifier.prove.execution.trace import Access, Control, Hazard, Trac
 from tfe_trl.verifier.prove.goal import Goal, NumbersItsPrograms
 from tfe_trl.verifier.prove.launch import coverage, races, work
 from tfe_trl.verifier.prove.lemmas import Lemmas
-from tfe_trl.verifier.prove.numerics.precision import lost_precision
-from tfe_trl.verifier.prove.numerics.ranges import comparisons_in
+from tfe_trl.verifier.prove.outlines import outline, position_of
+from tfe_trl.verifier.prove.rounding.approximations import with_approximations
+from tfe_trl.verifier.prove.rounding.bound import allowances, flushes_everywhere
+from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.scope import Scope, conjuncts
 from tfe_trl.verifier.prove.sites import Element, Sites
-from tfe_trl.verifier.prove.values.equality import Equality
+from tfe_trl.verifier.prove.values.equality import Difference, Equality
 from tfe_trl.verifier.prove.workspace import Workspace
 
 _MOST_LEADS_OF_A_KIND = 6
@@ -38,7 +40,7 @@ def prove(program: Program, candidate: Candidate, lemmas: Lemmas | None = None) 
 
 
 def _attempt(program: Program, workspace: Workspace, lemmas: Lemmas) -> Attempt:
-    executor, proof = Execution(program, workspace), _Proof(workspace, lemmas)
+    executor, proof = Execution(program, workspace), _Proof(workspace, lemmas, flushes_everywhere(program))
     attempt = Attempt()
     try:
         try:
@@ -46,8 +48,6 @@ def _attempt(program: Program, workspace: Workspace, lemmas: Lemmas) -> Attempt:
         finally:  # what was seen before an unsupported op may already be a fault
             proof.check_execution(executor.trace)
         proof.check_results(executor.trace)
-        if not proof.leads:
-            attempt = Attempt(arms=proof.sites.covering(workspace.arms), data_arms=proof.data_arms(executor.trace))
     except Stopped as stopped:
         attempt = Attempt(unsupported=str(stopped), position=stopped.position)
     except RecursionError:
@@ -59,15 +59,17 @@ def _attempt(program: Program, workspace: Workspace, lemmas: Lemmas) -> Attempt:
         readings={literal: value for literal, (_, value) in readings.items()},
         read_as={literal: formula_text(term) for literal, (term, _) in readings.items()},
         rules=tuple(workspace.rules),
+        allowed=tuple(proof.allowed),
     )
 
 
 class _Proof:
-    def __init__(self, workspace: Workspace, lemmas: Lemmas) -> None:
+    def __init__(self, workspace: Workspace, lemmas: Lemmas, flushes: bool) -> None:
         self._workspace, self._solver, self._goal = workspace, workspace.solver, workspace.goal
-        self._lemmas = lemmas
+        self._lemmas, self._flushes = lemmas, flushes
         self.sites = Sites(workspace)
         self.leads: list[Lead] = []
+        self.allowed: dict[str, None] = {}
 
     def check_execution(self, trace: Trace) -> None:
         self._exclude(trace.hazards)
@@ -89,7 +91,7 @@ class _Proof:
                 self._is_defined(access, access.stored)
             elif access.stored is not None and access.tensor in self._goal.candidate.outputs:
                 try:
-                    self._check_store(access, access.stored, races.overwritten(access, trace, self._solver))
+                    self._check_store(access, access.stored, races.overwritten(access, trace, self._solver), trace)
                 except Stopped as stopped:
                     stopped.position = access.position
                     self._lead(_unequal(access, access.guard), access.guard, (access.tensor, access.index))
@@ -109,16 +111,6 @@ class _Proof:
         message = f"{test.what} may meet an overflow or a NaN"
         self._exclude([Hazard(Obligation.NUMERICS, message, test.position, t.and_(test.guard, unsafe))])
 
-    def data_arms(self, trace: Trace) -> frozenset[tuple[int, bool]]:
-        """Both sides of each condition on floats, but for guards that the ranges show to be idle."""
-        idle = self._workspace.ranges.idle_guards
-        return frozenset(
-            (position, side)
-            for position, condition in trace.data_conditions
-            for side in (True, False)
-            if not all(c.op is TermOp.GUESS and c.data in idle for c in comparisons_in(condition))
-        )
-
     def _is_defined(self, store: Access, stored: Term) -> bool:
         if TermOp.UNDEFINED not in stored.ops:
             return True
@@ -126,7 +118,7 @@ class _Proof:
         hazard = Hazard(Obligation.DEFINED, _undefined_in("a stored value", stored), store.position, undefined)
         return self._exclude([hazard], (store.tensor, store.index))
 
-    def _check_store(self, store: Access, stored: Term, overwritten: Term) -> None:
+    def _check_store(self, store: Access, stored: Term, overwritten: Term, trace: Trace) -> None:
         workspace, element = self._workspace, (store.tensor, store.index)
         if not self._is_defined(store, stored):
             return
@@ -145,19 +137,30 @@ class _Proof:
         exclude(Obligation.DEFINED, _undefined_in("a stored value", stored), number.undefined)
         exclude(Obligation.NUMERICS, "a stored value may be infinite or NaN", t.or_(number.nan, number.infinite))
         expected = t.ite(workspace.extended.of(on_data, scope).value, self._goal.element(*element), t.ZERO)
-        equality = Equality(workspace.normal, number.value, expected, store.counters)
-        differences = list(equality.differences(scope.assume(number.finite)))
+        value, differences = self._compared(number.value, expected, store, scope.assume(number.finite))
         hazard = _unequal(store, t.or_(*[difference.facts for difference in differences]))
         for difference in differences:
             self._lead(hazard, t.and_(difference.facts, difference.focus), element, difference.suspects)
-        if not self.leads and (trouble := self._numerics_trouble(number.value, scope, store.tensor)):
-            exclude(Obligation.NUMERICS, trouble, t.TRUE)
+        if self.leads:
+            return
+        try:
+            self.allowed |= dict.fromkeys(allowances(workspace, value, scope, *element, self._flushes))
+        except NoBound as unbounded:
+            position = position_of(unbounded.step, trace.steps) or store.position
+            message = unbounded.why.format(f"`{outline(unbounded.step)}`")
+            self._exclude([Hazard(Obligation.NUMERICS, message, position, scope.facts)], element)
 
-    def _numerics_trouble(self, value: Term, scope: Scope, tensor: str) -> str | None:
-        """This also discharges the side conditions that the algebra took for granted."""
-        candidate, workspace = self._goal.candidate, self._workspace
-        imprecise = lost_precision(value, candidate, workspace.normal.cancellations)
-        return imprecise or workspace.ranges.trouble(value, scope, candidate.outputs[tensor].dtype)
+    def _compared(self, value: Term, expected: Term, store: Access, scope: Scope) -> tuple[Term, list[Difference]]:
+        """Where it differs from the spec, once any approximations that make the two equal are marked in it."""
+        normal = self._workspace.normal
+        if not (differences := list(Equality(normal, value, expected, store.counters).differences(scope))):
+            return value, []
+        marked = with_approximations(value, scope, self._workspace.ranges)
+        if TermOp.APPROXIMATION in marked.ops and not any(
+            Equality(normal, marked, expected, store.counters).differences(scope)
+        ):
+            return marked, []
+        return value, differences
 
     def _exclude(self, hazards: Iterable[Hazard], element: Element | None = None) -> bool:
         """Whether all are impossible. Each that may not be leaves a lead."""

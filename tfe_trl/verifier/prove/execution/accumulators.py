@@ -23,6 +23,8 @@ from tfe_trl.verifier.prove.execution import steps
 from tfe_trl.verifier.prove.execution.rescaling import Rescaling, state
 from tfe_trl.verifier.prove.execution.steps import DROPPED, KEPT
 from tfe_trl.verifier.prove.goal import solved_for
+from tfe_trl.verifier.prove.made import Made, made_at, marked
+from tfe_trl.verifier.prove.rounding import laws
 from tfe_trl.verifier.prove.workspace import Workspace
 
 _TRIPS = t.var("trips so far")
@@ -82,15 +84,17 @@ class Accumulators:
     def _own_holes(self, term: Term) -> list[Term]:
         return sorted((hole for hole in steps.holes(term) if hole.data[0] is self._trip), key=by_rank)
 
-    def _over_trips(self, op: TermOp, element: Term) -> Term:
-        return t.binder(op, self._trip, _TRIPS, self.fill(element))
+    def _over_trips(self, op: TermOp, element: Term, roundings: float = 1) -> Term:
+        element = self.fill(element)
+        made = Made("loop", roundings) if op is TermOp.SUM else made_at(self._trip, element)
+        return t.binder(op, self._trip, _TRIPS, element, made)
 
     def _close(self, slot: int, step: Term) -> Term:
         hole, initial, used = self.slots[slot], self._initial[slot], self._workspace.used
         if (entrant := steps.entrant(step, hole)) and not steps.depends(entrant, hole):
             used("loop_maximum")
             self._entrants[slot] = entrant
-            return t.maximum(initial, self._over_trips(TermOp.MAXOF, entrant))
+            return marked(t.maximum(initial, self._over_trips(TermOp.MAXOF, entrant)), self._trip)
         if (shape := steps.affine(step, hole)) is None:
             return self._logarithmic(initial, steps.logarithmic_entrant(step, hole, self._workspace))
         factor, addend = shape.factor, self.fill(shape.addend)
@@ -99,13 +103,13 @@ class Accumulators:
             return t.ite(t.lt(0, _TRIPS), substitute(addend, {self._trip: t.sub(_TRIPS, 1)}), initial)
         if factor is KEPT:
             used("loop_sum")
-            return steps.plus(initial, self._over_trips(TermOp.SUM, addend))
+            return steps.plus(initial, self._over_trips(TermOp.SUM, addend, shape.roundings))
         if factor.op is addend.op is TermOp.ITE and factor.arms == (DROPPED, KEPT):
             writer = solved_for(self._trip, factor.condition)
             if writer and addend.condition is factor.condition and addend.otherwise is t.ZERO:
                 used("loop_table")
                 return t.ite(t.below(writer, _TRIPS), substitute(addend.then, {self._trip: writer}), initial)
-        return self._rescaled(initial, self._unconditional(factor), addend)
+        return self._rescaled(initial, self._unconditional(factor), addend, shape.roundings)
 
     def _logarithmic(self, initial: Term, entrant: Term | None) -> Term:
         if entrant is None:
@@ -127,7 +131,7 @@ class Accumulators:
                     return replace(factor.then, {entrant: _ahead(self.slots[slot])})
         return factor
 
-    def _rescaled(self, initial: Term, factor: Term, addend: Term) -> Term:
+    def _rescaled(self, initial: Term, factor: Term, addend: Term, roundings: float) -> Term:
         """E may also follow other slots, such as the total that a running mean divides by."""
         olds = [hole for hole in self._own_holes(factor) if not hole.data[2]]
         olds.sort(key=lambda hole: hole.data[1] not in self._entrants)
@@ -145,7 +149,9 @@ class Accumulators:
                 t.eq(now[0], t.MINUS_INFINITY), t.ite(t.eq(trips, _TRIPS), t.ONE, t.ZERO), rescaling(now, final)
             )
 
-        total = t.binder(TermOp.SUM, self._trip, _TRIPS, t.mul(addend, carried_to_the_end(t.add(self._trip, 1))))
+        each = roundings + laws.roundings_of_rescaling(self._workspace, rescaling.law)
+        carried = t.mul(addend, carried_to_the_end(t.add(self._trip, 1)))
+        total = t.binder(TermOp.SUM, self._trip, _TRIPS, carried, Made("loop", each))
         if initial is not t.ZERO:
             total = t.add(t.mul(initial, carried_to_the_end(t.integer(0))), total)
         return self._provided_finite(total, factor)  # −∞ − −∞ hides in the factors that the kernel really computes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import replace
@@ -11,6 +12,7 @@ from tfe_trl.terms.term import Sort, Term, TermOp, memoised, subterms
 from tfe_trl.terms.term_ops import ARITHMETIC, EXTREMA
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution.rescaling import Rescaling, state
+from tfe_trl.verifier.prove.rounding import laws
 from tfe_trl.verifier.prove.scope import Scope, Undecided
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -18,8 +20,11 @@ Terms = Sequence[Term]
 Combine = Callable[[Terms, Terms], list[Term]]
 """Runs the combiner on a left and a right tuple."""
 
-Fold = Callable[[TermOp, Term], Term]
-"""The sum, maximum or minimum of an element over the reduced axis."""
+
+class Fold(Protocol):
+    def __call__(self, combiner: TermOp, element: Term, roundings: float = 1) -> Term:
+        """The sum, maximum or minimum of an element over the reduced axis, with so many roundings at each merge."""
+
 
 _MOST_PER_LANE = 16  # so that the count of a whole tile is exact in fp32
 
@@ -50,7 +55,7 @@ def rescaled_sums(
         if shared is None or not (rescaling := Rescaling(shared)).composes(workspace):
             return None
         carried = t.ite(t.eq(own, t.MINUS_INFINITY), t.ZERO, rescaling([own], [top]))
-        total = fold(TermOp.ADD, t.mul(elements[slot], carried))
+        total = fold(TermOp.ADD, t.mul(elements[slot], carried), 2 + laws.roundings_of_rescaling(workspace, shared))
         # Any two lanes may meet, so one at −∞ must be able to meet its like.
         meeting = t.ite(t.eq(own, t.MINUS_INFINITY), rescaling([t.MINUS_INFINITY], [t.MINUS_INFINITY]), t.ZERO)
         results.append(t.add(total, t.mul(t.ZERO, fold(TermOp.ADD, meeting))))
@@ -62,11 +67,12 @@ def moments(workspace: Workspace, combine: Combine, elements: Terms, fold: Fold)
     """Welford's (count, mean, M2), in any order: a sum in the coordinates (n, n · mean, M2 + n · mean²)."""
     for order in itertools.permutations(range(3)) if len(elements) == 3 else ():
         count, mean, spread = (elements[slot] for slot in order)
-        if _is_count(count) and _adds_moments(workspace, combine, order):
+        fit = _is_count(count) and laws.are_modest_moments(workspace, mean, spread)
+        if fit and (roundings := _adds_moments(workspace, combine, order)) is not None:
             total = fold(TermOp.ADD, count)
-            centre = t.div(fold(TermOp.ADD, t.mul(count, mean)), total)
+            centre = t.div(fold(TermOp.ADD, t.mul(count, mean), roundings), total)
             gap = t.sub(mean, centre)
-            results = total, centre, fold(TermOp.ADD, t.add(spread, t.mul(count, t.mul(gap, gap))))
+            results = total, centre, fold(TermOp.ADD, t.add(spread, t.mul(count, t.mul(gap, gap))), roundings)
             workspace.used("reduce_moments")
             return [results[order.index(slot)] for slot in range(3)]
     return None
@@ -79,7 +85,9 @@ def _is_count(term: Term) -> bool:
     return term.op is TermOp.REAL and term.data in range(_MOST_PER_LANE + 1)
 
 
-def _adds_moments(workspace: Workspace, combine: Combine, order: Sequence[int]) -> bool:
+def _adds_moments(workspace: Workspace, combine: Combine, order: Sequence[int]) -> float | None:
+    """The roundings of a merge, if it does."""
+
     def coordinates(triple: Terms) -> tuple[Term, ...]:
         n, mean, spread = (triple[slot] for slot in order)
         return n, t.mul(n, mean), t.add(spread, t.mul(n, t.mul(mean, mean)))
@@ -89,18 +97,21 @@ def _adds_moments(workspace: Workspace, combine: Combine, order: Sequence[int]) 
         values = t.ZERO if empty else t.minimum(t.maximum(n, 1), 2**24), mean, spread
         return [values[order.index(slot)] for slot in range(3)]
 
+    roundings = 0.0
     for empties in itertools.product((False, True), repeat=2):
         left, right = triple("left", empties[0]), triple("right", empties[1])
         merged = combine(left, right)
         if not all(_is_total(workspace, term) for term in merged):
-            return False
+            return None
         try:
             for whole, a, b in zip(*map(coordinates, (merged, left, right)), strict=True):
                 if not workspace.normal.vanishes(t.sub(whole, t.add(a, b)), Scope(t.TRUE)):
-                    return False
+                    return None
         except (Undecided, Unsupported):
-            return False
-    return True
+            return None
+        in_order = ([side[slot] for slot in order] for side in (left, right, merged))
+        roundings = max(roundings, laws.roundings_of_moments(workspace, *in_order))
+    return roundings
 
 
 def _is_total(workspace: Workspace, term: Term) -> bool:

@@ -127,13 +127,3 @@ def as_extremum(test: Op | None, condition: Term, values: Sequence[Value], a: Te
 def tested_for_infinity(a: Term, b: Term) -> list[Term]:
     """The operand of such a comparison, if it may have overflowed."""
     return [x for x, y in ((a, b), (b, a)) if y.op is TermOp.INF and not is_exact(x)]
-
-
-@memoised
-def depends_on_data(condition: Term) -> bool:
-    """Whether the values of floats decide it. A test for infinity only asks which lanes were masked."""
-    if condition.op in (TermOp.AND, TermOp.OR, TermOp.NOT) and condition.has_reals:
-        return any(map(depends_on_data, condition.args))
-    if condition.compares_reals:
-        return all(arg.op is not TermOp.INF for arg in condition.args)
-    return condition.has_reals

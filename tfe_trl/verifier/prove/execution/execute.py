@@ -19,6 +19,7 @@ from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.machine import Machine
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, choose, lanes, rearrange
 from tfe_trl.verifier.prove.execution.trace import Barrier, Control, Place
+from tfe_trl.verifier.prove.made import marked
 from tfe_trl.verifier.prove.workspace import Workspace
 
 
@@ -52,11 +53,8 @@ class Execution(Executor):
             return rearrange(op, operands)
         if op.name in opcodes.INTEGER:
             return [Tile(self._integer(op, terms, place))]
-        if op.name is Opcode.FAST_DIVF:  # it is a division only while four times the divisor is finite
-            divisor = Control("four times a fast division's divisor", op.position, place.facts, t.mul(4, terms[1]))
-            self.trace.infinity_tests.append(divisor)
         if op.name in floats.RULES:
-            return [Tile(floats.evaluate(op, terms))]
+            return [Tile(floats.evaluate(op, terms, next(self.clock)))]
         match op.name:
             case Opcode.CONSTANT:
                 return [Tile(self._constant(op))]
@@ -138,7 +136,7 @@ class Execution(Executor):
 
     def _choose(self, op: Op, condition: Term, values: Sequence[Value], a: Tile, b: Tile) -> Tile:
         extremum = comparisons.as_extremum(self._defined_by.get(op.operands[0]), condition, values, a.term, b.term)
-        return choose(condition, a, b) if extremum is None else Tile(extremum)
+        return choose(condition, a, b) if extremum is None else Tile(marked(extremum, next(self.clock)))
 
     def _gather(self, op: Op, source: Tile, picked: Term, place: Place) -> Tile:
         shape, axis, index = op.operands[0].type.shape, op.attrs["axis"], lanes(op.results[0].type.shape)

@@ -16,11 +16,11 @@ from tfe_trl.triton_ir.program import Block, Op, Value
 from tfe_trl.verifier.leads import Obligation
 from tfe_trl.verifier.prove import budgets
 from tfe_trl.verifier.prove.budgets import Budget, Stopped
-from tfe_trl.verifier.prove.execution import comparisons, floats
+from tfe_trl.verifier.prove.execution import floats
 from tfe_trl.verifier.prove.execution.machine import undefined_integer
 from tfe_trl.verifier.prove.execution.nonlinear import Nonlinear
 from tfe_trl.verifier.prove.execution.tiles import Tile, lane_variables
-from tfe_trl.verifier.prove.execution.trace import Control, Hazard, Identity, Place, Trace
+from tfe_trl.verifier.prove.execution.trace import Control, Hazard, Identity, Place, Step, Trace
 from tfe_trl.verifier.prove.workspace import Workspace
 
 THREADS = 128  # a scalar op holds up a whole block
@@ -56,9 +56,8 @@ class Executor(ABC):
             stopped.position = op.position if stopped.position is None else stopped.position
             raise
         self.values.update(zip(op.results, results, strict=True))
-        is_test = op.name in opcodes.INTEGER or op.name in opcodes.COMPARISONS
-        if is_test and results[0].term.sort is Sort.BOOL and comparisons.depends_on_data(results[0].term):
-            self.trace.data_conditions.append((op.position, results[0].term))
+        if results and op.name not in opcodes.LAYOUT and results[0].term.sort is Sort.REAL:
+            self.trace.steps.append(Step(op.position, results[0].term))
 
     def require(self, obligation: Obligation, op: Op, facts: Term, claim: Term, message: str) -> None:
         if claim is not t.TRUE:

@@ -19,6 +19,7 @@ from tfe_trl.verifier.intervals import FORMATS
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution.literals import LOG_2, Readings
 from tfe_trl.verifier.prove.execution.trace import Identity
+from tfe_trl.verifier.prove.made import marked
 
 
 def _power(base: Term, exponent: Term) -> Term:
@@ -84,15 +85,18 @@ def _rounded_constant(term: Term, dtype: str) -> Term | None:
     return t.real(round(term.data / spacing) * spacing)
 
 
-def evaluate(op: Op, operands: Sequence[Term]) -> Term:
+def evaluate(op: Op, operands: Sequence[Term], time: int) -> Term:
     source, target = op.operands[0].type.element, op.results[0].type.element
     if op.name in opcodes.EXACT:
-        return _OVER_THE_REALS[op.name](*operands)
+        return marked(_OVER_THE_REALS[op.name](*operands), time)
     value = operands[0]
     if op.name is Opcode.CONVERTF:
         if FLOAT_BITS[source] < FLOAT_BITS[target]:
             return value
-        return (op.attrs["rounding"] == "rtne" and _rounded_constant(value, target)) or rounded(value, target)
+        if op.attrs["rounding"] == "rtne":
+            return _rounded_constant(value, target) or rounded(value, target)
+        once = rounded(value, target)  # toward zero, it loses as much as two roundings
+        return once if once is value else make(TermOp.ROUND, Sort.REAL, (once,), target)
     if op.name in _OVER_THE_REALS:
         value = _OVER_THE_REALS[op.name](*operands)
     elif value.sort is Sort.BOOL:

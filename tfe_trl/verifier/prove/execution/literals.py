@@ -1,20 +1,21 @@
 """Which constant a float literal stands for.
 
-A literal within 2 fp32 ulp of a product of the spec's constants, their roots and log 2 is read as the simplest such
-product. A poor guess can cost a proof but not its soundness, since the distance is what makes a reading legitimate.
+A literal near a product of the spec's constants, their roots and log 2 is read as the simplest such product. A poor
+guess can cost a proof but not its soundness, since the rounding bound is charged the distance.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cached_property
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, TermOp, make, subterms
 from tfe_trl.verifier.prove.goal import Goal
+from tfe_trl.verifier.prove.rounding.error import MOST_RELATIVE
 
 LOG_2 = t.log(2)
 
@@ -43,15 +44,16 @@ class Readings:
         exact = Fraction(value)
         is_rounded = odd_part(exact.numerator).bit_length() > PLAINLY_EXACT_BITS
         if is_rounded and 2.0**-126 < abs(value) < 2.0**127 and value not in self.used:
-            found = self._product_near(abs(value)) or _fraction_near(abs(value))
+            found = self._product_near(abs(value), is_near) or _fraction_near(abs(value))
+            found = found or self._product_near(abs(value), _is_roughly)
             if found:
                 self.used[value] = found if value > 0 else (t.neg(found[0]), -found[1])
         return literal(value, self.used[value][0]) if value in self.used else t.real(exact)
 
-    def _product_near(self, value: float) -> tuple[Term, float] | None:
+    def _product_near(self, value: float, is_close: Callable[[float, float], bool]) -> tuple[Term, float] | None:
         for factors, product in self._products:
             shift = round(math.log2(value / product))
-            if abs(shift) <= LARGEST_SHIFT and is_near(value, math.ldexp(product, shift)):
+            if abs(shift) <= LARGEST_SHIFT and is_close(value, math.ldexp(product, shift)):
                 term = t.real(Fraction(2) ** shift)
                 for base, _, exponent in factors:
                     factor = t.sqrt(base) if abs(exponent) < 1 else base
@@ -83,6 +85,11 @@ class Readings:
 def is_near(value: float, constant: float) -> bool:
     """Within 2 ulp of fp32."""
     return abs(value - constant) <= _ULPS * 2.0 ** (math.frexp(min(abs(value), abs(constant)))[1] - 24)
+
+
+def _is_roughly(value: float, constant: float) -> bool:
+    """As when it is given to six digits."""
+    return abs(value / constant - 1) <= MOST_RELATIVE
 
 
 def _fraction_near(value: float) -> tuple[Term, float] | None:

@@ -26,7 +26,7 @@ from tfe_trl.verifier.prove.execution.executor import Executor
 from tfe_trl.verifier.prove.execution.machine import fits
 from tfe_trl.verifier.prove.execution.tiles import Tile, choose, lane_variables
 from tfe_trl.verifier.prove.execution.trace import Place, Trace
-from tfe_trl.verifier.prove.numerics.precision import NARROW_ACCUMULATOR
+from tfe_trl.verifier.prove.rounding.error import NARROW_ACCUMULATOR
 
 _UNEVEN_GAIN = "a loop carries an integer that does not change by the same amount on every trip"
 

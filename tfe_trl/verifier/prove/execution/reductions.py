@@ -22,7 +22,8 @@ from tfe_trl.verifier.prove.execution.floats import rounded
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, lanes
 from tfe_trl.verifier.prove.execution.trace import Place
 from tfe_trl.verifier.prove.goal import counter, solved_for
-from tfe_trl.verifier.prove.numerics.precision import NARROW_ACCUMULATOR
+from tfe_trl.verifier.prove.made import Made, made_at
+from tfe_trl.verifier.prove.rounding.error import NARROW_ACCUMULATOR
 
 _ORDERLESS = opcodes.BITWISE | opcodes.EXTREMA & opcodes.INTEGER | {Opcode.ADDI}
 _NOT_IN_COMBINERS = opcodes.ACCESSES | opcodes.BARRIERS | {Opcode.GATHER}
@@ -45,15 +46,14 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
         return elements
 
     def combine(left: Sequence[Term], right: Sequence[Term]) -> list[Term]:
-        noted = len(executor.trace.data_conditions)
-        combined = executor.run_block(region, map(Tile, (*left, *right)), place)
-        del executor.trace.data_conditions[noted:]  # no rule below accepts a combiner whose outcome they decide
-        return [tile.term for tile in combined]
+        return [tile.term for tile in executor.run_block(region, map(Tile, (*left, *right)), place)]
 
-    def fold(combiner: TermOp, element: Term) -> Term:
+    def fold(combiner: TermOp, element: Term, roundings: float = 1) -> Term:
         if count is t.integer(2) and 2 not in executor.goal.sum_lengths:
             return make(combiner, Sort.REAL, tuple(substitute(element, {variable: t.integer(i)}) for i in (0, 1)))
-        return _fold(combiner, variable, count, element)
+        if combiner is TermOp.ADD:
+            return _fold(combiner, variable, count, element, Made("reduce", roundings))
+        return _fold(combiner, variable, count, element, made_at(next(executor.clock), element))
 
     if not all(operand.type.is_float for operand in op.operands):
         return [_of_integers(executor, op, variable, elements[0], combine)]
@@ -106,7 +106,8 @@ def dot(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> Term
     left, right = (operand.type.shape for operand in op.operands[:2])
     variable = _variable(left[-1], a, b)
     product = t.mul(at(a, left, (*batch, row, variable)), at(b, right, (*batch, variable, column)))
-    total = _fold(TermOp.ADD, variable, t.integer(left[-1]), product)
+    instruction = f"{op.operands[0].type.element} {op.attrs['precision']} dot"
+    total = _fold(TermOp.ADD, variable, t.integer(left[-1]), product, Made(instruction))
     return total if accumulator is t.ZERO else t.add(accumulator, total)
 
 
@@ -115,9 +116,9 @@ def _variable(count: int, *tiles: Term) -> Term:
     return counter(f"r{max(tile.height for tile in tiles)}", t.integer(count))
 
 
-def _fold(combiner: TermOp, variable: Term, count: Term, body: Term) -> Term:
+def _fold(combiner: TermOp, variable: Term, count: Term, body: Term, made: Made | None) -> Term:
     if count is t.integer(1):
         return substitute(body, {variable: t.integer(0)})
     if combiner is TermOp.MIN:
-        return t.neg(t.binder(TermOp.MAXOF, variable, count, t.neg(body)))
-    return t.binder(TermOp.SUM if combiner is TermOp.ADD else TermOp.MAXOF, variable, count, body)
+        return t.neg(t.binder(TermOp.MAXOF, variable, count, t.neg(body), made))
+    return t.binder(TermOp.SUM if combiner is TermOp.ADD else TermOp.MAXOF, variable, count, body, made)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
+from tfe_trl.terms.accuracy import ROUNDINGS
 from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised, subterms
 from tfe_trl.terms.term_ops import ARITHMETIC
 from tfe_trl.verifier.intervals import LARGEST_LOGARITHM, is_narrow
+from tfe_trl.verifier.prove.rounding import laws
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.equality import Equality
 from tfe_trl.verifier.prove.workspace import Workspace
@@ -23,6 +25,7 @@ class Affine(NamedTuple):
     factor: Term
     addend: Term
     narrow: bool = False  # the running value is rounded to less than fp32
+    roundings: float = 0  # of the running value
 
 
 @memoised
@@ -69,16 +72,17 @@ def affine(step: Term, hole: Term) -> Affine | None:
     if step.op is TermOp.ITE:
         factor = a.factor if a.factor is b.factor else t.ite(step.condition, a.factor, b.factor)
         addend = t.ZERO if a.addend is b.addend is t.ZERO else t.ite(step.condition, a.addend, b.addend)
-        return Affine(factor, addend, a.narrow or b.narrow)
+        return Affine(factor, addend, a.narrow or b.narrow, max(a.roundings, b.roundings))
     if a.factor is DROPPED and step.op in (TermOp.ADD, TermOp.MUL):
         a, b = b, a
     if b.factor is not DROPPED:
         return None
     if step.op in (TermOp.ADD, TermOp.SUB):
-        return a._replace(addend=plus(a.addend, b.addend if step.op is TermOp.ADD else t.neg(b.addend)))
+        addend = plus(a.addend, b.addend if step.op is TermOp.ADD else t.neg(b.addend))
+        return a._replace(addend=addend, roundings=a.roundings + 1)
     scale = b.addend if step.op is TermOp.MUL else t.div(1, b.addend)
     factor = scale if a.factor is KEPT else t.mul(a.factor, scale)
-    return Affine(factor, t.ZERO if a.addend is t.ZERO else t.mul(a.addend, scale), a.narrow)
+    return Affine(factor, t.ZERO if a.addend is t.ZERO else t.mul(a.addend, scale), a.narrow, a.roundings + ROUNDINGS[step.op])
 
 
 def plus(a: Term, b: Term) -> Term:
@@ -99,6 +103,8 @@ def logarithmic_entrant(step: Term, hole: Term, workspace: Workspace) -> Term | 
     total = t.log(t.add(t.exp(u), t.exp(v)))
     claims = ((law, total), (first.value, v))
     if first.finite is not t.TRUE or workspace.ranges.trouble(law, scope, "f32"):
+        return None
+    if not laws.adds_logarithms_accurately(workspace, law):
         return None
     differences = (Equality(workspace.normal, *claim).differences(scope) for claim in claims)
     return None if any(map(any, differences)) else varying[0]

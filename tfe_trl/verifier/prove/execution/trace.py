@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
@@ -73,6 +74,18 @@ class Control(NamedTuple):
     term: Term
 
 
+class Step(NamedTuple):
+    """An op that gives a float. Its term is filled in only if a message needs it."""
+
+    position: int
+    draft: Term
+    fills: tuple[Callable[[Term], Term], ...] = ()
+
+    @property
+    def term(self) -> Term:
+        return reduce(lambda term, fill: fill(term), self.fills, self.draft)
+
+
 @dataclass
 class Trace:
     accesses: list[Access] = field(default_factory=list)
@@ -81,7 +94,7 @@ class Trace:
     controls: list[Control] = field(default_factory=list)
     infinity_tests: list[Control] = field(default_factory=list)  # of rounded values, which must not overflow
     work: list[tuple[Place, int]] = field(default_factory=list)  # lanes computed each time a block runs
-    data_conditions: list[tuple[int, Term]] = field(default_factory=list)  # by position, those that floats decide
+    steps: list[Step] = field(default_factory=list)
     outer: Trace | None = None  # while this one holds a loop's body
 
     def stores_to(self, tensor: str) -> list[Access]:
@@ -99,4 +112,4 @@ class Trace:
         self.controls += [c._replace(guard=fill(c.guard), term=fill(c.term)) for c in other.controls]
         self.infinity_tests += [c._replace(guard=fill(c.guard), term=fill(c.term)) for c in other.infinity_tests]
         self.work += other.work
-        self.data_conditions += other.data_conditions
+        self.steps += [step._replace(fills=(*step.fills, fill)) for step in other.steps]

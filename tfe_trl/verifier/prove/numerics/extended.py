@@ -98,6 +98,8 @@ class Extended:
                 return Number(value, t.or_(a.minus, b.minus), t.or_(a.plus, b.plus), clash)
             case TermOp.EXP:
                 return Number(t.ite(a.minus, t.ZERO, value), plus=a.plus)
+            case TermOp.TANH | TermOp.ERF:
+                return Number(t.ite(a.minus, t.real(-1), t.ite(a.plus, t.ONE, value)))
             case TermOp.ABS:
                 return Number(value, plus=a.infinite)
             case TermOp.MAX:
@@ -145,9 +147,10 @@ class Extended:
 
         undefined = t.or_(count.undefined, somewhere(element.undefined))
         if term.op is TermOp.SUM:
-            total = t.binder(TermOp.SUM, variable, term.count, element.value)
+            total = t.binder(TermOp.SUM, variable, term.count, element.value, term.data)
             return Number(total, nan=somewhere(t.or_(element.nan, element.infinite)), undefined=undefined)
-        top = t.binder(TermOp.MAXOF, variable, term.count, t.ite(element.minus, t.MINUS_INFINITY, element.value))
+        present = t.ite(element.minus, t.MINUS_INFINITY, element.value)
+        top = t.binder(TermOp.MAXOF, variable, term.count, present, term.data)
         empty = t.not_(somewhere(t.not_(element.minus)))
         return Number(top, minus=empty, nan=somewhere(t.or_(element.nan, element.plus)), undefined=undefined)
 

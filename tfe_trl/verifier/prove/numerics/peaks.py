@@ -37,7 +37,17 @@ class Peaks:
 
     def interval(self, peak: Term, scope: Scope) -> Interval:
         """A maximum is at least any member that is sure to be there, whatever padding it also takes in."""
-        members = [(inner, self._ranges.within(leaf, inner)) for inner, leaf in self._leaves(peak, scope)]
+        return self._at_least_a_member(list(self._leaves(peak, scope, _PEAKS)), scope)
+
+    def least_of_sum(self, total: Term, scope: Scope) -> float:
+        """So is a sum, if no term is negative."""
+        terms = list(self._leaves(total, scope, (TermOp.ADD, TermOp.SUM)))
+        if any(self._ranges.within(leaf, inner).lo < 0 for inner, leaf in terms):
+            return 0
+        return self._at_least_a_member([*terms, (scope, t.ZERO)], scope).lo
+
+    def _at_least_a_member(self, leaves: list[tuple[Scope, Term]], scope: Scope) -> Interval:
+        members = [(inner, self._ranges.within(leaf, inner)) for inner, leaf in leaves]
         result = hull(interval for _, interval in members)
         present = t.FALSE
         for inner, interval in sorted(members, key=lambda member: -member[1].lo):
@@ -117,8 +127,8 @@ class Peaks:
 
     def _members(self, peak: Term, scope: Scope) -> list[Member]:
         """The maximum is one of these, and at least each of them."""
-        found = []
-        pending = [member for inner, leaf in self._leaves(peak, scope) for member in self._normal.cases(leaf, inner)]
+        found, leaves = [], self._leaves(peak, scope, _PEAKS)
+        pending = [member for inner, leaf in leaves for member in self._normal.cases(leaf, inner)]
         while pending:
             inner, p = pending.pop()
             for monomial, c in p.items():
@@ -144,18 +154,18 @@ class Peaks:
                 found.append((case, self._algebra.log(p)))
         return found
 
-    def _leaves(self, term: Term, scope: Scope) -> Iterator[tuple[Scope, Term]]:
-        """What nested maxima range over, a case for each mask."""
-        if term.op is TermOp.MAX:
+    def _leaves(self, term: Term, scope: Scope, ops: tuple[TermOp, TermOp]) -> Iterator[tuple[Scope, Term]]:
+        """What nested maxima or sums range over, a case for each mask. `ops` are of two values, and of many."""
+        if term.op is ops[0]:
             for arg in term.args:
-                yield from self._leaves(arg, scope)
-        elif term.op is TermOp.MAXOF:
+                yield from self._leaves(arg, scope, ops)
+        elif term.op is ops[1]:
             inner, body = scope.open(term)
             if self._solver.possible(inner.facts):
-                yield from self._leaves(body, inner)
+                yield from self._leaves(body, inner, ops)
         elif term.is_masked:
             for case, taken in by_cases(self._solver, scope, lambda case: truth(self._solver, case, term.condition)):
-                yield from self._leaves(term.then if taken else term.otherwise, case)
+                yield from self._leaves(term.then if taken else term.otherwise, case, ops)
         elif term.op is not TermOp.INF:
             for case, _ in by_cases(self._solver, scope, lambda case: self._settle_masks(term, case, set())):
                 yield case, term

@@ -1,11 +1,12 @@
 """The range of every live intermediate value: no overflow that matters, no zero divisor, no root of a negative.
 
-The algebra relies on this for its side conditions, and the numerics gate for its analysis.
+The algebra relies on this for its side conditions, and the rounding bound for the sizes of values.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfe_trl.terms import build as t
@@ -34,7 +35,6 @@ class Ranges(IntervalInterpreter):
         self._solver, self.normal = state.solver, Normaliser(state, self)
         self._peaks = Peaks(self.normal)
         self.sharpener = Sharpener(self.normal, self._peaks)
-        self.idle_guards: set[object] = set()
         self._done: dict[tuple[Term, Scope | None, Known], Interval] = {}
 
     def anywhere(self, term: Term) -> Interval:
@@ -44,15 +44,44 @@ class Ranges(IntervalInterpreter):
     def within(self, term: Term, scope: Scope) -> Interval:
         return self._of(term, scope, ())
 
+    def at(self, term: Term, scope: Scope, known: Known = ()) -> Interval:
+        """As cheaply as gives a finite one."""
+        interval = self.anywhere(term)
+        return interval if interval.is_finite else self._of(term, scope, known)
+
+    def away_from_zero(self, term: Term, scope: Scope, known: Known = ()) -> Interval:
+        """For a divisor, or the operand of a root or a logarithm."""
+        interval = self.anywhere(term)
+        if interval.is_finite and interval.least_magnitude > 0:
+            return interval
+        return self.sharpener.from_below(term, self._of(term, scope, known), scope)
+
     def trouble(self, term: Term, scope: Scope, dtype: str) -> str | None:
         """Why `term` may fail to be a finite value of this dtype."""
-        interval = self.anywhere(term)
-        if not interval.fits(dtype):
-            interval = self.within(term, scope)
-        for read in _few_reads(term) if not interval.fits(dtype) else ():  # as with min(x, 0) + min(−x, 0)
-            if hull(self._of(term, scope, ((read, half),)) for half in _HALVES).fits(dtype):
-                return None
-        return None if interval.fits(dtype) else interval.trouble or intervals.OVERFLOW
+        return None if self.fitting_cases(term, scope, dtype) else self.within(term, scope).trouble or intervals.OVERFLOW
+
+    def first_trouble(self, term: Term, scope: Scope, known: Known = ()) -> tuple[Term, str]:
+        """Where that begins, and what it is."""
+        operands: Iterable[tuple[Term, Scope, Known] | None] = [(arg, scope, known) for arg in term.real_args]
+        if term.op is TermOp.ITE:
+            operands = self.live_arms(term, scope, known)
+        elif term.op is TermOp.SUM:
+            inner, body = scope.open(term)
+            operands = [(body, inner, ())]
+        suspects = (operand for operand in operands if operand and self._of(*operand).trouble)
+        if term.op is not TermOp.MAXOF and (operand := next(suspects, None)):
+            return self.first_trouble(*operand)
+        return term, self._of(term, scope, known).trouble or intervals.OVERFLOW
+
+    def fitting_cases(self, term: Term, scope: Scope, dtype: str) -> list[Known]:
+        """Cases that cover every input, in each of which it is one; or none."""
+        if self.anywhere(term).fits(dtype) or self.within(term, scope).fits(dtype):
+            return [()]
+        for read in _few_reads(term):  # as with min(x, 0) + min(−x, 0)
+            cases: list[Known] = [((read, half),) for half in _HALVES]
+            if all(self._of(term, scope, known).fits(dtype) for known in cases):
+                return cases
+        return []
 
     def side_of_guard(self, choice: Term, scope: Scope) -> bool | None:
         """For `where(total == 0, 1, total)` and its like, the side with the total, if the ranges say it is not 0.
@@ -68,7 +97,6 @@ class Ranges(IntervalInterpreter):
         taken, dismissed = choice.arms if side else choice.arms[::-1]
         if side is None or taken is t.ZERO or taken not in comparison.args or dismissed.op is not TermOp.REAL:
             return None
-        self.idle_guards.add(condition.data)
         return side
 
     def is_positive(self, term: Term) -> bool:
@@ -76,9 +104,7 @@ class Ranges(IntervalInterpreter):
         return interval.trouble is None and interval.lo > 0
 
     def is_natural(self, term: Term, scope: Scope) -> bool:
-        if TermOp.LOG in term.ops:
-            return self._peaks.highest(t.neg(term), scope) <= 0
-        return self.sharpener.least(term, scope) >= 0
+        return TermOp.LOG in term.ops and self._peaks.highest(t.neg(term), scope) <= 0
 
     def least_nonzero(self, exact: Term) -> float:
         """How near to 0 a value that is not rounded can come without being 0."""
@@ -115,6 +141,12 @@ class Ranges(IntervalInterpreter):
 
     def on_to_real(self, term: Term, *context: Any) -> Interval:
         return intervals.rounded(term.operand.lo, term.operand.hi)
+
+    def on_size(self, term: Term, *context: Any) -> Interval:
+        return intervals.absolute(self.anywhere(term.operand)) if term.data is None else Interval(0, term.data)
+
+    def on_approximation(self, term: Term, scope: Scope | None, known: Known) -> Interval:
+        return self._of(term.left, scope, known)
 
     def on_logsum(self, term: Term, scope: Scope | None, known: Known) -> Interval:
         """The kernel never forms the sum itself."""
@@ -169,14 +201,20 @@ class Ranges(IntervalInterpreter):
                     return troubled(trouble)
         if scope is None:
             return hull(self._of(arm, None, ()) for arm in term.arms)
-        decided, arms = self._solver.decide(scope.facts, condition), []
-        if (taken := self.side_of_guard(term, scope)) is not None:
+        return hull(self._of(*arm) for arm in self.live_arms(term, scope, known) if arm)
+
+    def live_arms(self, choice: Term, scope: Scope, known: Known) -> Iterator[tuple[Term, Scope, Known] | None]:
+        """Each arm with what is known there, or None if it is never taken."""
+        condition = choice.condition
+        decided = self._solver.decide(scope.facts, condition)
+        if (taken := self.side_of_guard(choice, scope)) is not None:
             decided = t.TRUE if taken else t.FALSE
-        for arm, side in zip(term.arms, (condition, t.not_(condition)), strict=True):
-            if decided is not (t.FALSE if side is condition else t.TRUE):
+        for arm, side in zip(choice.arms, (condition, t.not_(condition)), strict=True):
+            if decided is (t.FALSE if side is condition else t.TRUE):
+                yield None
+            else:
                 case = scope if decided.op is TermOp.BOOL else scope.assume(side)
-                arms.append(self._of(arm, case, known + self._implied(side, scope, known)))
-        return hull(arms)
+                yield arm, case, known + self._implied(side, scope, known)
 
     def _implied(self, fact: Term, scope: Scope, known: Known) -> Known:
         if fact.op is TermOp.AND:

@@ -194,6 +194,9 @@ class Algebra:
         self.logarithms[logarithm] = self._reduced({base: 1}, Fraction(1))
         return atom(logarithm)
 
+    def is_group(self, base: Term) -> bool:
+        return base in self._groups
+
     def is_positive(self, base: Term) -> bool:
         if base.op in (TermOp.EXP, TermOp.PI, TermOp.REAL):
             return True

@@ -40,7 +40,6 @@ class Equality:
         self, scope: Scope, signs_left: int = _MOST_SIGN_SPLITS, indices_left: int = _MOST_INDEX_SPLITS
     ) -> Iterator[Difference]:
         for case, residue in by_cases(self._solver, scope, self._residue):
-            self._normal.state.arms.add(case.facts)
             if not residue:
                 continue
             nodes = unbound_subterms(to_term(residue))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -10,22 +11,36 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import factors_of, linear_parts
 from tfe_trl.terms.interpreting import TermInterpreter
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import Term, TermOp, subterms
+from tfe_trl.terms.term import Sort, Term, TermOp, make, subterms
 from tfe_trl.terms.term_ops import DISCRETE, ROUNDINGS, SPEC_OPS
+from tfe_trl.verifier.intervals import factors
 from tfe_trl.verifier.prove.budgets import Unsupported
-from tfe_trl.verifier.prove.proof_state import FEW_VALUES, ProofState
+from tfe_trl.verifier.prove.proof_state import ProofState
 from tfe_trl.verifier.prove.scope import Scope, by_cases, prune, truth
 from tfe_trl.verifier.prove.values import algebra as poly
-from tfe_trl.verifier.prove.values.algebra import UNIT, Algebra, Monomial, Polynomial, atom, minus, plus, scaled
+from tfe_trl.verifier.prove.values.algebra import (
+    UNIT,
+    Algebra,
+    Exponent,
+    Monomial,
+    Polynomial,
+    atom,
+    minus,
+    plus,
+    scaled,
+)
 from tfe_trl.verifier.prove.values.signs import Bounds, Signs
 from tfe_trl.verifier.prove.values.sums import Sums
 
 UNDERFLOW = -200  # exp of anything less is 0 in fp32
+_OF_THE_PROVER = {TermOp.LITERAL, TermOp.LOGSUM, TermOp.POWER, TermOp.SIZE, TermOp.APPROXIMATION}
+_FEW_VALUES = 4
+_E = t.exp(t.ONE)
 _QUANTISED_VALUES = 256  # a loaded integer with so few is no index but data, and is treated as a float is
 
 
 class Normaliser(TermInterpreter):
-    covers = SPEC_OPS - DISCRETE | ROUNDINGS | {TermOp.LITERAL, TermOp.LOGSUM, TermOp.POWER}
+    covers = SPEC_OPS - DISCRETE | ROUNDINGS | _OF_THE_PROVER
 
     def __init__(self, state: ProofState, bounds: Bounds) -> None:
         self.state, self.bounds, self._solver = state, bounds, state.solver
@@ -33,8 +48,6 @@ class Normaliser(TermInterpreter):
         self.sums = Sums(state, self.algebra, self.of)
         self.signs = Signs(state.solver, self.algebra, self.of, bounds)
         self._done: dict[tuple[Term, Scope | None], Polynomial] = {}
-        self.cancellations: set[Term] = set()  # additions in which something that may spike cancels
-        self._residues: set[Term] = set()  # 0 over the reals, but not as floats
         self._canonical: dict[tuple[str, int, Term, Term], Term] = {}
 
     def of(self, term: Term, scope: Scope) -> Polynomial:
@@ -42,8 +55,6 @@ class Normaliser(TermInterpreter):
         key = term, scope if term.free or term.uses(TermOp.READ, TermOp.GUESS) else None
         if key not in self._done:
             self._done[key] = self.rules[term.op](self, term, scope)
-            if not self._done[key] and (term.op is TermOp.LOG or not self._residues.isdisjoint(term.args)):
-                self._residues.add(term)
         return self._done[key]
 
     def cases(self, term: Term, scope: Scope) -> list[tuple[Scope, Polynomial]]:
@@ -80,8 +91,33 @@ class Normaliser(TermInterpreter):
         chosen = self.signs.resolved(term, scope)
         return self._opaque(term, scope) if chosen is None else self.of(chosen, scope)
 
+    def on_approximation(self, term: Term, scope: Scope) -> Polynomial:
+        return self.of(term.right, scope)
+
+    def on_size(self, term: Term, scope: Scope) -> Polynomial:
+        """The triangle inequality, on the operand multiplied out."""
+        p = self.of(term.operand, scope)
+        return plus(*[scaled(self.algebra.product(self._size(*power) for power in m), abs(c)) for m, c in p.items()])
+
+    def _size(self, base: Term, exponent: Exponent) -> Polynomial:
+        if not base.free and not base.uses(TermOp.READ, TermOp.EXP):
+            return poly.constant(Fraction(self.bounds.anywhere(base).magnitude ** float(exponent)))
+        if self.is_evidently_natural(frozenset([(base, exponent)])) and base.op is not TermOp.READ:
+            return atom(base, exponent)
+        if self.algebra.is_group(base):  # whose size, read again, would be multiplied out
+            return atom(make(TermOp.SIZE, Sort.REAL, (poly.to_term(atom(base, exponent)),)))
+        return atom(make(TermOp.SIZE, Sort.REAL, (base,)), exponent)
+
+    def is_evidently_natural(self, monomial: Monomial) -> bool:
+        return all(e % 2 != 1 or self._is_natural_atom(base) for base, e in monomial)
+
+    def _is_natural_atom(self, base: Term) -> bool:
+        if base not in self.sums.parts:
+            return base.op is TermOp.SIZE or self.algebra.is_positive(base)
+        powers = [(f.operand, f.data) if f.op is TermOp.POWER else (f, 1) for f in factors(self.sums.parts[base].body)]
+        return self.is_evidently_natural(frozenset(powers))
+
     def _opaque(self, term: Term, scope: Scope) -> Polynomial:
-        self.state.arms.add_inside(term, scope)
         return atom(term)
 
     def _by_algebra(self, term: Term, scope: Scope) -> Polynomial:
@@ -90,20 +126,12 @@ class Normaliser(TermInterpreter):
         algebra, one = self.algebra, poly.constant(1)
         match term.op, [self.of(arg, scope) for arg in term.args]:
             case TermOp.ADD | TermOp.SUB, [a, b]:
-                total = plus(a, b) if term.op is TermOp.ADD else minus(a, b)
-                if any(_may_spike(monomial) for monomial in a.keys() - total.keys()):
-                    self.cancellations.add(term)
-                total = self.sums.merged(total, scope)
-                if a and not total:
-                    self._residues.add(term)
-                return total
+                return self.sums.merged(plus(a, b) if term.op is TermOp.ADD else minus(a, b), scope)
             case TermOp.NEG, [a]:
                 return scaled(a, -1)
             case TermOp.MUL | TermOp.DIV, [a, b]:
-                b = b if term.op is TermOp.MUL else algebra.power(b, -1)
-                if not (a and b) and not self._residues.isdisjoint(term.args) and any(map(_may_spike, a or b)):
-                    self.cancellations.add(term)
-                return algebra.times(a, b)
+                product = algebra.times(a, b if term.op is TermOp.MUL else algebra.power(b, -1))
+                return {m: c for m, c in product.items() if not self._vanishes_in_fp32(m, c, scope)}
             case TermOp.POWER, [a]:
                 return algebra.power(a, term.data)
             case TermOp.SQRT, [a]:
@@ -138,6 +166,19 @@ class Normaliser(TermInterpreter):
         self.state.used("exp_underflows")
         return True
 
+    def _vanishes_in_fp32(self, monomial: Monomial, coefficient: Fraction, scope: Scope) -> bool:
+        """Likewise for a product, as when a tile of finite fills is rescaled to a true maximum."""
+        if not any(base is _E and e < UNDERFLOW for base, e in monomial):
+            return False
+        powers = frozenset(power for power in monomial if power[0].op is TermOp.EXP)
+        exponent = poly.to_term(plus(*[self.algebra.log({frozenset([power]): Fraction(1)}) for power in powers]))
+        rest = self.bounds.within(poly.to_term({monomial - powers: coefficient}), scope)
+        interval = self.bounds.within(exponent, scope)
+        if interval.trouble or not rest.is_finite or interval.hi + math.log1p(rest.magnitude) >= UNDERFLOW:
+            return False
+        self.state.used("exp_underflows")
+        return True
+
     def on_read(self, term: Term, scope: Scope) -> Polynomial:
         index = [self._index(term.name, axis, i, scope.about(i)) for axis, i in enumerate(term.indices)]
         read = t.rebuild(term, index)
@@ -160,12 +201,11 @@ class Normaliser(TermInterpreter):
     def on_to_real(self, conversion: Term, scope: Scope) -> Polynomial:
         term = conversion.operand
         lo, hi = self._solver.lowest(scope.facts, term), self._solver.highest(scope.facts, term)
-        if 0 <= hi - lo < FEW_VALUES:
+        if 0 <= hi - lo < _FEW_VALUES:
             values = range(int(lo), int(hi))
             return poly.constant(next((v for v in values if truth(self._solver, scope, t.eq(term, v))), int(hi)))
         if any(map(_is_quantised, subterms(term))) and (data := _as_data(term)):
             return self.of(data, scope)
-        self.state.arms.add_conversion(term, scope)
         offset, parts = linear_parts(prune(self._solver, scope.facts, term))
         products = [
             scaled(self.algebra.product(atom(t.to_real(factor)) for factor in factors_of(monomial)), c)
@@ -188,9 +228,3 @@ def _as_data(integer: Term) -> Term | None:
     offset, parts = linear_parts(integer)
     terms = [t.mul(factor, data) for part, factor in parts.items() if (data := _as_data(part))]
     return reduce(t.add, terms, t.real(offset)) if len(terms) == len(parts) else None
-
-
-def _may_spike(monomial: Monomial) -> bool:
-    """Unlike a polynomial in the data, it can be huge on so few inputs that no test meets one."""
-    smooth = (TermOp.READ, TermOp.SUM, TermOp.TO_REAL)
-    return any(base.free and TermOp.MAXOF not in base.ops and (base.op not in smooth or e < 0) for base, e in monomial)

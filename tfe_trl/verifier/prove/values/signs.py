@@ -12,6 +12,7 @@ from typing import Protocol
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verifier.intervals import Interval
+from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.scope import Scope, truth
 from tfe_trl.verifier.prove.solver import Solver
 from tfe_trl.verifier.prove.values import algebra as poly
@@ -56,8 +57,11 @@ class Signs:
         ranges = self._bounds
         a, b = (ranges.anywhere(x) if TermOp.MAXOF not in x.ops else ranges.within(x, scope) for x in (first, second))
         if not (a.trouble or b.trouble) and (a.hi <= b.lo or b.hi <= a.lo):
-            return first if (b.hi <= a.lo) == (term.op is not TermOp.MIN) else second
-        other = second if first is t.ZERO else first  # as in max(variance, 0)
+            chosen = first if (b.hi <= a.lo) == (term.op is not TermOp.MIN) else second
+            return None if is_peak(term) and not is_peak(chosen) else chosen
+        if is_peak(term):
+            return None
+        other = second if first is t.ZERO else first  # as in max(loss, 0)
         if term.op is TermOp.MAX and t.ZERO in term.args and term.uses(TermOp.SUM) and ranges.is_natural(other, scope):
             return other
         if TermOp.MAXOF in term.ops or TermOp.REAL not in scope.facts.ops:

@@ -56,7 +56,6 @@ class Sums:
     def _pieces(self, body: Term, inner: Scope) -> Iterator[tuple[Scope, Polynomial, Monomial]]:
         """Each monomial of each case, as the factor that the sum does not move and the factor that it does."""
         for case, p in by_cases(self._solver, inner, lambda case: self._normalised(body, case), own_only=True):
-            self._state.arms.add(case.facts)
             grouped: dict[Monomial, Polynomial] = {}
             for monomial, c in p.items():
                 moving = frozenset(power for power in monomial if inner.owns(power[0]))

@@ -1,0 +1,1 @@
+"""The proved bound on what rounding does to a stored value."""

@@ -1,0 +1,356 @@
+"""The error of each step of a kernel's value, for every shape and input.
+
+It holds for any order of reduction, for fused or unfused multiply-adds, with subnormals flushed, and for the GPU's
+approximate functions. What may have cancelled is checked against the formula's own step before a function or a division
+can amplify it, and counts as a relative error from there on. The ranges must already have been found free of trouble.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial, reduce
+from typing import NamedTuple
+
+from tfe_trl.terms import build as t
+from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, ROUNDINGS, SUBNORMAL
+from tfe_trl.terms.dtypes import TF32
+from tfe_trl.terms.interpreting import TermInterpreter
+from tfe_trl.terms.term import Term, TermOp, memoised
+from tfe_trl.terms.term_ops import EXTREMA
+from tfe_trl.verifier.intervals import FORMATS, LARGEST_DIVISOR, Interval, factors
+from tfe_trl.verifier.prove.made import is_peak
+from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges
+from tfe_trl.verifier.prove.rounding import error as errors
+from tfe_trl.verifier.prove.rounding.allowance import Allowance
+from tfe_trl.verifier.prove.rounding.constants import value_of
+from tfe_trl.verifier.prove.rounding.error import UNIT, Error, NoBound, Sign, is_constant, number, size_of
+from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM, length_of, operands_that_size
+from tfe_trl.verifier.prove.scope import Scope
+
+_NOTHING = Error(t.ZERO, Sign())
+_LAST_EXPONENT = 104.0  # past it, exp underflows or overflows
+_NEGLIGIBLE = 128  # roundings, for which an absolute error counts as a relative one
+_BOUNDED_LOGARITHM = 128
+LOGARITHM_ROUNDINGS = 128  # the most that `laws` lets one step of a log-sum-exp have
+
+
+class Where(NamedTuple):
+    scope: Scope
+    known: Known = ()
+
+
+class Analysis(TermInterpreter):
+    covers = Ranges.covers - {TermOp.SIGMOID, TermOp.POWER, TermOp.SIZE, TermOp.PI}  # which no kernel has
+
+    def __init__(self, ranges: Ranges, allowance: Allowance, flushes: bool) -> None:
+        """`flushes` says whether even sums and products may, as those of libdevice do."""
+        self._ranges, self._allowance, self._solver = ranges, allowance, ranges.normal.state.solver
+        self._least = FLUSHED if flushes else SUBNORMAL
+        self._done: dict[tuple[Term, Where], Error] = {}
+
+    def of(self, term: Term, where: Where) -> Error:
+        if term is t.ZERO:
+            return _NOTHING
+        where = Where(where.scope.about(term), where.known)
+        if (term, where) not in self._done:
+            self._solver.charge()
+            self._done[term, where] = self._sharpened(term, self.rules[term.op](self, term, where), where)
+        return self._done[term, where]
+
+    def _sharpened(self, term: Term, error: Error, where: Where) -> Error:
+        """With what the value's range says."""
+        interval = self._ranges.at(term, *where)
+        if interval.trouble:
+            raise NoBound(term, f"in {{}}, {interval.trouble}")
+        if interval.lo >= 0 or interval.hi <= 0:
+            error = error._replace(sign=Sign(1 if interval.lo >= 0 else -1))
+        error = self._as_relative(error, interval, _NEGLIGIBLE)
+        error = error._replace(is_centred=True) if error.is_relative else error
+        is_a_number = is_constant(term) and error.is_relative and interval.is_finite and error.size is not t.ZERO
+        return error._replace(size=number(interval.magnitude)) if is_a_number else error
+
+    def _as_relative(self, error: Error, interval: Interval, most: float) -> Error:
+        """Away from 0, an absolute error is a relative one, of up to `most` roundings."""
+        if (least := interval.least_magnitude) == 0:
+            return error
+        if 0 < (more := error.underflow / UNIT / least) <= most:
+            error = error._replace(relative=error.relative + more, underflow=0)
+        if not error.is_relative and not error.narrowed and (more := self._absolute(error) / least) <= most:
+            error = error._replace(relative=error.relative + more, depth=0, terms=t.ZERO, offset=0, is_centred=True)
+        return error
+
+    def _absolute(self, error: Error) -> float:
+        if error.terms is t.ZERO:
+            return error.offset
+        terms = self._ranges.anywhere(error.terms)
+        return math.inf if terms.trouble else error.offset + error.depth * terms.magnitude
+
+    def _largest(self, term: Term, where: Where) -> float:
+        return self._ranges.at(term, *where).magnitude
+
+    def _rounded(self, error: Error, op: TermOp, least: float) -> Error:
+        return error._replace(relative=error.relative + ROUNDINGS[op], underflow=error.underflow + least, inexact=None)
+
+    def on_read(self, term: Term, where: Where) -> Error:
+        return Error(size_of(term), _sign_of(term), underflow=self._least if self._least == FLUSHED else 0)
+
+    on_var = on_to_real = on_maxof = on_read
+
+    def on_real(self, term: Term, where: Where) -> Error:
+        return Error(size_of(term), Sign(), underflow=FLUSHED if abs(term.data) < FLUSHED else 0)
+
+    def on_literal(self, term: Term, where: Where) -> Error:
+        return Error(size_of(term), Sign(), abs(term.data / value_of(term.operand) - 1) / UNIT, underflow=self._least)
+
+    def on_neg(self, term: Term, where: Where) -> Error:
+        error = self.of(term.operand, where)
+        return error._replace(sign=-error.sign)
+
+    def on_abs(self, term: Term, where: Where) -> Error:
+        return self.of(term.operand, where)._replace(sign=Sign())
+
+    def on_extremum(self, term: Term, where: Where) -> Error:
+        if is_peak(term):
+            return self.on_read(term, where)
+        size = reduce(errors.plus, (self.of(arg, where).size for arg in operands_that_size(term)))
+        return errors.worse(*(self.of(arg, where) for arg in term.args))._replace(size=size, sign=_sign_of(term))
+
+    def on_ite(self, term: Term, where: Where) -> Error:
+        arms = [arm and self.of(arm[0], Where(*arm[1:])) for arm in self._ranges.live_arms(term, *where)]
+        a, b = arms
+        if not a or not b:
+            return a or b or _NOTHING
+        if t.ZERO in (a.size, b.size):  # as for an ignored token, where the formula allows no error
+            a, b = a.without_offset(), b.without_offset()
+
+        def choice(then: Term, otherwise: Term) -> Term:
+            return then if then is otherwise else t.ite(term.condition, then, otherwise)
+
+        signs = {arm.sign for arm in (a, b) if arm.size is not t.ZERO}
+        return errors.worse(a, b)._replace(
+            size=choice(a.size, b.size),
+            sign=signs.pop() if len(signs) == 1 else _sign_of(term),
+            terms=choice(a.terms, b.terms),
+            offset=max(a.offset, b.offset),
+            inexact=choice(a.inexact_size, b.inexact_size),
+        )
+
+    def on_add(self, term: Term, where: Where) -> Error:
+        a, b = (self.of(arg, where) for arg in term.args)
+        b = b if term.op is TermOp.ADD else b._replace(sign=-b.sign)
+        if t.ZERO in (a.size, b.size):
+            return (b if a.size is t.ZERO else a)._replace(underflow=a.underflow + b.underflow)
+        if term.right.op is TermOp.SUM and term.right.data and term.right.data.by == "loop":
+            a = a._replace(relative=a.relative + _roundings_of_sum(term.right), inexact=None)  # it starts the total
+        if a.sign == b.sign:
+            return self._rounded(errors.worse(a, b), term.op, self._least)
+        _refuse_stray(a.stray or b.stray, "a sum that may cancel")
+        shifts = [_is_shift(arg) for arg in term.args]
+        other, shift = (a, b) if shifts[1] else (b, a)
+        if shifts[0] == shifts[1] or shift.narrowed:
+            total = errors.cancelling_sum(a, b)
+        elif is_constant(other.size) and other.terms is t.ZERO and not other.narrowed:
+            lost = (other.relative + shift.relative) * self._ranges.anywhere(other.size).magnitude
+            total = errors.worse(a, b)._replace(relative=shift.relative)
+            total = total._replace(offset=total.offset + lost, is_centred=False)
+        else:
+            total = errors.shifted_sum(other, shift)
+        return self._rounded(total._replace(sign=_sign_of(term)), term.op, self._least)
+
+    on_sub = on_add
+
+    def on_sum(self, term: Term, where: Where) -> Error:
+        inner, body = where.scope.open(term)
+        if not self._solver.possible(inner.facts):
+            return _NOTHING
+        (variable,), count, roundings = inner.variables, length_of(term), _roundings_of_sum(term)
+        each = self._summand(body, Where(inner))
+
+        def total(size: Term) -> Term:
+            return size if size is t.ZERO else t.binder(TermOp.SUM, variable, term.count, size)
+
+        error = each._replace(size=total(each.size), offset=each.offset * count, inexact=None)
+        error = error._replace(underflow=(each.underflow + self._least) * count)
+        if all(variable not in factor.free for factor in each.sign.odd):
+            return error._replace(relative=each.relative + roundings, terms=total(each.terms))
+        _refuse_stray(each.stray, "a sum that may cancel")
+        depth = each.relative + each.depth + roundings
+        return error._replace(sign=_sign_of(term), relative=0, depth=depth, terms=error.size, is_centred=False)
+
+    def _summand(self, body: Term, where: Where) -> Error:
+        """Attention's weights and its scaled queries may be rounded as they enter a dot."""
+        if body.op is not TermOp.MUL or not any(arg.op is TermOp.ROUND for arg in body.args):
+            return self.of(body, where)
+        operands = []
+        for operand, other in (body.args, body.args[::-1]):
+            share = self._allowance.as_it_enters_a_dot(operand, other)
+            operands.append(self.of(operand, where) if share is None else self._as_modelled(operand, where, share))
+        return self._sharpened(body, self._product(body, *operands, where), where)
+
+    def on_mul(self, term: Term, where: Where) -> Error:
+        if t.ZERO in term.args:
+            return _NOTHING
+        return self._product(term, self.of(term.left, where), self.of(term.right, where), where)
+
+    def _product(self, term: Term, a: Error, b: Error, where: Where) -> Error:
+        error = self._scaled(a, b, *(self._largest(arg, where) for arg in term.args))
+        if not error.is_centred and not error.offset:
+            unpaired = (factor for factor, count in factors(term).items() if count % 2)
+            error = error._replace(is_centred=all(self.of(factor, where).is_centred for factor in unpaired))
+        return self._rounded(error, TermOp.MUL, self._least)
+
+    def _scaled(self, a: Error, b: Error, largest_a: float, largest_b: float) -> Error:
+        underflow = (a.underflow and a.underflow * largest_b) + (b.underflow and b.underflow * largest_a)
+        for x, scale, gain in ((a, b, largest_b), (b, a, largest_a)):
+            if x.offset and scale.is_relative and is_constant(scale.size) and scale.size.op is TermOp.REAL:
+                return errors.product(a, b)._replace(offset=x.offset * gain, underflow=underflow)
+        return errors.product(a.without_offset(), b.without_offset())._replace(underflow=underflow)
+
+    def on_div(self, term: Term, where: Where) -> Error:
+        a, interval = self.of(term.left, where), self._ranges.away_from_zero(term.right, *where)
+        b, largest = self._settled(term.right, interval, where), 1 / interval.least_magnitude
+        size = number(largest) if is_constant(term.right) else size_of(t.div(1, term.right), largest)
+        # Where the divisor has overflowed, or its reciprocal is flushed, the quotient is 0.
+        lost = 1 / min(interval.onset, LARGEST_DIVISOR) if interval.magnitude > LARGEST_DIVISOR else 0
+        a = a._replace(underflow=a.underflow + FLUSHED)
+        error = self._scaled(a, b._replace(size=size, underflow=lost), self._largest(term.left, where), largest)
+        return self._rounded(error, term.op, FLUSHED)
+
+    def _settled(self, operand: Term, interval: Interval, where: Where) -> Error:
+        """The error of a divisor, or of the operand of a root or a logarithm, as a relative one."""
+        error = self.of(operand, where)
+        error = self._as_relative(error._replace(underflow=error.underflow + FLUSHED), interval, MOST_WITHOUT_A_SUM)
+        if not error.is_relative:
+            roundings = self._allowance.of_operand(operand, error.without_offset(), where.scope)
+            error = error._replace(relative=roundings, depth=0, terms=t.ZERO, offset=0, is_centred=True)
+        if error.underflow and interval.least_magnitude:
+            raise NoBound(operand, "{} may lose its value to underflow")
+        return error._replace(inexact=None)
+
+    def on_sqrt(self, term: Term, where: Where) -> Error:
+        error = self._settled(term.operand, self._ranges.away_from_zero(term.operand, *where), where)
+        halved = error._replace(relative=error.relative / 2, coarse=error.coarse / 2, modelled=error.modelled / 2)
+        root = halved._replace(size=size_of(term), sign=Sign(), underflow=math.sqrt(error.underflow))
+        return self._rounded(root, term.op, 0)
+
+    def on_log(self, term: Term, where: Where) -> Error:
+        error = self._settled(term.operand, self._ranges.away_from_zero(term.operand, *where), where)
+        _refuse_stray(error.stray, "a logarithm")
+        largest, operand = self._largest(term, where), term.operand
+        is_bounded = largest <= _BOUNDED_LOGARITHM
+        is_of_one_plus = operand.op is TermOp.ADD and t.ONE in operand.args
+        is_natural = is_of_one_plus and all(self.of(arg, where).sign == Sign() for arg in operand.args)
+        return error._replace(
+            size=number(largest) if is_bounded else size_of(term),
+            sign=Sign() if is_natural else _sign_of(term),
+            relative=ROUNDINGS[term.op],
+            offset=error.relative + LOG_ABSOLUTE,
+            is_centred=False,
+        )
+
+    def on_logsum(self, term: Term, where: Where) -> Error:
+        """Each step's error fades as later ones outweigh it, and so does each entrant's."""
+        entrants = [self.of(member, inner) for member, inner in _members(term.indices[0], where)]
+        error = reduce(errors.worse, entrants)
+        if error.terms is not t.ZERO or error.stray or error.narrowed:
+            raise NoBound(term, "what a loop adds to {} may have cancelled, or is rounded to less than fp32")
+        offset = error.offset + error.relative + term.data * LOGARITHM_ROUNDINGS + error.underflow / UNIT
+        return Error(size_of(term), _sign_of(term), error.relative + term.data, offset=offset, is_centred=False)
+
+    def on_exp(self, term: Term, where: Where) -> Error:
+        interval = self._ranges.at(term.operand, *where)
+        if interval.hi < -_LAST_EXPONENT:
+            return Error(size_of(term, 0.0), Sign(), ROUNDINGS[term.op], underflow=FLUSHED)
+        error, reach = self._exponent(term, where), min(interval.magnitude, _LAST_EXPONENT)
+        # A relative error of the exponent is the formula's own to amplify, if it has the like.
+        relative = error.relative + EXPONENT_ROUNDINGS
+        relative *= 1 if relative <= self._allowance.in_an_exponent else max(1, reach)
+        if reach > 1:
+            _refuse_stray(error.stray, "an exponential")
+        size = size_of(term, self._largest(term, where))
+        error = error._replace(size=size, sign=Sign(), relative=relative + error.offset, offset=0)
+        return self._rounded(error, term.op, FLUSHED)
+
+    def on_tanh(self, term: Term, where: Where) -> Error:
+        """Neither this nor erf makes a relative error larger, and their slopes are about 1 at most."""
+        underflow, error = self.of(term.operand, where).underflow, self._exponent(term, where, 0)
+        if error.offset:
+            error = error._replace(depth=error.offset, terms=t.ONE, offset=0, is_centred=False)
+        return self._rounded(error._replace(size=t.ONE, underflow=2 * underflow), term.op, 2 * FLUSHED)
+
+    on_erf = on_tanh
+
+    def _exponent(self, term: Term, where: Where, underflow_counts: float = 1 / UNIT) -> Error:
+        """The operand's error, with all that is not relative as its `offset`."""
+        error = self.of(term.operand, where)
+        self._allowance.note_exponent(term, error)
+        offset = self._absolute(error)
+        if error.terms is not t.ZERO and (error.narrowed or offset > error.offset + MOST_WITHOUT_A_SUM):
+            is_moot = partial(self._underflows, term, where.known)
+            offset = error.offset + self._allowance.of_exponent(term.operand, error, where.scope, is_moot)
+        offset += error.underflow * underflow_counts
+        return error._replace(depth=0, terms=t.ZERO, offset=offset, underflow=0, is_centred=True, inexact=None)
+
+    def _underflows(self, term: Term, known: Known, case: Scope) -> bool:
+        return term.op is TermOp.EXP and self._ranges.within(term.operand, case).hi < -_LAST_EXPONENT
+
+    def on_round(self, term: Term, where: Where) -> Error:
+        error, kind = self.of(term.operand, where), FORMATS[term.data]
+        if kind.significand_bits == 24:
+            return self._rounded(error, TermOp.ADD, self._least)
+        scale, may_cancel = self._allowance.as_the_model_rounds(term, where.scope)
+        share = 0 if scale >= 1 else 1
+        if may_cancel:
+            return self._as_modelled(term, where, share)
+        unit = 2.0**-kind.significand_bits * (2 if term.data == TF32.name else 1)  # tf32 is cut off, not rounded
+        underflow = error.underflow + share * _underflow_of(term.data)
+        return error._replace(coarse=error.coarse + unit, stray=term, underflow=underflow, inexact=None)
+
+    on_rounded = on_round
+
+    def _as_modelled(self, rounding: Term, where: Where, share_of_underflow: float) -> Error:
+        error = self.of(rounding.operand, where)
+        underflow = error.underflow + share_of_underflow * _underflow_of(rounding.data)
+        narrowed = error.narrowed | {rounding}
+        return error._replace(modelled=error.modelled + 1, narrowed=narrowed, underflow=underflow, inexact=None)
+
+    def on_approximation(self, term: Term, where: Where) -> Error:
+        return errors.approximated(self.of(term.left, where), term.data, self.of(term.indices[0], where))
+
+
+def _sign_of(term: Term) -> Sign:
+    return Sign(1, frozenset([term]))
+
+
+def _roundings_of_sum(total: Term) -> float:
+    return length_of(total) * (total.data.roundings if total.data else 1)
+
+
+def _underflow_of(dtype: str) -> float:
+    kind = FORMATS[dtype]
+    return kind.least_normal * 2.0 ** (1 - kind.significand_bits) / (1 if dtype == TF32.name else 2)
+
+
+def _refuse_stray(rounding: Term | None, follower: str) -> None:
+    if rounding is not None:
+        why = f"{{}} is rounded to {rounding.data}, as the model does not, and {follower} follows"
+        raise NoBound(rounding, why)
+
+
+@memoised
+def _is_shift(term: Term) -> bool:
+    """Such as a maximum or a log-sum-exp, whose size the formula need not have."""
+    if term.op in (TermOp.MAXOF, TermOp.LOGSUM, *EXTREMA):
+        return True
+    is_scaled = term.op in (TermOp.MUL, TermOp.DIV) and any(map(is_constant, term.args))
+    passes_on = is_scaled or term.op in (TermOp.ADD, TermOp.SUB, TermOp.NEG, TermOp.ITE, TermOp.ROUND)
+    return passes_on and any(map(_is_shift, term.real_args))
+
+
+def _members(peak: Term, where: Where) -> list[tuple[Term, Where]]:
+    if peak.op is TermOp.MAXOF:
+        inner, body = where.scope.open(peak)
+        return [(body, Where(inner))]
+    if peak.op in (TermOp.MAX, TermOp.ITE):
+        return [member for arg in peak.real_args for member in _members(arg, where)]
+    return [(peak, where)]

@@ -1,0 +1,204 @@
+"""What a formula allows: its steps, the magnitude of each, and the roundings that the model makes."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+from tfe_trl.terms import build as t
+from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, memoised, subterms
+from tfe_trl.terms.term_ops import EXTREMA
+from tfe_trl.verifier.intervals import factors
+from tfe_trl.verifier.prove.rounding.error import is_constant, plus, size_of, times
+
+MOST_ROUNDINGS, MOST_WITHOUT_A_SUM = 2.0**16, 2.0**10
+_LOGARITHM_OF_A_SUM = t.real(256)  # its absolute error is the sum's relative one
+# How many times its operand each takes the exponential of, or would if it were computed that way.
+EXPONENTIALS = {TermOp.EXP: 1, TermOp.SIGMOID: 1, TermOp.TANH: 2, TermOp.ERF: 2}
+_MAY_AMPLIFY = (TermOp.ADD, TermOp.SUB, TermOp.SUM, TermOp.LOG, *EXPONENTIALS)
+
+
+class Step(NamedTuple):
+    value: Term
+    variables: tuple[Term, ...] = ()  # of the sums around it
+
+    @property
+    def most_roundings(self) -> float:
+        return MOST_ROUNDINGS if TermOp.SUM in self.value.ops else MOST_WITHOUT_A_SUM
+
+
+class Formula:
+    def __init__(self, modelled: Term) -> None:
+        """`modelled` is one element of an output, with the model's roundings marked."""
+        self.result = Step(modelled)
+        self.exponents: list[Step] = []
+        self.operands: list[Step] = []  # divisors, and those of roots and logarithms
+        self.narrow: dict[Step, bool] = {}  # rounded by the model; whether it then goes on to a sum or a function
+        self.weighted: dict[str, float] = {}  # tensors whose elements a sum weighs by something computed; its length
+        self.scored: set[str] = set()  # tensors that meet in a dot, in the exponent of such a weight
+        self._seen: set[tuple[Term, bool]] = set()
+        self._collect(modelled, (), False)
+
+    def _collect(self, term: Term, variables: tuple[Term, ...], is_amplified: bool) -> None:
+        if term.sort is not Sort.REAL or is_constant(term) or (term, is_amplified) in self._seen:
+            return
+        self._seen.add((term, is_amplified))
+        operands = term.real_args
+        if term.op in BINDERS:
+            fresh = t.var(f"step{len(variables)}")
+            operands, variables = [substitute(term.body, {term.variable: fresh})], (*variables, fresh)
+            self._note_weights(term)
+        elif operands:
+            step = Step(operands[-1], tuple(v for v in variables if v in operands[-1].free))
+            if term.op in EXPONENTIALS:
+                self.exponents.append(step._replace(value=times(t.real(EXPONENTIALS[term.op]), step.value)))
+            elif term.op in (TermOp.DIV, TermOp.SQRT, TermOp.LOG) and not is_constant(step.value):
+                self.operands.append(step)
+            elif term.op is TermOp.ROUND:
+                self.narrow[step] = is_amplified or self.narrow.get(step, False)
+        for operand in operands:
+            self._collect(operand, variables, is_amplified or term.op in _MAY_AMPLIFY)
+
+    def _note_weights(self, total: Term) -> None:
+        if (found := _weighing(total)) is not None:
+            tensor, weights = found
+            self.weighted[tensor] = total.count.hi
+            exponents = [node for weight in weights for node in subterms(weight) if node.op is TermOp.EXP]
+            dots = [node for power in exponents for node in subterms(power) if node.op is TermOp.SUM]
+            self.scored |= {read.name for dot in dots for read in _varying_factors(dot) if read.reads_a_real}
+
+    @cached_property
+    def modelled_roundings(self) -> float:
+        return _modelled_roundings(self.result.value)
+
+
+def _varying_factors(total: Term) -> list[Term]:
+    body = total.body
+    while body.is_masked and t.ZERO in body.arms:
+        body = body.then if body.otherwise is t.ZERO else body.otherwise
+    return [factor for factor in factors(body).elements() if not is_constant(factor)]
+
+
+def _weighing(total: Term) -> tuple[str, list[Term]] | None:
+    """For Σ w · T[k] where w is computed: T, and the factors of w."""
+    varying = _varying_factors(total) if total.op is TermOp.SUM else []
+    read = next((f for f in reversed(varying) if f.reads_a_real and total.variable in f.free), None)
+    weights = [factor for factor in varying if factor is not read]
+    return (read.name, weights) if read and (len(weights) > 1 or any(not w.reads_a_real for w in weights)) else None
+
+
+@memoised
+def _modelled_roundings(term: Term) -> float:
+    """Counted as `Error.modelled` is. Each operand of a dot with weights or scores may be one more."""
+    counts = [_modelled_roundings(arg) for arg in term.real_args]
+    if term.op in (TermOp.MUL, TermOp.DIV):
+        return sum(counts)
+    if term.op is TermOp.SUM:
+        return counts[0] + 2
+    return max(counts, default=0) / (2 if term.op is TermOp.SQRT else 1) + (term.op is TermOp.ROUND)
+
+
+@memoised
+def magnitude(step: Term) -> Term:
+    """The step with every sum multiplied out and every term made positive, down to its functions and divisors."""
+    if is_constant(step):
+        return t.real(abs(step.data)) if step.op is TermOp.REAL else size_of(step)
+    match step.op:
+        case TermOp.ADD | TermOp.SUB:
+            return plus(*map(magnitude, step.args))
+        case TermOp.MUL:
+            return times(*map(magnitude, step.args))
+        case TermOp.DIV:
+            return times(magnitude(step.left), size_of(t.div(1, step.right)))
+        case TermOp.NEG | TermOp.ABS | TermOp.ROUND:
+            return magnitude(step.operand)
+        case TermOp.ITE:
+            return t.ite(step.condition, *map(magnitude, step.arms))
+        case TermOp.SUM:
+            return t.binder(TermOp.SUM, step.variable, step.count, magnitude(step.body))
+        case TermOp.TANH | TermOp.ERF:
+            return t.ONE
+        case TermOp.LOG:
+            return plus(size_of(step), _LOGARITHM_OF_A_SUM if TermOp.SUM in step.ops else t.ONE)
+        case _ if step.op in EXTREMA:
+            return reduce(plus, map(magnitude, operands_that_size(step)))
+    return size_of(step)
+
+
+def operands_that_size(extremum: Term) -> list[Term]:
+    """max(x, −7) is no larger than x."""
+    away = -1 if extremum.op is TermOp.MAX else 1
+    return [arg for arg in extremum.args if arg.op is not TermOp.REAL or arg.data * away < 0] or [t.ZERO]
+
+
+@memoised
+def is_centred(step: Term) -> bool:
+    """Whether each sum in it that may cancel is squared, as in a variance."""
+    match step.op:
+        case TermOp.MUL:
+            return all(count % 2 == 0 or is_centred(factor) for factor, count in factors(step).items())
+        case TermOp.ADD | TermOp.SUM:
+            return all(is_centred(arg) and _is_natural(arg) for arg in step.real_args)
+        case TermOp.DIV | TermOp.ROUND | TermOp.NEG | TermOp.ABS:
+            return is_centred(step.args[0])
+        case TermOp.ITE | TermOp.MAX | TermOp.MIN:
+            return all(map(is_centred, step.real_args))
+    return step.op not in (TermOp.SUB, TermOp.TANH, TermOp.ERF, TermOp.LOG)
+
+
+@memoised
+def _is_natural(step: Term) -> bool:
+    if step.op is TermOp.MUL:
+        return all(count % 2 == 0 or _is_natural(factor) for factor, count in factors(step).items())
+    if step.op in (TermOp.ADD, TermOp.SUM, TermOp.DIV, TermOp.ROUND, TermOp.ITE):
+        return all(map(_is_natural, step.real_args))
+    always = (TermOp.EXP, TermOp.SIGMOID, TermOp.SQRT, TermOp.ABS, TermOp.PI)
+    return step.op in always or (step.op is TermOp.REAL and step.data >= 0) or step.op is TermOp.TO_REAL
+
+
+@memoised
+def in_squares(size: Term) -> Term:
+    """At least `size`, with each (Σ x)² as n · Σ x², so that variances compare however their means are grouped."""
+    if size.op is TermOp.MUL:
+        powers = [[_square(f)] * (count // 2) + [in_squares(f)] * (count % 2) for f, count in factors(size).items()]
+        return reduce(times, (factor for power in powers for factor in power))
+    if size.op is TermOp.SUM:
+        return t.binder(TermOp.SUM, size.variable, size.count, in_squares(size.body))
+    if size.op is TermOp.ITE:
+        return t.ite(size.condition, *map(in_squares, size.arms))
+    return plus(*map(in_squares, size.args)) if size.op is TermOp.ADD else size
+
+
+@memoised
+def _square(size: Term) -> Term:
+    match size.op:
+        case TermOp.MUL:
+            return times(*map(_square, size.args))
+        case TermOp.ITE:
+            return t.ite(size.condition, *map(_square, size.arms))
+        case TermOp.SUM if math.isfinite(count := length_of(size)):
+            return times(t.real(int(count)), t.binder(TermOp.SUM, size.variable, size.count, _square(size.body)))
+        case TermOp.ADD:
+            # Cauchy and Schwarz, weighted by how many terms each side has
+            counts = [_term_count(arg) for arg in size.args]
+            weighted = (times(t.div(sum(counts), n), _square(arg)) for n, arg in zip(counts, size.args, strict=True))
+            return plus(*weighted)
+    return t.mul(size, size)
+
+
+@memoised
+def _term_count(size: Term) -> int:
+    return sum(map(_term_count, size.args)) if size.op is TermOp.ADD else 1
+
+
+def length_of(total: Term) -> float:
+    return max(0, min(total.count.hi, total.variable.hi + 1))
+
+
+@memoised
+def most_exponentials(term: Term) -> int:
+    """That meet in one value."""
+    counts = [most_exponentials(arg) for arg in (term.args[:1] if term.op is TermOp.APPROXIMATION else term.real_args)]
+    return (max(counts) if term.op is TermOp.ITE else sum(counts)) + (term.op in EXPONENTIALS)

@@ -1,0 +1,73 @@
+"""The roundings of a step that a loop or a combiner repeats, and that its closed form hides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tfe_trl.terms import build as t
+from tfe_trl.terms.accuracy import ROUNDINGS
+from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.term import Sort, Term, TermOp, memoised
+from tfe_trl.verifier.prove.rounding.allowance import Allowance
+from tfe_trl.verifier.prove.rounding.analysis import LOGARITHM_ROUNDINGS, Analysis, Where
+from tfe_trl.verifier.prove.rounding.error import Error, NoBound, size_of
+from tfe_trl.verifier.prove.rounding.formula import Formula
+from tfe_trl.verifier.prove.rounding.matching import growth, worst_case
+from tfe_trl.verifier.prove.scope import Scope
+from tfe_trl.verifier.prove.workspace import Workspace
+
+_LARGEST_MEAN = 2.0**30
+# Most of a merge's roundings touch only what it adds, and a thread's run of merges is a small part of a tile.
+_MOST_IN_A_MERGE, _OF_A_RUNNING_MOMENT = 64, 4
+_NEGLIGIBLE = 2.0**-80
+_ANYWHERE = Scope(t.TRUE)
+
+
+def roundings_of_rescaling(workspace: Workspace, law: Term) -> float:
+    """Those in an exponent do not count: they are relative to differences, which add up to the closed form's."""
+    return _roundings(workspace.extended.of(law, _ANYWHERE).value)
+
+
+@memoised
+def _roundings(law: Term) -> float:
+    if law.op in (TermOp.ADD, TermOp.SUB) and any(arg.op is not TermOp.VAR for arg in law.args):
+        return math.inf  # a fused m · c − m' · c leaves a residue on every trip, even where m = m'
+    inner = sum(map(_roundings, law.real_args)) if law.free else 0
+    is_in_an_exponent = law.op is TermOp.EXP and inner < math.inf
+    return (0 if is_in_an_exponent else inner) + ROUNDINGS.get(law.op, 0)
+
+
+def adds_logarithms_accurately(workspace: Workspace, law: Term) -> bool:
+    error = _error(workspace, law, law)
+    return bool(error and error.terms is t.ZERO and error.relative <= 1 and error.offset <= LOGARITHM_ROUNDINGS)
+
+
+def are_modest_moments(workspace: Workspace, mean: Term, spread: Term) -> bool:
+    means, spreads = map(workspace.ranges.anywhere, (mean, spread))
+    return means.magnitude <= _LARGEST_MEAN and spreads.magnitude <= _LARGEST_MEAN
+
+
+def roundings_of_moments(workspace: Workspace, left: Sequence[Term], right: Sequence[Term], merged: Sequence[Term]) -> float:
+    """Each is (count, mean, M2). Only the means may cancel, which is Chan, Golub and LeVeque's stable update."""
+    means = {side[1]: t.var(side[1].name, Sort.REAL, -_LARGEST_MEAN, _LARGEST_MEAN) for side in (left, right)}
+    spreads = {side[2]: t.var(side[2].name, Sort.REAL, 0, 2.0**24 * (2 * _LARGEST_MEAN) ** 2) for side in (left, right)}
+    count, mean, spread = (_error(workspace, substitute(term, means | spreads), t.ZERO) for term in merged)
+    if not (count and mean and spread and count.is_relative and spread.is_relative and not mean.offset):
+        return math.inf
+    allowed = t.add(*map(size_of, means.values()))
+    factor = worst_case(workspace.normal, _ANYWHERE, lambda case: growth(workspace.normal, mean.terms, allowed, case))
+    is_modest = count.relative + spread.relative + mean.relative + factor * mean.depth <= _MOST_IN_A_MERGE
+    return _OF_A_RUNNING_MOMENT if is_modest else math.inf
+
+
+def _error(workspace: Workspace, law: Term, formula: Term) -> Error | None:
+    """If it is all fp32 arithmetic that neither overflows nor underflows."""
+    if workspace.ranges.trouble(law, _ANYWHERE, "f32"):
+        return None
+    analysis = Analysis(workspace.ranges, Allowance(workspace.ranges, Formula(formula), "f32"), flushes=True)
+    try:
+        error = analysis.of(law, Where(_ANYWHERE))
+    except NoBound:
+        return None
+    return None if error.coarse or error.underflow > _NEGLIGIBLE else error

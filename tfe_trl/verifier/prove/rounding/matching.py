@@ -1,0 +1,88 @@
+"""Compares a kernel's value with a step of the formula: whether they are equal, and whose terms are larger."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
+
+from tfe_trl.terms import build as t
+from tfe_trl.terms.integers import linear_parts
+from tfe_trl.terms.substitute import rewrite, substitute
+from tfe_trl.terms.term import Term, TermOp
+from tfe_trl.verifier.prove.budgets import Unsupported
+from tfe_trl.verifier.prove.rounding.error import is_constant, number
+from tfe_trl.verifier.prove.rounding.formula import Step
+from tfe_trl.verifier.prove.scope import Scope, by_cases
+from tfe_trl.verifier.prove.values.algebra import Monomial, Polynomial, minus, scaled, to_term
+from tfe_trl.verifier.prove.values.coordinates import indices
+from tfe_trl.verifier.prove.values.normal import Normaliser
+
+MOST_GROWTH = 16
+_GROWTHS = (1, 2, 4, MOST_GROWTH)
+_CONSTANTS_SLACK = 1 + Fraction(1, 128)  # their sizes are rounded up
+_MODEST = 64
+_MOST_INSTANCES = 16
+
+
+def instances(steps: Iterable[Step], like: Term) -> Iterator[Step]:
+    """Each step at the elements that `like` reads."""
+    places = indices(like)
+    for step in steps:
+        choices: dict[Term, dict[Term, None]] = {variable: {} for variable in step.variables}
+        for tensor, axis, index in indices(step.value):
+            for variable in index.free.intersection(step.variables):
+                rest = t.sub(index, variable)
+                if linear_parts(index)[1].get(variable) == 1 and rest.free.isdisjoint(step.variables):
+                    choices[variable] |= {t.sub(i, rest): None for *place, i in places if place == [tensor, axis]}
+        for values in itertools.islice(itertools.product(*choices.values()), _MOST_INSTANCES):
+            yield Step(substitute(step.value, dict(zip(choices, values, strict=True))))
+
+
+def worst_case(normal: Normaliser, scope: Scope, measure: Callable[[Scope], float]) -> float:
+    try:
+        return max((found for _, found in by_cases(normal.state.solver, scope, measure)), default=0)
+    except Unsupported:
+        return math.inf
+
+
+def scale_between(normal: Normaliser, value: Term, step: Term, case: Scope) -> Term | None:
+    """The constant c with value = c · step."""
+    wanted = normal.of(step, case)  # first, so that its spellings become the canonical ones
+    found = normal.of(value, case)
+    if not wanted:
+        return None if found else t.ONE
+    lead = max(wanted, key=lambda monomial: (len(_varying(monomial)), to_term({monomial: Fraction(1)}).rank))
+    for monomial, c in found.items():
+        if _varying(monomial) == _varying(lead):
+            scale = to_term(normal.algebra.times({monomial: c}, normal.algebra.power({lead: wanted[lead]}, -1)))
+            if not normal.gap(value, t.mul(scale, step), case):
+                return scale
+    return None
+
+
+def _varying(monomial: Monomial) -> Monomial:
+    return frozenset(power for power in monomial if not is_constant(power[0]))
+
+
+def growth(normal: Normaliser, terms: Term, allowed: Term, case: Scope, power: int = 1) -> float:
+    """A factor g with terms ≤ g^power · allowed, or ∞ if that takes more than `MOST_GROWTH`."""
+    limit = normal.of(allowed, case)
+    for bound in dict.fromkeys([rewrite(terms, TermOp.SIZE, _bounded_exponential), terms]):
+        found = normal.of(bound, case)
+        for factor in _GROWTHS:
+            room = normal.sums.merged(minus(scaled(limit, factor**power * _CONSTANTS_SLACK), found), case)
+            if _is_natural(normal, room) or _is_natural(normal, normal.algebra.numerator(room)):
+                return factor
+    return math.inf
+
+
+def _bounded_exponential(size: Term) -> Term:
+    """As in 1 − 2 / (1 + exp(x)), for a formula that has tanh."""
+    is_bounded = size.data is not None and size.data <= _MODEST
+    return number(size.data) if is_bounded and TermOp.EXP in size.ops and TermOp.MAXOF not in size.ops else size
+
+
+def _is_natural(normal: Normaliser, p: Polynomial) -> bool:
+    return all(c > 0 and normal.is_evidently_natural(monomial) for monomial, c in p.items())
