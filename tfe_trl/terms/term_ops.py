@@ -94,7 +94,7 @@ class TermOp(StrEnum):
     ROUNDED = "rounded", _ROUNDING  # the dtype; the algebra does not
     LOGSUM = "logsum", Group("logsum", _ONE, in_specs=False)  # most terms; log Σ exp, then its largest term and a bound
     SIZE = "size", Group("size", _ONE, in_specs=False)  # a bound or None; at least the operand's absolute value
-    APPROXIMATION = "approximation", Group("approximation", _TWO, in_specs=False)  # a `Gap`; what is computed, and meant
+    APPROXIMATION = "approximation", Group("approximation", _TWO, in_specs=False)  # a `Gap`; computed, meant, subject
     GUESS = "guess", Group("guess", _ONE, in_specs=False)  # time; a comparison that rounding may decide either way
     BITWISE = "bitwise", _OPAQUE._replace(fields=_TWO)  # (operation, dtype)
     PACKED = "packed", _OPAQUE  # (dtype, count, time); the floats whose bits an integer holds, then indices

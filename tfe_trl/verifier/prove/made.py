@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
+from tfe_trl.terms.term_ops import EXTREMA
 from tfe_trl.verifier.intervals import is_exact
+from tfe_trl.verifier.prove.constants import is_constant
 
 
 class Made(NamedTuple):
@@ -30,6 +32,16 @@ def marked(term: Term, time: object) -> Term:
 def is_peak(term: Term) -> bool:
     """A maximum that the algebra never looks into. What it proves holds for any value, so for the float itself."""
     return term.op is TermOp.MAXOF or (term.op is TermOp.MAX and term.data is not None and TermOp.MAXOF in term.ops)
+
+
+@memoised
+def is_shift(term: Term) -> bool:
+    """Such as a maximum or a log-sum-exp, whose size the formula need not have."""
+    if term.op in (TermOp.MAXOF, TermOp.LOGSUM, *EXTREMA):
+        return True
+    is_scaled = term.op in (TermOp.MUL, TermOp.DIV) and any(map(is_constant, term.args))
+    passes_on = is_scaled or term.op in (TermOp.ADD, TermOp.SUB, TermOp.NEG, TermOp.ITE, TermOp.ROUND)
+    return passes_on and any(map(is_shift, term.real_args))
 
 
 @memoised

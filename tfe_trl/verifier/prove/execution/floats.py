@@ -17,7 +17,8 @@ from tfe_trl.terms.term_ops import FUNCTIONS
 from tfe_trl.triton_ir.program import Op
 from tfe_trl.verifier.intervals import FORMATS
 from tfe_trl.verifier.prove.budgets import Unsupported
-from tfe_trl.verifier.prove.execution.literals import LOG_2, Readings
+from tfe_trl.verifier.prove.constants import LOG_2
+from tfe_trl.verifier.prove.execution.literals import Readings
 from tfe_trl.verifier.prove.execution.trace import Identity
 from tfe_trl.verifier.prove.made import marked
 

@@ -14,10 +14,9 @@ from functools import cached_property
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, TermOp, make, subterms
+from tfe_trl.verifier.prove.constants import LOG_2
 from tfe_trl.verifier.prove.goal import Goal
 from tfe_trl.verifier.prove.rounding.error import MOST_RELATIVE
-
-LOG_2 = t.log(2)
 
 _ULPS = 2
 PLAINLY_EXACT_BITS = 13

@@ -82,7 +82,8 @@ def affine(step: Term, hole: Term) -> Affine | None:
         return a._replace(addend=addend, roundings=a.roundings + 1)
     scale = b.addend if step.op is TermOp.MUL else t.div(1, b.addend)
     factor = scale if a.factor is KEPT else t.mul(a.factor, scale)
-    return Affine(factor, t.ZERO if a.addend is t.ZERO else t.mul(a.addend, scale), a.narrow, a.roundings + ROUNDINGS[step.op])
+    addend = t.ZERO if a.addend is t.ZERO else t.mul(a.addend, scale)
+    return Affine(factor, addend, a.narrow, a.roundings + ROUNDINGS[step.op])
 
 
 def plus(a: Term, b: Term) -> Term:

@@ -163,4 +163,4 @@ def _is_representable(term: Term, dtype: str, goal: Goal) -> bool:
         return is_no_finer and source.largest <= DTYPES.get(dtype, TF32).largest
     if term.op in (TermOp.ITE, TermOp.MAXOF, TermOp.NEG, TermOp.ABS, TermOp.MIN, TermOp.MAX):
         return all(_is_representable(arg, dtype, goal) for arg in term.real_args)
-    return term in (t.ZERO, t.MINUS_INFINITY)
+    return term in (t.ZERO, t.ONE, t.real(-1), t.MINUS_INFINITY)

@@ -58,7 +58,7 @@ class Ranges(IntervalInterpreter):
 
     def trouble(self, term: Term, scope: Scope, dtype: str) -> str | None:
         """Why `term` may fail to be a finite value of this dtype."""
-        return None if self.fitting_cases(term, scope, dtype) else self.within(term, scope).trouble or intervals.OVERFLOW
+        return None if self.fitting_cases(term, scope, dtype) else self.first_trouble(term, scope)[1]
 
     def first_trouble(self, term: Term, scope: Scope, known: Known = ()) -> tuple[Term, str]:
         """Where that begins, and what it is."""
@@ -171,10 +171,14 @@ class Ranges(IntervalInterpreter):
         if scope is not None and term.op is TermOp.EXP:
             operands[0] = self.sharpener.exponent(term.operand, operands[0], scope)
         elif scope is not None and term.op is TermOp.ROUND:
-            operands[0] = self.sharpener.within_format(term.operand, operands[0], scope, term.data)
+            if operands[0].is_finite:
+                operands[0] = self.sharpener.within_format(term.operand, operands[0], scope, term.data)
         elif scope is not None and term.op in (TermOp.DIV, TermOp.LOG, TermOp.SQRT):
             operands[-1] = self.sharpener.from_below(term.args[-1], operands[-1], scope)
-        return intervals.after_overflow(term.op, operands, self._apply(term, operands, scope, known))
+        result = intervals.after_overflow(term.op, operands, self._apply(term, operands, scope, known))
+        if scope is not None and term.op is TermOp.DIV and all(operand.is_finite for operand in operands):
+            return self.sharpener.within_format(term, result, scope, "f32")  # a mean with weights of any size
+        return result
 
     on_extremum = on_function = on_rounding = on_power = on_arithmetic
 

@@ -15,6 +15,8 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import LOG_ABSOLUTE, ROUNDINGS
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, memoised, subterms
 from tfe_trl.verifier.intervals import FORMATS, is_exact
+from tfe_trl.verifier.prove.constants import LOG_2, value_of
+from tfe_trl.verifier.prove.made import is_shift
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.signs import Bounds
 
@@ -32,7 +34,7 @@ class _Drift(NamedTuple):
 
 def residue(exponent: Term, scope: Scope, bounds: Bounds) -> float:
     """Of a logarithm, it is the most that any exponent inside has."""
-    sums_agree = _sums_agree(exponent)
+    sums_agree, constants_agree = _sums_agree(exponent), _constants_agree(exponent)
 
     def size(term: Term, scope: Scope) -> float:
         interval = bounds.anywhere(term)
@@ -54,8 +56,8 @@ def residue(exponent: Term, scope: Scope, bounds: Bounds) -> float:
     def drift(term: Term, scope: Scope) -> _Drift:
         if is_exact(term) or (term.op is TermOp.TO_REAL) or (sums_agree and _is_score(term)):
             return _Drift()
-        if term.op is TermOp.LITERAL:
-            return _Drift(0 if _is_the_only_spelling(term, exponent) else 2.0**-17)
+        if _is_plain_constant(term):
+            return _Drift(0 if constants_agree else _gap_of(term))
         if term.op is TermOp.LOGSUM:
             return _Drift(4 * term.data * _UNIT, term.data * 2.0**-18 + drift(term.operand, scope).absolute)
         if term.op is TermOp.LOG and TermOp.EXP in term.ops:  # the rounding bound limits the operand's relative error
@@ -85,7 +87,7 @@ def residue(exponent: Term, scope: Scope, bounds: Bounds) -> float:
                 unit = 2.0 ** (1 - FORMATS[term.data].significand_bits)
                 return _Drift() if is_settled else drifts[0]._replace(relative=drifts[0].relative + unit)
             case TermOp.TANH | TermOp.ERF:
-                return _Drift(own, min(2, 2 * in_all(*operands[0])))
+                return _Drift(own + drifts[0].relative, min(2, 2 * drifts[0].absolute))
             case TermOp.LOG:
                 least = bounds.within(term.operand, scope).lo
                 moved = drifts[0].relative + drifts[0].absolute / least if least > 0 else math.inf
@@ -132,9 +134,36 @@ def _is_score(term: Term) -> bool:
     return term.op is TermOp.SUM and not term.uses(TermOp.EXP, TermOp.MAXOF)
 
 
-def _is_the_only_spelling(literal: Term, within: Term) -> bool:
-    others = (node for node in subterms(within) if node.op is TermOp.LITERAL and node is not literal)
-    return all(abs(other.data / literal.data - 1) > 2.0**-16 for other in others)
+@memoised
+def _is_plain_constant(term: Term) -> bool:
+    """A product of literals, or the log 2 that stands in for exp2."""
+    if term.op in (TermOp.MUL, TermOp.DIV, TermOp.NEG, TermOp.SQRT):
+        return all(map(_is_plain_constant, term.args))
+    return term.op in (TermOp.REAL, TermOp.LITERAL) or term is LOG_2
+
+
+@memoised
+def _gap_of(constant: Term) -> float:
+    if constant.op is TermOp.LITERAL:
+        return float(abs(constant.data / value_of(constant.operand) - 1))
+    return ROUNDINGS.get(constant.op, 0) * _UNIT + sum(map(_gap_of, constant.args))
+
+
+@memoised
+def _rounded_constants(term: Term) -> frozenset[Term]:
+    if _is_plain_constant(term):
+        return frozenset([term] if term.op is not TermOp.REAL else [])
+    return frozenset().union(*map(_rounded_constants, term.real_args if term.op is not TermOp.LOG else ()))
+
+
+def _constants_agree(exponent: Term) -> bool:
+    """Whether a maximum is scaled by the very floats that scale what it is taken from."""
+    differences = (node for node in subterms(exponent) if node.op in (TermOp.ADD, TermOp.SUB))
+    return all(
+        _rounded_constants(node.left) == _rounded_constants(node.right)
+        for node in differences
+        if any(map(is_shift, node.args)) and all(TermOp.READ in side.ops for side in node.args)
+    )
 
 
 def _sums_agree(exponent: Term) -> bool:

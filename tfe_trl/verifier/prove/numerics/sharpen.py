@@ -8,7 +8,7 @@ from dataclasses import replace
 from tfe_trl.spec.problem import Output
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite
-from tfe_trl.terms.term import Sort, Term, TermOp, make, unbound_subterms
+from tfe_trl.terms.term import Sort, Term, TermOp, make, subterms, unbound_subterms
 from tfe_trl.verifier.intervals import FORMATS, Interval, rounded
 from tfe_trl.verifier.magnitude import magnitude
 from tfe_trl.verifier.prove.budgets import SideSearch
@@ -33,8 +33,8 @@ class Sharpener:
         self._expected = expected
 
     def within_format(self, term: Term, interval: Interval, scope: Scope, dtype: str) -> Interval:
-        """For what is rounded to fp16: x / √mean(x²), however it is computed, is as small as that part of the spec."""
-        if self._search.busy or scope.outer is not None or not interval.is_finite or interval.fits(dtype):
+        """Where it may not fit: x / √mean(x²), however it is computed, is as small as that part of the spec."""
+        if self._search.busy or scope.outer is not None or interval.trouble or interval.fits(dtype):
             return interval
         parts = [node for node in unbound_subterms(self._expected) if node.sort is Sort.REAL and TermOp.SUM in node.ops]
         sizes = {part: size for part in parts if (size := self._size(part)) < FORMATS[dtype].largest}
@@ -69,19 +69,20 @@ class Sharpener:
         """For what must be positive: Σ exp(x − max(x)) ≥ 1, a sum has a term, a count of lanes is a number."""
         if interval.trouble or interval.least_magnitude > 0:
             return interval
-        if TermOp.READ not in term.ops:
-            least = self._constant(term, scope) if TermOp.SUM in term.ops else -math.inf
-        elif interval.lo < 0:
-            return interval
-        elif TermOp.EXP in term.ops and term.uses(TermOp.MAX, TermOp.MAXOF):
-            computed = rewrite(term, TermOp.EXP, lambda power: t.exp(_as_rounded(power.operand)))
-            highest = max(0, self._peaks.highest(t.neg(t.log(computed)), scope))
-            highest += _ROUNDING_MARGIN + residue(t.log(term), scope, self._ranges)
-            least = math.exp(-highest) if highest < _LOWEST_EXPONENT else 0
+        if TermOp.EXP in term.ops and interval.lo == 0:
+            least = self._of_shifted_exponentials(term, scope)
+            least = least or self._search.bound(lambda: self._peaks.least_of_sum(term, scope), 0)
         else:
-            least = self._search.bound(lambda: self._peaks.least_of_sum(term, scope), 0)
+            least = self._constant(term, scope) if TermOp.SUM in term.ops and TermOp.READ not in term.ops else -math.inf
         least = rounded(least, least).lo if math.isfinite(least) else least
         return interval._replace(lo=max(interval.lo, min(interval.hi, least)))
+
+    def _of_shifted_exponentials(self, term: Term, scope: Scope) -> float:
+        if not any(node.sort is Sort.REAL and node.op in (TermOp.MAX, TermOp.MAXOF) for node in subterms(term)):
+            return 0
+        computed = rewrite(term, TermOp.EXP, lambda power: t.exp(_as_rounded(power.operand)))
+        highest = max(0, self._peaks.highest(t.neg(t.log(computed)), scope)) + self._residue(t.log(term), scope)
+        return math.exp(-highest) if highest < _LOWEST_EXPONENT else 0
 
     def _constant(self, term: Term, scope: Scope) -> float:
         """The least of its values, if it has one in each case."""

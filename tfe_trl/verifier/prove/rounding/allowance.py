@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term, TermOp, subterms
 from tfe_trl.verifier.intervals import FORMATS, factors, is_exact
+from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import forms
 from tfe_trl.verifier.prove.rounding import formula as steps
-from tfe_trl.verifier.prove.rounding.error import Error, NoBound, is_constant, size_of, times
+from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
 from tfe_trl.verifier.prove.rounding.formula import Formula, Step, in_squares, magnitude
 from tfe_trl.verifier.prove.rounding.matching import growth, instances, scale_between, worst_case
 from tfe_trl.verifier.prove.scope import Scope
@@ -64,7 +66,11 @@ class Allowance:
 
     def of_exponent(self, exponent: Term, error: Error, scope: Scope, is_moot: Callable[[Scope], bool]) -> float:
         """Likewise. Its value is no matter, since only its absolute error is."""
-        allowed = [magnitude(step.value) for step in instances(self._formula.exponents, error.terms)] or [t.ZERO]
+        exponents = self._formula.exponents
+        # The result has the error of an element that it reads itself, such as a loss's target, in any case.
+        summed = [step for step in exponents if step.variables]
+        own = [magnitude(step.value) for step in instances(summed, self._formula.result.value)]
+        allowed = [reduce(plus, own, magnitude(step.value)) for step in instances(exponents, error.terms)] or [t.ZERO]
 
         def least(case: Scope) -> float:
             factor = min(growth(self._normal, error.terms, size, case) for size in allowed)
@@ -110,7 +116,7 @@ class Allowance:
         if operand.op is not TermOp.ROUND or not self._is_fine_enough(operand):
             return None
         inputs = self._normal.state.goal.candidate.inputs
-        if _is_repeatable(operand) and _tensors(operand) <= self._formula.scored:
+        if _is_repeatable(operand) and frozenset() < _tensors(operand) <= self._formula.scored:
             return 1
         if is_exact(other) and len(tensors := _tensors(other)) == 1 and tensors <= self._formula.weighted.keys():
             (name,) = tensors

@@ -15,15 +15,14 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, ROUNDINGS, SUBNORMAL
 from tfe_trl.terms.dtypes import TF32
 from tfe_trl.terms.interpreting import TermInterpreter
-from tfe_trl.terms.term import Term, TermOp, memoised
-from tfe_trl.terms.term_ops import EXTREMA
+from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verifier.intervals import FORMATS, LARGEST_DIVISOR, Interval, factors
-from tfe_trl.verifier.prove.made import is_peak
+from tfe_trl.verifier.prove.constants import is_constant, value_of
+from tfe_trl.verifier.prove.made import is_peak, is_shift
 from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
-from tfe_trl.verifier.prove.rounding.constants import value_of
-from tfe_trl.verifier.prove.rounding.error import UNIT, Error, NoBound, Sign, is_constant, number, size_of
+from tfe_trl.verifier.prove.rounding.error import UNIT, Error, NoBound, Sign, number, size_of
 from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM, length_of, operands_that_size
 from tfe_trl.verifier.prove.scope import Scope
 
@@ -145,7 +144,7 @@ class Analysis(TermInterpreter):
         if a.sign == b.sign:
             return self._rounded(errors.worse(a, b), term.op, self._least)
         _refuse_stray(a.stray or b.stray, "a sum that may cancel")
-        shifts = [_is_shift(arg) for arg in term.args]
+        shifts = [is_shift(arg) for arg in term.args]
         other, shift = (a, b) if shifts[1] else (b, a)
         if shifts[0] == shifts[1] or shift.narrowed:
             total = errors.cancelling_sum(a, b)
@@ -335,16 +334,6 @@ def _refuse_stray(rounding: Term | None, follower: str) -> None:
     if rounding is not None:
         why = f"{{}} is rounded to {rounding.data}, as the model does not, and {follower} follows"
         raise NoBound(rounding, why)
-
-
-@memoised
-def _is_shift(term: Term) -> bool:
-    """Such as a maximum or a log-sum-exp, whose size the formula need not have."""
-    if term.op in (TermOp.MAXOF, TermOp.LOGSUM, *EXTREMA):
-        return True
-    is_scaled = term.op in (TermOp.MUL, TermOp.DIV) and any(map(is_constant, term.args))
-    passes_on = is_scaled or term.op in (TermOp.ADD, TermOp.SUB, TermOp.NEG, TermOp.ITE, TermOp.ROUND)
-    return passes_on and any(map(_is_shift, term.real_args))
 
 
 def _members(peak: Term, where: Where) -> list[tuple[Term, Where]]:

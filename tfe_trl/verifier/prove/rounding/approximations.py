@@ -12,11 +12,12 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, make
 from tfe_trl.verifier.prove.budgets import Unsupported
+from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.rounding import tails
 from tfe_trl.verifier.prove.rounding.allowance import LEAST_RESULT
-from tfe_trl.verifier.prove.rounding.error import MOST_IN_A_FUNCTION, MOST_RELATIVE, Gap, is_constant
+from tfe_trl.verifier.prove.rounding.error import MOST_IN_A_FUNCTION, MOST_RELATIVE, Gap
 from tfe_trl.verifier.prove.scope import Scope
 
 _LEAST_WEIGHT = 2.0**-30  # beside the largest of a softmax, which is 1

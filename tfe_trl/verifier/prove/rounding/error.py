@@ -101,10 +101,6 @@ def times(a: Term, b: Term) -> Term:
     return t.ZERO if t.ZERO in (a, b) else b if a is t.ONE else a if b is t.ONE else t.mul(a, b)
 
 
-def is_constant(term: Term) -> bool:
-    return not term.free and TermOp.READ not in term.ops
-
-
 def worse(a: Error, b: Error) -> Error:
     """Of one or the other, or of their exact sum if they have one sign."""
     return Error(

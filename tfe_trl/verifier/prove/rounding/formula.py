@@ -11,7 +11,8 @@ from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, memoised, subterms
 from tfe_trl.terms.term_ops import EXTREMA
 from tfe_trl.verifier.intervals import factors
-from tfe_trl.verifier.prove.rounding.error import is_constant, plus, size_of, times
+from tfe_trl.verifier.prove.constants import is_constant
+from tfe_trl.verifier.prove.rounding.error import plus, size_of, times
 
 MOST_ROUNDINGS, MOST_WITHOUT_A_SUM = 2.0**16, 2.0**10
 _LOGARITHM_OF_A_SUM = t.real(256)  # its absolute error is the sum's relative one

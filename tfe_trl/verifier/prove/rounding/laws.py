@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import ROUNDINGS
-from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.analysis import LOGARITHM_ROUNDINGS, Analysis, Where
@@ -16,6 +16,8 @@ from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.matching import growth, worst_case
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.workspace import Workspace
+
+Triple = Sequence[Term]  # count, mean and M2
 
 _LARGEST_MEAN = 2.0**30
 # Most of a merge's roundings touch only what it adds, and a thread's run of merges is a small part of a tile.
@@ -48,11 +50,12 @@ def are_modest_moments(workspace: Workspace, mean: Term, spread: Term) -> bool:
     return means.magnitude <= _LARGEST_MEAN and spreads.magnitude <= _LARGEST_MEAN
 
 
-def roundings_of_moments(workspace: Workspace, left: Sequence[Term], right: Sequence[Term], merged: Sequence[Term]) -> float:
-    """Each is (count, mean, M2). Only the means may cancel, which is Chan, Golub and LeVeque's stable update."""
+def roundings_of_moments(workspace: Workspace, left: Triple, right: Triple, merged: Triple) -> float:
+    """Only the means may cancel, which is Chan, Golub and LeVeque's stable update."""
     means = {side[1]: t.var(side[1].name, Sort.REAL, -_LARGEST_MEAN, _LARGEST_MEAN) for side in (left, right)}
     spreads = {side[2]: t.var(side[2].name, Sort.REAL, 0, 2.0**24 * (2 * _LARGEST_MEAN) ** 2) for side in (left, right)}
-    count, mean, spread = (_error(workspace, substitute(term, means | spreads), t.ZERO) for term in merged)
+    counts = {side[0]: t.var(f"count {i}", Sort.REAL, 1, 2**24) for i, side in enumerate((left, right)) if side[0].free}
+    count, mean, spread = (_error(workspace, replace(term, counts | means | spreads), t.ZERO) for term in merged)
     if not (count and mean and spread and count.is_relative and spread.is_relative and not mean.offset):
         return math.inf
     allowed = t.add(*map(size_of, means.values()))

@@ -12,7 +12,8 @@ from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verifier.prove.budgets import Unsupported
-from tfe_trl.verifier.prove.rounding.error import is_constant, number
+from tfe_trl.verifier.prove.constants import is_constant
+from tfe_trl.verifier.prove.rounding.error import number
 from tfe_trl.verifier.prove.rounding.formula import Step
 from tfe_trl.verifier.prove.scope import Scope, by_cases
 from tfe_trl.verifier.prove.values.algebra import Monomial, Polynomial, minus, scaled, to_term

@@ -51,7 +51,7 @@ def guards(term: Term) -> frozenset[tuple[Term, float]]:
 
 
 def smooth_at(term: Term, subject: Term, point: float) -> Term:
-    """`term` over `SUBJECT`, with each choice made as it is at that point. Raises Unsupported if anything else varies."""
+    """`term` over `SUBJECT`, with each choice made as it is at that point. Unsupported if anything else varies."""
 
     def value(node: Term) -> float:
         if node is subject:
@@ -68,7 +68,8 @@ def smooth_at(term: Term, subject: Term, point: float) -> Term:
             return (all if condition.op is TermOp.AND else any)([holds(part) for part in condition.args])
         if condition.op is TermOp.NOT:
             return not holds(condition.operand)
-        if not condition.compares_reals or condition.op is TermOp.EQ or set(map(threshold_of, condition.args)) == {None}:
+        is_an_order = condition.compares_reals and condition.op is not TermOp.EQ
+        if not is_an_order or set(map(threshold_of, condition.args)) == {None}:
             raise Unsupported("a choice that is no threshold")
         return value(condition.left) < value(condition.right)
 
