@@ -32,15 +32,15 @@ _MOST_LEADS_OF_A_KIND = 6
 
 
 def prove(program: Program, candidate: Candidate, lemmas: Lemmas | None = None) -> Attempt:
-    lemmas = Lemmas() if lemmas is None else lemmas
+    lemmas, flushes = Lemmas() if lemmas is None else lemmas, flushes_everywhere(program)
     try:
-        return _attempt(program, Workspace(Goal(candidate)), lemmas)
+        return _attempt(program, Workspace(Goal(candidate), flushes), lemmas)
     except NumbersItsPrograms as numbering:
-        return _attempt(program, Workspace(Goal(candidate, numbering.major_axis)), lemmas)
+        return _attempt(program, Workspace(Goal(candidate, numbering.major_axis), flushes), lemmas)
 
 
 def _attempt(program: Program, workspace: Workspace, lemmas: Lemmas) -> Attempt:
-    executor, proof = Execution(program, workspace), _Proof(workspace, lemmas, flushes_everywhere(program))
+    executor, proof = Execution(program, workspace), _Proof(workspace, lemmas)
     attempt = Attempt()
     try:
         try:
@@ -64,9 +64,9 @@ def _attempt(program: Program, workspace: Workspace, lemmas: Lemmas) -> Attempt:
 
 
 class _Proof:
-    def __init__(self, workspace: Workspace, lemmas: Lemmas, flushes: bool) -> None:
+    def __init__(self, workspace: Workspace, lemmas: Lemmas) -> None:
         self._workspace, self._solver, self._goal = workspace, workspace.solver, workspace.goal
-        self._lemmas, self._flushes = lemmas, flushes
+        self._lemmas = lemmas
         self.sites = Sites(workspace)
         self.leads: list[Lead] = []
         self.allowed: dict[str, None] = {}
@@ -144,7 +144,7 @@ class _Proof:
         if self.leads:
             return
         try:
-            self.allowed |= dict.fromkeys(allowances(workspace, value, scope, *element, self._flushes))
+            self.allowed |= dict.fromkeys(allowances(workspace, value, scope, *element))
         except NoBound as unbounded:
             position = position_of(unbounded.step, trace.steps) or store.position
             message = unbounded.why.format(f"`{outline(unbounded.step)}`")

@@ -7,8 +7,10 @@ from tfe_trl.verifier.prove.proof_state import ProofState
 
 
 class Workspace(ProofState):
-    def __init__(self, goal: Goal) -> None:
+    def __init__(self, goal: Goal, flushes: bool = False) -> None:
+        """`flushes` says whether even sums and products may flush subnormals, as those of libdevice do."""
         super().__init__(goal)
+        self.flushes = flushes
         self.ranges = Ranges(self)
         self.normal = self.ranges.normal
         self.extended = Extended(self.ranges, self)

@@ -54,7 +54,7 @@ def residue(exponent: Term, scope: Scope, bounds: Bounds) -> float:
 
     @cache
     def drift(term: Term, scope: Scope) -> _Drift:
-        if is_exact(term) or (term.op is TermOp.TO_REAL) or (sums_agree and _is_score(term)):
+        if is_exact(term) or term.op in (TermOp.TO_REAL, TermOp.VAR) or (sums_agree and _is_score(term)):
             return _Drift()
         if _is_plain_constant(term):
             return _Drift(0 if constants_agree else _gap_of(term))

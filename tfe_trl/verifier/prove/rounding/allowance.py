@@ -14,7 +14,7 @@ from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import forms
 from tfe_trl.verifier.prove.rounding import formula as steps
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
-from tfe_trl.verifier.prove.rounding.formula import Formula, Step, in_squares, magnitude
+from tfe_trl.verifier.prove.rounding.formula import Formula, Step, in_squares, magnitude, most_roundings
 from tfe_trl.verifier.prove.rounding.matching import growth, instances, scale_between, worst_case
 from tfe_trl.verifier.prove.scope import Scope
 
@@ -31,7 +31,7 @@ class Allowance:
     def __init__(self, ranges: Ranges, formula: Formula, dtype: str) -> None:
         """`dtype` is the task's."""
         self._ranges, self._normal, self._formula, self._dtype = ranges, ranges.normal, formula, dtype
-        self.in_an_exponent = max((step.most_roundings for step in formula.exponents), default=0)
+        self.in_an_exponent = formula.in_an_exponent
         self._exponents: dict[frozenset[Term] | None, Term] = {}  # by their roundings; None if those may not repeat
 
     def check_result(self, value: Term, error: Error, scope: Scope, dtype: str) -> None:
@@ -41,16 +41,16 @@ class Allowance:
         if error.modelled > self._formula.modelled_roundings:
             raise NoBound(value, f"{{}} has been rounded to {self._dtype} more often than in the model")
         self._check_exponents(value)
-        largest = self._ranges.anywhere(result.value)
+        largest = self._ranges.anywhere(result)
         flushed = largest.magnitude * _SHARE_OF_THE_LARGEST_RESULT if largest.is_finite else 0
         spacing = kind.least_normal * 2.0 ** (1 - kind.significand_bits)
         if not error.underflow <= max(LEAST_RESULT, flushed, _SPACINGS * spacing):
             raise NoBound(value, "a step of {} may underflow, overflow or be cut off where that matters")
         error = error.without_offset()
         factor = error.terms is not t.ZERO and worst_case(
-            self._normal, scope, lambda case: self._growth(error, result.value, t.ONE, case)
+            self._normal, scope, lambda case: self._growth(error, result, t.ONE, case)
         )
-        self._roundings(value, error, factor, result.most_roundings)
+        self._roundings(value, error, factor, most_roundings(result))
 
     def of_operand(self, operand: Term, error: Error, scope: Scope) -> float:
         """The roundings that a divisor, or the operand of a root or a logarithm, has on the formula's like step."""
@@ -62,15 +62,15 @@ class Allowance:
             return min(found, default=math.inf)
 
         factor = worst_case(self._normal, scope, least)
-        return self._roundings(operand, error, factor, Step(operand).most_roundings)
+        return self._roundings(operand, error, factor, most_roundings(operand))
 
     def of_exponent(self, exponent: Term, error: Error, scope: Scope, is_moot: Callable[[Scope], bool]) -> float:
         """Likewise. Its value is no matter, since only its absolute error is."""
         exponents = self._formula.exponents
         # The result has the error of an element that it reads itself, such as a loss's target, in any case.
         summed = [step for step in exponents if step.variables]
-        own = [magnitude(step.value) for step in instances(summed, self._formula.result.value)]
-        allowed = [reduce(plus, own, magnitude(step.value)) for step in instances(exponents, error.terms)] or [t.ZERO]
+        own = [step.value for step in instances(summed, self._formula.result)]
+        allowed = [reduce(plus, own, step.value) for step in instances(exponents, error.terms)] or [t.ZERO]
 
         def least(case: Scope) -> float:
             factor = min(growth(self._normal, error.terms, size, case) for size in allowed)
@@ -137,7 +137,7 @@ class Allowance:
             self._exponents[frozenset().union(*known) if len(known) == len(found) else None] = power
 
     def _check_exponents(self, value: Term) -> None:
-        has_more = steps.most_exponentials(value) > steps.most_exponentials(self._formula.result.value)
+        has_more = steps.most_exponentials(value) > steps.most_exponentials(self._formula.result)
         if len(self._exponents) > 1 or (None in self._exponents and has_more):
             rounded = next(power for key, power in self._exponents.items() if key != frozenset())
             raise NoBound(rounded, "{} has a rounded operand, and must cancel with one that may be rounded otherwise")

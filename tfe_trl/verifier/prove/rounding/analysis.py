@@ -42,7 +42,6 @@ class Analysis(TermInterpreter):
     covers = Ranges.covers - {TermOp.SIGMOID, TermOp.POWER, TermOp.SIZE, TermOp.PI}  # which no kernel has
 
     def __init__(self, ranges: Ranges, allowance: Allowance, flushes: bool) -> None:
-        """`flushes` says whether even sums and products may, as those of libdevice do."""
         self._ranges, self._allowance, self._solver = ranges, allowance, ranges.normal.state.solver
         self._least = FLUSHED if flushes else SUBNORMAL
         self._done: dict[tuple[Term, Where], Error] = {}

@@ -23,9 +23,7 @@ def flushes_everywhere(program: Program) -> bool:
     return any(op.name in _KEEP_SUBNORMALS and op.attrs.get("libdevice") for op in program.walk())
 
 
-def allowances(
-    workspace: Workspace, value: Term, scope: Scope, tensor: str, index: Sequence[Term], flushes: bool
-) -> list[str]:
+def allowances(workspace: Workspace, value: Term, scope: Scope, tensor: str, index: Sequence[Term]) -> list[str]:
     """Raises `NoBound`. The ranges also meet the side conditions that the algebra took for granted."""
     ranges, problem = workspace.ranges, workspace.goal.candidate.problem
     dtype = problem.outputs[tensor].dtype
@@ -33,7 +31,7 @@ def allowances(
         step, trouble = ranges.first_trouble(value, scope)
         raise NoBound(step, f"in {{}}, {trouble}")
     allowance = Allowance(ranges, Formula(workspace.goal.as_modelled(tensor, index)), problem.dtype)
-    analysis, modelled = Analysis(ranges, allowance, flushes), set()
+    analysis, modelled = Analysis(ranges, allowance, workspace.flushes), set()
     for known in cases:
         error = analysis.of(value, Where(scope, known))
         allowance.check_result(value, error, scope, dtype)

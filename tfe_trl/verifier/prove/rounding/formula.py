@@ -25,16 +25,18 @@ class Step(NamedTuple):
     value: Term
     variables: tuple[Term, ...] = ()  # of the sums around it
 
-    @property
-    def most_roundings(self) -> float:
-        return MOST_ROUNDINGS if TermOp.SUM in self.value.ops else MOST_WITHOUT_A_SUM
+
+
+def most_roundings(step: Term) -> float:
+    return MOST_ROUNDINGS if TermOp.SUM in step.ops else MOST_WITHOUT_A_SUM
 
 
 class Formula:
     def __init__(self, modelled: Term) -> None:
         """`modelled` is one element of an output, with the model's roundings marked."""
-        self.result = Step(modelled)
-        self.exponents: list[Step] = []
+        self.result = modelled
+        self.in_an_exponent = 0.0  # roundings
+        self.exponents: list[Step] = []  # their magnitudes
         self.operands: list[Step] = []  # divisors, and those of roots and logarithms
         self.narrow: dict[Step, bool] = {}  # rounded by the model; whether it then goes on to a sum or a function
         self.weighted: dict[str, float] = {}  # tensors whose elements a sum weighs by something computed; its length
@@ -54,7 +56,9 @@ class Formula:
         elif operands:
             step = Step(operands[-1], tuple(v for v in variables if v in operands[-1].free))
             if term.op in EXPONENTIALS:
-                self.exponents.append(step._replace(value=times(t.real(EXPONENTIALS[term.op]), step.value)))
+                self.in_an_exponent = max(self.in_an_exponent, most_roundings(step.value))
+                size = times(t.real(EXPONENTIALS[term.op]), magnitude(step.value))
+                self.exponents.append(Step(size, tuple(v for v in variables if v in size.free)))
             elif term.op in (TermOp.DIV, TermOp.SQRT, TermOp.LOG) and not is_constant(step.value):
                 self.operands.append(step)
             elif term.op is TermOp.ROUND:
@@ -72,7 +76,7 @@ class Formula:
 
     @cached_property
     def modelled_roundings(self) -> float:
-        return _modelled_roundings(self.result.value)
+        return _modelled_roundings(self.result)
 
 
 def _varying_factors(total: Term) -> list[Term]:

@@ -22,7 +22,7 @@ Triple = Sequence[Term]  # count, mean and M2
 _LARGEST_MEAN = 2.0**30
 # Most of a merge's roundings touch only what it adds, and a thread's run of merges is a small part of a tile.
 _MOST_IN_A_MERGE, _OF_A_RUNNING_MOMENT = 64, 4
-_NEGLIGIBLE = 2.0**-80
+_NEGLIGIBLE = 2.0**-55
 _ANYWHERE = Scope(t.TRUE)
 
 
@@ -68,7 +68,7 @@ def _error(workspace: Workspace, law: Term, formula: Term) -> Error | None:
     """If it is all fp32 arithmetic that neither overflows nor underflows."""
     if workspace.ranges.trouble(law, _ANYWHERE, "f32"):
         return None
-    analysis = Analysis(workspace.ranges, Allowance(workspace.ranges, Formula(formula), "f32"), flushes=True)
+    analysis = Analysis(workspace.ranges, Allowance(workspace.ranges, Formula(formula), "f32"), workspace.flushes)
     try:
         error = analysis.of(law, Where(_ANYWHERE))
     except NoBound:
