@@ -106,6 +106,8 @@ class Peaks:
         instances: dict[float, list[Term]] = {}
         for inner, bound, member in candidates:
             variables, domain = inner.beyond(scope)
+            if not targets and (size := self._ranges.within(to_term(bound), inner).hi) < math.inf:  # as under a cap
+                instances.setdefault(size, []).append(self._solver.somewhere(scope.facts, variables, domain))
             places = coordinates(self._solver, inner.facts, to_term(member), variables)
             choices = [[i for tensor, axis, i in targets if (tensor, axis) == place[:2]] for place in places]
             for values in itertools.islice(itertools.product(*choices), _MOST_PAIRINGS):

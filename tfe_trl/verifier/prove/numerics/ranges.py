@@ -275,7 +275,10 @@ def _few_reads(term: Term) -> list[Term]:
 def _power(base: Interval, term: Term) -> Interval:
     if term.data > 0 and term.data.denominator == 1:
         return intervals.product([(base, int(term.data))])
-    exponent = intervals.logarithm(base)
-    if exponent.trouble:
-        return exponent
-    return intervals.exponential(intervals.multiply(exponent, Interval(float(term.data), float(term.data))))
+    if base.lo < 0:
+        return troubled("a root's operand may be negative")
+    # Only normal forms have powers, so an end that is 0 or infinite stands for a real number beyond fp32's.
+    ends = [math.log(end) if end else -math.inf for end in base[:2]]
+    if (base.lo == 0 and term.data < 0) or base.hi == 0:
+        return Interval(0, math.inf, onset=0)
+    return intervals.exponential(Interval(*sorted(end * float(term.data) for end in ends)))
