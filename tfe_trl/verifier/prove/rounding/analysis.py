@@ -205,6 +205,8 @@ class Analysis(TermInterpreter):
         return errors.product(a.without_offset(), b.without_offset())._replace(underflow=underflow)
 
     def on_div(self, term: Term, where: Where) -> Error:
+        if term.left is t.ZERO:
+            return _NOTHING
         a, interval = self.of(term.left, where), self._ranges.away_from_zero(term.right, *where)
         b, largest = self._settled(term.right, interval, where), 1 / interval.least_magnitude
         size = number(largest) if is_constant(term.right) else size_of(t.div(1, term.right), largest)
