@@ -170,7 +170,7 @@ TWINS = {
     ),
     "only a plain value cancels itself": (
         ONE_KEY,
-        "a, b = {}\ny = tl.exp((a - b) * 1000.0)",
+        "a, b = {}\ny = tl.exp(a - b)",
         "x * 0.7, x * 0.7",
         "tl.sigmoid((x * x - 9.0) * 1e6), tl.sigmoid(tl.fma(x, x, -9.0) * 1e6)",
     ),

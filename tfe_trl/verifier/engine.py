@@ -12,7 +12,7 @@ from tfe_trl.verdicts import Kind, Outcome
 from tfe_trl.verifier.leads import Attempt
 from tfe_trl.verifier.prove.lemmas import Lemmas
 from tfe_trl.verifier.prove.prover import prove
-from tfe_trl.verifier.refute.numerics import cross_check
+from tfe_trl.verifier.refute.cross_check import cross_check
 from tfe_trl.verifier.refute.search import refute
 
 _Work = Callable[[], Outcome]

@@ -3,60 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice, takewhile, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 
-from tfe_trl.spec.solution import Candidate
-from tfe_trl.triton_ir.program import Program
-from tfe_trl.verdicts import Kind, Outcome
-from tfe_trl.verifier.leads import Attempt
-from tfe_trl.verifier.refute.aims import at_sites, typical_aims
-from tfe_trl.verifier.refute.bench import Aim, Bench, Unsafe
+from tfe_trl.verifier.refute.bench import Aim, Bench
 from tfe_trl.verifier.refute.comparison import samples, sources_of
 from tfe_trl.verifier.refute.faults import Breach
 from tfe_trl.verifier.refute.findings import Finding
 from tfe_trl.verifier.refute.instance import Inputs, Recipe
-from tfe_trl.verifier.refute.recipes import Recipes
-
-_MOST_STEPS = 6_000_000
-_FURTHER_STEPS = 20_000  # for the recipes that are not essential, unless an arm is still to be reached
-
-
-def stress(program: Program, candidate: Candidate, attempt: Attempt) -> Outcome | None:
-    """Try to break a kernel that is proved over the reals. None if every arm ran and stayed within tolerance."""
-    bench = Bench(program, candidate, attempt, _MOST_STEPS)
-    try:
-        return _stress(bench)
-    except Unsafe as unsafe:
-        return unsafe.finding.outcome()
-
-
-def _stress(bench: Bench) -> Outcome | None:
-    arms, reached = bench.attempt.data_arms, bench.faithful.arms
-    typical, further = typical_aims(bench), {}
-    for aim in dict.fromkeys([*typical, *at_sites(bench, bench.attempt.arms)]):
-        recipes, known, unfinished = Recipes(bench, aim), len(reached), bench.unfinished
-        finding = find_inaccuracy(bench, [(aim, recipes.base)])
-        if bench.unfinished == unfinished and finding is None:
-            # A program that takes no new side of any condition differs at most in its padding and its trip counts.
-            is_new = len(reached) > known or aim is typical[0]
-            rest = islice(recipes.essential(), 1, None) if is_new else [recipes.lopsided(-1)]
-            finding = find_inaccuracy(bench, ((aim, recipe) for recipe in rest))
-            further[aim] = recipes.further() if is_new else iter(())
-        if finding is not None:
-            return finding.outcome()
-        if bench.unfinished > unfinished or bench.steps_left <= 0:
-            message = f"The numerics test could not run a program at {aim.instance.label} to its end."
-            return Outcome(Kind.UNPROVED, message)
-    enough = bench.steps_left - _FURTHER_STEPS
-    trials = takewhile(lambda _: bench.steps_left > enough or not arms <= reached, in_turns(further))
-    if finding := find_inaccuracy(bench, trials):
-        return finding.outcome()
-    for position, side in sorted(arms - reached):
-        message = f"No test input made a comparison of floats {str(side).lower()}, so that arm's numerics are unknown."
-        return Outcome(Kind.UNPROVED, message, position)
-    return None
 
 
 def in_turns(recipes: Mapping[Aim, Iterable[Recipe]]) -> Iterator[tuple[Aim, Recipe]]:

@@ -281,4 +281,5 @@ def _power(base: Interval, term: Term) -> Interval:
     ends = [math.log(end) if end else -math.inf for end in base[:2]]
     if (base.lo == 0 and term.data < 0) or base.hi == 0:
         return Interval(0, math.inf, onset=0)
-    return intervals.exponential(Interval(*sorted(end * float(term.data) for end in ends)))
+    lo, hi = sorted(end * float(term.data) for end in ends)
+    return intervals.exponential(Interval(lo, hi))

@@ -17,6 +17,7 @@ from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of,
 from tfe_trl.verifier.prove.rounding.formula import Formula, Step, in_squares, magnitude, most_roundings
 from tfe_trl.verifier.prove.rounding.matching import growth, instances, scale_between, worst_case
 from tfe_trl.verifier.prove.scope import Scope
+from tfe_trl.verifier.prove.values.algebra import atom, atoms, scaled
 
 FEW_COARSE_ROUNDINGS = 5  # with that of the result
 LEAST_RESULT = 2.0**-50
@@ -101,7 +102,7 @@ class Allowance:
             candidates = [step for step in instances(narrow, rounding) if _tensors(step.value) == _tensors(rounding)]
 
             def shrinks(case: Scope, candidates: list[Step] = candidates) -> float:
-                if not self._normal.of(rounding, case):
+                if self._is_an_input(rounding, case):
                     return 1
                 scales = (scale_between(self._normal, rounding, step.value, case) for step in candidates)
                 sizes = (self._ranges.anywhere(scale).magnitude for scale in scales if scale is not None)
@@ -110,6 +111,18 @@ class Allowance:
             if candidates and (most := worst_case(self._normal, scope, shrinks)) < math.inf:
                 return 1 / max(most, 1), is_amplified
         return 0, False
+
+    def changes_nothing(self, rounding: Term, scope: Scope) -> bool:
+        """As when masks leave one term of a sum, or a factor of 1."""
+        if TermOp.ITE not in rounding.ops or rounding.uses(TermOp.SUM, TermOp.EXP) or rounding.data != self._dtype:
+            return False
+        return not worst_case(self._normal, scope, lambda case: not self._is_an_input(rounding, case))
+
+    def _is_an_input(self, rounding: Term, case: Scope) -> bool:
+        """Or its negative, or 0."""
+        p, inputs = self._normal.of(rounding, case), self._normal.state.goal.candidate.inputs
+        reads = [read for read in atoms(p) if read.reads_a_real and inputs[read.name].dtype == rounding.data]
+        return not p or any(p in (atom(read), scaled(atom(read), -1)) for read in reads)
 
     def as_it_enters_a_dot(self, operand: Term, other: Term) -> float | None:
         """If this factor of a sum's terms may be rounded, the share of its underflow that the model does not have."""

@@ -30,7 +30,7 @@ _NOTHING = Error(t.ZERO, Sign())
 _LAST_EXPONENT = 104.0  # past it, exp underflows or overflows
 _NEGLIGIBLE = 128  # roundings, for which an absolute error counts as a relative one
 _BOUNDED_LOGARITHM = 128
-LOGARITHM_ROUNDINGS = 128  # the most that `laws` lets one step of a log-sum-exp have
+LOGARITHM_ROUNDINGS = 48  # the most that `laws` lets one step of a log-sum-exp have
 
 
 class Where(NamedTuple):
@@ -183,7 +183,7 @@ class Analysis(TermInterpreter):
         for operand, other in (body.args, body.args[::-1]):
             share = self._allowance.as_it_enters_a_dot(operand, other)
             operands.append(self.of(operand, where) if share is None else self._as_modelled(operand, where, share))
-        return self._sharpened(body, self._product(body, *operands, where), where)
+        return self._sharpened(body, self._product(body, operands[0], operands[1], where), where)
 
     def on_mul(self, term: Term, where: Where) -> Error:
         if t.ZERO in term.args:
@@ -298,6 +298,8 @@ class Analysis(TermInterpreter):
         error, kind = self.of(term.operand, where), FORMATS[term.data]
         if kind.significand_bits == 24:
             return self._rounded(error, TermOp.ADD, self._least)
+        if not error.narrowed and not error.coarse and self._allowance.changes_nothing(term, where.scope):
+            return error._replace(relative=2 * error.relative, depth=2 * error.depth, offset=2 * error.offset)
         scale, may_cancel = self._allowance.as_the_model_rounds(term, where.scope)
         share = 0 if scale >= 1 else 1
         if may_cancel:

@@ -31,7 +31,7 @@ def with_approximations(value: Term, scope: Scope, ranges: Ranges) -> Term:
         if term.op is TermOp.SUM:
             inner, body = scope.open(term)
             marked = visit(body, inner)
-            return term if marked is body else t.binder(term.op, *inner.variables, term.count, marked, term.data)
+            return term if marked is body else t.binder(term.op, inner.variables[0], term.count, marked, term.data)
         if term.is_masked:
             sides = term.condition, t.not_(term.condition)
             return t.ite(term.condition, *(visit(a, scope.assume(s)) for a, s in zip(term.arms, sides, strict=True)))
