@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import ATOM, SIGN, Printer, Text
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised
 from tfe_trl.terms.term_ops import ARITHMETIC
-from tfe_trl.verifier.prove.execution.trace import Step
 
 _SHOWN, _COMPARED = 3, 6  # levels of a term
 _PRINTER = Printer()
@@ -18,13 +17,12 @@ def outline(step: Term, levels: int = _SHOWN) -> str:
     return _outline(step, levels).text
 
 
-def position_of(step: Term, ops: Iterable[Step]) -> int | None:
+def position_of(step: Term, results: Sequence[tuple[int, Term]]) -> int | None:
     """Of the first op whose result looks most like it."""
 
     def looks(term: Term, levels: int) -> tuple[object, str]:
         return term.op is TermOp.ROUND and term.data, outline(term, levels)
 
-    results = [(op.position, op.term) for op in ops]
     matches = (at for n in (_COMPARED, _SHOWN) for at, term in results if looks(term, n) == looks(step, n))
     return next(matches, None)
 

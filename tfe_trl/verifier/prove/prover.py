@@ -146,7 +146,7 @@ class _Proof:
         try:
             self.allowed |= dict.fromkeys(allowances(workspace, value, scope, *element))
         except NoBound as unbounded:
-            position = position_of(unbounded.step, trace.steps) or store.position
+            position = position_of(unbounded.step, [(op.position, op.term) for op in trace.steps]) or store.position
             message = unbounded.why.format(f"`{outline(unbounded.step)}`")
             self._exclude([Hazard(Obligation.NUMERICS, message, position, scope.facts)], element)
 
