@@ -89,6 +89,13 @@ for _name, _function in LIBDEVICE.items():
     setattr(libdevice, _name, _elementwise(_function))
 
 
+def _argument(value):
+    """The interpreter would leave a float as Python's, which has no `to` and computes in double."""
+    if isinstance(value, float):
+        return tl.tensor(TensorHandle(np.array([value], np.float32), tl.float32), tl.float32)
+    return interpreter._implicit_cvt(value)
+
+
 def launch(kernel, trial):
     """Returns whether the whole grid ran."""
     _writable[:] = [(buffer.tensor.data_ptr(), buffer.tensor.nbytes) for buffer in trial.outputs.values()]
@@ -101,7 +108,7 @@ def launch(kernel, trial):
     patches = interpreter._patch_lang(function)
     try:
         arguments = [
-            value if name in trial.task.constexprs else interpreter._implicit_cvt(value)
+            value if name in trial.task.constexprs else _argument(value)
             for name, value in zip(names, trial.arguments(kernel.tiles), strict=True)
         ]
         interpreter.interpreter_builder.set_grid_dim(*grid)
