@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from tfe_trl.datasets_builder.pytorch.dataflow import AtenOp, Value, flatten, map_leaves
+from tfe_trl.datasets_builder.pytorch.dataflow import OVERWRITTEN, AtenOp, Value, flatten, map_leaves
 
 NARROW, WIDE, RECORDED = torch.bfloat16, torch.float32, torch.float64
 _DTYPE: Any = torch.Tensor.dtype
 _CASTS = {torch.Tensor.to, torch.Tensor.type, torch.Tensor.type_as}
+_FROM_DATA = {torch.tensor, torch.as_tensor, torch.asarray, torch.Tensor.new_tensor}
 _NAMED_CASTS = {torch.Tensor.bfloat16: NARROW, torch.Tensor.float: WIDE, torch.Tensor.double: WIDE}
 
 
@@ -23,6 +24,7 @@ def gives_narrow(op: AtenOp, arguments: Any) -> bool:
     if asked:
         return asked == [NARROW]
     floats = [x for x in op.inputs if x.data.is_floating_point() or x.data.is_complex()]
+    floats = [x for x in floats if x.kind != "scalar_tensor"]  # what torch makes of a Python number
     deciding = [x for x in floats if x.shape] or floats
     return bool(deciding) and all(x.is_narrow for x in deciding)
 
@@ -41,6 +43,10 @@ class NominalDtypes(TorchFunctionMode):
         if func == _DTYPE.__get__:
             return self._dtype(args[0])
         kwargs = kwargs or {}
+        if func in _FROM_DATA:  # which would round their numbers before the recorder sees them
+            dtype = kwargs.get("dtype") or (self._dtype(args[0]) if func is torch.Tensor.new_tensor else None)
+            if dtype in (NARROW, WIDE):
+                func, args, kwargs = torch.Tensor.to, (func(*args, **kwargs | {"dtype": RECORDED}), dtype), {}
         if func in _NAMED_CASTS:
             func, args = torch.Tensor.to, (*args, _NAMED_CASTS[func])
         if func in _CASTS:
@@ -50,7 +56,7 @@ class NominalDtypes(TorchFunctionMode):
             args, kwargs = map_leaves(_as_nominal, (args, kwargs))
         start = len(self._values)
         result = func(*args, **kwargs)
-        if made := self._values[start:]:
+        if made := [value for value in self._values[start:] if value.op and value.kind != OVERWRITTEN]:
             seen = {id(x) for x in flatten((result, args, kwargs))}
             for value in made:
                 value.is_narrow &= id(value.data) in seen
