@@ -30,6 +30,7 @@ class Pulled:
     release: Release
     lock: Path
     replaces: str | None = None  # the version that was the latest until this pull
+    adds_roundings: bool = False  # which that version did not record
 
 
 def pull(model: str, config: str | Path | None = None) -> Pulled:
@@ -71,10 +72,19 @@ def pull_all(
     _raise_any(failures, len(models))
     for name in (name for name, ends in choices.ranges.items() if ends):
         choose(name, sorted(tensors), "input of floats named")
-    return [
-        Pulled(name, version, release, path, latest(lock[name]) if version not in lock.get(name, [version]) else None)
-        for name, (version, release) in add_releases(path, releases).items()
-    ]
+    return [_compared(Pulled(name, *added, path), lock) for name, added in add_releases(path, releases).items()]
+
+
+def _compared(pulled: Pulled, before: Lock) -> Pulled:
+    versions = before.get(pulled.model)
+    if not versions or pulled.version in versions:
+        return pulled
+    adds_roundings = _rounds(pulled.release) and not _rounds(versions[latest(versions)])
+    return replace(pulled, replaces=latest(versions), adds_roundings=adds_roundings)
+
+
+def _rounds(release: Release) -> bool:
+    return any(output.narrow for node in release.nodes.values() for output in node.spec.outputs.values())
 
 
 def trace(name: str, settings: dict[str, object], reach: Mapping[str, int] = {}) -> Release:

@@ -75,7 +75,18 @@ def test_a_new_pull_leaves_the_locked_specs_their_ranges(folder, command):
     assert [identity_of(encoding.dumps(tfe.spec.get(key))) for key in KEYS] == load(folder)["spec"]
 
 
-@pytest.mark.parametrize("lock", [LOCK, FROZEN / "format_2.lock"], ids=["format 1", "format 2"])
+def test_a_new_pull_adds_the_roundings_as_a_new_version(folder, command):
+    lock = shutil.copy(FROZEN / "format_3.lock", folder.parent / "tfe.lock")
+    (folder / "config.json").write_text('{"model_type": "gpt2"}')
+    status, output = command("pull", GPT2, "--config", folder / "config.json")
+    assert status == 0 and "1.0 does not say which steps the model rounds" in output
+    assert read_lock(lock)[GPT2]["1.0"] == read_lock(FROZEN / "format_3.lock")[GPT2]["1.0"]
+    old, new = (tfe.spec.get(f"{GPT2}@{version}:mlp.act") for version in ("1.0", "1.1"))
+    assert (old.inputs["X"].hi, old.outputs) == (100, new.all_in_fp32.outputs) and old.outputs != new.outputs
+    assert "1.0 does not" not in command("pull", GPT2, "--config", folder / "config.json")[1]
+
+
+@pytest.mark.parametrize("lock", [LOCK, FROZEN / "format_2.lock", FROZEN / "format_3.lock"], ids="123")
 def test_a_lock_is_written_again_with_all_that_it_held(lock):
     assert json.loads(render(read_lock(lock)))["models"] == json.loads(lock.read_text())["models"]
 

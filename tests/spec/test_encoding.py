@@ -13,7 +13,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.json_form import decode, encode
 from tfe_trl.terms.term import Sort, make
 
-VALUE = ("outputs", "Y", "value")
+VALUE, NARROW = ("outputs", "Y", "value"), ("outputs", "Y", "narrow")
 
 
 def changed(path, value, task="qwen_norm"):
@@ -41,6 +41,23 @@ def test_a_spec_survives_its_string(name):
 def test_the_order_of_fields_does_not_matter(name):
     text = dumps(SPECS[name])
     assert dumps(loads(json.dumps(json.loads(text), sort_keys=True))) == text
+
+
+def test_a_narrow_step_is_named_by_any_place_that_has_it():
+    spec = SPECS["add_norm"]
+    assert json.loads(dumps(spec))["outputs"]["Y"]["narrow"] == [0, 2, 10]
+    assert loads(changed(NARROW, [13, 0], "add_norm")).outputs["Y"].narrow == spec.outputs["Y"].narrow[::2]
+
+
+def test_the_narrow_steps_are_part_of_a_task_s_identity():
+    spec = SPECS["smol_norm"]
+    assert "narrow" not in identity_text(Candidate.plain(spec.all_in_fp32))
+    assert identity_text(Candidate.plain(spec)) != identity_text(Candidate.plain(spec.all_in_fp32))
+
+
+def test_a_new_value_keeps_only_the_narrow_steps_that_it_has():
+    y = SPECS["smol_norm"].outputs["Y"]
+    assert replace(y, value=t.add(y.value.left, 1)).narrow == (y.value.left,)
 
 
 def test_the_fields_that_format_2_added_are_read():
@@ -107,6 +124,14 @@ def test_the_provers_own_terms_cannot_be_written():
         (("inputs", "W"), {"shape": ["H"], "dtype": "i32", "lo": 0, "hi": 2**31, "also": []}, "greatest value of W"),
         (("outputs",), {}, "declared once"),
         (("outputs", "Y", "index"), ["m", "H"], "a new name for each axis"),
+        (NARROW, None, "narrow steps of Y must be a list"),
+        (NARROW, [0] * 99, "narrow steps of Y must be a list of 0 to"),
+        (NARROW, [99], "narrow step of Y must be an integer in 0.."),
+        (NARROW, [-1], "narrow step of Y must be an integer in 0.."),
+        (NARROW, [True], "narrow step of Y must be an integer"),
+        (NARROW, [2], "narrow step 2 of Y is no operation that gives a real"),
+        (NARROW, [1, 1], "narrow step 1 of Y is listed twice"),
+        (VALUE, "eps", "narrow steps of Y must be a list of 0 to 0"),
         (VALUE, "m", "must be real"),
         (VALUE, "z", "not a known name"),
         (VALUE, ["inf", 1], "'inf' is not an operation"),

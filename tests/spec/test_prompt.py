@@ -37,8 +37,9 @@ USES = {
     [
         ("loss", ["Operation: loss", "T: i64[M] in 0..248319 or -100", "Y: f32[M], output", "Launch: grid (M,)"]),
         ("act_mul", ["mlp.act_mul (activation)", "N = 17408 * M (int32), BLOCK = 2048", "grid (cdiv(N, BLOCK),)"]),
+        ("attention", ["every step before the store counts as fp32"]),
         ("softmax", ["M in 1..65536", "N in 1..16384", "N (int32)"]),
-        ("smol_norm", ["input_norm (norm)", "eps = 1e-5 (fp32), H = 576"]),
+        ("smol_norm", ["input_norm (norm)", "eps = 1e-5 (fp32), H = 576", "Y = bf16(bf16(X[m, h] / sqrt("]),
         ("matmul", ["grid (cdiv(M, BLOCK_M), cdiv(N, BLOCK_N))", "K = 17408", "computed from each config's tiles"]),
     ],
 )

@@ -56,6 +56,8 @@ def pull(
                 f"  Some specs differ from {pulled.replaces}, which stays in the lock as it is. "
                 f"Keys without a version, and new datasets, now mean {pulled.version}."
             )
+        if pulled.adds_roundings:
+            typer.echo(f"  {pulled.replaces} does not say which steps the model rounds, so it pays fewer kernels.")
     if len(every) > 1:
         typer.echo("`tfe-trl tasks MODEL` lists a model's tasks, and what none covers.")
 
