@@ -92,11 +92,10 @@ def test_ordinary_triton_is_modelled(translated, body):
         "tl.load(X + i, volatile=True)",
         "tl.store(Y + i, tl.reshape(x[None, :], [BLOCK], can_reorder=True))",
         "tl.sum(tl.reshape(x, [2, BLOCK // 2], can_reorder=True), 0)",
-        "libdevice.fast_logf(x)",
+        "libdevice.fast_sinf(x)",
         "libdevice.div_rz(x, x)",
         "X.to(tl.int64)",
         "m = tl.zeros([16, 16], tl.float32); tl.dot(m, m, input_precision='bf16x3')",
-        "for j in tl.range(N, warp_specialize=True): pass",
         "tl.make_tensor_descriptor(Y, [N], [1], [BLOCK]).atomic_add([0], x.to(tl.bfloat16))",
     ],
 )
@@ -173,6 +172,11 @@ def test_code_that_is_skipped_again_and_again_is_invalid(translated):
     helper = "@triton.jit\ndef skips(j: tl.constexpr):\n    if j < 0:\n" + f"        {'a' * 200} = j\n" * 200
     with pytest.raises(InvalidKernel, match="characters"):
         translated("for j in tl.static_range(99): skips(j)", helper)
+
+
+def test_a_helpers_parameters_may_have_defaults(translated):
+    helper = "@triton.jit\ndef scaled(x, by=3.0, TWICE: tl.constexpr = False):\n    return x * by * by if TWICE else x"
+    assert len(ops(translated("scaled(x); scaled(x, TWICE=True)", helper), "mulf")) == 2
 
 
 def test_endless_recursion_is_invalid(translated):

@@ -26,6 +26,7 @@ MODULES = {
     "triton.language": "tl",
     "triton.language.extra.libdevice": "libdevice",
     "triton.language.extra.cuda.libdevice": "libdevice",
+    "triton.language.extra.cuda.gdc": "tl.extra.cuda",
 }
 
 # What a name means when the source does not bind it.
@@ -43,7 +44,7 @@ DTYPES = frozenset(f"tl.{row.triton}" for row in dtypes.DTYPES.values()) | _unde
 # What Triton has, but is never paid. The prompt names all of it.
 FORBIDDEN = """tl.inline_asm_elementwise tl.map_elementwise tl.device_print tl.static_print triton.constexpr_function
     triton.heuristics isinstance hasattr getattr""".split()
-UNMODELLED_OPTIONS = ("flatten", "warp_specialize", "volatile")
+UNMODELLED_OPTIONS = ("volatile",)
 UNMODELLED = {  # by their name in the prompt; allowed, since a constant condition may leave them out
     "atomic_*": _words("atomic_add atomic_and atomic_cas atomic_max atomic_min atomic_or atomic_xchg atomic_xor"),
     "rand*": _words("rand rand4x randint randint4x randn randn4x"),
@@ -64,10 +65,10 @@ _OPERATIONS = _words("""
 MODELLED_LIBDEVICE = sorted({name for opcode in Opcode for name in opcode.libdevice})
 _LIBDEVICE = _words("""
     acos acosh asin asinh atan atan2 atanh brev cbrt clz copysign cosh cospi erfc erfcinv erfcx erfinv exp10 fast_cosf
-    fast_dividef fast_exp10f fast_log10f fast_log2f fast_logf fast_powf fast_sinf fast_tanf fast_tanhf fdim ffs finitef
-    float2int_rn float_as_int float_as_uint hypot ilogb int2float_rn int_as_float isfinited isinf ldexp lgamma llrint
-    llround log10 logb mul24 mulhi nearbyint nextafter normcdf normcdfinv popc rcbrt remainder rhypot rint round
-    saturatef scalbn signbit sinh sinpi tan tgamma trunc uint_as_float""").union(
+    fast_sinf fast_tanf fast_tanhf fdim ffs finitef float2int_rn float_as_int float_as_uint hypot ilogb int2float_rn
+    int_as_float isfinited isinf ldexp lgamma llrint llround log10 logb mul24 mulhi nearbyint nextafter normcdf
+    normcdfinv popc rcbrt remainder rhypot rint round saturatef scalbn signbit sinh sinpi tan tgamma trunc
+    uint_as_float""").union(
     MODELLED_LIBDEVICE,
     (
         f"{name}_{rounding}"
@@ -91,6 +92,7 @@ PATHS = (
     | _under(
         "tl.math", _words("abs ceil cos div_rn erf exp exp2 fdiv floor fma log log2 rsqrt sin sqrt sqrt_rn umulhi")
     )
+    | _under("tl.extra.cuda", _words("gdc_wait gdc_launch_dependents"))
     | _under("libdevice", _LIBDEVICE)
     | _words("triton.cdiv triton.next_power_of_2")
 )

@@ -25,6 +25,8 @@ task's dtype only where the model does, attention's weights or scaled queries fo
 products, quotients, roots and sums of one sign follow.
 - Hints such as tl.assume and tl.multiple_of must be true.
 - tl.make_tensor_descriptor (TMA) may be used in the kernel, with base, strides and offsets aligned to 16 bytes.
+- tl.range may take flatten over an inner loop with constant bounds. With 4 warps, only a plain matmul by TMA may take \
+warp_specialize.
 - Refused: {refused}; the options {options}; all of libdevice but {libdevice}.
 - At most {MAX_SOURCE_CHARACTERS} characters, \
 {MAX_OPERATIONS} operations once unrolled, {MAX_LOOP_DEPTH} nested loops, \

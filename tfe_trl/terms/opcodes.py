@@ -108,16 +108,19 @@ class Opcode(StrEnum):
         {"div_rn": "fdiv_rn ddiv_rn", "rcp_rn": "frcp_rn drcp_rn"},
     )  # fmt: skip
     # For 2^126 < |b| < 2^128 it gives 0, or NaN if a is infinite.
-    FAST_DIVF = "fast_divf", "float float -> float", [ROUNDED], "", {"fast_dividef": "fast_fdividef"}
+    FAST_DIVF = "fast_divf", "float float -> float", [ROUNDED], "tt.approx_divf", {"fast_dividef": "fast_fdividef"}
     REMF = "remf", "float float -> float", [ROUNDED], "arith.remf", {"fmod": "fmodf fmod"}
-    POWF = "powf", "float float -> float", [ROUNDED], "", {"pow": "powf pow powif powi"}
+    POWF = "powf", "float float -> float", [ROUNDED], "", {"pow": "powf pow powif powi", "fast_powf": "fast_powf"}
     FMA = "fma", "float float float -> float", [ROUNDED], "math.fma", {"fma": "fmaf fma", "fma_rn": "fmaf_rn fma_rn"}
-    # `tl.exp` compiles to `fast_expf`. The other fast functions are wrong on part of their range.
+    # `tl.exp` compiles to `fast_expf`. Fast powers and tens are translated as the GPU runs them, by EXP2 and LOG2.
     EXP = "exp", "float -> float", [ROUNDED], "math.exp", {"exp": "expf exp", "fast_expf": "fast_expf"}
-    EXP2 = "exp2", "float -> float", [ROUNDED], "math.exp2", {"exp2": "exp2f exp2"}
+    EXP2 = "exp2", "float -> float", [ROUNDED], "math.exp2", {"exp2": "exp2f exp2", "fast_exp10f": "fast_exp10f"}
     EXPM1 = "expm1", "float -> float", [ROUNDED], "", {"expm1": "expm1f expm1"}
-    LOG = "log", "float -> float", [ROUNDED], "math.log", {"log": "logf log"}
-    LOG2 = "log2", "float -> float", [ROUNDED], "math.log2", {"log2": "log2f log2"}
+    LOG = "log", "float -> float", [ROUNDED], "math.log", {"log": "logf log", "fast_logf": "fast_logf"}
+    LOG2 = (
+        "log2", "float -> float", [ROUNDED], "math.log2",
+        {"log2": "log2f log2", "fast_log2f": "fast_log2f", "fast_log10f": "fast_log10f"},
+    )  # fmt: skip
     LOG1P = "log1p", "float -> float", [ROUNDED], "", {"log1p": "log1pf log1p"}
     SQRT = (
         "sqrt", "float -> float", [ROUNDED], "math.sqrt tt.precise_sqrt",
@@ -142,6 +145,7 @@ class Opcode(StrEnum):
     BITCAST = "bitcast", "any -> any", (), "arith.bitcast tt.bitcast"  # between numbers of one width, or pointers
 
     ADDPTR = "addptr", "pointer int -> pointer", (), "tt.addptr"  # the offset is signed, and counts elements
+    # A descriptor's access has the attrs offsets and extents, which are values.
     LOAD = "load", "pointer bool? any? -> any", [ACCESSES], "tt.load"  # with a mask, and what masked lanes get
     STORE = "store", "pointer any bool? ->", [ACCESSES], "tt.store"
     BARRIER = "barrier", "->", [BARRIERS], "gpu.barrier ttg.barrier"
@@ -151,8 +155,9 @@ class Opcode(StrEnum):
     DOT = "dot", "any any any -> any", (), "tt.dot"  # a·b + c, 2-D or batched; precision: ieee, tf32 or tf32x3
     REDUCE = "reduce", "any* -> any*", (), "tt.reduce"  # axis; a region from scalars (left..., right...) to scalars
     SCAN = "scan", "any* -> any*", (), "tt.scan"  # axis, reverse; a region as for `reduce`
-    IF = "if", "bool -> any*", [CONTROL], "scf.if"  # two regions without arguments
-    # From (lower, upper, step, initial...), with a region from (counter, carried...) to carried; maybe unroll, stages
+    IF = "if", "bool -> any*", [CONTROL], "scf.if"  # two regions without arguments; returns, if each ends a function
+    # From (lower, upper, step, initial...), with a region from (counter, carried...) to carried.
+    # Maybe unroll, stages, flatten and warp_specialize.
     FOR = "for", "int int int any* -> any*", [CONTROL, LOOPS], "scf.for"
     # Regions from carried to (condition, passed...), and from passed to carried. The results are those passed.
     WHILE = "while", "any* -> any*", [CONTROL, LOOPS], "scf.while"

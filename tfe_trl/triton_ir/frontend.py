@@ -18,10 +18,12 @@ from tfe_trl.terms.targets import TARGET
 from tfe_trl.triton_ir import compiler, ttir
 from tfe_trl.triton_ir.accumulation import refuse_misread_updates
 from tfe_trl.triton_ir.diagnostics import captured, explain, raise_if_the_machine_failed
+from tfe_trl.triton_ir.flattening import refuse_false_fusions
 from tfe_trl.triton_ir.guard import FILE_NAME
 from tfe_trl.triton_ir.program import Op, Program
 from tfe_trl.triton_ir.structure import read_program
 from tfe_trl.triton_ir.vectors import refuse_false_beliefs
+from tfe_trl.triton_ir.warp_groups import refuse_false_splits
 
 _COMPUTE_NOTHING = VIEWS | CONTROL | {Opcode.CONSTANT, Opcode.HINT}
 
@@ -68,6 +70,10 @@ def lower(translation: Translation) -> dict[str, Any]:
             _check_code_size(optimised, candidate.launch.num_warps)
             refuse_false_beliefs(optimised)
             refuse_misread_updates(optimised)
+            refuse_false_fusions(optimised)
+            refuse_false_splits(optimised, candidate.launch.num_warps)
+        if name == "ttgir" and "warp_specialize" in kernel.text and "ttg.warp_specialize(" in module.str_nodebug():
+            refuse_false_splits(optimised, candidate.launch.num_warps, was_split=True)
         if (shared := facts.get("shared", 0)) > TARGET.shared_bytes:
             raise InvalidKernel(
                 f"The kernel needs {shared:,} bytes of shared memory; {TARGET.name} has {TARGET.shared_bytes:,}."

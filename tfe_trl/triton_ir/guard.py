@@ -54,7 +54,8 @@ class _GuardedGenerator(code_generator.CodeGenerator):
         if isinstance(node, ast.If | ast.IfExp | ast.For | ast.While):
             progress.nodes += len(self.lscope) // 4  # Triton copies every variable for each arm or body
         outer_line = progress.line
-        if isinstance(node, ast.stmt) and self.file_name == FILE_NAME:
+        # The assignments that Triton makes up for a helper's defaults have no line.
+        if isinstance(node, ast.stmt) and hasattr(node, "lineno") and self.file_name == FILE_NAME:
             progress.line = self.begin_line + node.lineno
         try:
             if progress.nodes > limits.MAX_UNROLLED_NODES:

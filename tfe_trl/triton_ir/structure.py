@@ -18,6 +18,7 @@ _TERMINATORS = {"tt.return", "scf.yield", "scf.condition", "tt.reduce.return", "
 _BRANCHES = {"cf.br", "cf.cond_br"}
 _SCHEDULING = ("tt.disallow_acc_multi_buffer", "llvm.loop_annotation")
 _LOOP_OPTIONS = {"tt.loop_unroll_factor": "unroll", "tt.num_stages": "stages"}
+_LOOP_FLAGS = ("flatten", "warp_specialize")
 _PARAMETER = re.compile(r"(%\w+): ([^ ,)]+)")
 _PASSES_ON = re.compile(r"(?:[%^][\w#]++|[ ,()]|: [^(){}]++)*+")  # values and labels, with their types
 # All that may be printed among the operands.
@@ -27,6 +28,11 @@ _WORDS = {
     "tt.call": re.compile(r"@f\d+\( ?\)"),
     **dict.fromkeys(["scf.while", "tt.reduce", "tt.scan"], re.compile(r"[ =()]*")),
 }
+# These do nothing unless a launch asks to overlap the one before, which none does. Triton 3.6 writes them in assembly.
+_GRID_DEPENDENCY = re.compile(
+    r"tt\.grid_dependency_(?:wait|launch_dependents)"
+    r'|tt\.elementwise_inline_asm "griddepcontrol\.(?:wait|launch_dependents); // dummy \$0" \{[^{}]*\} -> i32'
+)
 _TARGET = re.compile(r"(\^\w+)(?:\(([^:]*):[^)]*\))?")
 
 
@@ -119,9 +125,12 @@ class _Builder:
             return jump(*targets[0])
         condition, position = frame.values[NAME.findall(statement.text)[0]], self.out.position()
         arms = [self.block([], lambda _: jump(*targets[0])), self.block([], lambda _: jump(*targets[1]))]
-        return self.out.emit(Opcode.IF, [condition], [value.type for value in arms[0].yields], {}, arms, position)
+        types = [value.type for value in arms[0].yields]
+        return self.out.emit(Opcode.IF, [condition], types, {"returns": True}, arms, position)
 
     def _statement(self, statement: Statement, frame: _Frame) -> None:
+        if _GRID_DEPENDENCY.fullmatch(statement.name + statement.text):
+            return
         parts = split(statement.text)
         if statement.name in _WORDS and not _WORDS[statement.name].fullmatch(parts.words):
             raise UnsupportedKernel(ttir.UNKNOWN_FORM)
@@ -180,6 +189,7 @@ class _Builder:
             types = [value.type for value in regions[0].yields]
         elif opcode is Opcode.FOR:
             attrs = {ours: parts.integer(name) for name, ours in _LOOP_OPTIONS.items() if name in parts.attributes}
+            attrs |= {flag: True for flag in _LOOP_FLAGS if parts.attributes.pop(f"tt.{flag}", None) == ""}
             copies = self._copies
             self._copies *= max(1, attrs.get("unroll", 1))
             regions, types = [self._for_body(statement, parts, defined, types, frame)], types[3:]

@@ -30,6 +30,10 @@ class _Descriptor:
     padding: float
     line: int | None
 
+    def access_at(self, offsets: Sequence[Value]) -> dict[str, Sequence[Value]]:
+        """The attrs by which a load or store is known as this descriptor's."""
+        return {"offsets": offsets, "extents": self.shape}
+
 
 class Descriptors:
     """A descriptor is no value of the `Program`: each access is written out from the values that made it."""
@@ -83,7 +87,7 @@ class Descriptors:
             raise UnsupportedKernel(f"A descriptor's load of fewer than {_LEAST_LOAD_BYTES} bytes is not modelled.")
         pointers, mask = self._accessed(descriptor, offsets, block.shape)
         padding = self._out.constant(float(descriptor.padding) if block.is_float else 0, block)
-        return self._out.one(Opcode.LOAD, [pointers, mask, padding], block)
+        return self._out.one(Opcode.LOAD, [pointers, mask, padding], block, **descriptor.access_at(offsets))
 
     def _store(self, descriptor: _Descriptor, offsets: list[Value], tile: Value) -> None:
         for offset in offsets:
@@ -96,7 +100,7 @@ class Descriptors:
         ]
         self._require(self._fold(Opcode.ORI, cases), "a descriptor's store is clipped only at a multiple of 16 bytes")
         pointers, mask = self._accessed(descriptor, offsets, tile.type.shape)
-        self._out.emit(Opcode.STORE, [pointers, tile, mask], [])
+        self._out.emit(Opcode.STORE, [pointers, tile, mask], [], descriptor.access_at(offsets))
 
     def _accessed(self, descriptor: _Descriptor, offsets: list[Value], shape: tuple[int, ...]) -> list[Value]:
         """Triton's optimiser folds a reshape that drops leading axes of one lane into the access."""

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from tfe_trl.answer.kernel.refusals import InvalidKernel, UnsupportedKernel
 from tfe_trl.spec import limits
+from tfe_trl.terms.dtypes import byte_width
 from tfe_trl.terms.opcodes import ACCESSES, COMPARISONS, Opcode
 from tfe_trl.triton_ir.program import Block, Op, Type, Value
 from tfe_trl.triton_ir.statement_parts import Parts, parse_constant
@@ -140,6 +144,8 @@ def _operation(out: Emitter, opcode: Opcode, parts: Parts, operands: list[Value]
             attrs["rounding"] = word or "rtne"
         case Opcode.DOT:
             attrs["precision"] = word or "ieee"
+            if byte_width(operands[0].type.element) > 1 or not operands[0].type.is_float:  # it concerns only fp8
+                parts.attributes.pop("maxNumImpreciseAcc", None)
     return out.emit(opcode, operands, parts.result_types() * len(opcode.results) if opcode.results else [], attrs)
 
 
@@ -183,6 +189,20 @@ def _libdevice(out: Emitter, parts: Parts, operands: list[Value]) -> list[Value]
     if symbol not in _BY_SYMBOL:
         raise UnsupportedKernel(f"The libdevice function `{symbol.removeprefix('__nv_')}` is not modelled.")
     opcode = _BY_SYMBOL[symbol]
+
+    def call(name: Opcode, *arguments: Value) -> Value:
+        return out.one(name, arguments, type, libdevice=True)
+
+    def times(value: Value, factor: float) -> Value:
+        return call(Opcode.MULF, value, out.constant(float(np.float32(factor)), type))
+
+    match symbol.removeprefix("__nv_fast_"):
+        case "powf":  # so a negative base gives NaN, whatever the exponent
+            return [call(Opcode.EXP2, call(Opcode.MULF, call(Opcode.LOG2, operands[0]), operands[1]))]
+        case "exp10f":
+            return [call(opcode, times(operands[0], math.log2(10)))]
+        case "log10f":
+            return [times(call(opcode, *operands), math.log10(2))]
     if "isnan" in symbol:
         is_nan = out.one(opcode, operands * 2, _boolean(operands[0]), predicate="uno", libdevice=True)
         return [out.one(Opcode.EXTUI, [is_nan], type)]
@@ -190,4 +210,4 @@ def _libdevice(out: Emitter, parts: Parts, operands: list[Value]) -> list[Value]
         operands = [out.constant(1.0, type), *operands]
     if "powi" in symbol:
         operands = [operands[0], out.one(Opcode.SITOFP, operands[1:], type)]
-    return [out.one(opcode, operands, type, libdevice=True)]
+    return [call(opcode, *operands)]

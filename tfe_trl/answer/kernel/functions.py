@@ -57,13 +57,17 @@ def _assigned(nodes: Iterable[ast.AST]) -> Iterator[str]:
 
 
 class FunctionCleaner(ast.NodeTransformer):
-    """`function` is the cleaned definition, without decorators; `uses` are the module-level names it needs."""
+    """`function` is the cleaned definition, without decorators.
 
-    def __init__(self, function: ast.FunctionDef, scope: Scope) -> None:
+    `uses` are the module-level names it needs, each with whether constant conditions may skip all its uses.
+    """
+
+    def __init__(self, function: ast.FunctionDef, scope: Scope, may_be_skipped: bool) -> None:
         _check_nesting(function)
+        self._may_be_skipped = may_be_skipped
         self._scope, self._line = scope, function.lineno
         self._variables = {parameter.arg for parameter in function.args.args} | set(_assigned(function.body))
-        self.uses: dict[str, None] = {}
+        self.uses: dict[str, bool] = {}
         self.function = copy.copy(function)
         self.function.decorator_list, self.function.returns = [], None
         self.function.args = self._parameters(function)
@@ -91,12 +95,21 @@ class FunctionCleaner(ast.NodeTransformer):
     def _refusal(self, message: str) -> InvalidKernel:
         return InvalidKernel(message, self._line)
 
+    def _unknown(self, message: str) -> ast.expr:
+        """What stands for a name that may not be used. In a branch, it is refused only if Triton gets there."""
+        if not self._may_be_skipped:
+            raise self._refusal(message)
+        return expression(f"tl.static_assert(False, {message[: limits.MAX_SEQUENCE_LENGTH]!r})")
+
+    def _use(self, name: str) -> None:
+        self.uses[name] = self.uses.get(name, True) and self._may_be_skipped
+
     def _path(self, node: ast.expr) -> str | None:
         return None if dotted(node)[0] in self._variables else self._scope.path(node)
 
     def _library(self, path: str) -> ast.expr:
         if "." in path:
-            self.uses[path.partition(".")[0]] = None
+            self._use(path.partition(".")[0])
         elif path in self._scope.bindings:
             raise self._refusal(f"`{path}` has two meanings.")
         return expression(path)
@@ -117,9 +130,11 @@ class FunctionCleaner(ast.NodeTransformer):
             _check_name(node.id, self._line)
         elif (path := self._path(node)) is not None:
             return self._named(path)
+        elif self._may_be_skipped and isinstance(error := self._scope.bindings[node.id], InvalidKernel):
+            return self._unknown(f"`{node.id}` cannot be used in a kernel. {error}")
         else:
             _check_name(node.id, self._line)
-            self.uses[node.id] = None
+            self._use(node.id)
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
@@ -127,7 +142,7 @@ class FunctionCleaner(ast.NodeTransformer):
         if path is not None and self._path(node.value) not in allowed.DTYPES:
             return self._named(path)
         if node.attr not in allowed.MEMBERS:
-            raise self._refusal(f"The attribute `.{node.attr}` is not allowed in a kernel.")
+            return self._unknown(f"The attribute `.{node.attr}` is not allowed in a kernel.")
         return self.generic_visit(node)
 
     def _named(self, path: str) -> ast.expr:
@@ -137,13 +152,33 @@ class FunctionCleaner(ast.NodeTransformer):
             raise self._refusal(f"`{path}` can only be what a `for` loop runs over.")
         elsewhere = f"libdevice.{path.rpartition('.')[2]}"
         advice = f" There is `{elsewhere}`." if elsewhere in allowed.PATHS else ""
-        raise self._refusal(f"`{path}` is not defined, or not allowed in a kernel.{advice}")
+        return self._unknown(f"`{path}` is not defined, or not allowed in a kernel.{advice}")
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         if not isinstance(node.value, int | float | str | None):
             raise self._refusal(f"A constant of type {type(node.value).__name__} is not allowed in a kernel.")
         check_size(node.value, self._line)
         return ast.Constant(node.value)
+
+    def visit_If(self, node: ast.If) -> ast.AST:
+        node.test = self.visit(node.test)
+        node.body, node.orelse = self._skippable(node.body), self._skippable(node.orelse)
+        return node
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        node.test = self.visit(node.test)
+        node.body, node.orelse = self._skippable([node.body, node.orelse])
+        return node
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        node.values = [self.visit(node.values[0]), *self._skippable(node.values[1:])]
+        return node
+
+    def _skippable(self, nodes: Iterable[ast.AST]) -> list[Any]:
+        outer, self._may_be_skipped = self._may_be_skipped, True
+        cleaned = list(map(self.visit, nodes))
+        self._may_be_skipped = outer
+        return cleaned
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         is_comment = isinstance(node.value, ast.Constant)

@@ -39,9 +39,9 @@ def read_kernel(candidate: Candidate) -> CleanKernel:
     constants: dict[str, str] = {}
     functions: dict[str, ast.FunctionDef] = {}
     configs: tuple[autotune.WrittenConfig, ...] = ()
-    pending = [KERNEL_NAME]
+    pending = [(KERNEL_NAME, False)]
     while pending:
-        name = pending.pop()
+        name, may_be_skipped = pending.pop()
         if name in functions or name in constants:
             continue
         binding = scope.bindings.get(name)
@@ -49,9 +49,9 @@ def read_kernel(candidate: Candidate) -> CleanKernel:
             imports.add(name)
         elif isinstance(binding, ast.FunctionDef):
             configs += _read_decorators(binding, scope)
-            cleaner = FunctionCleaner(binding, scope)
+            cleaner = FunctionCleaner(binding, scope, may_be_skipped)
             functions[name] = cleaner.function
-            pending.extend(cleaner.uses)
+            pending.extend(cleaner.uses.items())
         elif isinstance(binding, Constexpr):
             constants[name] = f"{name} = tl.constexpr({literal(binding.value)})"
         elif isinstance(binding, UnsupportedKernel):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import INTEGER_BITS, byte_width
 from tfe_trl.terms.substitute import substitute
@@ -13,29 +15,45 @@ from tfe_trl.verifier.prove.execution import words
 from tfe_trl.verifier.prove.execution.addresses import split_offset
 from tfe_trl.verifier.prove.execution.executor import Executor
 from tfe_trl.verifier.prove.execution.floats import undefined_float
-from tfe_trl.verifier.prove.execution.tiles import Tile, lane_variables
+from tfe_trl.verifier.prove.execution.tiles import Tile, lane_variables, targets
 from tfe_trl.verifier.prove.execution.trace import Access, Identity, Place
 from tfe_trl.verifier.prove.goal import for_some, within
 from tfe_trl.verifier.prove.scope import conjuncts
 
 
 def load(executor: Executor, op: Op, operands: list[Tile], place: Place) -> Term:
-    goal, mask = executor.goal, operands[1].term if operands[1:] else t.TRUE
-    tensor, offsets = _elements(executor, op, operands[0], mask, place)
+    mask = operands[1].term if operands[1:] else t.TRUE
+    cases = [
+        (where, _loaded(executor, op, tensor, operands[0].term, t.and_(mask, where), place))
+        for tensor, where in _targets(executor, op, operands[0], mask, place)
+    ]
+    value = cases.pop()[1]
+    for where, case in reversed(cases):
+        value = t.ite(where, case, value)
+    other = operands[2].term if operands[2:] else executor.undefined(op, "a masked lane loaded without `other`", place)
+    return t.ite(mask, value, other)
+
+
+def _loaded(executor: Executor, op: Op, tensor: str, address: Term, mask: Term, place: Place) -> Term:
+    goal, offsets = executor.goal, _elements(executor, op, tensor, address, mask, place)
     accesses = [_record(executor, op, tensor, offset, mask, place, None) for offset in offsets]
     values = [
         goal.element(tensor, a.index) if tensor in goal.candidate.inputs else _last_stored(executor, a)
         for a in accesses
     ]
     dtype = goal.candidate.tensors[tensor].dtype
-    other = operands[2].term if operands[2:] else executor.undefined(op, "a masked lane loaded without `other`", place)
     is_packed = op.results[0].type.element != dtype
-    return t.ite(mask, words.packed(values, dtype, executor.identity(op, place)) if is_packed else values[0], other)
+    return words.packed(values, dtype, executor.identity(op, place)) if is_packed else values[0]
 
 
 def store(executor: Executor, op: Op, operands: list[Tile], place: Place) -> None:
-    candidate, value, mask = executor.goal.candidate, operands[1].term, operands[2].term if operands[2:] else t.TRUE
-    tensor, offsets = _elements(executor, op, operands[0], mask, place)
+    mask = operands[2].term if operands[2:] else t.TRUE
+    for tensor, where in _targets(executor, op, operands[0], mask, place):
+        _store(executor, op, tensor, operands[0].term, operands[1].term, t.and_(mask, where), place)
+
+
+def _store(executor: Executor, op: Op, tensor: str, address: Term, value: Term, mask: Term, place: Place) -> None:
+    candidate, offsets = executor.goal.candidate, _elements(executor, op, tensor, address, mask, place)
     if tensor in candidate.inputs:
         executor.require(Obligation.BOUNDS, op, t.and_(place.facts, mask), t.FALSE, f"the input {tensor} is written")
     dtype = candidate.tensors[tensor].dtype
@@ -44,20 +62,26 @@ def store(executor: Executor, op: Op, operands: list[Tile], place: Place) -> Non
         _record(executor, op, tensor, offset, mask, place, stored)
 
 
-def _elements(executor: Executor, op: Op, pointer: Tile, mask: Term, place: Place) -> tuple[str, list[Term]]:
-    """The tensor, and the offsets of the elements that one lane touches: several, through a wider integer."""
-    tensor, element = pointer.tensor, op.operands[0].type.element
-    if tensor is None:
-        raise Unsupported("an access through a pointer that was never set")
-    guard, dtype = t.and_(place.facts, mask), executor.goal.candidate.tensors[tensor].dtype
+def _targets(executor: Executor, op: Op, pointer: Tile, mask: Term, place: Place) -> Iterator[tuple[str, Term]]:
     executor.steer("a mask", op, place.facts, mask)
-    executor.steer("an address", op, guard, pointer.term)
+    for tensor, where in targets(pointer.tensor):
+        if tensor is None:
+            raise Unsupported("an access through a pointer that was never set")
+        executor.steer("an address", op, t.and_(place.facts, mask), where)
+        yield tensor, where
+
+
+def _elements(executor: Executor, op: Op, tensor: str, address: Term, mask: Term, place: Place) -> list[Term]:
+    """The offsets of the elements that one lane touches: several, through a wider integer."""
+    element = op.operands[0].type.element
+    guard, dtype = t.and_(place.facts, mask), executor.goal.candidate.tensors[tensor].dtype
+    executor.steer("an address", op, guard, address)
     count = byte_width(element) // byte_width(dtype)
     if element != dtype and not (count and element in INTEGER_BITS and dtype not in INTEGER_BITS):
         raise Unsupported(f"{tensor} is accessed as {element}, which is not its dtype")
-    aligned = t.eq(t.mod(pointer.term, byte_width(element)), 0)
+    aligned = t.eq(t.mod(address, byte_width(element)), 0)
     executor.require(Obligation.BOUNDS, op, guard, aligned, f"a {op.name} of {tensor} may be misaligned")
-    return tensor, [t.add(t.floordiv(pointer.term, byte_width(dtype)), i) for i in range(count)]
+    return [t.add(t.floordiv(address, byte_width(dtype)), i) for i in range(count)]
 
 
 def _record(

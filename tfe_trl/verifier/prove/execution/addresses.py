@@ -9,7 +9,7 @@ from functools import reduce
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import combine, factors_of, linear, linear_parts
-from tfe_trl.terms.substitute import rewrite
+from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution.trace import Access
@@ -61,6 +61,8 @@ def _divide(solver: Solver, guard: Term, offset: Term, extent: Term) -> tuple[Te
             return candidate, rest
     if extent.op is TermOp.INT:
         return t.floordiv(offset, extent), t.mod(offset, extent)
+    if (only := solver.lowest(guard, extent)) == solver.highest(guard, extent):  # a branch for one size
+        return _divide(solver, guard, substitute(offset, {extent: t.integer(int(only))}), t.integer(int(only)))
     return whole, t.sub(offset, t.mul(whole, extent))
 
 

@@ -15,11 +15,11 @@ from tfe_trl.terms.term import Sort, Term, TermOp
 from tfe_trl.triton_ir.program import Block, Op, Value
 from tfe_trl.verifier.leads import Obligation
 from tfe_trl.verifier.prove import budgets
-from tfe_trl.verifier.prove.budgets import Budget, Stopped
+from tfe_trl.verifier.prove.budgets import Budget, Stopped, Unsupported
 from tfe_trl.verifier.prove.execution import floats
 from tfe_trl.verifier.prove.execution.machine import undefined_integer
 from tfe_trl.verifier.prove.execution.nonlinear import Nonlinear
-from tfe_trl.verifier.prove.execution.tiles import Tile, lane_variables
+from tfe_trl.verifier.prove.execution.tiles import Either, Tile, lane_variables
 from tfe_trl.verifier.prove.execution.trace import Control, Hazard, Identity, Place, Step, Trace
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -51,7 +51,10 @@ class Executor(ABC):
     def run_op(self, op: Op, place: Place) -> None:
         try:
             self._budget.spend()
-            results = self.evaluate(op, [self.values[operand] for operand in op.operands], place)
+            operands = [self.values[operand] for operand in op.operands]
+            if _sees_only_offsets(op) and any(isinstance(tile.tensor, Either) for tile in operands):
+                raise Unsupported(f"a {op.name} on pointers into several tensors")
+            results = self.evaluate(op, operands, place)
         except Stopped as stopped:
             stopped.position = op.position if stopped.position is None else stopped.position
             raise
@@ -80,6 +83,13 @@ class Executor(ABC):
             return floats.undefined_float(why, self.identity(op, place))
         value = undefined_integer(why, 64 if kind.pointer else INTEGER_BITS[kind.element], self.identity(op, place))
         return t.lt(value, 0) if kind.element == "i1" and not kind.pointer else value
+
+
+def _sees_only_offsets(op: Op) -> bool:
+    """Whether its rule would take all the lanes of a tile of pointers to be in one tensor."""
+    if op.name is Opcode.HINT:
+        return bool(op.attrs["claim"] != "divisibility" or op.operands[0].type.shape)
+    return op.name in (Opcode.GATHER, Opcode.REDUCE, Opcode.SCAN)
 
 
 def _lanes_computed(op: Op) -> int:

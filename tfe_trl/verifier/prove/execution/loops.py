@@ -17,6 +17,7 @@ from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, make, subterms
 from tfe_trl.terms.term_ops import COMPARISONS
+from tfe_trl.triton_ir.flattening import MOST_INNER_TRIPS
 from tfe_trl.triton_ir.program import Block, Op, Value
 from tfe_trl.verifier.leads import Obligation
 from tfe_trl.verifier.prove import budgets
@@ -114,7 +115,7 @@ class Loop(ABC):
                 return after(trips, slot, self.place.facts)
             if slot in floats.slots:
                 return Tile(floats.after(slot, trips))
-            last = Tile(substitute(floats.fill(stepped[slot].term), {trip: t.sub(trips, 1)}), stepped[slot].tensor)
+            last = stepped[slot].rewritten(lambda term: substitute(floats.fill(term), {trip: t.sub(trips, 1)}))
             return choose(self.solver.decide(self.place.facts, t.lt(0, trips)), last, self.initial[slot])
 
         results = [final(slot) for slot in range(len(state))]
@@ -214,6 +215,11 @@ class For(Loop):
 
     def _refuse_false_schedules(self, facts: Term, bits: int) -> None:
         """Triton unrolls and pipelines a loop with arithmetic of its own on the bounds, which it does not check."""
+        if self.op.attrs.get("flatten"):
+            distance, most = t.sub(self.upper, self.lower), t.mul(2 ** (bits - 2) // MOST_INNER_TRIPS, self.step)
+            is_short = t.and_(t.le(t.neg(most), distance), t.le(distance, most))
+            if not self.solver.holds(facts, t.and_(is_short, fits(distance, bits - 1), fits(self.lower, bits - 1))):
+                raise Unsupported("a loop whose counter may overflow when Triton flattens it")
         has_dot = any(op.name is Opcode.DOT for op in self.body.walk())
         stages = self.op.attrs.get("stages", self.executor.goal.candidate.launch.num_stages if has_dot else 1)
         unroll = max(1, self.op.attrs.get("unroll", 1))

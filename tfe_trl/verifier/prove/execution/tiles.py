@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
@@ -15,10 +15,49 @@ from tfe_trl.triton_ir.program import Op
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.goal import counter
 
+_MOST_TARGETS = 8
+
+
+class Either(NamedTuple):
+    """Pointers into one tensor or another, lane by lane."""
+
+    condition: Term
+    then: Target
+    otherwise: Target
+
+
+Target = str | Either | None
+
 
 class Tile(NamedTuple):
     term: Term  # for pointers, the offset in bytes
-    tensor: str | None = None  # what pointers point into
+    tensor: Target = None  # what pointers point into
+
+    def rewritten(self, change: Callable[[Term], Term]) -> Tile:
+        def target(old: Target) -> Target:
+            if not isinstance(old, Either):
+                return old
+            return _either(change(old.condition), target(old.then), target(old.otherwise))
+
+        return Tile(change(self.term), target(self.tensor))
+
+
+def _either(condition: Term, a: Target, b: Target) -> Target:
+    if condition.op is TermOp.BOOL:
+        return a if condition.data else b
+    if a == b:
+        return a
+    if len(targets(a)) + len(targets(b)) > _MOST_TARGETS:
+        raise Unsupported("a pointer that is chosen among too many tensors")
+    return Either(condition, a, b)
+
+
+def targets(target: Target, where: Term = t.TRUE) -> list[tuple[str | None, Term]]:
+    """Each tensor that a lane may point into, and when it does."""
+    if not isinstance(target, Either):
+        return [(target, where)]
+    condition, then, otherwise = target
+    return targets(then, t.and_(where, condition)) + targets(otherwise, t.and_(where, t.not_(condition)))
 
 
 def lanes(shape: Sequence[int]) -> tuple[Term, ...]:
@@ -38,10 +77,8 @@ def at(term: Term, shape: Sequence[int], index: Sequence[Term]) -> Term:
 def choose(condition: Term, a: Tile, b: Tile) -> Tile:
     if condition.op is TermOp.BOOL:
         return a if condition.data else b
-    if a.tensor != b.tensor:
-        raise Unsupported("a pointer that may point into either of two tensors")
     # Equal terms need not be equal floats, so only one and the same tile needs no choice.
-    return a if a is b else Tile(t.ite(condition, a.term, b.term), a.tensor)
+    return a if a is b else Tile(t.ite(condition, a.term, b.term), _either(condition, a.tensor, b.tensor))
 
 
 def rearrange(op: Op, operands: Sequence[Tile]) -> list[Tile]:
@@ -49,7 +86,7 @@ def rearrange(op: Op, operands: Sequence[Tile]) -> list[Tile]:
     index = lanes(target)
 
     def element(where: Sequence[Term], tile: Tile = operands[0]) -> Tile:
-        return Tile(at(tile.term, source, where), tile.tensor)
+        return tile.rewritten(lambda term: at(term, source, where))
 
     match op.name:
         case Opcode.SPLAT | Opcode.BROADCAST:
