@@ -1,12 +1,12 @@
 """The corpus, with no help from the prover."""
 
 import pytest
-from contracts import corpus_cases
+from contracts import CORPUS, SPECS, corpus_cases
 
 from tfe_trl.verifier.leads import Attempt
 from tfe_trl.verifier.refute.bench import Aim, Bench
+from tfe_trl.verifier.refute.cross_check import cross_check
 from tfe_trl.verifier.refute.instance import Inputs
-from tfe_trl.verifier.refute.numerics import stress
 from tfe_trl.verifier.refute.search import refute
 from tfe_trl.verifier.refute.writers import possible_writers
 
@@ -18,10 +18,14 @@ def files(*labels):
     return [case["file"] for case in CASES if case["label"] in labels]
 
 
-@pytest.mark.parametrize("file", files("right", "numerics"))
-def test_stress_tells_right_kernels_from_inaccurate_ones(corpus, file):
-    outcome = stress(*corpus(file)[1:], Attempt())
-    assert (outcome and outcome.kind) == (None if file in files("right") else "NUMERICS")
+@pytest.mark.parametrize("file", files("right"))
+def test_right_kernels_pass_the_cross_check(corpus, file):
+    assert cross_check(*corpus(file)[1:], Attempt()) is None
+
+
+@pytest.mark.parametrize("file", files("numerics"))
+def test_inaccurate_kernels_are_refuted(unbounded, file):
+    assert unbounded(SPECS[file.split("/")[0]], (CORPUS / file).read_text()).kind == "NUMERICS"
 
 
 @pytest.mark.parametrize("file", [file for file in files("mismatch", "unsafe") if file not in NEEDS_A_LEAD])

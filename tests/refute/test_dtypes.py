@@ -5,13 +5,8 @@ import re
 import pytest
 from contracts import CORPUS, SPECS
 
-from tfe_trl.answer.kernel.source import read_kernel
 from tfe_trl.datasets_builder.adaptation import in_dtype
 from tfe_trl.datasets_builder.input_ranges import narrowed
-from tfe_trl.spec.solution import Candidate
-from tfe_trl.triton_ir.frontend import translate
-from tfe_trl.verifier.leads import Attempt
-from tfe_trl.verifier.refute.numerics import stress
 
 ACT, SILU = "act_mul/plain.py", "g * tl.sigmoid(g)"
 NORM, SQUARES = "qwen_norm/single_tile.py", "tl.sum(x * x, axis=0)"
@@ -41,12 +36,12 @@ def precisions(first, second):
         ("fp32", FLASH, precisions("ieee", "tf32"), False),
     ],
 )
-def test_rounding_is_judged_by_the_tasks_dtype(dtype, file, changes, is_fair):
+def test_rounding_is_judged_by_the_tasks_dtype(unbounded, dtype, file, changes, is_fair):
     spec = narrowed(in_dtype(SPECS[file.split("/")[0]], dtype))
     source = (CORPUS / file).read_text()
     for old, new in changes.items():
         assert old in source
         source = source.replace(old, new)
     source = re.sub(r"(tl\.store\(.*)\.to\(tl\.bfloat16\)", r"\1", source)  # a store rounds by itself
-    outcome = stress(translate(read_kernel(Candidate.plain(spec, source))).program, Candidate.plain(spec), Attempt())
+    outcome = unbounded(spec, source)
     assert (outcome and outcome.kind) == (None if is_fair else "NUMERICS")

@@ -10,7 +10,8 @@ from contracts import SPECS, at, i, k, restated
 
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.terms import build as t
-from tfe_trl.terms.evaluate import evaluate, operation_count
+from tfe_trl.terms.evaluate import evaluate, harmless_shifts, operation_count
+from tfe_trl.terms.term import Sort, TermOp, make
 from tfe_trl.verifier.refute.formats import round_to
 from tfe_trl.verifier.refute.instance import Inputs, Instance, normal
 
@@ -95,12 +96,36 @@ def test_binders_and_huge_exponentials_agree_with_mpmath(term):
     assert list(values) == pytest.approx([float(precisely(term, {i: step}, read)) for step in range(6)], rel=1e-11)
 
 
+def rounded(term):
+    return make(TermOp.ROUND, Sort.REAL, (term,), "bf16")
+
+
 def test_the_error_bound_covers_a_bf16_evaluation_and_is_not_far_above_it():
     x = round_to(np.random.default_rng(0).normal(size=4000), "bf16")
-    square = t.mul(at("X", i), at("X", i))
-    value, error = evaluate(t.mul(square, t.add(square, 1)), {i: np.arange(4000)}, lambda _, at: x[at[0]], 2**-8)
-    rounded = round_to(round_to(x * x, "bf16") * round_to(round_to(x * x, "bf16") + 1, "bf16"), "bf16")
-    assert 0.5 < (abs(rounded - value) / error).max() <= 1
+    square = rounded(t.mul(at("X", i), at("X", i)))
+    term = rounded(t.mul(square, rounded(t.add(square, 1))))
+    value, error = evaluate(term, {i: np.arange(4000)}, lambda _, at: x[at[0]])
+    computed = round_to(round_to(x * x, "bf16") * round_to(round_to(x * x, "bf16") + 1, "bf16"), "bf16")
+    assert 0.5 < (abs(computed - value) / error).max() <= 1
+
+
+@pytest.mark.parametrize(("other", "is_charged"), [(0.0, False), (-99.5, False), (0.125, True)])
+def test_a_sum_of_inputs_is_charged_a_rounding_only_if_it_needs_one(other, is_charged):
+    term = rounded(t.add(at("X", i), at("R", i)))
+    value, error = evaluate(term, {i: np.int64(0)}, lambda name, _: 100.0 if name == "X" else other)
+    assert (error > 2**-9 * value) == is_charged
+
+
+def test_the_error_covers_a_long_sum_in_fp32():
+    terms = np.full(60000, 0.7, np.float32)
+    value, error = evaluate(t.binder("sum", k, 60000, X), {}, lambda _, at: terms[at[0]], 2**-24)
+    assert 0.1 < abs(terms.cumsum()[-1] - value) / error <= 1
+
+
+def test_a_gap_in_the_largest_score_hardly_moves_a_weighted_mean():
+    data = {"X": np.array([1e7, 9e6, -1e7]), "V": np.array([3.0, 5.0, 7.0])}
+    mean = t.div(t.binder("sum", k, 3, t.mul(EXP, at("V", k))), t.binder("sum", k, 3, EXP))
+    assert max(harmless_shifts(mean, {}, lambda name, at: data[name][at[0]])) == pytest.approx(3 * 2**-17, rel=1e-3)
 
 
 def test_a_statistic_is_counted_once_per_row():

@@ -1,11 +1,10 @@
-"""How the prover's leads and arms steer the search, and which region a failure is given."""
+"""How the prover's leads steer the search, and which region a failure is given."""
 
 import pytest
 from contracts import SPECS
 
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.verifier.leads import Attempt, Lead, Obligation, Site
-from tfe_trl.verifier.refute.numerics import stress
 from tfe_trl.verifier.refute.search import refute
 
 SPEC = SPECS["act_mul"]
@@ -68,17 +67,10 @@ def test_unsafe_wins_over_mismatch(answer):
     assert (outcome.kind, outcome.holds_when) == ("UNSAFE", "M >= 589")
 
 
-def test_stress_runs_the_arms_it_is_given(compiled):
-    _, program = compiled(SPEC, BODY.format("if pid == 777:\n    y = (y + 4096.0) - 4096.0"))
-    assert stress(program, Candidate.plain(SPEC), Attempt()) is None
-    assert stress(program, Candidate.plain(SPEC), Attempt(arms=(Site({"M": 100}, ((777, 0, 0),)),))).kind == "NUMERICS"
-
-
-@pytest.mark.parametrize(("condition", "kind"), [("g == 1232.0", None), ("g * g < 0.0", "UNPROVED")])
-def test_stress_needs_both_sides_of_a_float_comparison(compiled, condition, kind):
-    _, program = compiled(SPEC, BODY.format(f"y = tl.where({condition}, y * 2.0 * 0.5, y)"))
-    position = max(op.position for op in program.walk() if op.name == "select")
-    outcome = stress(
-        program, Candidate.plain(SPEC), Attempt(data_arms=frozenset({(position, True), (position, False)}))
-    )
-    assert (outcome and outcome.kind) == kind
+def test_a_fault_of_rounding_is_laid_to_the_step_that_has_no_bound(answer):
+    cancels = Lead(Obligation.NUMERICS, "a difference may cancel", 17, (Site({"M": 1}),))
+    outcome = answer("y = (y + 4096.0) - 4096.0", cancels)
+    assert (outcome.kind, outcome.position) == ("NUMERICS", 17)
+    assert outcome.message.endswith(" The proof stopped because a difference may cancel.")
+    other = answer("y = -y", cancels)
+    assert other.kind == "MISMATCH" and other.position != 17 and "cancel" not in other.message

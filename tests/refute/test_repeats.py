@@ -57,7 +57,7 @@ def assert_repeats_agree(program, candidate, recipes):
         got, expected = (bench.run(each, aim, Inputs(aim.instance, recipe)) for each in (bench.faithful, whole))
         np.testing.assert_equal(got.written, expected.written)
         np.testing.assert_equal(got.read, expected.read)
-        assert got.written and (bench.faithful.steps, bench.faithful.arms) == (whole.steps, whole.arms)
+        assert got.written and bench.faithful.steps == whole.steps
         # A repeat that went wrong would have been made good by a whole run, with new notes.
         assert all(notes.setdefault(key, noted) is noted for key, noted in bench.faithful._noted.items())
     return bench, got
@@ -96,7 +96,5 @@ def test_the_notes_stay_within_their_room(corpus, monkeypatch):
     bench = Bench(*corpus("qwen_norm/single_tile.py")[1:], Attempt(), 10**6)
     first = Aim(bench.instance({"M": 9}), (0, 0, 0))
     for row in range(5):
-        bench.run(
-            bench.faithful, replace(first, program=(row, 0, 0)), Inputs(first.instance, first.ordinary)
-        )
+        bench.run(bench.faithful, replace(first, program=(row, 0, 0)), Inputs(first.instance, first.ordinary))
     assert [program for _, program in bench.faithful._noted] == [(3, 0, 0), (4, 0, 0)]

@@ -3,12 +3,6 @@
 import pytest
 from contracts import CORPUS, SPECS
 
-from tfe_trl.answer.kernel.source import read_kernel
-from tfe_trl.spec.solution import Candidate
-from tfe_trl.triton_ir.frontend import translate
-from tfe_trl.verifier.leads import Attempt
-from tfe_trl.verifier.refute.numerics import stress
-
 
 def narrow(expression):
     return f"({expression}).to(tl.bfloat16).to(tl.float32)"
@@ -28,18 +22,15 @@ ACCEPTED = [
     ("act_mul/plain.py", SILU, "(g - g / (1.0 + tl.exp(g))) * u"),
     ("gelu/plain.py", GELU, f"0.5 * x * {narrow('1.0 + ' + narrow('libdevice.tanh(' + narrow('inner') + ')'))}"),
     ("qwen_norm/single_tile.py", NORM, narrow(f"x * {narrow('tl.rsqrt(ms + eps)')}") + f" * {narrow('1.0 + w')}"),
-    ("qwen_norm/single_tile.py", NORM, narrow("x * tl.rsqrt(ms + eps)") + " + " + narrow("x * tl.rsqrt(ms + eps) * w")),
     ("qwen_norm/single_tile.py", "tl.sum(x * x, axis=0)", f"tl.sum({narrow('x * x')}, axis=0)"),
     ("qwen_norm/single_tile.py", NORM, "x * tl.exp(-0.5 * tl.log(ms + eps)) * (1.0 + w)"),
     ("add_norm/single_tile.py", "s = x + r", f"s = {narrow('x + r')}"),
     ("layer_norm/single_tile.py", CENTRED, "xhat = x * tl.rsqrt(var + eps) - mean * tl.rsqrt(var + eps)"),
-    ("layer_norm/single_tile.py", "(xhat * w + b)", f"({narrow(narrow('xhat') + ' * w')} + b)"),
     ("layer_norm/single_tile.py", "tl.sum(x, axis=0) / H", "tl.sum(x * (1.0 / H), axis=0)"),
-    ("layer_norm/single_tile.py", VARIANCE, f"var = tl.sum({narrow('d')} * {narrow('d')}, axis=0) / H"),
     ("rope/halves.py", TURNED, f"{narrow('x1 * c1')} - {narrow('x2 * s1')}"),
     ("rope/halves.py", TURNED, "c1 * (x1 + x2) - x2 * (c1 + s1)"),
     ("softmax/three_pass.py", "y = tl.exp(x - top) / total", "y = tl.exp(x - (top + tl.log(total)))"),
-    ("softmax/three_pass.py", "tl.exp(x - top) / total", f"tl.exp({narrow('x - top')}) * {narrow('1 / total')}"),
+    ("softmax/three_pass.py", "tl.exp(x - top) / total", f"{narrow('tl.exp(x - top)')} * {narrow('1 / total')}"),
     ("softmax/three_pass.py", "y = tl.exp(x - top)", "y = tl.exp2(x * 1.4426950408889634 - top * 1.4426950408889634)"),
     ("loss/two_pass.py", "(top - picked) + tl.log(total)", "(top + tl.log(total)) - picked"),
     ("attention/flash.py", SCORES, f"s = {narrow('tl.dot(q, k)')} * scale"),
@@ -47,6 +38,10 @@ ACCEPTED = [
 ]  # fmt: skip
 
 REJECTED = [
+    ("qwen_norm/single_tile.py", NORM, narrow("x * tl.rsqrt(ms + eps)") + " + " + narrow("x * tl.rsqrt(ms + eps) * w")),
+    ("layer_norm/single_tile.py", "(xhat * w + b)", f"({narrow(narrow('xhat') + ' * w')} + b)"),
+    ("layer_norm/single_tile.py", VARIANCE, f"var = tl.sum({narrow('d')} * {narrow('d')}, axis=0) / H"),
+    ("softmax/three_pass.py", "tl.exp(x - top) / total", f"tl.exp({narrow('x - top')}) * {narrow('1 / total')}"),
     ("act_mul/plain.py", SILU, "(g * u).to(tl.float16).to(tl.float32) * tl.sigmoid(g)"),
     ("act_mul/plain.py", SILU, "g * tl.exp(g - tl.log(1.0 + tl.exp(g))) * u"),
     ("act_mul/plain.py", SILU, "g * tl.sigmoid(g).to(tl.float8e4nv).to(tl.float32) * u"),
@@ -66,18 +61,22 @@ REJECTED = [
 ]
 
 
-def stressed(file, old, new):
-    source, spec = (CORPUS / file).read_text(), SPECS[file.split("/")[0]]
+def changed(file, old, new):
+    source = (CORPUS / file).read_text()
     assert old in source
-    source = "from triton.language.extra import libdevice\n" + source.replace(old, new)
-    return stress(translate(read_kernel(Candidate.plain(spec, source))).program, Candidate.plain(spec), Attempt())
+    return SPECS[file.split("/")[0]], "from triton.language.extra import libdevice\n" + source.replace(old, new)
 
 
 @pytest.mark.parametrize(("file", "old", "new"), ACCEPTED)
-def test_fair_rounding_is_accepted(file, old, new):
-    assert stressed(file, old, new) is None
+def test_fair_rounding_is_accepted(unbounded, file, old, new):
+    assert unbounded(*changed(file, old, new)) is None
 
 
 @pytest.mark.parametrize(("file", "old", "new"), REJECTED)
-def test_lost_precision_or_range_is_rejected(file, old, new):
-    assert stressed(file, old, new).kind == "NUMERICS"
+def test_lost_precision_or_range_is_rejected(unbounded, file, old, new):
+    assert unbounded(*changed(file, old, new)).kind == "NUMERICS"
+
+
+def test_a_rounding_before_a_sum_is_fair_only_if_the_model_makes_it(unbounded):
+    spec, source = changed("rope/halves.py", TURNED, f"{narrow('x1 * c1')} - {narrow('x2 * s1')}")
+    assert unbounded(spec.all_in_fp32, source).kind == "NUMERICS"

@@ -1,29 +1,34 @@
-"""A spec's term in float64 at many indices at once, with a bound on what rounding does to it.
+"""A spec's term in float64 at many indices at once, with an estimate of how far a right kernel may be from it.
 
-The bound models a careful evaluation of the formula as written: per-element values are rounded to a coarse type, and
-reductions, with everything computed from reductions alone, stay in fp32.
+Each step may be off by a harmless share of its magnitude, which also covers its rounding to fp32. A coarser rounding is
+charged only where the term has a ROUND.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial, reduce
 from typing import Any, NamedTuple
 from weakref import proxy
 
 import numpy as np
 
+from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.interpreting import TermInterpreter
-from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp
+from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, subterms
+from tfe_trl.terms.term_ops import ARITHMETIC, FUNCTIONS, SPEC_OPS
 
 Array = Any  # a NumPy array or scalar
 Reader = Callable[[str, tuple[Array, ...]], Array]
 """A tensor's elements at broadcastable indices. It is also asked about discarded indices, which may be out of range."""
 
-FINE = 2.0**-21  # a few fp32 roundings
+HARMLESS_SHARE = 2.0**-17
+_HARMLESS_GAP = 2.0**-19  # absolute, in tanh, erf and log
+_INEXACT = ARITHMETIC | FUNCTIONS | {TermOp.SUM}
+_DEEPEST_SUM = 2**16  # additions one after another
 _LARGEST_PLAIN_EXPONENT = 60.0
 
 
@@ -47,17 +52,36 @@ class Estimate(NamedTuple):
         return np.where(self.value == 0, -1e300, 0.0 if self.scale is None else self.scale)
 
 
-def evaluate(
-    term: Term, indices: Mapping[Term, Array], read: Reader, roundoff: float = 0.0, spacing: float = 0.0
-) -> tuple[Array, Array]:
-    """The real `term` and its error bound, for a coarse type with this relative error and spacing of subnormals.
+def evaluate(term: Term, indices: Mapping[Term, Array], read: Reader, roundoff: float = 0.0) -> tuple[Array, Array]:
+    """The real `term` and its error, in arithmetic whose every addition has the relative error `roundoff`.
 
     `indices` gives each free variable an integer array. They broadcast, so an open grid shares the work of a row.
     """
     shape = np.broadcast_shapes(*(np.shape(index) for index in indices.values()))
     with np.errstate(all="ignore"):
-        value, error, _ = _Scope(dict(indices), len(shape), read, roundoff, spacing).get(term).plain()
+        value, error, _ = _Scope(dict(indices), len(shape), read, roundoff).get(term).plain()
     return np.broadcast_to(value, shape), np.broadcast_to(np.where(np.isnan(error), np.inf, error), shape)
+
+
+def harmless_shifts(term: Term, index: Mapping[Term, Array], read: Reader) -> Iterator[float]:
+    """How far `term` moves at one index as each step in turn has a harmless gap, of one sign and then of any.
+
+    Unlike the error, this sees that a gap in a softmax's largest score cancels.
+    """
+    random = np.random.RandomState(0)
+
+    def with_gap(at: Term | None, signs: Callable[[tuple[int, ...]], Array], step: Term, result: Estimate) -> Estimate:
+        value = result.value + result.error * signs(np.shape(result.value)) if step is at else result.value
+        return Estimate(value, 0.0, result.scale)
+
+    def value(at: Term | None, signs: Callable[[tuple[int, ...]], Array] = np.ones) -> float:
+        with np.errstate(all="ignore"):
+            return float(_Scope(dict(index), 0, read, 0.0, partial(with_gap, at, signs)).get(term).plain().value)
+
+    exact = value(None)
+    for step in subterms(term):
+        for signs in (np.ones, partial(random.choice, (-1, 1))) if step.op in _INEXACT else ():
+            yield abs(value(step, signs) - exact)
 
 
 def operation_count(term: Term, extents: Mapping[Term, int], largest: Mapping[Term, int] | None = None) -> int:
@@ -85,17 +109,6 @@ def erf(x: Array) -> Array:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), dtype=np.asarray(x).dtype)
 
 
-def _is_per_element(term: Term) -> bool:
-    """Whether it depends on a tensor other than through a reduction."""
-    if term.sort is not Sort.REAL or term.op in BINDERS or TermOp.READ not in term.ops:
-        return False
-    return term.op is TermOp.READ or BINDERS.isdisjoint(term.ops) or any(map(_is_per_element, term.args))
-
-
-def _is_statistic(term: Term) -> bool:
-    return not BINDERS.isdisjoint(term.ops) and not _is_per_element(term)
-
-
 _DISCRETE: dict[TermOp, Callable[..., Array]] = {
     TermOp.FLOORDIV: np.floor_divide, TermOp.MOD: np.mod, TermOp.MIN: np.minimum, TermOp.MAX: np.maximum,
     TermOp.LT: np.less, TermOp.LE: np.less_equal, TermOp.EQ: np.equal, TermOp.NOT: np.logical_not,
@@ -111,9 +124,17 @@ _SATURATING: dict[TermOp, Callable[[Array], Array]] = {
 class _Scope(TermInterpreter):
     """The values of terms under one binder, whose variable runs along a new first axis."""
 
-    def __init__(self, known: dict[Term, Any], rank: int, read: Reader, roundoff: float, spacing: float = 0.0) -> None:
-        self.spacing = spacing  # 0 under a binder: no reduction is let off for terms that underflow
-        self.known, self.rank, self.read, self.roundoff = known, rank, read, roundoff
+    covers = SPEC_OPS | {TermOp.ROUND}
+
+    def __init__(
+        self,
+        known: dict[Term, Any],
+        rank: int,
+        read: Reader,
+        roundoff: float,
+        altered: Callable[[Term, Estimate], Estimate] | None = None,  # applied to the result of each real step
+    ) -> None:
+        self.known, self.rank, self.read, self.roundoff, self.altered = known, rank, read, roundoff, altered
         self.outer: _Scope | None = None
         self.variables = frozenset(known)
         self.inner: dict[tuple[Term, Term], _Scope] = {}  # binders over the same range share their subterms
@@ -123,11 +144,9 @@ class _Scope(TermInterpreter):
         if self.outer is not None and self.variables.isdisjoint(term.free):
             return self.outer.get(term)
         if term not in self.known:
-            self.known[term] = self.rules[term.op](self, term)
+            result = self.rules[term.op](self, term)
+            self.known[term] = self.altered(term, result) if self.altered and term.sort is Sort.REAL else result
         return self.known[term]
-
-    def unit(self, term: Term) -> float:
-        return max(self.roundoff, FINE) if _is_per_element(term) else FINE
 
     def on_var(self, term: Term) -> Any:
         raise ValueError(f"The variable {term.name} has no value.")
@@ -154,16 +173,22 @@ class _Scope(TermInterpreter):
     on_product = on_integer_division = on_comparison = on_connective = on_not = discrete
 
     def on_arithmetic(self, term: Term) -> Estimate:
-        a, b, unit = self.get(term.left), self.get(term.right), self.unit(term)
+        a, b = self.get(term.left), self.get(term.right)
         if term.op in (TermOp.MUL, TermOp.DIV):
-            product = _product(a, b if term.op is TermOp.MUL else _reciprocal(b), unit)
-            underflows = self.spacing and product.scale is None and _is_per_element(term)
-            return product._replace(error=product.error + self.spacing / 2) if underflows else product
+            return _product(a, b if term.op is TermOp.MUL else _reciprocal(b))
         a, b = _on_one_scale(a, b)
         value, size = a.value + b.value if term.op is TermOp.ADD else a.value - b.value, abs(a.value) + abs(b.value)
-        # Cancellation is forgiven at the coarse precision, except against a statistic such as a mean.
-        rounding = unit * abs(value) + FINE * size if any(map(_is_statistic, term.args)) else unit * size
-        return Estimate(value, a.error + b.error + rounding, a.scale)
+        # A kernel may round the operands a few times more, as in x·r − mean·r.
+        return Estimate(value, a.error + b.error + HARMLESS_SHARE * abs(value) + 8 * self.roundoff * size, a.scale)
+
+    def on_round(self, term: Term) -> Estimate:
+        a, dtype = self.get(term.operand), DTYPES[term.data]
+        size = abs(a.value) + a.error
+        lost = 2.0**-dtype.significand_bits * (size if a.scale is not None else np.maximum(size, dtype.least_normal))
+        if term.operand.op in (TermOp.ADD, TermOp.SUB) and all(x.op is TermOp.READ for x in term.operand.args):
+            # A sum of inputs that the dtype holds, such as x + 0, loses nothing.
+            lost = np.where(np.ldexp(np.frexp(a.value)[0], dtype.significand_bits) % 1 == 0, 0.0, lost)
+        return a._replace(error=a.error + lost)
 
     def on_extremum(self, term: Term) -> Any:
         if term.sort is not Sort.REAL:
@@ -183,15 +208,15 @@ class _Scope(TermInterpreter):
         a = self.get(term.operand)
         if term.op in (TermOp.NEG, TermOp.ABS):
             return a._replace(value=-a.value if term.op is TermOp.NEG else abs(a.value))
-        return _function(term.op, a, self.unit(term))
+        return _function(term.op, a, self.roundoff)
 
     def on_binder(self, term: Term) -> Any:
         variable, count, body = term.args
         counts = self.get(count)
         steps = np.arange(max(1, int(np.max(counts)))).reshape(-1, *[1] * self.rank)
         if (variable, count) not in self.inner:
-            scope = self.inner[variable, count] = _Scope({variable: steps}, self.rank + 1, self.read, self.roundoff)
-            scope.outer = proxy(self)
+            scope = _Scope({variable: steps}, self.rank + 1, self.read, self.roundoff, self.altered)
+            self.inner[variable, count], scope.outer = scope, proxy(self)
         inner = self.inner[variable, count].get(body)
         live = steps < counts
         if term.op is TermOp.EXISTS:
@@ -201,7 +226,7 @@ class _Scope(TermInterpreter):
             return Estimate(np.where(live, value, -np.inf).max(axis=0), np.where(live, error, 0.0).max(axis=0))
         if not live.all() or any(np.ndim(part) < live.ndim for part in inner[:2]):
             inner = Estimate(np.where(live, inner.value, 0.0), np.where(live, inner.error, 0.0), inner.scale)
-        return _sum(inner)
+        return _sum(inner, self.roundoff)
 
 
 def _on_one_scale(a: Estimate, b: Estimate) -> tuple[Estimate, Estimate]:
@@ -216,27 +241,27 @@ def _reciprocal(a: Estimate) -> Estimate:
     return Estimate(value, a.error * value * value, None if a.scale is None else -a.scale)
 
 
-def _product(a: Estimate, b: Estimate, unit: float) -> Estimate:
+def _product(a: Estimate, b: Estimate) -> Estimate:
     size = abs(b.value)
-    error = abs(a.value) * (unit * size + b.error)
+    error = abs(a.value) * (HARMLESS_SHARE * size + b.error)
     if np.any(a.error):
         error = error + a.error * (size + b.error)
     scale = b.scale if a.scale is None else a.scale if b.scale is None else a.scale + b.scale
     return Estimate(a.value * b.value, error, scale)
 
 
-def _function(op: TermOp, a: Estimate, unit: float) -> Estimate:
+def _function(op: TermOp, a: Estimate, roundoff: float) -> Estimate:
     if op is TermOp.SQRT:
         value = np.sqrt(a.value)
-        error = np.fmin(a.error / (2 * value), np.sqrt(a.error)) + unit * value
+        error = np.fmin(a.error / (2 * value), np.sqrt(a.error)) + HARMLESS_SHARE * value
         return Estimate(value, error, None if a.scale is None else a.scale / 2)
     if op is TermOp.LOG:
         value = np.log(a.value) + (0.0 if a.scale is None else a.scale)
-        return Estimate(value, a.error / a.value + unit * abs(value) + FINE)
+        return Estimate(value, a.error / a.value + np.maximum(HARMLESS_SHARE * abs(value), _HARMLESS_GAP))
     x, spread, _ = a.plain()
     if op is TermOp.EXP:
         size = abs(x)
-        relative = FINE * size + (np.expm1(np.minimum(spread, _LARGEST_PLAIN_EXPONENT)) + unit)
+        relative = np.expm1(np.minimum(spread + HARMLESS_SHARE * (size + 1), _LARGEST_PLAIN_EXPONENT))
         if size.max() > _LARGEST_PLAIN_EXPONENT:
             return Estimate(np.ones_like(x), relative, x)
         value = np.exp(x)
@@ -244,17 +269,24 @@ def _function(op: TermOp, a: Estimate, unit: float) -> Estimate:
     function = _SATURATING[op]
     value = function(x)
     moved = function(x + spread) - function(x - spread) if np.any(spread) else 0.0
-    # Each is commonly computed from another, as in tanh(x) = 2·sigmoid(2x) − 1, so the error is absolute too.
-    return Estimate(value, moved + unit * abs(value) + FINE)
+    # A sigmoid may be computed as (1 + tanh(x / 2)) / 2, so its roundings are absolute too.
+    gap = 8 * roundoff if op is TermOp.SIGMOID else _HARMLESS_GAP
+    return Estimate(value, moved + np.maximum(HARMLESS_SHARE * abs(value), gap))
 
 
-def _sum(terms: Estimate) -> Estimate:
+def _sum(terms: Estimate, roundoff: float) -> Estimate:
     scale = None
     if terms.scale is not None:
         scale = terms.significant_scale().max(axis=0)
         terms = terms.rescaled(scale)
-    value, size = terms.value.sum(axis=0), abs(terms.value).sum(axis=0)
+    sizes = abs(terms.value)
+    value, size = terms.value.sum(axis=0), sizes.sum(axis=0)
     # The terms' errors add up as far as the terms share a sign, and otherwise grow like a random walk.
     coherent = terms.error.sum(axis=0) * np.where(size > 0, abs(value) / size, 1.0)
     scattered = np.sqrt(np.square(terms.error).sum(axis=0))
-    return Estimate(value, np.maximum(coherent, 2 * scattered) + 4 * FINE * size, scale)
+    error = np.maximum(coherent, 2 * scattered) + HARMLESS_SHARE * size
+    if roundoff:
+        # An addition loses at most its term, or one rounding of a running total, which is on average half its peak.
+        each = roundoff / 2 * abs(terms.value.cumsum(axis=0)).max(axis=0)
+        error = error + np.minimum(np.minimum(sizes, each).sum(axis=0), _DEEPEST_SUM * each)
+    return Estimate(value, error, scale)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tfe_trl.spec.problem import Shape
 from tfe_trl.spec.solution import Candidate
@@ -11,7 +12,7 @@ from tfe_trl.verifier.leads import Attempt, Site
 from tfe_trl.verifier.refute.faults import Fault, Undecided
 from tfe_trl.verifier.refute.findings import Finding, from_fault
 from tfe_trl.verifier.refute.instance import Inputs, Instance, Poke, ProgramId, Recipe
-from tfe_trl.verifier.refute.lanewise import FAITHFUL, Arithmetic
+from tfe_trl.verifier.refute.lanewise import FAITHFUL, FUSED, Arithmetic
 from tfe_trl.verifier.refute.repeats import Repeater
 from tfe_trl.verifier.refute.slicing import Dependencies, Slice
 from tfe_trl.verifier.refute.tile_interpreter import Interpreter, Trace
@@ -57,6 +58,10 @@ class Bench:
         self.accesses = self.interpreter(self.dependencies.accesses)
         self.stores = self.interpreter(self.dependencies.stores)
         self._instances: dict[tuple[int, ...], Instance] = {}
+
+    @cached_property
+    def fused(self) -> Interpreter:
+        return Repeater(self.program, self.dependencies, FUSED)
 
     def interpreter(self, part: Slice, arithmetic: Arithmetic = FAITHFUL) -> Interpreter:
         return Interpreter(self.program, self.dependencies, part, arithmetic)

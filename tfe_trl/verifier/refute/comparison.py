@@ -7,18 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfe_trl.terms.dtypes import DTYPES, FLOAT_BITS
-from tfe_trl.terms.evaluate import Array, evaluate, operation_count
+from tfe_trl.terms.evaluate import Array, evaluate, harmless_shifts, operation_count
 from tfe_trl.verifier.refute.bench import Aim, Bench, Element
 from tfe_trl.verifier.refute.faults import Breach
 from tfe_trl.verifier.refute.findings import Finding
-from tfe_trl.verifier.refute.formats import roundoff, smallest
-from tfe_trl.verifier.refute.instance import Inputs, Instance, Tensor
+from tfe_trl.verifier.refute.formats import roundoff
+from tfe_trl.verifier.refute.instance import Inputs, Tensor
 from tfe_trl.verifier.refute.memory import Accesses
 from tfe_trl.verifier.refute.tile_interpreter import Trace
+from tfe_trl.verifier.refute.tolerance import tolerance
 
-MARGIN = 2.0  # on the reference's error bound, for kernels that round in other places than the formula does
-PEAK_SHARE = 2.0**-18  # of a program's largest result: an error that is let off in any element
-UNDERFLOW = 2.0**-100
+_LEEWAY = 1.5  # on a harmless gap, for the kernel's literals and its lesser gaps at other steps
 _SAMPLE_OPERATIONS = 1 << 19
 _OPERATIONS_PER_STEP = 512
 
@@ -32,13 +31,8 @@ class Sample:
     positions: Array  # of the stores
     actual: Array
     expected: Array
-    error: Array  # what rounding may do to the reference
-    peak: float
-
-    @property
-    def tolerance(self) -> Array:
-        stored = roundoff(self.tensor.dtype) * abs(self.expected) + smallest(self.tensor.dtype) / 2
-        return MARGIN * (self.error + stored) + (PEAK_SHARE * self.peak + UNDERFLOW)
+    error: Array  # what the formula's steps may lose
+    tolerance: Array
 
     def stored_by(self, trace: Trace | None) -> Array:
         """The same elements in another run; NaN where it did not write them."""
@@ -58,24 +52,14 @@ class Sample:
         return Finding(breach, what, inputs, (aim.program,), position, element, expected, actual, float(tolerance))
 
 
-def coarsest_roundoff(instance: Instance) -> float:
-    """Of the task's input dtype, which is as coarsely as a kernel may round."""
-    return max((roundoff(tensor.dtype) for tensor in instance.candidate.inputs.values()), default=0.0)
-
-
-def _widest_spacing(instance: Instance) -> float:
-    """Of subnormals. Only fp16's is within reach of ordinary results."""
-    return smallest("f16") if any(tensor.dtype == "f16" for tensor in instance.candidate.inputs.values()) else 0.0
-
-
-def samples(bench: Bench, aim: Aim, inputs: Inputs, trace: Trace) -> list[Sample]:
+def samples(bench: Bench, aim: Aim, inputs: Inputs, trace: Trace, exact: bool = False) -> list[Sample]:
     """Every written element whose result fits its dtype or, where the formula is costly, a grid of them."""
     outputs = [(aim.instance.tensors[name], w) for name, w in trace.written.items() if name in bench.candidate.outputs]
-    found = (_sample(bench, aim, inputs, tensor, written) for tensor, written in outputs)
+    found = (_sample(bench, aim, inputs, tensor, written, exact) for tensor, written in outputs)
     return [sample for sample in found if sample.flat.size]
 
 
-def _sample(bench: Bench, aim: Aim, inputs: Inputs, tensor: Tensor, written: Accesses) -> Sample:
+def _sample(bench: Bench, aim: Aim, inputs: Inputs, tensor: Tensor, written: Accesses, exact: bool) -> Sample:
     formula, variables = aim.instance.formulas[tensor.name], bench.candidate.outputs[tensor.name].index
     coordinates = tensor.unflatten(written.indices)
     axes = [_distinct(coordinate) for coordinate in coordinates]
@@ -95,15 +79,16 @@ def _sample(bench: Bench, aim: Aim, inputs: Inputs, tensor: Tensor, written: Acc
     bench.steps_left -= 50 + operations // _OPERATIONS_PER_STEP
 
     grid = np.ix_(*axes)
-    coarsest = coarsest_roundoff(aim.instance), _widest_spacing(aim.instance)
-    results = evaluate(formula, dict(zip(variables, grid, strict=True)), inputs.read, *coarsest)
+    formula, unit = (formula, 0.0) if exact else (aim.instance.rounded_formulas[tensor.name], roundoff("f32"))
+    results = evaluate(formula, dict(zip(variables, grid, strict=True)), inputs.read, unit)
     flat, expected, error = (part.ravel() for part in (tensor.flatten(grid), *results))
     same = len(flat) == len(written.indices) and (flat == written.indices).all()
     places, kept = (slice(None), True) if same else written.find(flat)
     kept = kept & (abs(expected) <= DTYPES[tensor.dtype].largest / 2)
     parts = [flat, written.positions[places], written.values[places], expected, error]
     flat, positions, actual, expected, error = parts if kept.all() else [part[kept] for part in parts]
-    return Sample(tensor, flat, positions, actual, expected, error, float(abs(expected).max(initial=0.0)))
+    allowed = tolerance(bench.candidate.problem, tensor.name, expected, error)
+    return Sample(tensor, flat, positions, actual, expected, error, allowed)
 
 
 def _distinct(coordinates: Array) -> Array:
@@ -127,6 +112,18 @@ def _most_telling(aim: Aim, tensor: Tensor, written: Accesses) -> int:
 
 def _thinned(axis: Array, count: int, keep: int, random: np.random.Generator) -> Array:
     return np.array(sorted(list(dict.fromkeys([keep, *random.permutation(axis)[:count].tolist()]))[:count]))
+
+
+def is_harmless(bench: Bench, inputs: Inputs, element: Element, gap: float) -> bool:
+    """Whether a harmless gap at one step of the formula could move the element so far."""
+    instance = inputs.instance
+    index = {variable: np.int64(at) for variable, at in instance.index(*element).items()}
+    steps = 50 + instance.cost(*element) // _OPERATIONS_PER_STEP
+    for shift in harmless_shifts(instance.formulas[element[0]], index, inputs.read):
+        bench.steps_left -= steps
+        if not gap > _LEEWAY * shift:
+            return True
+    return False
 
 
 def expected_at(inputs: Inputs, element: Element) -> float | None:

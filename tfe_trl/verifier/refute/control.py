@@ -44,7 +44,6 @@ class Machine(ABC):
     def __init__(self, dependencies: Dependencies, part: Slice) -> None:
         self.dependencies, self.part = dependencies, part
         self._charged = part  # the ops that count as steps
-        self.arms: set[tuple[int, bool]] = set()  # the sides of conditions, selects and ifs that any run has taken
         self.steps = 0  # of the last run
         self._values: dict[Value, Any] = {}
         self._trips: dict[Op, int] = {}  # of each for loop, when it was last entered
@@ -77,14 +76,8 @@ class Machine(ABC):
             self._plans[block] = _Plan([(op, self._compile(op)) for op in ops], steps, max(work, 1))
         return self._plans[block]
 
-    def _note_arms(self, op: Op, condition: Tile) -> None:
-        for side in (True, False):
-            if (op.position, side) not in self.arms and any_defined(condition[0] == side, condition[1]):
-                self.arms.add((op.position, side))
-
     def _op_if(self, op: Op, condition: Tile) -> list[Any]:
         require_defined(condition, "branches on")
-        self._note_arms(op, condition)
         if condition[0].ndim == 0:
             return self._block(op.regions[0 if condition[0] else 1], ())
         # Within a combiner, which runs on many lanes at once.
@@ -140,7 +133,6 @@ class Machine(ABC):
         earlier, trip = None, 0
         while True:
             condition, *passed = self._block(test, carried)
-            self._note_arms(op, condition)
             if not _scalar(condition, "decides whether a loop goes on from"):
                 return passed
             # Brent's cycle detection, on the values that the condition depends on.

@@ -19,6 +19,7 @@ from tfe_trl.terms.term import Term
 from tfe_trl.verifier.effort import least_work, operations
 from tfe_trl.verifier.refute.draws import PERIOD, draw_table
 from tfe_trl.verifier.refute.formats import neighbours, round_to
+from tfe_trl.verifier.refute.tolerance import with_roundings
 
 RECIPE_VERSION = 1
 ADDRESS_BITS = 52  # each tensor sits in the middle of an address range of its own
@@ -145,6 +146,11 @@ class Instance:
     @cached_property
     def formulas(self) -> dict[str, Term]:
         return {name: self.candidate.bind(output.value, self.shape) for name, output in self.candidate.outputs.items()}
+
+    @cached_property
+    def rounded_formulas(self) -> dict[str, Term]:
+        problem = self.candidate.problem
+        return {name: self.candidate.bind(with_roundings(problem, name), self.shape) for name in problem.outputs}
 
     @cached_property
     def work(self) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tfe_trl.terms.accuracy import FLUSHED
 from tfe_trl.terms.dtypes import FLOAT_BITS, INTEGER_BITS, byte_width
 from tfe_trl.terms.evaluate import Array, erf
 from tfe_trl.terms.opcodes import BITWISE, COMPARISONS, DIVISIONS, PARTIAL, ROUNDED, SHIFTS, Opcode
@@ -26,6 +27,9 @@ _JITTERS = 1 + 2.0**-38 * np.random.RandomState(0).uniform(-1, 1, 4099)
 class Arithmetic:
     """Faithful arithmetic rounds as the GPU does. Exact arithmetic stands for the reals, in float64.
 
+    The compiler has a choice in faithful arithmetic. With `fuses`, it fuses every product that it can into the next
+    addition, and sums a tile thread by thread. Without, it fuses none, and sums pairwise.
+
     With `jitter`, a seed, each exact result is moved a little and exponentials are cut off at both ends. What such
     a run changes is an artefact of float64, or is open to the reading that exp(t) is 0 below −200.
     """
@@ -33,6 +37,7 @@ class Arithmetic:
     exact: bool = False
     literals: Readings = field(default_factory=dict)
     jitter: int = 0
+    fuses: bool = False
 
     def dtype(self, element: str) -> Any:
         return np.float64 if self.exact and element in FLOAT_BITS else held_as(element)
@@ -49,10 +54,24 @@ class Arithmetic:
             return partial(_jittered, function, _IS_EXACT.get(op.name), self.jitter * 1009 + op.position * 31)
         if not self.exact and FLOAT_BITS.get(element, 32) < 32:
             return lambda *args: round_to(function(*args), element)
+        if not self.exact and element == "f32" and _flushes(op):
+            return lambda *args: _flushed(function(*map(_flushed, args)))
         return function
 
 
 FAITHFUL = Arithmetic()
+FUSED = Arithmetic(fuses=True)
+
+
+def _flushes(op: Op) -> bool:
+    """Whether its PTX has `.ftz`. That of `tl.exp`, `/` and the logarithms has not."""
+    if op.attrs.get("libdevice"):
+        return op.name not in (Opcode.LOG, Opcode.LOG2)
+    return op.name in (Opcode.EXP2, Opcode.SQRT, Opcode.RSQRT)
+
+
+def _flushed(a: Array) -> Array:
+    return a * (abs(a) >= FLUSHED)
 
 
 # Exact results are left alone, so that an equality that holds over the reals still does.

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, takewhile
 
 import numpy as np
 
+from tfe_trl.terms.evaluate import Array
 from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.verifier.refute.bench import Aim, Bench
-from tfe_trl.verifier.refute.comparison import Sample, coarsest_roundoff, samples
+from tfe_trl.verifier.refute.comparison import Sample, is_harmless, samples
 from tfe_trl.verifier.refute.faults import Breach
 from tfe_trl.verifier.refute.findings import Finding
 from tfe_trl.verifier.refute.formats import roundoff
@@ -21,11 +21,10 @@ from tfe_trl.verifier.refute.lanewise import Arithmetic
 from tfe_trl.verifier.refute.numerics import check_accuracy, with_fewer_pokes
 from tfe_trl.verifier.refute.recipes import Recipes
 from tfe_trl.verifier.refute.tile_interpreter import Interpreter
+from tfe_trl.verifier.refute.tolerance import HARMLESS_GAP
 
-_FLOAT64_SHARE = 2.0**-22  # of the reference's error bound, which is for fp32 and coarser
-_NEGLIGIBLE = 1e-60  # above exp(-200) times anything in range
-_NUDGE = 2.0**-21  # 4 fp32 ulp: a literal's reading may be 2 away on one side, and the truth 2 on the other
-_PLAIN_BITS = 12
+_JITTER_WEIGHT = 8  # what jitter changes is taken off a gap so many times
+_MOST_STEPS = 32  # of a formula: a gap this many times less than its error is harmless
 _VISIBLE_ROUNDINGS = 12  # a gap of so many roundings shows on a GPU
 _SHARPENING_STEPS = 60_000
 _JUMPS = frozenset({Opcode.FPTOSI, Opcode.FPTOUI, Opcode.FLOOR, Opcode.CEIL, Opcode.REMF})
@@ -68,7 +67,7 @@ class MismatchSearch:
         if trace is None:
             return None
         with np.errstate(all="ignore"):
-            found = samples(self.bench, aim, inputs, trace)
+            found = samples(self.bench, aim, inputs, trace, exact=True)
             for sample in found:
                 if finding := self._confirmed(aim, inputs, sample, visible_only or self.jumps):
                     return finding
@@ -79,17 +78,18 @@ class MismatchSearch:
     def _confirmed(self, aim: Aim, inputs: Inputs, sample: Sample, visible_only: bool) -> Finding | None:
         gap, size = abs(sample.actual - sample.expected), abs(sample.expected)
         stored = roundoff(self.bench.candidate.outputs[sample.tensor.name].dtype)
-        unit = coarsest_roundoff(aim.instance) if self.jumps or self.compares else stored
-        rounding = _VISIBLE_ROUNDINGS * max(unit, 2.0**-16) * (size + sample.peak / 4096)
-        if unit < 2.0**-16 and not (self.jumps or self.compares):  # fp32 shows whatever its tolerance cannot hide
-            rounding = np.minimum(rounding, 2 * sample.tolerance)
+        unit = roundoff(self.bench.candidate.problem.dtype) if self.jumps or self.compares else stored
+        rounding = _VISIBLE_ROUNDINGS * max(unit, 2.0**-16) * (size + size.max() / 4096)
+        if unit < 2.0**-16 and not (self.jumps or self.compares):  # fp32 rounds far more finely than is harmless
+            rounding = np.minimum(rounding, sample.error + HARMLESS_GAP)
         visible = gap > rounding + 1e-30
         unexplained = np.where(np.isfinite(gap) & (visible | (not visible_only)), gap, 0.0)
-        unexplained -= _FLOAT64_SHARE * np.minimum(sample.error, size + sample.peak + 1) + 2.0**-40 * size + _NEGLIGIBLE
-        for weight, interpreter in self._doubts():
+        unexplained = self._beyond_harmless(inputs, sample, unexplained - HARMLESS_GAP)
+        for interpreter in self._jittered:
             if not (unexplained > 0).any():
                 return None
-            unexplained -= weight * abs(sample.stored_by(self.bench.run(interpreter, aim, inputs)) - sample.actual)
+            jittered = sample.stored_by(self.bench.run(interpreter, aim, inputs))
+            unexplained -= _JITTER_WEIGHT * abs(jittered - sample.actual)
         real = unexplained > 0
         if (self.jumps or self.compares) and (real & visible).any():
             faithful = sample.stored_by(self.bench.run(self.bench.faithful, aim, inputs))
@@ -102,17 +102,17 @@ class MismatchSearch:
         clause = "{} is {} even in exact arithmetic, but the spec gives {}"
         return sample.finding(Breach.WRONG_VALUE, at, aim, inputs, clause, tolerance)
 
-    def _doubts(self) -> Iterator[tuple[float, Interpreter]]:
-        """Other fair readings of the kernel, and how many times what each one changes is taken off a gap."""
-        yield from ((2.0, interpreter) for interpreter in self._nudged)
-        yield from ((8.0, interpreter) for interpreter in self._jittered)
-
-    @cached_property
-    def _nudged(self) -> list[Interpreter]:
-        ops, needed = self.bench.dependencies.ops, self.bench.dependencies.whole.ops
-        literals = dict.fromkeys(op.attrs["value"] for op in ops if op in needed and op.is_float_literal)
-        nudges = ({x: self.readings.get(x, x) * (1 + _NUDGE)} for x in literals if not _is_plain(x))
-        return [self._interpreter(Arithmetic(True, self.readings | nudge)) for nudge in nudges]
+    def _beyond_harmless(self, inputs: Inputs, sample: Sample, gap: Array) -> Array:
+        """Positive where a gap is more than harmless. The error counts one at every step, so it may be too much."""
+        beyond = gap - sample.error
+        if (beyond > 0).any():
+            return beyond
+        nearness = np.nan_to_num(gap / np.minimum(sample.error, abs(sample.expected) + gap))
+        at = int(np.where(gap > 0, nearness, 0).argmax())
+        element = sample.tensor.name, int(sample.flat[at])
+        if gap[at] > 0 and nearness[at] > 1 / _MOST_STEPS and not is_harmless(self.bench, inputs, element, gap[at]):
+            beyond[at] = gap[at]
+        return beyond
 
     @cached_property
     def _jittered(self) -> list[Interpreter]:
@@ -120,11 +120,6 @@ class MismatchSearch:
 
     def _interpreter(self, arithmetic: Arithmetic) -> Interpreter:
         return self.bench.interpreter(self.bench.dependencies.whole, arithmetic)
-
-
-def _is_plain(literal: float) -> bool:
-    """Whether it has so few bits that it is surely not the rounding of another number."""
-    return not math.isfinite(literal) or (math.frexp(literal)[0] * 2**_PLAIN_BITS).is_integer()
 
 
 def _is_visible(finding: Finding) -> bool:

@@ -1,17 +1,23 @@
-"""The test half of the numerics obligation: runs in the real dtypes, on hard inputs."""
+"""Searches for inputs on which a kernel, run in the real dtypes, is past its tolerance."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 
 import numpy as np
 
+from tfe_trl.terms.evaluate import Array
 from tfe_trl.verifier.refute.bench import Aim, Bench
-from tfe_trl.verifier.refute.comparison import samples, sources_of
+from tfe_trl.verifier.refute.comparison import Sample, samples, sources_of
 from tfe_trl.verifier.refute.faults import Breach
 from tfe_trl.verifier.refute.findings import Finding
 from tfe_trl.verifier.refute.instance import Inputs, Recipe
+from tfe_trl.verifier.refute.tile_interpreter import Interpreter
+
+_STEPS_FOR_A_SURER_WITNESS = 100_000
 
 
 def in_turns(recipes: Mapping[Aim, Iterable[Recipe]]) -> Iterator[tuple[Aim, Recipe]]:
@@ -21,31 +27,43 @@ def in_turns(recipes: Mapping[Aim, Iterable[Recipe]]) -> Iterator[tuple[Aim, Rec
 
 
 def find_inaccuracy(bench: Bench, trials: Iterable[tuple[Aim, Recipe]]) -> Finding | None:
+    """In the arithmetic that the compiler usually makes, and if possible on inputs that fail in the other too."""
+    usual, stop = None, 0
     for aim, recipe in trials:
-        if finding := check_accuracy(bench, aim, recipe):
-            return with_fewer_pokes(finding, lambda recipe: check_accuracy(bench, aim, recipe))  # noqa: B023
-        if bench.steps_left <= 0:
+        if finding := check_accuracy(bench, aim, recipe, [bench.fused]):
+            aim = replace(aim, element=finding.element)
+            in_both = partial(check_accuracy, bench, aim, interpreters=[bench.fused, bench.faithful])
+            if surer := in_both(recipe):
+                return with_fewer_pokes(surer, in_both)
+            if usual is None:
+                usual, stop = finding, max(0, bench.steps_left - _STEPS_FOR_A_SURER_WITNESS)
+        if bench.steps_left <= stop:
             break
-    return None
+    return usual
 
 
-def check_accuracy(bench: Bench, aim: Aim, recipe: Recipe) -> Finding | None:
+def check_accuracy(bench: Bench, aim: Aim, recipe: Recipe, interpreters: Sequence[Interpreter] = ()) -> Finding | None:
+    """An element that is past its tolerance in all of `interpreters`, or else in the faithful one."""
     inputs = Inputs(aim.instance, recipe)
-    trace = bench.run(bench.faithful, aim, inputs)
-    for sample in samples(bench, aim, inputs, trace) if trace else ():
-        with np.errstate(all="ignore"):
-            tolerance = sample.tolerance
-            excess = np.where(np.isfinite(sample.actual), abs(sample.actual - sample.expected) / tolerance, np.inf)
+    first, *others = (bench.run(interpreter, aim, inputs) for interpreter in interpreters or [bench.faithful])
+    for sample in samples(bench, aim, inputs, first) if first and all(others) else ():
+        results = [sample.actual, *map(sample.stored_by, others)]
+        excess = np.min([_excess(sample, actual) for actual in results], axis=0)
         at = int(excess.argmax())
         if excess[at] > 1:
             cause = (
-                f"and rounding explains only {tolerance[at]:.2g} of that, so a step loses precision or range"
+                f"and rounding explains only {sample.tolerance[at]:.2g} of that, so a step loses precision or range"
                 if np.isfinite(sample.actual[at])
                 else "so a step overflows, divides zero by zero or subtracts infinities"
             )
             clause = "{} comes out as {} where the spec gives {}, " + cause
-            return sample.finding(Breach.INACCURATE, at, aim, inputs, clause, tolerance[at])
+            return sample.finding(Breach.INACCURATE, at, aim, inputs, clause, sample.tolerance[at])
     return None
+
+
+def _excess(sample: Sample, actual: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.where(np.isfinite(actual), abs(actual - sample.expected) / sample.tolerance, np.inf)
 
 
 def with_fewer_pokes(finding: Finding, check: Callable[[Recipe], Finding | None]) -> Finding:

@@ -8,16 +8,17 @@ from functools import cached_property
 from itertools import chain, product
 
 from tfe_trl.spec.problem import Problem
-from tfe_trl.terms.dtypes import FLOAT_BITS
+from tfe_trl.terms.dtypes import DTYPES, FLOAT_BITS
 from tfe_trl.terms.term_ops import BINDERS
 from tfe_trl.verifier.refute.bench import Aim, Bench, Element
 from tfe_trl.verifier.refute.comparison import Sources, sources_of
-from tfe_trl.verifier.refute.formats import neighbours
-from tfe_trl.verifier.refute.instance import Inputs, Poke, Recipe, constant, limits, normal
-from tfe_trl.verifier.refute.thresholds import thresholds
+from tfe_trl.verifier.refute.formats import neighbours, roundoff
+from tfe_trl.verifier.refute.instance import Inputs, Poke, Recipe, admissible, constant, limits, normal
+from tfe_trl.verifier.refute.thresholds import offsets, thresholds
 
 _SWEEP_STRIDE = 2048
 _ROOMY = 16
+_ROWS_APART = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
 def _grows(spec: Problem, name: str) -> bool:
@@ -44,14 +45,15 @@ class Recipes:
         self.activations = [name for name in growing if self.size(name) >= _ROOMY] or growing
 
     def __iter__(self) -> Iterator[Recipe]:
-        return _distinct(chain(self.essential(), self.further()))
-
-    def essential(self) -> Iterator[Recipe]:
-        return _distinct(chain(self.for_integers(), self.suspected(), self.extremes()))
-
-    def further(self) -> Iterator[Recipe]:
-        groups = self.at_thresholds, self.outliers, self.flat, self.moderate, self.near_thresholds, self.one_at_a_time
+        first = self.for_integers, self.suspected, self.extremes, self.at_thresholds, self.outliers, self.flat
+        groups = *first, self.moderate, self.near_thresholds, self.one_at_a_time
         return _distinct(recipe for group in groups for recipe in group())
+
+    def for_rounding(self) -> Iterator[Recipe]:
+        """For a kernel that may well be right over the reals: first what makes it overflow or cancel."""
+        first = [self.base, self.large()], self.suspected(), self.opposed(), self.beside_massive_rows(), self.peaked()
+        then = self.extremes(), self.nearly_constant(), self.swept(), self.at_offsets()
+        return _distinct(chain(*first, *then, self))
 
     def for_integers(self) -> Iterator[Recipe]:
         """Ordinary floats throughout."""
@@ -71,11 +73,14 @@ class Recipes:
 
     def extremes(self) -> Iterator[Recipe]:
         yield self.drawn(self.activations, 1e-3)
-        yield self.base.drawing({name: normal(self.size(name) / 2) for name in self.floats})
+        yield self.large()
         yield self.lopsided(1)
         yield self.lopsided(-1)
         yield self.drawn(self.activations, 1e-12)
         yield self.poked(((name, int(flats[-1])), math.inf) for name, flats in self.sources.reduced.items())
+
+    def large(self) -> Recipe:
+        return self.base.drawing({name: normal(self.size(name) / 2) for name in self.floats})
 
     def lopsided(self, sign: int) -> Recipe:
         """Activations whose mean is far greater than their spread. The first has `sign`; the rest are positive."""
@@ -84,6 +89,58 @@ class Recipes:
             mean = self.size(name) * (0.1002 if sign > 0 else 0.8)
             draws[name] = normal(mean / 500, mean * (sign if name == self.activations[0] else 1))
         return self.base.drawing(draws)
+
+    def opposed(self) -> Iterator[Recipe]:
+        """Two massive channels whose products cancel, but for a last bit that the task's dtype has no room for."""
+        bits = DTYPES[self.bench.candidate.problem.dtype].significand_bits
+        a, b = 1 + 2.0 ** -(bits // 2), 1 + 2.0 ** (bits // 2 - bits)
+        for (name, flats), (weights, places) in product(self.sources.reduced.items(), repeat=2):
+            if name in self.activations and weights not in self.activations and len(flats) == len(places) > 1:
+                massive = 2.0 ** math.floor(math.log2(min(self.size(name) / 2, 4096)))
+                channels = [((name, int(flats[0])), a * massive), ((name, int(flats[-1])), (a + b - 1) * massive)]
+                opposing = [((weights, int(places[0])), b), ((weights, int(places[-1])), -1.0)]
+                yield self.filled([name], 0.0).poking(*self.pokes(channels + opposing))
+
+    def beside_massive_rows(self) -> Iterator[Recipe]:
+        """The element's own row is small. Rows that might share a tile with it, and the first, have a massive value."""
+        massive: list[Element] = []
+        for name in self.activations:
+            tensor = self.instance.tensors[name]
+            row = tensor.size // tensor.shape[0]
+            for place in [*self.places(name)[:1], *self.sources.reduced.get(name, [])[:1]]:
+                others = [0, *(int(place) + way * apart * row for apart in _ROWS_APART for way in (-1, 1))]
+                massive += [(name, flat) for flat in others if flat // row != place // row]
+        for value in (8000.0, math.inf) if massive else ():
+            yield self.drawn(self.activations, 0.05).poking(*self.pokes((x, value) for x in dict.fromkeys(massive)))
+
+    def peaked(self) -> Iterator[Recipe]:
+        """Logits with a confident target, and a runner-up whose share is just lost to the task's dtype."""
+        behind = -math.log(0.8 * roundoff(self.bench.candidate.problem.dtype))
+        for name, flat in self.sources.direct:
+            for rival in [int(at) for at in self.sources.reduced.get(name, [])[:2] if at != flat][:1]:
+                for top in (0.0, 30.0):
+                    logits = self.pokes([((name, flat), top), ((name, rival), top - behind)])
+                    yield self.drawn([name], 1, top - 40).poking(*logits)
+
+    def nearly_constant(self) -> Iterator[Recipe]:
+        """Rows of a few neighbouring numbers, or of one with rare exceptions. Other activations are 0, or cancel."""
+        name, *others = self.activations
+        unit = max(roundoff(self.floats[name].dtype), roundoff("f16"))
+        for share, spread in product((1e-5, 0.1002, 0.7), (1, 1 / 4, 1 / 6)):
+            mean = admissible(self.floats[name], max(share * self.size(name), min(100, self.size(name) * 0.3)))
+            yield self.filled(others, 0.0).drawing({name: normal(mean * unit * spread, mean)})
+            if others and spread == 1:
+                yield self.drawn(others, mean * unit, -mean).drawing({name: normal(mean * unit, mean)})
+
+    def swept(self) -> Iterator[Recipe]:
+        """The first activation passes through the bends and tails of a function, beside ordinary values."""
+        yield self.drawn(self.activations[:1], 6)
+        yield self.base.drawing({name: {"draw": "sweep", "offset": 0} for name in self.activations[:1]})
+
+    def at_offsets(self) -> Iterator[Recipe]:
+        """Where an input cancels a constant of the kernel, so that whatever divides by the difference spikes."""
+        for value, name in product(offsets(self.bench.dependencies), self.activations):
+            yield self.poked(((name, place), value) for place in self.places(name)[-1:])
 
     def at_thresholds(self) -> Iterator[Recipe]:
         """Each threshold and the numbers beside it, in neighbouring elements; then every number there is."""
@@ -171,5 +228,7 @@ class Recipes:
         return self.base.drawing({name: constant(self.floats[name], value) for name in names})
 
     def poked(self, values: Iterable[tuple[Element, float]]) -> Recipe:
-        pokes: list[Poke] = [(*element, value) for element, value in values if self.instance.has_input(*element)]
-        return self.base.poking(*map(self.instance.admissible, pokes))
+        return self.base.poking(*self.pokes(values))
+
+    def pokes(self, values: Iterable[tuple[Element, float]]) -> list[Poke]:
+        return [self.instance.admissible((*at, value)) for at, value in values if self.instance.has_input(*at)]

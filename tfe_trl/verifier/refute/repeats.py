@@ -10,7 +10,7 @@ from tfe_trl.triton_ir.program import Op, Program
 from tfe_trl.verifier.refute.faults import Fault
 from tfe_trl.verifier.refute.instance import Inputs, Instance, ProgramId
 from tfe_trl.verifier.refute.lane_moves import Tile
-from tfe_trl.verifier.refute.lanewise import FAITHFUL
+from tfe_trl.verifier.refute.lanewise import FAITHFUL, Arithmetic
 from tfe_trl.verifier.refute.slicing import Dependencies
 from tfe_trl.verifier.refute.tile_interpreter import NOTHING, Interpreter, Trace
 
@@ -30,8 +30,8 @@ class Repeater(Interpreter):
     A repeat gives the same trace and count of steps as a whole run. What it skips, the first run has checked.
     """
 
-    def __init__(self, program: Program, dependencies: Dependencies) -> None:
-        super().__init__(program, dependencies, dependencies.whole, FAITHFUL)
+    def __init__(self, program: Program, dependencies: Dependencies, arithmetic: Arithmetic = FAITHFUL) -> None:
+        super().__init__(program, dependencies, dependencies.whole, arithmetic)
         self._fixed = dependencies.fixed_loads()
         self._repeat = _Repeat(self, self._fixed)
         self._noted: dict[tuple[Instance, ProgramId], tuple[list[_Read], int]] = {}  # with their bytes; oldest first
@@ -74,8 +74,8 @@ class _Repeat(Interpreter):
 
     def __init__(self, first: Interpreter, fixed: frozenset[Op]) -> None:
         dependencies = first.dependencies
-        super().__init__(first.program, dependencies, dependencies.whole_but_addresses_of(fixed), FAITHFUL)
-        self._fixed, self._charged, self.arms = fixed, first.part, first.arms
+        super().__init__(first.program, dependencies, dependencies.whole_but_addresses_of(fixed), first.arithmetic)
+        self._fixed, self._charged = fixed, first.part
 
     def _fetch(self, op: Op, pointer: Tile, mask: Tile | None) -> tuple[Array, Tile]:
         if op in self._fixed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from tfe_trl.spec.problem import Shape
@@ -30,6 +31,8 @@ _STAGES = (
     (Obligation.COVERAGE, Obligation.VALUE),
     (Obligation.NUMERICS,),
 )
+
+Trials = Iterator[tuple[Aim, Recipe]]
 
 
 def refute(program: Program, candidate: Candidate, attempt: Attempt) -> Outcome | None:
@@ -81,9 +84,9 @@ class _Search:
     def pursue(self, lead: Lead) -> Finding | None:
         bench, sites = self.bench, lead.sites[:_SITES_PER_LEAD]
         if lead.obligation is Obligation.VALUE:
-            return self.mismatch.search(self.trials("exact", list(at_sites(bench, sites)), lead.region))
+            return self.mismatch.search(self.exact_trials(list(at_sites(bench, sites)), lead.region))
         if lead.obligation is Obligation.NUMERICS:
-            return self.inaccuracy(list(at_sites(bench, sites)), lead.region)
+            return self.inaccuracy(self.rounding_trials(list(at_sites(bench, sites)), lead.region))
         for aims in filter(None, map(bench.aims, sites)):
             if lead.obligation is Obligation.COVERAGE:
                 if finding := safety.find_unwritten(bench, aims[0]):
@@ -93,29 +96,37 @@ class _Search:
                 safety.run_together(bench, interpreter, aims)
         return None
 
-    def inaccuracy(self, aims: list[Aim], region: str | None = None) -> Finding | None:
+    def inaccuracy(self, trials: Trials) -> Finding | None:
         """Rounding is blamed only if the same inputs give the right result without it."""
-        finding = find_inaccuracy(self.bench, self.trials("faithful", aims, region))
-        attempt = self.bench.attempt
-        if finding is None or (
-            not attempt.unsupported and all(x.obligation is Obligation.NUMERICS for x in attempt.leads)
-        ):
-            return finding
+        finding = find_inaccuracy(self.bench, self.untried("faithful", trials))
+        if finding is None:
+            return None
         self.bench.steps_left = _LEAD_STEPS
         aim = Aim(finding.inputs.instance, finding.programs[0], finding.element, step_limit=_LEAD_STEPS)
-        return self.mismatch.search([(aim, finding.inputs.recipe)]) or finding
+        exact = self.mismatch.search([(aim, finding.inputs.recipe)])
+        return exact if exact and exact.kind is Kind.MISMATCH else finding
 
-    def trials(self, mode: str, aims: list[Aim], region: str | None = None) -> Iterator[tuple[Aim, Recipe]]:
-        """A lead's smallest shape may be too small to show its fault, so typical shapes of its region join in."""
-
-        def rounds() -> Iterator[tuple[Aim, Recipe]]:
+    def exact_trials(self, aims: list[Aim], region: str | None = None) -> Trials:
+        def rounds() -> Trials:
             yield from ((aim, aim.ordinary) for aim in aims)
-            typical = [each for each in typical_aims(self.bench) if _holds(region or "True", each.instance.shape)]
-            known = {aim.instance for aim in aims}
-            wider = [each for each in typical if each.instance not in known and _differs(each, aims)]
-            yield from in_turns({aim: Recipes(self.bench, aim) for aim in [*aims, *wider]})
+            yield from in_turns({aim: Recipes(self.bench, aim) for aim in [*aims, *self.wider(aims, region)]})
 
-        for aim, recipe in rounds():
+        return self.untried("exact", rounds())
+
+    def rounding_trials(self, aims: list[Aim], region: str | None = None) -> Trials:
+        """The last aim is at the largest shape, which has room for more faults, so it gets the hard inputs first."""
+        yield from ((aim, aim.ordinary) for aim in aims)
+        for group in ([*aims[-1:], *self.wider(aims, region)], aims[:-1]):
+            yield from in_turns({aim: Recipes(self.bench, aim).for_rounding() for aim in group})
+
+    def wider(self, aims: list[Aim], region: str | None) -> list[Aim]:
+        """A lead's smallest shape may be too small to show its fault, so typical shapes of its region join in."""
+        typical = [each for each in typical_aims(self.bench) if _holds(region or "True", each.instance.shape)]
+        known = {aim.instance for aim in aims}
+        return [each for each in typical if each.instance not in known and _differs(each, aims)]
+
+    def untried(self, mode: str, trials: Trials) -> Trials:
+        for aim, recipe in trials:
             if recipe not in (tried := self.tried.setdefault((mode, aim), [])):
                 tried.append(recipe)
                 yield aim, recipe
@@ -129,8 +140,12 @@ class _Search:
                 self.guess_undefined,
                 partial(self.guess_bad_access, GUESSED_RUN_STEPS),
             ],
-            [self.guess_unwritten, self.guess_by_shape, lambda: self.mismatch.search(self.trials("exact", []))],
-            [lambda: self.inaccuracy([])],
+            [
+                self.guess_unwritten,
+                lambda: self.mismatch.search(self.other_shapes()),
+                lambda: self.mismatch.search(self.exact_trials([])),
+            ],
+            [lambda: self.inaccuracy(self.rounding_trials([])), lambda: self.inaccuracy(self.other_shapes())],
         )
 
     def guess_bad_access(self, step_limit: int) -> None:
@@ -151,9 +166,9 @@ class _Search:
         findings = (safety.find_unwritten(self.bench, spread(instance)[0]) for instance in guessed_problems(self.bench))
         return next(filter(None, findings), None)
 
-    def guess_by_shape(self) -> Finding | None:
+    def other_shapes(self) -> Trials:
         aims = (aim for instance in guessed_problems(self.bench) for aim in spread(instance))
-        return self.mismatch.search((focused(self.bench, aim), aim.ordinary) for aim in aims)
+        return ((focused(self.bench, aim), aim.ordinary) for aim in aims)
 
 
 def _differs(typical: Aim, aims: Sequence[Aim]) -> bool:
@@ -179,9 +194,21 @@ def _region(finding: Finding, source: Lead | None, leads: Sequence[Lead]) -> str
 
 
 def _outcome(found: Sequence[tuple[Finding, Lead | None]], leads: Sequence[Lead]) -> Outcome:
-    first = min((finding for finding, _ in found), key=lambda finding: _PRECEDENCE.index(finding.kind))
+    first, followed = min(found, key=lambda pair: _PRECEDENCE.index(pair[0].kind))
     confirmed = (_region(finding, source, leads) for finding, source in found if finding.kind is first.kind)
     regions = list(dict.fromkeys(filter(None, confirmed)))
     if not any(_holds(region, first.shape) for region in regions):
         regions.insert(0, first.exact_shape)
-    return first.outcome("True" if "True" in regions else " or ".join(regions))
+    outcome = first.outcome("True" if "True" in regions else " or ".join(regions))
+    return _blaming(outcome, [followed, *leads]) if first.kind is Kind.NUMERICS else outcome
+
+
+def _blaming(outcome: Outcome, leads: Sequence[Lead | None]) -> Outcome:
+    """A run shows only that a result is off. The prover knows the step."""
+    for lead in leads:
+        if lead is not None and lead.obligation is Obligation.NUMERICS:
+            position = outcome.position if lead.position is None else lead.position
+            return replace(
+                outcome, message=f"{outcome.message} The proof stopped because {lead.message}.", position=position
+            )
+    return outcome

@@ -1,4 +1,4 @@
-"""The input values at which a kernel's comparisons are likely to flip."""
+"""The input values at which a kernel's comparisons are likely to flip, or its differences to vanish."""
 
 from __future__ import annotations
 
@@ -43,6 +43,13 @@ def thresholds(dependencies: Dependencies, floats: bool) -> list[float]:
                     if (source := dependencies.definition.get(value)) and source.name is Opcode.CONSTANT:
                         found += _traced_back(dependencies, varying, source.attrs["value"])
     return [value for value in dict.fromkeys(found) if abs(value) < 1e12][:_MOST_THRESHOLDS]
+
+
+def offsets(dependencies: Dependencies) -> list[float]:
+    """The values at which a sum with a constant is 0, traced back likewise."""
+    sums = (op for op in dependencies.ops if op.name in (Opcode.ADDF, Opcode.SUBF))
+    found = (list(_traced_back(dependencies, op.results[0], 0.0))[-1] for op in sums)
+    return [value for value in dict.fromkeys(found) if 0 < abs(value) < 1e12][:_MOST_THRESHOLDS]
 
 
 def _traced_back(dependencies: Dependencies, value: Value, level: float) -> Iterator[float]:

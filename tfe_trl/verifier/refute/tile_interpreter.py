@@ -17,6 +17,7 @@ from tfe_trl.verifier.refute import lane_moves
 from tfe_trl.verifier.refute.control import UNDEFINED, Machine, any_defined, require_defined
 from tfe_trl.verifier.refute.faults import Breach, Fault, Undecided
 from tfe_trl.verifier.refute.formats import to_tf32
+from tfe_trl.verifier.refute.fusion import fused, sum_by_threads
 from tfe_trl.verifier.refute.hint_checks import check_hint
 from tfe_trl.verifier.refute.instance import Inputs, ProgramId
 from tfe_trl.verifier.refute.lane_moves import Tile, either, full, moved
@@ -80,8 +81,10 @@ class Interpreter(Machine):
             return partial(values.__setitem__, results[0], self._constant(op))
         if move := lane_moves.rearrangement(op):
             return lambda: values.__setitem__(results[0], moved(values[operands[0]], move))
+        if self.arithmetic.fuses and (fma := fused(op, self.dependencies)):
+            return self._compile_lanewise(op, self.arithmetic.rounded(fma[0], op), fma[1])
         if function := lanewise(op, self.arithmetic):
-            return self._compile_lanewise(op, function)
+            return self._compile_lanewise(op, function, operands)
         handler = getattr(self, f"_op_{op.name}", None)
         if handler is None:
             raise Undecided(f"the refuter has no rule for `{op.name}`")
@@ -95,8 +98,8 @@ class Interpreter(Machine):
             return self.arithmetic.number(0, "i64" if kind.pointer else kind.element), np.True_
         return self.arithmetic.number(op.attrs["value"], kind.element), None
 
-    def _compile_lanewise(self, op: Op, function: Function) -> Callable[[], None]:
-        values, operands, (result,) = self._values, op.operands, op.results
+    def _compile_lanewise(self, op: Op, function: Function, operands: tuple[Value, ...]) -> Callable[[], None]:
+        values, (result,) = self._values, op.results
         rule, absorbing = precondition(op), _ABSORBING.get(op.name)
 
         def general() -> None:
@@ -119,12 +122,6 @@ class Interpreter(Machine):
             else:
                 general()
 
-        def condition() -> None:
-            general()
-            self._note_arms(op, values[result])
-
-        if result.type.element == "i1" and not result.type.pointer:
-            return condition
         return general if rule is not None or len(operands) > 2 else unary if len(operands) == 1 else binary
 
     def _op_program_id(self, op: Op) -> list[Tile]:
@@ -148,7 +145,6 @@ class Interpreter(Machine):
         return [moved(a, lambda lanes: full(lanes, shape)[..., 0]), moved(a, lambda lanes: full(lanes, shape)[..., 1])]
 
     def _op_select(self, op: Op, condition: Tile, a: Tile, b: Tile) -> list[Tile]:
-        self._note_arms(op, condition)
         return [lane_moves.select(condition, a, b)]
 
     def _op_dot(self, op: Op, *operands: Tile) -> list[Tile]:
@@ -173,7 +169,10 @@ class Interpreter(Machine):
         if plain is None:
             return lane_moves.reduced(operands, shape, axis, partial(self._block, op.regions[0]))
         lanes, undefined = operands[0]
-        result = plain.reduce(full(lanes, shape), axis=axis, dtype=lanes.dtype)
+        if self.arithmetic.fuses and plain is np.add and op.results[0].type.is_float:
+            result = sum_by_threads(full(lanes, shape), axis)
+        else:
+            result = plain.reduce(full(lanes, shape), axis=axis, dtype=lanes.dtype)
         return [(result, None if undefined is None else full(undefined, shape).any(axis=axis))]
 
     def _plain_combiner(self, op: Op) -> Any:
