@@ -96,10 +96,15 @@ class Bench:
         if self.steps_left < 0:
             raise Undecided("the search is too long")
 
-    def run(self, interpreter: Interpreter, aim: Aim, inputs: Inputs) -> Trace | None:
-        """None if the run decides nothing. Only what happens in faithful arithmetic is held against a kernel."""
+    def run(self, interpreter: Interpreter, aim: Aim, inputs: Inputs, confirms: bool = False) -> Trace | None:
+        """None if the run decides nothing. Only what happens in faithful arithmetic is held against a kernel.
+
+        A run that `confirms` what another has shown may overdraw the budget.
+        """
         try:
-            return interpreter.run(inputs, aim.program, min(aim.step_limit, self.steps_left))
+            return interpreter.run(
+                inputs, aim.program, aim.step_limit if confirms else min(aim.step_limit, self.steps_left)
+            )
         except Undecided:
             self.unfinished += 1
             return None

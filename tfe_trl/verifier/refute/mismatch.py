@@ -88,11 +88,11 @@ class MismatchSearch:
         for interpreter in self._jittered:
             if not (unexplained > 0).any():
                 return None
-            jittered = sample.stored_by(self.bench.run(interpreter, aim, inputs))
+            jittered = sample.stored_by(self.bench.run(interpreter, aim, inputs, confirms=True))
             unexplained -= _JITTER_WEIGHT * abs(jittered - sample.actual)
         real = unexplained > 0
         if (self.jumps or self.compares) and (real & visible).any():
-            faithful = sample.stored_by(self.bench.run(self.bench.faithful, aim, inputs))
+            faithful = sample.stored_by(self.bench.run(self.bench.faithful, aim, inputs, confirms=True))
             real &= visible & (abs(faithful - sample.expected) > gap / 2)
         if not real.any():
             return None
