@@ -86,10 +86,13 @@ def test_a_wrong_twin_fails(source, kind):
 
 EARLY = "behind += 132; m += tl.minimum(behind - tile, 0)"
 SQUARE = "tl.make_tensor_descriptor(X, [M, K], [K, 1], [BLOCK_M, BLOCK_N]).load([m, m]).to(tl.float32)"
+ANOTHER_DOT = " + 0 * tl.dot(xs.load([m, 0]), ws.load([n, k]).T)"
 UNTRUSTED = {
     "pointers": (BY_POINTERS, {}, "plain product"),
     "few rows": (ONE_TILE, {"BLOCK_M": 64, "BLOCK_N": 256}, "plain product"),
     "a mask": (changed(ONE_TILE, STORE, f"total = tl.where({ROWS} < M, total, 0); {STORE}"), {}, "plain product"),
+    "libdevice": (changed(ONE_TILE, STORE, f"total += 0 * libdevice.tanh(total); {STORE}"), {}, "plain product"),
+    "two dots": (changed(ONE_TILE, "total)", f"total){ANOTHER_DOT}"), {}, "plain product"),
     "a return": (changed(SPLIT, "if first < 132:", "if first >= 132:\n        return\n    if True:"), {}, "plain"),
     "rows as columns": (changed(ONE_TILE, STORE, f"total += 0 * {SQUARE}; {STORE}"), {}, "plain product"),
     "run-time bounds": (changed(PERSISTENT, "range(0, K,", "range(tl.minimum(M, 0), K,"), {}, "constant bounds"),

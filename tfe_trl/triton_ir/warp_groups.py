@@ -2,7 +2,8 @@
 
 Triton gives the loads to one group of warps, and half the rows of every tile to each of two others. For the second
 half it moves the row offset of a descriptor's access, and with it every other use of that number: `m + tl.arange(...)`
-then moves twice, so that a mask or a pointer is wrong.
+then moves twice, so that a mask or a pointer is wrong. A product with two dots and libdevice's tanh gave stray NaNs on
+a GPU for no reason that its IR shows, so neither is trusted.
 """
 
 from __future__ import annotations
@@ -29,8 +30,9 @@ def refuse_false_splits(optimised: Program, num_warps: int, was_split: bool = Fa
     may_split = marked and num_warps == _GROUP and has_dot and not any(map(is_fused, ops))
     if (may_split or was_split) and not _Product(ops).is_plain():
         raise UnsupportedKernel(
-            f"With {_GROUP} warps, Triton can be trusted with `warp_specialize` only in a plain product: one loop of "
-            f"dots on descriptors' tiles of at least {_LEAST_ROWS} rows, float arithmetic, and a descriptor's store.",
+            f"With {_GROUP} warps, Triton can be trusted with `warp_specialize` only in a plain product: one dot in a "
+            f"loop, on descriptors' tiles of at least {_LEAST_ROWS} rows, `tl` arithmetic, and a descriptor's store. "
+            "Drop the option, or use 8 warps.",
             marked[0].line,
         )
 
@@ -49,8 +51,8 @@ class _Product:
         dots, stores = ([op for op in self._ops if op.name is name] for name in (Opcode.DOT, Opcode.STORE))
         return (
             self._has_plain_control()
-            and [dot.results[0] for dot in dots] == sorted(body.yields, key=lambda value: value.number)
-            and all(self._accumulates(dot) for dot in dots)
+            and len(dots) == 1
+            and self._accumulates(dots[0])
             and all(self._halves(store) and self._splits(store.operands[1]) for store in stores)
             and not any(op in stores for op in body.walk())
             and self._rows_have_no_other_use()
@@ -61,7 +63,7 @@ class _Product:
         nest = [op for op in self._ops if op.regions]
         loops, branches = self._loops, [op for op in nest if op.name is Opcode.IF]
         return (
-            not any(op.name in _UNSPLITTABLE or is_fused(op) for op in self._ops)
+            not any(op.name in _UNSPLITTABLE or is_fused(op) or op.attrs.get("libdevice") for op in self._ops)
             and len(loops) <= 2
             and nest == [*branches[:1], *loops]
             and all(inner in outer.regions[0].ops for outer, inner in pairwise(nest))
@@ -72,7 +74,6 @@ class _Product:
 
     def _accumulates(self, dot: Op) -> bool:
         (left, right, total), body = dot.operands, self._inner.regions[0]
-        slot = body.yields.index(dot.results[0])
         if transposition := self._made_by(right, Opcode.TRANS):
             right = transposition.operands[0]
         rows, columns = (self._made_by(tile, Opcode.LOAD) for tile in (left, right))
@@ -82,9 +83,9 @@ class _Product:
             and columns in body.ops
             and len(columns.attrs.get("offsets", ())) == 2
             and self._splits(left)
-            and all(op.operands[0] is not right for op in body.ops if op.name is Opcode.DOT)
-            and total is body.arguments[1 + slot]
-            and self._splits(self._inner.operands[3 + slot])
+            and left is not right
+            and (body.arguments[1:], body.yields) == ((total,), dot.results)
+            and self._splits(self._inner.operands[3])
         )
 
     def _splits(self, tile: Value) -> bool:
