@@ -14,9 +14,6 @@ from benchmarks.mutation.mutants import labelled_kernels, right_kernels
 from benchmarks.mutation.oracle import Kernel, differences
 from benchmarks.mutation.tasks import TASKS
 
-# Labelled right, but a fused multiply-add leaves enough of `u - max(u, -u)` to overflow its exponential.
-WRONG_ON_A_GPU = {"held_out/gelu/two_way_softmax.py"}
-
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -24,9 +21,8 @@ def main():
     parser.add_argument("--workers", type=int, default=1)
     args = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    right = [row for row in right_kernels(args.tasks) if row[1] not in WRONG_ON_A_GPU]
+    right = list(right_kernels(args.tasks))
     wrong = [row for row in labelled_kernels(args.tasks, "numerics", "trap") if row[1].startswith("rounding/")]
-    wrong += [row for row in right_kernels(args.tasks) if row[1] in WRONG_ON_A_GPU]
     # Each side gets the comparison that is harder on it.
     kernels = [Kernel(task, source) for task, _, source in right]
     kernels += [Kernel(task, source, only_rounding=True) for task, _, source in wrong]

@@ -85,6 +85,8 @@ class _Proof:
             formula, element = coverage.gap(trace, self._workspace, tensor)
             hazard = Hazard(Obligation.COVERAGE, f"an element of {tensor} may be left unwritten", None, formula)
             self._exclude([hazard], (tensor, element))
+        for test in trace.infinity_tests if not self.leads else ():
+            self._check_infinity_test(test)
         for access in trace.accesses:
             if access.stored is not None and access.tensor in self._goal.candidate.launch.scratch:
                 # Its value matters only once it is loaded again, and is then part of what is checked there.
@@ -96,8 +98,6 @@ class _Proof:
                     stopped.position = access.position
                     self._lead(_unequal(access, access.guard), access.guard, (access.tensor, access.index))
                     raise
-        for test in trace.infinity_tests if not self.leads else ():
-            self._check_infinity_test(test)
 
     def _check_infinity_test(self, test: Control) -> None:
         """Tests of equal terms count as one, and may cancel before a store is checked. Overflow could part them."""

@@ -10,6 +10,7 @@ from functools import reduce
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms import opcodes
+from tfe_trl.terms.accuracy import POWER_ROUNDINGS
 from tfe_trl.terms.dtypes import FLOAT_BITS
 from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.term import Sort, Term, TermOp, make
@@ -18,15 +19,17 @@ from tfe_trl.triton_ir.program import Op
 from tfe_trl.verifier.intervals import FORMATS
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import LOG_2
-from tfe_trl.verifier.prove.execution.literals import Readings
+from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.trace import Identity
 from tfe_trl.verifier.prove.made import marked
+
+_AS_INEXACT_AS_POW = literal(1 + POWER_ROUNDINGS * 2.0**-24, t.ONE)
 
 
 def _power(base: Term, exponent: Term) -> Term:
     if exponent.op is TermOp.REAL and (2 * exponent.data).denominator == 1 and 0 < abs(exponent.data) <= 8:
         whole, half = divmod(int(abs(2 * exponent.data)), 2)
-        result = reduce(t.mul, [base] * whole + [t.sqrt(base)] * half)
+        result = reduce(t.mul, [base] * whole + [t.sqrt(base)] * half + [_AS_INEXACT_AS_POW])
         return result if exponent.data > 0 else t.div(1, result)
     return t.exp(t.mul(exponent, t.log(base)))
 

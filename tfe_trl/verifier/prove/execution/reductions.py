@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms import opcodes
+from tfe_trl.terms.accuracy import TF32X3_ROUNDINGS
 from tfe_trl.terms.dtypes import FLOAT_BITS, INTEGER_BITS
 from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.substitute import substitute
@@ -107,7 +108,8 @@ def dot(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> Term
     variable = _variable(left[-1], a, b)
     product = t.mul(at(a, left, (*batch, row, variable)), at(b, right, (*batch, variable, column)))
     instruction = f"{op.operands[0].type.element} {op.attrs['precision']} dot"
-    total = _fold(TermOp.ADD, variable, t.integer(left[-1]), product, Made(instruction))
+    roundings = 1 + (TF32X3_ROUNDINGS / left[-1] if op.attrs["precision"] == "tf32x3" else 0)
+    total = _fold(TermOp.ADD, variable, t.integer(left[-1]), product, Made(instruction, roundings))
     return total if accumulator is t.ZERO else t.add(accumulator, total)
 
 

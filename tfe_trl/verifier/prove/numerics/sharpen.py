@@ -1,4 +1,8 @@
-"""Bounds that interval arithmetic cannot see, from the normal form. Each allows for what rounding can do."""
+"""Bounds that interval arithmetic cannot see, from the normal form.
+
+One on an exponent allows for what rounding leaves in it. The others hold of a float only if it is near its real value,
+so each such value is noted for the rounding bound to check, even where the result does not depend on it.
+"""
 
 from __future__ import annotations
 
@@ -28,6 +32,7 @@ class Sharpener:
         self._normal, self._peaks, self._ranges, self._state = normal, peaks, normal.bounds, normal.state
         self._expected = t.ZERO
         self._search = SideSearch()
+        self.presumed: dict[tuple[Term, Scope], bool] = {}  # to be near their real values; True if relatively
 
     def learn_from(self, expected: Term) -> None:
         self._expected = expected
@@ -41,7 +46,10 @@ class Sharpener:
         cases = by_cases(self._state.solver, scope, lambda case: self._size_of_equal(term, sizes, case))
         size = self._search.bound(lambda: max((size for _, size in cases), default=math.inf), math.inf)
         lo, hi = max(interval.lo, -size), min(interval.hi, size)
-        return Interval(lo, hi) if size > interval.least_magnitude else interval
+        if not interval.least_magnitude < size < math.inf:
+            return interval
+        self.presumed.setdefault((term, scope.about(term)), False)
+        return Interval(lo, hi)
 
     def _size(self, part: Term) -> float:
         candidate = self._state.goal.candidate
@@ -75,6 +83,8 @@ class Sharpener:
         else:
             least = self._constant(term, scope) if TermOp.SUM in term.ops and TermOp.READ not in term.ops else -math.inf
         least = rounded(least, least).lo if math.isfinite(least) else least
+        if least > interval.lo and _is_computed(term):
+            self.presumed[term, scope.about(term)] = True
         return interval._replace(lo=max(interval.lo, min(interval.hi, least)))
 
     def _of_shifted_exponentials(self, term: Term, scope: Scope) -> float:
@@ -92,6 +102,11 @@ class Sharpener:
             return min((-math.inf if value is None else float(value) for value in values), default=-math.inf)
 
         return self._search.bound(least, -math.inf)
+
+
+def _is_computed(term: Term) -> bool:
+    """As opposed to a normal form, or a combiner's law, which is checked by itself."""
+    return not term.uses(TermOp.POWER, TermOp.ROUNDED) and all(v.sort is not Sort.REAL for v in term.free)
 
 
 def _as_rounded(exponent: Term) -> Term:

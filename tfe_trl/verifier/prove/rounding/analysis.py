@@ -29,6 +29,7 @@ from tfe_trl.verifier.prove.scope import Scope
 _NOTHING = Error(t.ZERO, Sign())
 _LAST_EXPONENT = 104.0  # past it, exp underflows or overflows
 _NEGLIGIBLE = 128  # roundings, for which an absolute error counts as a relative one
+_MOST_IN_A_DIVISOR = 2.0**-5  # a relative error, whose square is neglected
 _BOUNDED_LOGARITHM = 128
 LOGARITHM_ROUNDINGS = 48  # the most that `laws` lets one step of a log-sum-exp have
 
@@ -54,6 +55,17 @@ class Analysis(TermInterpreter):
             self._solver.charge()
             self._done[term, where] = self._sharpened(term, self.rules[term.op](self, term, where), where)
         return self._done[term, where]
+
+    def check_presumed(self) -> None:
+        """What the ranges took to be near its real value, also where only its being a number matters."""
+        presumed = self._ranges.sharpener.presumed
+        analysed = {(term, where.scope) for term, where in self._done}
+        for (term, scope), is_a_divisor in list(presumed.items()):
+            if is_a_divisor:
+                self._settled(term, self._ranges.away_from_zero(term, scope), Where(scope))
+            elif (term, scope) not in analysed:
+                raise NoBound(term, "{} may overflow")
+        presumed.clear()
 
     def _sharpened(self, term: Term, error: Error, where: Where) -> Error:
         """With what the value's range says."""
@@ -177,13 +189,14 @@ class Analysis(TermInterpreter):
 
     def _summand(self, body: Term, where: Where) -> Error:
         """Attention's weights and its scaled queries may be rounded as they enter a dot."""
-        if body.op is not TermOp.MUL or not any(arg.op is TermOp.ROUND for arg in body.args):
+        if body.op is not TermOp.MUL:
             return self.of(body, where)
-        operands = []
         for operand, other in (body.args, body.args[::-1]):
-            share = self._allowance.as_it_enters_a_dot(operand, other)
-            operands.append(self.of(operand, where) if share is None else self._as_modelled(operand, where, share))
-        return self._sharpened(body, self._product(body, operands[0], operands[1], where), where)
+            if (share := self._allowance.as_it_enters_a_dot(operand, other)) is not None:
+                a, b = self._as_modelled(operand, where, share), self.of(other, where)
+                a, b = (a, b) if operand is body.left else (b, a)
+                return self._sharpened(body, self._product(body, a, b, where), where)
+        return self.of(body, where)
 
     def on_mul(self, term: Term, where: Where) -> Error:
         if t.ZERO in term.args:
@@ -223,6 +236,8 @@ class Analysis(TermInterpreter):
         if not error.is_relative:
             roundings = self._allowance.of_operand(operand, error.without_offset(), where.scope)
             error = error._replace(relative=roundings, depth=0, terms=t.ZERO, offset=0, is_centred=True)
+        if not error.relative * UNIT + error.coarse <= _MOST_IN_A_DIVISOR:
+            raise NoBound(operand, "{} is rounded too often")
         if error.underflow and interval.least_magnitude:
             raise NoBound(operand, "{} may lose its value to underflow")
         return error._replace(inexact=None)
@@ -273,14 +288,14 @@ class Analysis(TermInterpreter):
 
     def on_tanh(self, term: Term, where: Where) -> Error:
         """Neither this nor erf makes a relative error larger, and their slopes are about 1 at most."""
-        underflow, error = self.of(term.operand, where).underflow, self._exponent(term, where, 0)
+        underflow, error = self.of(term.operand, where).underflow, self._exponent(term, where)
         if error.offset:
             error = error._replace(depth=error.offset, terms=t.ONE, offset=0, is_centred=False)
         return self._rounded(error._replace(size=t.ONE, underflow=2 * underflow), term.op, 2 * FLUSHED)
 
     on_erf = on_tanh
 
-    def _exponent(self, term: Term, where: Where, underflow_counts: float = 1 / UNIT) -> Error:
+    def _exponent(self, term: Term, where: Where) -> Error:
         """The operand's error, with all that is not relative as its `offset`."""
         error = self.of(term.operand, where)
         self._allowance.note_exponent(term, error)
@@ -288,7 +303,7 @@ class Analysis(TermInterpreter):
         if error.terms is not t.ZERO and (error.narrowed or offset > error.offset + MOST_WITHOUT_A_SUM):
             is_moot = partial(self._underflows, term, where.known)
             offset = error.offset + self._allowance.of_exponent(term.operand, error, where.scope, is_moot)
-        offset += error.underflow * underflow_counts
+        offset += error.underflow / UNIT if term.op is TermOp.EXP else 0
         return error._replace(depth=0, terms=t.ZERO, offset=offset, underflow=0, is_centred=True, inexact=None)
 
     def _underflows(self, term: Term, known: Known, case: Scope) -> bool:

@@ -16,11 +16,14 @@ from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.workspace import Workspace
 
-_KEEP_SUBNORMALS = {Opcode.ADDF, Opcode.SUBF, Opcode.MULF, Opcode.FMA, Opcode.ABSF}  # unless they are libdevice's
+_KEEP_SUBNORMALS = {Opcode.ADDF, Opcode.SUBF, Opcode.MULF, Opcode.FMA, Opcode.ABSF, Opcode.POWF}  # but for libdevice
 
 
 def flushes_everywhere(program: Program) -> bool:
-    return any(op.name in _KEEP_SUBNORMALS and op.attrs.get("libdevice") for op in program.walk())
+    return any(
+        (op.name in _KEEP_SUBNORMALS and op.attrs.get("libdevice")) or op.attrs.get("precision") == "tf32x3"
+        for op in program.walk()
+    )
 
 
 def allowances(workspace: Workspace, value: Term, scope: Scope, tensor: str, index: Sequence[Term]) -> list[str]:
@@ -36,6 +39,7 @@ def allowances(workspace: Workspace, value: Term, scope: Scope, tensor: str, ind
         error = analysis.of(value, Where(scope, known))
         allowance.check_result(value, error, scope, dtype)
         modelled |= {outline(rounding) for rounding in error.narrowed}
+    analysis.check_presumed()
     return [_in_words(step, modelled) for step in subterms(value) if is_narrow(step) or step.op is TermOp.APPROXIMATION]
 
 

@@ -96,12 +96,12 @@ def _weighing(total: Term) -> tuple[str, list[Term]] | None:
 
 @memoised
 def _modelled_roundings(term: Term) -> float:
-    """Counted as `Error.modelled` is. Each operand of a dot with weights or scores may be one more."""
+    """Counted as `Error.modelled` is. An operand of a dot may be one more."""
     counts = [_modelled_roundings(arg) for arg in term.real_args]
     if term.op in (TermOp.MUL, TermOp.DIV):
         return sum(counts)
     if term.op is TermOp.SUM:
-        return counts[0] + 2
+        return counts[0] + 1
     return max(counts, default=0) / (2 if term.op is TermOp.SQRT else 1) + (term.op is TermOp.ROUND)
 
 
