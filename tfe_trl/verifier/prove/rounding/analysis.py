@@ -30,6 +30,7 @@ _NOTHING = Error(t.ZERO, Sign())
 _LAST_EXPONENT = 104.0  # past it, exp underflows or overflows
 _NEGLIGIBLE = 128  # roundings, for which an absolute error counts as a relative one
 _MOST_IN_A_DIVISOR = 2.0**-5  # a relative error, whose square is neglected
+_LEAST_IN_A_FUNCTION = 2.0**-100  # an absolute error of tanh above this counts against its size, which is 1
 _BOUNDED_LOGARITHM = 128
 LOGARITHM_ROUNDINGS = 48  # the most that `laws` lets one step of a log-sum-exp have
 
@@ -288,10 +289,11 @@ class Analysis(TermInterpreter):
 
     def on_tanh(self, term: Term, where: Where) -> Error:
         """Neither this nor erf makes a relative error larger, and their slopes are about 1 at most."""
-        underflow, error = self.of(term.operand, where).underflow, self._exponent(term, where)
-        if error.offset:
-            error = error._replace(depth=error.offset, terms=t.ONE, offset=0, is_centred=False)
-        return self._rounded(error._replace(size=t.ONE, underflow=2 * underflow), term.op, 2 * FLUSHED)
+        underflow, error = 2 * self.of(term.operand, where).underflow, self._exponent(term, where)
+        if error.offset or underflow > _LEAST_IN_A_FUNCTION:
+            depth, underflow = error.offset + underflow / UNIT, 0
+            error = error._replace(depth=depth, terms=t.ONE, offset=0, is_centred=False)
+        return self._rounded(error._replace(size=t.ONE, underflow=underflow), term.op, 2 * FLUSHED)
 
     on_erf = on_tanh
 
