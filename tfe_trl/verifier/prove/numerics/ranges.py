@@ -13,8 +13,9 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, memoised, subterms
 from tfe_trl.verifier import intervals
 from tfe_trl.verifier.intervals import Interval, IntervalInterpreter, hull, is_exact, troubled
+from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.numerics.peaks import Peaks
-from tfe_trl.verifier.prove.numerics.sharpen import Sharpener
+from tfe_trl.verifier.prove.numerics.sharpen import FAR_FROM_ZERO, Sharpener
 from tfe_trl.verifier.prove.proof_state import ProofState
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.normal import Normaliser
@@ -52,7 +53,7 @@ class Ranges(IntervalInterpreter):
     def away_from_zero(self, term: Term, scope: Scope, known: Known = ()) -> Interval:
         """For a divisor, or the operand of a root or a logarithm."""
         interval = self.anywhere(term)
-        if interval.is_finite and interval.least_magnitude > 0:
+        if interval.is_finite and interval.least_magnitude > FAR_FROM_ZERO:
             return interval
         return self.sharpener.from_below(term, self._of(term, scope, known), scope)
 
@@ -230,6 +231,8 @@ class Ranges(IntervalInterpreter):
         small, large = comparison.args[::-1] if negated else comparison.args
         ceiling, floor = self._of(large, scope, known).hi, self._of(small, scope, known).lo
         pairs = [(small, Interval(-math.inf, ceiling)), (large, Interval(floor, math.inf))]
+        if all(is_exact(side) or is_peak(side) for side in comparison.args):
+            pairs += [(t.sub(small, large), _HALVES[0]), (t.sub(large, small), _HALVES[1])]
         pairs += [(small.operand, Interval(-ceiling, ceiling))] if small.op is TermOp.ABS else []
         pairs += [(subject.operand, intervals.negate(bound)) for subject, bound in pairs if subject.op is TermOp.NEG]
         return tuple(pairs)

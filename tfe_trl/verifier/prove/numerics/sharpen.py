@@ -24,6 +24,7 @@ from tfe_trl.verifier.prove.values.normal import Normaliser
 
 _HARMLESS_EXPONENT, _LOWEST_EXPONENT = 16, 64
 _ROUNDING_MARGIN = 2.0**-5  # in an exponent, for the relative error of what is computed from it
+FAR_FROM_ZERO = 2.0**-45
 _SIZE_MARGIN = 1 + 2.0**-4
 
 
@@ -75,9 +76,9 @@ class Sharpener:
 
     def from_below(self, term: Term, interval: Interval, scope: Scope) -> Interval:
         """For what must be positive: Σ exp(x − max(x)) ≥ 1, a sum has a term, a count of lanes is a number."""
-        if interval.trouble or interval.least_magnitude > 0:
+        if interval.trouble or interval.least_magnitude > FAR_FROM_ZERO:
             return interval
-        if TermOp.EXP in term.ops and interval.lo == 0:
+        if TermOp.EXP in term.ops and interval.lo >= 0:
             least = self._of_shifted_exponentials(term, scope)
             least = least or self._search.bound(lambda: self._peaks.least_of_sum(term, scope), 0)
         else:

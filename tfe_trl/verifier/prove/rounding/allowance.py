@@ -81,9 +81,9 @@ class Allowance:
         return self._roundings(exponent, error._replace(relative=0), factor, self.in_an_exponent)
 
     def _growth(self, error: Error, step: Term, scale: Term, case: Scope) -> float:
-        if not steps.is_centred(step) or error.terms is t.ZERO:
+        if not steps.is_a_variance(step):
             return growth(self._normal, error.terms, times(scale, magnitude(step)), case)
-        if not error.is_centred and any(node.op is TermOp.MUL and _has_a_square(node) for node in subterms(step)):
+        if not error.is_centred:
             return math.inf
         return growth(self._normal, in_squares(error.terms), times(scale, in_squares(magnitude(step))), case, 2)
 
@@ -154,10 +154,6 @@ class Allowance:
         if len(self._exponents) > 1 or (None in self._exponents and has_more):
             rounded = next(power for key, power in self._exponents.items() if key != frozenset())
             raise NoBound(rounded, "{} has a rounded operand, and must cancel with one that may be rounded otherwise")
-
-
-def _has_a_square(product: Term) -> bool:
-    return any(count > 1 and not steps.is_centred(factor) for factor, count in factors(product).items())
 
 
 def _tensors(term: Term) -> frozenset[str]:

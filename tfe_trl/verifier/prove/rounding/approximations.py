@@ -38,7 +38,10 @@ def with_approximations(value: Term, scope: Scope, ranges: Ranges) -> Term:
         if term.op is TermOp.EXP and (split := _by_lanes(term.operand)) and any(map(tails.guards, split.arms)):
             return visit(t.ite(split.condition, *map(t.exp, split.arms)), scope)
         marked = t.rebuild(term, [visit(arg, scope) for arg in term.args])
-        return _without_a_trifle(marked, scope, ranges) or _without_guards(marked, scope, ranges) or marked
+        found = _without_a_trifle(marked, scope, ranges) or _without_guards(marked, scope, ranges)
+        if not found and term.op is TermOp.DIV and (inverse := _without_guards(t.div(1, marked.right), scope, ranges)):
+            return t.mul(marked.left, inverse)  # which errs at least as much as the quotient
+        return found or marked
 
     return visit(value, scope)
 
@@ -88,12 +91,9 @@ def _gap(term: Term, meant: Term, subject: Term, cuts: set[float], scope: Scope,
     if not interval.is_finite:
         return None
     least = _LEAST_WEIGHT if term.op is TermOp.EXP and TermOp.MAXOF in subject.ops else LEAST_RESULT
-    measures = {
-        "relative": (meant, MOST_RELATIVE),
-        "absolute": (t.ONE, least),
-        "in_a_function": (t.ONE, MOST_IN_A_FUNCTION),
-        "times_the_subject": (tails.SUBJECT, MOST_IN_A_FUNCTION),
-    }
+    is_a_multiple = tails.is_a_multiple(ranges.normal, meant)
+    name, unit = ("times_the_subject", tails.SUBJECT) if is_a_multiple else ("in_a_function", t.ONE)
+    measures = {"relative": (meant, MOST_RELATIVE), "absolute": (t.ONE, least), name: (unit, MOST_IN_A_FUNCTION)}
     ends = sorted({interval.lo, interval.hi, *(cut for cut in (0, *cuts) if interval.lo < cut < interval.hi)})
     for piece in itertools.pairwise(ends):
         near, far = sorted(piece, key=abs)

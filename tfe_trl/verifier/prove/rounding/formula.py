@@ -18,6 +18,7 @@ MOST_ROUNDINGS, MOST_WITHOUT_A_SUM = 2.0**16, 2.0**10
 _LOGARITHM_OF_A_SUM = t.real(256)  # its absolute error is the sum's relative one
 # How many times its operand each takes the exponential of, or would if it were computed that way.
 EXPONENTIALS = {TermOp.EXP: 1, TermOp.SIGMOID: 1, TermOp.TANH: 2, TermOp.ERF: 2}
+_NONE, _SQUARED, _BARE = range(3)  # sums that may cancel, outside functions and divisors
 _MAY_AMPLIFY = (TermOp.ADD, TermOp.SUB, TermOp.SUM, TermOp.LOG, *EXPONENTIALS)
 
 
@@ -138,19 +139,23 @@ def operands_that_size(extremum: Term) -> list[Term]:
     return [arg for arg in extremum.args if arg.op is not TermOp.REAL or arg.data * away < 0] or [t.ZERO]
 
 
+def is_a_variance(step: Term) -> bool:
+    """Whether it has sums that may cancel, and squares each of them."""
+    return _cancelling(step) == _SQUARED
+
+
 @memoised
-def is_centred(step: Term) -> bool:
-    """Whether each sum in it that may cancel is squared, as in a variance."""
+def _cancelling(step: Term) -> int:
     match step.op:
         case TermOp.MUL:
-            return all(count % 2 == 0 or is_centred(factor) for factor, count in factors(step).items())
-        case TermOp.ADD | TermOp.SUM:
-            return all(is_centred(arg) and _is_natural(arg) for arg in step.real_args)
+            return max(min(_cancelling(f), _BARE if n % 2 else _SQUARED) for f, n in factors(step).items())
+        case TermOp.ADD | TermOp.SUM if not all(map(_is_natural, step.real_args)):
+            return _BARE
+        case TermOp.ADD | TermOp.SUM | TermOp.ITE | TermOp.MAX | TermOp.MIN:
+            return max(map(_cancelling, step.real_args))
         case TermOp.DIV | TermOp.ROUND | TermOp.NEG | TermOp.ABS:
-            return is_centred(step.args[0])
-        case TermOp.ITE | TermOp.MAX | TermOp.MIN:
-            return all(map(is_centred, step.real_args))
-    return step.op not in (TermOp.SUB, TermOp.TANH, TermOp.ERF, TermOp.LOG)
+            return _cancelling(step.args[0])
+    return _BARE if step.op in (TermOp.SUB, TermOp.TANH, TermOp.ERF, TermOp.LOG) else _NONE
 
 
 @memoised

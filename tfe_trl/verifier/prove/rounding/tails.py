@@ -83,6 +83,8 @@ def smooth_at(term: Term, subject: Term, point: float) -> Term:
             return smooth(next(arg for arg in node.args if value(arg) == value(node)))
         if node.op is TermOp.ABS:
             return smooth(node.operand if value(node.operand) > 0 else t.neg(node.operand))
+        if node.op is TermOp.APPROXIMATION:  # whose own gap is charged where it is
+            return smooth(node.right)
         if node.op in (TermOp.ROUND, TermOp.LITERAL):
             return smooth(node.operand)
         if node.op not in _FUNCTIONS and node.op not in (TermOp.REAL, TermOp.PI):
@@ -90,6 +92,11 @@ def smooth_at(term: Term, subject: Term, point: float) -> Term:
         return t.rebuild(node, [smooth(arg) for arg in node.args]) if node.args else node
 
     return smooth(term)
+
+
+def is_a_multiple(normal: Normaliser, term: Term) -> bool:
+    """Of the subject."""
+    return all((SUBJECT, 1) in monomial for monomial in normal.of(term, Scope(t.TRUE)))
 
 
 def largest_on(normal: Normaliser, term: Term, near: float, far: float) -> float:

@@ -18,6 +18,7 @@ from tfe_trl.verifier.prove.scope import Scope, by_cases
 from tfe_trl.verifier.prove.values.algebra import Polynomial, to_term
 from tfe_trl.verifier.prove.values.coordinates import indices
 from tfe_trl.verifier.prove.values.normal import Normaliser
+from tfe_trl.verifier.prove.values.signs import goes_by_sign
 from tfe_trl.verifier.prove.values.sums import Sum
 
 _MOST_SIGN_SPLITS = 5
@@ -60,7 +61,7 @@ class Equality:
 
     def _sign_split(self, nodes: list[Term], scope: Scope) -> Term | None:
         for node in reversed(nodes):  # innermost first
-            if node.op in (*EXTREMA, TermOp.ABS) and node.sort is Sort.REAL and TermOp.MAXOF not in node.ops:
+            if node.op in (*EXTREMA, TermOp.ABS) and node.sort is Sort.REAL and goes_by_sign(node):
                 trichotomy = partial(self._normal.signs.trichotomy, node)
                 for _, (negative, _, _) in by_cases(self._solver, scope, trichotomy):
                     if self._solver.decide(scope.facts, negative) is negative and negative.op is not TermOp.BOOL:

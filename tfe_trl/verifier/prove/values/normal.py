@@ -139,7 +139,7 @@ class Normaliser(TermInterpreter):
             case TermOp.EXP, [a]:
                 return {} if self._underflows(term.operand, a, scope) else algebra.exp(a)
             case TermOp.LOG, [a]:
-                return algebra.log(a)
+                return self._logarithm(a, scope)
             case TermOp.SIGMOID, [a]:
                 return algebra.power(plus(one, algebra.exp(scaled(a, -1))), -1)
             case TermOp.TANH, [a]:
@@ -148,6 +148,14 @@ class Normaliser(TermInterpreter):
                 sign = 1 if not a or poly.leading_coefficient(a) > 0 else -1
                 return a and scaled(atom(t.unary(TermOp.ERF, poly.to_term(scaled(a, sign)))), sign)
         return self.on_other(term)
+
+    def _logarithm(self, p: Polynomial, scope: Scope) -> Polynomial:
+        """log(1 + x / Σ) = log(Σ + x) − log Σ, where the sum may then take in x. As a divisor, it is not 0."""
+        divisors = {base for monomial in p for base, e in monomial if e == -1 and base in self.sums.parts}
+        if len(p) < 2 or len(divisors) != 1 or not self._is_natural_atom(total := divisors.pop()):
+            return self.algebra.log(p)
+        numerator = self.sums.merged(self.algebra.times(p, atom(total)), scope)
+        return minus(self.algebra.log(numerator), self.algebra.log(atom(total)))
 
     def on_other(self, term: Term, *context: Any) -> Polynomial:
         raise Unsupported(f"the algebra has no rule for `{term.op}`")

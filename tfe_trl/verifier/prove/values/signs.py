@@ -64,7 +64,7 @@ class Signs:
         other = second if first is t.ZERO else first  # as in max(loss, 0)
         if term.op is TermOp.MAX and t.ZERO in term.args and term.uses(TermOp.SUM) and ranges.is_natural(other, scope):
             return other
-        if TermOp.MAXOF in term.ops or TermOp.REAL not in scope.facts.ops:
+        if TermOp.REAL not in scope.facts.ops or not goes_by_sign(term):
             return None
         negative, _, positive = self.trichotomy(term, scope)
         for excluded, larger, smaller in ((negative, first, second), (positive, second, first)):
@@ -106,6 +106,11 @@ class Signs:
                 self._roots.setdefault(read, {})[zero] = -p.get(UNIT, 0) / p[monomial]
         negative, positive = t.and_(below, t.not_(zero)), t.and_(t.not_(below), t.not_(zero))
         return (negative, zero, positive) if lead > 0 else (positive, zero, negative)
+
+
+def goes_by_sign(term: Term) -> bool:
+    """Whether cases on a sign may settle this `min`, `max` or `abs`. A running maximum has too many."""
+    return TermOp.MAXOF not in term.ops or (not is_peak(term) and (term.op is TermOp.ABS or t.ZERO in term.args))
 
 
 def _operands(term: Term) -> tuple[Term, Term]:

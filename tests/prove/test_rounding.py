@@ -1,0 +1,151 @@
+"""The rounding bound: spellings that it must allow, and their neighbours that it must refuse. The prover runs alone."""
+
+import pytest
+from rounding_frames import ONLINE, attempt, source_of, translated
+
+from tfe_trl.verifier.engine import judge
+
+CENTRED = "d = tl.where(live, x - {}, 0.0)\ny = d * tl.rsqrt(tl.sum(d * d) / H + eps) * w + b"
+NORMED = "s = {}\ny = s * tl.rsqrt(tl.sum(s * s) / H + eps) * (1 + w)"
+RSTD = "r = tl.rsqrt(tl.sum(x * x) / H + eps)\n"
+SIGMOID_OF = "y = x * u / (1 + tl.exp(-{}))"
+CLAMPED_TANH = "e = tl.exp(2 * tl.clamp(z, -{0}, {0}))\ny = 0.5 * x * (1 + (e - 1) / (e + 1))"
+LINEAR_GELU = "g = {}\ny = 0.5 * g * (1 + libdevice.tanh(0.7978845608 * (g + 0.044715 * g * g * g)))"
+WEIGHTS = "e = tl.exp(x - m)\n"
+IN_BASE_TWO = ONLINE.replace("tl.exp(", "tl.exp2(").replace("* scale", "* (scale * LOG2E)")
+LATE_SCALE = ONLINE.replace(" * scale", "").replace("tl.exp(", "tl.exp2(")
+
+ALLOWED = [
+    ("swiglu", "y = bf16(bf16(x * bf16(tl.sigmoid(x))) * u)"),
+    ("swiglu", "y = libdevice.fast_dividef(x * u, 1 + tl.exp2(x * -1.4427))"),
+    ("swiglu", SIGMOID_OF.format("tl.clamp(x, -88.0, 88.0)")),
+    ("swiglu", "y = tl.where(x > 20.0, x, x * tl.sigmoid(x)) * u"),
+    ("swiglu", "y = x * u * tl.sigmoid(x)\ny = (y + y) - y"),
+    ("swiglu in fp16", "y = fp16(x * tl.sigmoid(x)) * u"),
+    ("sigmoid", "e = tl.exp(-tl.abs(x))\ny = tl.where(x >= 0, 1.0, e) / (1 + e)"),
+    ("gelu", "y = bf16(0.5 * x) * bf16(1 + bf16(libdevice.tanh(bf16(z))))"),
+    ("gelu in fp32", "y = x * tl.sigmoid(2 * z)"),
+    ("gelu in fp32", "y = 0.5 * x * (1 + (2 * tl.sigmoid(2 * z) - 1))"),
+    ("gelu in fp32", "y = x - x / (1 + tl.exp2(2 * LOG2E * z))"),
+    ("gelu in fp32", "y = x / (1 + tl.exp2(x * (-2.302208198 - 0.1029432396 * x * x)))"),
+    ("gelu in fp32", "y = x * tl.sigmoid(x * (1.595769 + 0.0713548 * x * x))"),
+    ("gelu in fp32", "h = 0.5 * x\ny = h + h * libdevice.tanh(z)"),
+    ("gelu in fp32", CLAMPED_TANH.format(9.0)),
+    ("gelu in fp32", "y = x * tl.sigmoid(tl.clamp(2 * z, -30.0, 30.0))"),
+    ("gelu in fp32", "y = tl.where(x > 6.0, x, tl.where(x < -6.0, 0.0, 0.5 * x * (1 + libdevice.tanh(z))))"),
+    ("softplus", "y = tl.where(x > 20.0, x, tl.log(1 + tl.exp(x)))"),
+    ("softplus", "y = tl.where(x <= 20.0, libdevice.log1p(tl.exp(tl.minimum(x, 20.0))), x)"),
+    ("softplus", "y = tl.maximum(x, 0.0) + tl.log2(1 + tl.exp2(-tl.abs(x) * LOG2E)) * 0.6931471805599453"),
+    ("cap", "y = 30 - 60 / (1 + tl.exp2(x * (2 * LOG2E / 30)))"),
+    ("cap", "y = 30 * bf16(libdevice.tanh(bf16(x / 30)))"),
+    ("cap", "e = tl.exp(-2 * tl.abs(x) / 30)\ny = tl.where(x < 0, -30.0, 30.0) * (1 - e) / (1 + e)"),
+    ("norm", RSTD + "y = bf16(x * bf16(r)) * bf16(1 + w)"),
+    ("norm", RSTD + "y = x * r + x * r * w"),
+    ("norm", "y = x * tl.rsqrt(tl.sum(bf16(x * x)) / H + eps) * (1 + w)"),
+    ("norm", "y = x * libdevice.pow(tl.sum(libdevice.pow(x, 2.0)) / H + eps, -0.5) * (1 + w)"),
+    ("norm", "y = x * tl.exp(-0.5 * tl.log(tl.sum(x * x) / H + eps)) * (1 + w)"),
+    ("norm in fp16", RSTD + "y = fp16(x * r) * w"),
+    ("add_norm", NORMED.format("bf16(x + r)")),
+    ("add_norm", "s = x + r\na = tl.rsqrt(tl.sum(s * s) / H + eps) * (1 + w)\ny = x * a + r * a"),
+    ("layer_norm", CENTRED.format("tl.sum(x / H)")),
+    ("layer_norm", CENTRED.format("tl.sum(x) / H").replace("d * tl.rsqrt", "(x - tl.sum(x) / H) * tl.rsqrt")),
+    ("softmax", WEIGHTS + "y = e / (tl.sum(e) + 1e-9)"),
+    ("softmax", WEIGHTS + "y = e / tl.maximum(tl.sum(e), 1e-20)"),
+    ("softmax", "y = tl.exp(x - (m + tl.log(tl.sum(tl.exp(x - m)))))"),
+    ("softmax", "e = tl.exp2(x * LOG2E - m * LOG2E)\ny = bf16(e) * (1 / tl.sum(e))"),
+    ("softmax", "e = tl.exp(tl.maximum(x - m, -80.0))\ny = e / tl.sum(e)"),
+    ("loss", "m = tl.max(x)\ny = tl.log(tl.sum(tl.exp(x - m))) + (m - picked)"),
+    ("loss", "z = x * LOG2E\nm = tl.max(z)\ny = (m + tl.log2(tl.sum(tl.exp2(z - m)))) / LOG2E - picked"),
+    ("loss", "m = tl.max(x)\ny = tl.log(tl.sum(tl.exp(others - m)) + tl.exp(picked - m)) + (m - picked)"),
+    ("loss", "m = tl.maximum(tl.max(others), picked)\ny = m - picked + tl.log(tl.sum(tl.exp(others - m)) + tl.exp(picked - m))"),
+    ("loss", "m = tl.max(others)\nz = m + tl.log(tl.sum(tl.exp(others - m))) - picked\ny = tl.where(z > 0, z + libdevice.log1p(tl.exp(-z)), libdevice.log1p(tl.exp(z)))"),
+    ("loss", "m = tl.max(others)\nz = m + tl.log(tl.sum(tl.exp(others - m))) - picked\ny = tl.where(z > 20, z, libdevice.log1p(tl.exp(z)))"),
+    ("loss", "m = tl.max(others)\nz = m + tl.log(tl.sum(tl.exp(others - m))) - picked\ny = tl.maximum(z, 0.0) + libdevice.log1p(tl.exp(-tl.abs(z)))"),
+    ("loss", "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\ntop = tl.maximum(m, picked)\ny = top - picked + tl.log(l * tl.exp(m - top) + tl.exp(picked - top))"),
+    ("loss", "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\ny = tl.where(picked >= m, libdevice.log1p(l * tl.exp(m - picked)), m - picked + tl.log(l + tl.exp(picked - m)))"),
+    ("linear", "y += tl.dot(x.to(tl.float32), w.to(tl.float32))"),
+    ("linear_gelu", LINEAR_GELU.format("bf16(y + b)")),
+    ("linear_gelu", "g = y + b\ny = g * tl.sigmoid(g * (1.5957691216 + 0.0713548163 * g * g))"),
+    ("linear_gelu", "g = bf16(y + b)\ny = g * tl.sigmoid(1.5957691216 * (g + 0.044715 * g * g * g))"),
+    ("attention", IN_BASE_TWO),
+    ("attention", IN_BASE_TWO.replace("tl.dot(q, k) * (scale * LOG2E)", "tl.dot((q * (scale * LOG2E)).to(q.dtype), k)")),
+    ("attention", LATE_SCALE.replace("s - new", "(s - new) * (scale * LOG2E)").replace("top - new", "(top - new) * (scale * LOG2E)")),
+    ("attention", ONLINE.replace("tl.sum(p,", "tl.sum(bf16(p),")),
+    ("attention", ONLINE.replace("p.to(v.dtype), v", "p, v.to(tl.float32)")),
+    ("attention", ONLINE.replace('-float("inf")', "-1e30")),
+    ("attention in fp16", IN_BASE_TWO),
+    ("attention's end", "y = acc / (total + 1e-10)"),
+    ("attention's end", "y = acc * (1 / tl.where(total == 0, 1.0, total))"),
+    ("attention's end", "y = acc / tl.maximum(total, 1e-9)"),
+]  # fmt: skip
+
+STRAY, CANCELS, UNDERFLOWS, UNEQUAL = "as the model does not", "may cancel where", "underflow", "the spec"
+REFUSED = [
+    ("swiglu", "y = x * u * tl.sigmoid(bf16(x * 0.7) / 0.7)", STRAY),
+    ("swiglu", "y = bf16(bf16(bf16(bf16(bf16(x * 0.7) * u) / 0.7) * bf16(tl.sigmoid(x))) * 1.1) / 1.1", "too often"),
+    ("swiglu", "y = x * u * (0.5 + 0.5 * libdevice.tanh(0.5 * x))", CANCELS),
+    ("swiglu", "y = (x * u * tl.sigmoid(x) + x) - x", CANCELS),
+    ("swiglu", "y = x * u * tl.sigmoid(x)\ny = (y + 64 * y) - 64 * y", CANCELS),
+    ("swiglu", "y = (x * 2.0 ** -90 * u * tl.sigmoid(x)) * 2.0 ** 90", UNDERFLOWS),
+    ("swiglu", "y = x * u * fp16(tl.sigmoid(x))", UNDERFLOWS),
+    ("swiglu", SIGMOID_OF.format("tl.clamp(x, -20.0, 20.0)"), CANCELS),
+    ("swiglu in fp16", "y = fp16(x * tl.sigmoid(x) / 1024) * 1024 * u", UNDERFLOWS),
+    ("gelu in fp32", "y = 0.5 * x * (1 + bf16(libdevice.tanh(z)))", STRAY),
+    ("gelu in fp32", "y = 0.5 * x * ((libdevice.tanh(z) + 4097) - 4096)", CANCELS),
+    ("gelu in fp32", CLAMPED_TANH.format(5.0), UNEQUAL),
+    ("gelu in fp32", "y = x * tl.sigmoid(1.5958 * (x + 0.044715 * x * x * x))", UNEQUAL),
+    ("gelu", "e, f = tl.exp(2 * tl.clamp(bf16(z), -40.0, 40.0)), tl.exp(2 * tl.clamp(z, -40.0, 40.0))\ny = x * e / (1 + f)", ""),
+    ("softplus", "y = tl.where(x > 8.0, x, tl.log(1 + tl.exp(x)))", UNEQUAL),
+    ("softplus", "y = tl.maximum(x, 0.0) + tl.log(bf16(1 + tl.exp(-tl.abs(x))))", STRAY),
+    ("norm", RSTD + "y = bf16(x * r) + x * r * w", STRAY),
+    ("norm", RSTD + "y = (x * r * (1 + w)).to(tl.float8e5).to(tl.float32)", ""),
+    ("add_norm", NORMED.format("bf16(x * 3) / 3 + r"), STRAY),
+    ("add_norm", NORMED.format("9 * bf16(x + r) - 8 * (x + r)"), ""),
+    ("add_norm", "y = (x + r) * tl.rsqrt(tl.abs(tl.sum(x * x + 2 * x * r + r * r)) / H + eps) * (1 + w)", ""),
+    ("layer_norm", CENTRED.format("bf16(tl.sum(x) / H)"), STRAY),
+    ("layer_norm", CENTRED.format("tl.sum(x) / H").replace("d * tl.rsqrt", "bf16(d) * tl.rsqrt"), STRAY),
+    ("softmax", WEIGHTS + "y = e / (tl.sum(e) + 1e-4)", UNEQUAL),
+    ("softmax", "e = tl.exp(bf16(x - m))\ny = e / tl.sum(e)", STRAY),
+    ("softmax", "e = tl.exp(x - m - 60)\ny = e / tl.sum(e)", UNDERFLOWS),
+    ("softmax", "e = tl.exp(tl.maximum(x - m, -16.0))\ny = e / tl.sum(e)", UNEQUAL),
+    ("softmax", "e = tl.exp((x + 1e6) - (m + 1e6))\ny = e / tl.sum(e)", ""),
+    ("loss", "m = tl.max(x)\ny = bf16(tl.log(tl.sum(tl.exp(x - m))) + (m - picked))", "too coarsely"),
+    ("loss", "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\ny = tl.log(tl.sum(tl.exp(x - m))) + (m - picked + 64 * low) - 64 * low", CANCELS),
+    ("linear", "y += bf16(tl.dot(x, w))", STRAY),
+    ("linear", "y += tl.dot((x * 1.25).to(x.dtype), w) * 0.8", STRAY),
+    ("linear_gelu", LINEAR_GELU.format("bf16(y) + b"), STRAY),
+    ("attention", ONLINE.replace("tl.dot(q, k) * scale", "bf16(tl.dot(q, k)) * scale"), ""),
+    ("attention", ONLINE.replace("tl.dot(p.to(v.dtype), v)", "bf16(tl.dot(p.to(v.dtype), v))"), STRAY),
+    ("attention", ONLINE.replace("p.to(v.dtype), v", "p.to(tl.float16), v.to(tl.float16)"), ""),
+    ("attention", LATE_SCALE.replace("s - new", "(s - new) * (scale * LOG2E)").replace("top - new", "top * (scale * LOG2E) - new * (scale * LOG2E)"), ""),
+    ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("frame", "arithmetic"), ALLOWED)
+def test_an_accurate_spelling_is_proved(frame, arithmetic):
+    proved = attempt(frame, arithmetic)
+    assert ([lead.message for lead in proved.leads], proved.unsupported) == ([], None)
+
+
+@pytest.mark.parametrize(("frame", "arithmetic", "reason"), REFUSED)
+def test_an_inaccurate_spelling_is_not(frame, arithmetic, reason):
+    refused = attempt(frame, arithmetic)
+    assert refused.leads and reason in refused.leads[0].message
+
+
+def test_the_step_at_fault_is_named_with_its_line():
+    arithmetic = "mean = bf16(tl.sum(x) / H)\n" + CENTRED.format("mean")
+    arithmetic = arithmetic.replace("bf16(tl.sum(x) / H)", "(tl.sum(x) / H).to(tl.bfloat16)")
+    translation = translated("layer_norm", arithmetic)
+    outcome = judge(translation)
+    (line,) = {op.line for op in translation.program.walk() if op.position == outcome.position}
+    assert outcome.kind == "NUMERICS" and "`sum(X) / 768` is rounded to bf16" in outcome.message
+    assert "mean =" in source_of("layer_norm", arithmetic).splitlines()[line - 1]
+
+
+def test_a_pass_lists_what_the_bound_allowed():
+    allowed = judge(translated("add_norm", NORMED.format("bf16(x + r)"))).details["allowed"]
+    assert "X + R is rounded to bf16, as the model may round it" in allowed
+    allowed = judge(translated("softplus", "y = tl.where(x > 20.0, x, tl.log(1 + tl.exp(x)))")).details["allowed"]
+    assert any("stands for log(1 + exp(X))" in line for line in allowed)
