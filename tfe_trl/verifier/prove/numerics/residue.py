@@ -16,7 +16,7 @@ from tfe_trl.terms.accuracy import LOG_ABSOLUTE, ROUNDINGS
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, memoised, subterms
 from tfe_trl.verifier.intervals import FORMATS, is_exact
 from tfe_trl.verifier.prove.constants import LOG_2, value_of
-from tfe_trl.verifier.prove.made import is_shift
+from tfe_trl.verifier.prove.made import is_peak, is_shift
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.signs import Bounds
 
@@ -62,6 +62,8 @@ def residue(exponent: Term, scope: Scope, bounds: Bounds) -> float:
             return _Drift(4 * term.data * _UNIT, term.data * 2.0**-18 + drift(term.operand, scope).absolute)
         if term.op is TermOp.LOG and TermOp.EXP in term.ops:  # the rounding bound limits the operand's relative error
             return _Drift(ROUNDINGS[term.op] * _UNIT, 2.0**-6 + within_exponents(term.operand, scope))
+        if term.op is TermOp.SUB and (earlier := _maxima(term.left)) and earlier <= (_maxima(term.right) or set()):
+            return _Drift(_UNIT)  # a running maximum against itself
         operands = _operands(term, scope)
         drifts, own = [drift(*operand) for operand in operands], ROUNDINGS.get(term.op, 0) * _UNIT
         match term.op:
@@ -118,6 +120,18 @@ def _operands(term: Term, scope: Scope) -> list[tuple[Term, Scope]]:
     if term.is_masked:
         return [(term.then, scope.assume(term.condition)), (term.otherwise, scope.assume(t.not_(term.condition)))]
     return [(arg, scope) for arg in (term.args[:1] if term.op is TermOp.APPROXIMATION else term.real_args)]
+
+
+@memoised
+def _maxima(term: Term) -> frozenset[object] | None:
+    """The ops that took them, if it is nothing but maxima and constants."""
+    if is_peak(term) and term.data:
+        found = [_maxima(arg) for arg in term.args] if term.op is TermOp.MAX else []
+        return frozenset([term.data]).union(*filter(None, found))
+    if term.op is not TermOp.ITE:
+        return frozenset() if term.op is TermOp.REAL else None
+    a, b = map(_maxima, term.arms)
+    return None if a is None or b is None else a | b
 
 
 def _shifts_exactly(term: Term) -> bool:

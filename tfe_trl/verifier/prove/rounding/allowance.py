@@ -11,7 +11,7 @@ from tfe_trl.terms.term import Term, TermOp, subterms
 from tfe_trl.verifier.intervals import FORMATS, factors, is_exact
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
-from tfe_trl.verifier.prove.numerics.residue import forms
+from tfe_trl.verifier.prove.numerics.residue import forms, residue
 from tfe_trl.verifier.prove.rounding import formula as steps
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
 from tfe_trl.verifier.prove.rounding.formula import Formula, Step, in_squares, magnitude, most_roundings
@@ -23,6 +23,7 @@ FEW_COARSE_ROUNDINGS = 5  # with that of the result
 LEAST_RESULT = 2.0**-50
 _SHARE_OF_THE_LARGEST_RESULT = 2.0**-120  # the model's own factors underflow too
 _SPACINGS = 4  # of the output's subnormals
+_MOST_RESIDUE = 11  # past it, a weight would overflow in fp16
 _GROWTH_OF_A_MODELLED_ROUNDING = 2
 _CANCELS = "{} may cancel where the formula does not, and leave its operands' rounding errors"
 _TOO_MANY = "{} is rounded too often, or amplifies its rounding errors"
@@ -124,7 +125,7 @@ class Allowance:
         reads = [read for read in atoms(p) if read.reads_a_real and inputs[read.name].dtype == rounding.data]
         return not p or any(p in (atom(read), scaled(atom(read), -1)) for read in reads)
 
-    def as_it_enters_a_dot(self, operand: Term, other: Term) -> float | None:
+    def as_it_enters_a_dot(self, operand: Term, other: Term, scope: Scope) -> float | None:
         """If this factor of a sum's terms may be rounded, the share of its underflow that the model does not have."""
         if operand.op is not TermOp.ROUND or not self._is_fine_enough(operand):
             return None
@@ -133,7 +134,10 @@ class Allowance:
             return 1
         if is_exact(other) and len(tensors := _tensors(other)) == 1 and tensors <= self._formula.weighted.keys():
             (name,) = tensors
-            return 1 / (_SPACINGS * self._formula.weighted[name] * max(-inputs[name].lo, inputs[name].hi, 1))
+            # The model's weights may each underflow too, and rounding may shrink the largest as much as it may grow it.
+            most = self._formula.weighted[name] * max(-inputs[name].lo, inputs[name].hi, 1)
+            shrunk = residue(t.log(operand), scope, self._ranges) if TermOp.MAXOF in operand.ops else 0
+            return math.exp(-min(shrunk, _MOST_RESIDUE)) / most
         return None
 
     def _is_fine_enough(self, rounding: Term) -> bool:

@@ -57,7 +57,8 @@ def scale_between(normal: Normaliser, value: Term, step: Term, case: Scope) -> T
     lead = max(wanted, key=lambda monomial: (len(_varying(monomial)), to_term({monomial: Fraction(1)}).rank))
     for monomial, c in found.items():
         if _varying(monomial) == _varying(lead):
-            scale = to_term(normal.algebra.times({monomial: c}, normal.algebra.power({lead: wanted[lead]}, -1)))
+            above, below = {monomial - _varying(lead): c}, {lead - _varying(lead): wanted[lead]}
+            scale = to_term(normal.algebra.times(above, normal.algebra.power(below, -1)))
             if not normal.gap(value, t.mul(scale, step), case):
                 return scale
     return None
