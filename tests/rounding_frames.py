@@ -103,6 +103,7 @@ def without_roundings(spec):
 
 
 GELU = FLAT.replace("{}", "z = 0.7978845608028654 * (x + 0.044715 * x * x * x)\n{}")
+DIVIDED = ATTENTION.replace("{}", "y = acc / total").replace("STEP", "{}")
 BIAS = "b = tl.load(B + n).to(tl.float32)\n"
 FRAMES = {
     "swiglu": (SPECS["act_mul"], GATED),
@@ -120,8 +121,8 @@ FRAMES = {
     "loss": (changed(SPECS["loss"], inputs={"T": replace(SPECS["loss"].inputs["T"], hi=3999)}, V=4000), LOSS),
     "linear": (SPECS["matmul"], LINEAR.replace("{}", "").replace("STEP", "{}")),
     "linear_gelu": (NODES["linear_gelu"], LINEAR.replace("STEP", "y += tl.dot(x, w)").replace("{}", BIAS + "{}")),
-    "attention": (NODES["attention_128"], ATTENTION.replace("{}", "y = acc / total").replace("STEP", "{}")),
-    "attention in fp16": (in_fp16(NODES["attention_128"]), ATTENTION.replace("{}", "y = acc / total").replace("STEP", "{}")),
+    "attention": (NODES["attention_128"], DIVIDED),
+    "attention in fp16": (in_fp16(NODES["attention_128"]), DIVIDED),
     "attention's end": (NODES["attention_128"], ATTENTION.replace("STEP", ONLINE.replace("\n", "\n    "))),
 }
 

@@ -13,7 +13,10 @@ CLAMPED_TANH = "e = tl.exp(2 * tl.clamp(z, -{0}, {0}))\ny = 0.5 * x * (1 + (e - 
 LINEAR_GELU = "g = {}\ny = 0.5 * g * (1 + libdevice.tanh(0.7978845608 * (g + 0.044715 * g * g * g)))"
 WEIGHTS = "e = tl.exp(x - m)\n"
 IN_BASE_TWO = ONLINE.replace("tl.exp(", "tl.exp2(").replace("* scale", "* (scale * LOG2E)")
-LATE_SCALE = ONLINE.replace(" * scale", "").replace("tl.exp(", "tl.exp2(")
+LATE_SCALE = ONLINE.replace(" * scale", "").replace("tl.exp(", "tl.exp2(").replace("s - new", "(s - new) * c")
+LATE_SCALE = "c = scale * LOG2E\n" + LATE_SCALE
+OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
+LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
 
 ALLOWED = [
     ("swiglu", "y = bf16(bf16(x * bf16(tl.sigmoid(x))) * u)"),
@@ -57,19 +60,19 @@ ALLOWED = [
     ("loss", "m = tl.max(x)\ny = tl.log(tl.sum(tl.exp(x - m))) + (m - picked)"),
     ("loss", "z = x * LOG2E\nm = tl.max(z)\ny = (m + tl.log2(tl.sum(tl.exp2(z - m)))) / LOG2E - picked"),
     ("loss", "m = tl.max(x)\ny = tl.log(tl.sum(tl.exp(others - m)) + tl.exp(picked - m)) + (m - picked)"),
-    ("loss", "m = tl.maximum(tl.max(others), picked)\ny = m - picked + tl.log(tl.sum(tl.exp(others - m)) + tl.exp(picked - m))"),
-    ("loss", "m = tl.max(others)\nz = m + tl.log(tl.sum(tl.exp(others - m))) - picked\ny = tl.where(z > 0, z + libdevice.log1p(tl.exp(-z)), libdevice.log1p(tl.exp(z)))"),
-    ("loss", "m = tl.max(others)\nz = m + tl.log(tl.sum(tl.exp(others - m))) - picked\ny = tl.where(z > 20, z, libdevice.log1p(tl.exp(z)))"),
-    ("loss", "m = tl.max(others)\nz = m + tl.log(tl.sum(tl.exp(others - m))) - picked\ny = tl.maximum(z, 0.0) + libdevice.log1p(tl.exp(-tl.abs(z)))"),
-    ("loss", "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\ntop = tl.maximum(m, picked)\ny = top - picked + tl.log(l * tl.exp(m - top) + tl.exp(picked - top))"),
-    ("loss", "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\ny = tl.where(picked >= m, libdevice.log1p(l * tl.exp(m - picked)), m - picked + tl.log(l + tl.exp(picked - m)))"),
+    ("loss", OTHERS + "y = tl.where(z > 0, z + libdevice.log1p(tl.exp(-z)), libdevice.log1p(tl.exp(z)))"),
+    ("loss", OTHERS + "y = tl.where(z > 20, z, libdevice.log1p(tl.exp(z)))"),
+    ("loss", OTHERS + "y = tl.maximum(z, 0.0) + libdevice.log1p(tl.exp(-tl.abs(z)))"),
+    ("loss", OTHERS + "n = tl.maximum(m, picked)\ny = n - picked + tl.log(l * tl.exp(m - n) + tl.exp(picked - n))"),
+    ("loss", OTHERS + "a, b = libdevice.log1p(l * tl.exp(m - picked)), m - picked + tl.log(l + tl.exp(picked - m))\n"
+                      "y = tl.where(picked >= m, a, b)"),
     ("linear", "y += tl.dot(x.to(tl.float32), w.to(tl.float32))"),
     ("linear_gelu", LINEAR_GELU.format("bf16(y + b)")),
     ("linear_gelu", "g = y + b\ny = g * tl.sigmoid(g * (1.5957691216 + 0.0713548163 * g * g))"),
     ("linear_gelu", "g = bf16(y + b)\ny = g * tl.sigmoid(1.5957691216 * (g + 0.044715 * g * g * g))"),
     ("attention", IN_BASE_TWO),
-    ("attention", IN_BASE_TWO.replace("tl.dot(q, k) * (scale * LOG2E)", "tl.dot((q * (scale * LOG2E)).to(q.dtype), k)")),
-    ("attention", LATE_SCALE.replace("s - new", "(s - new) * (scale * LOG2E)").replace("top - new", "(top - new) * (scale * LOG2E)")),
+    ("attention", IN_BASE_TWO.replace("tl.dot(q, k) * (scale * LOG2E)", "tl.dot((q * 0.12751743).to(q.dtype), k)")),
+    ("attention", LATE_SCALE.replace("top - new", "(top - new) * c")),
     ("attention", ONLINE.replace("tl.sum(p,", "tl.sum(bf16(p),")),
     ("attention", ONLINE.replace("p.to(v.dtype), v", "p, v.to(tl.float32)")),
     ("attention", ONLINE.replace('-float("inf")', "-1e30")),
@@ -94,7 +97,7 @@ REFUSED = [
     ("gelu in fp32", "y = 0.5 * x * ((libdevice.tanh(z) + 4097) - 4096)", CANCELS),
     ("gelu in fp32", CLAMPED_TANH.format(5.0), UNEQUAL),
     ("gelu in fp32", "y = x * tl.sigmoid(1.5958 * (x + 0.044715 * x * x * x))", UNEQUAL),
-    ("gelu", "e, f = tl.exp(2 * tl.clamp(bf16(z), -40.0, 40.0)), tl.exp(2 * tl.clamp(z, -40.0, 40.0))\ny = x * e / (1 + f)", ""),
+    ("gelu", "y = x * tl.exp(2 * tl.minimum(bf16(z), 20.0)) / (1 + tl.exp(2 * tl.minimum(z, 20.0)))", ""),
     ("softplus", "y = tl.where(x > 8.0, x, tl.log(1 + tl.exp(x)))", UNEQUAL),
     ("softplus", "y = tl.maximum(x, 0.0) + tl.log(bf16(1 + tl.exp(-tl.abs(x))))", STRAY),
     ("norm", RSTD + "y = bf16(x * r) + x * r * w", STRAY),
@@ -109,15 +112,15 @@ REFUSED = [
     ("softmax", "e = tl.exp(x - m - 60)\ny = e / tl.sum(e)", UNDERFLOWS),
     ("softmax", "e = tl.exp(tl.maximum(x - m, -16.0))\ny = e / tl.sum(e)", UNEQUAL),
     ("softmax", "e = tl.exp((x + 1e6) - (m + 1e6))\ny = e / tl.sum(e)", ""),
-    ("loss", "m = tl.max(x)\ny = bf16(tl.log(tl.sum(tl.exp(x - m))) + (m - picked))", "too coarsely"),
-    ("loss", "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\ny = tl.log(tl.sum(tl.exp(x - m))) + (m - picked + 64 * low) - 64 * low", CANCELS),
+    ("loss", LOSS + "y = bf16(log + (m - picked))", "too coarsely"),
+    ("loss", LOSS + "y = log + (m - picked + 64 * low) - 64 * low", CANCELS),
     ("linear", "y += bf16(tl.dot(x, w))", STRAY),
     ("linear", "y += tl.dot((x * 1.25).to(x.dtype), w) * 0.8", STRAY),
     ("linear_gelu", LINEAR_GELU.format("bf16(y) + b"), STRAY),
     ("attention", ONLINE.replace("tl.dot(q, k) * scale", "bf16(tl.dot(q, k)) * scale"), ""),
     ("attention", ONLINE.replace("tl.dot(p.to(v.dtype), v)", "bf16(tl.dot(p.to(v.dtype), v))"), STRAY),
     ("attention", ONLINE.replace("p.to(v.dtype), v", "p.to(tl.float16), v.to(tl.float16)"), ""),
-    ("attention", LATE_SCALE.replace("s - new", "(s - new) * (scale * LOG2E)").replace("top - new", "top * (scale * LOG2E) - new * (scale * LOG2E)"), ""),
+    ("attention", LATE_SCALE.replace("top - new", "top * c - new * c"), ""),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
 ]  # fmt: skip
 
