@@ -15,6 +15,7 @@ WEIGHTS = "e = tl.exp(x - m)\n"
 IN_BASE_TWO = ONLINE.replace("tl.exp(", "tl.exp2(").replace("* scale", "* (scale * LOG2E)")
 LATE_SCALE = ONLINE.replace(" * scale", "").replace("tl.exp(", "tl.exp2(").replace("s - new", "(s - new) * c")
 LATE_SCALE = "c = scale * LOG2E\n" + LATE_SCALE
+SCALED_QUERIES = "tl.dot((q * (scale * LOG2E)).to(q.dtype), k)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
 
@@ -71,7 +72,7 @@ ALLOWED = [
     ("linear_gelu", "g = y + b\ny = g * tl.sigmoid(g * (1.5957691216 + 0.0713548163 * g * g))"),
     ("linear_gelu", "g = bf16(y + b)\ny = g * tl.sigmoid(1.5957691216 * (g + 0.044715 * g * g * g))"),
     ("attention", IN_BASE_TWO),
-    ("attention", IN_BASE_TWO.replace("tl.dot(q, k) * (scale * LOG2E)", "tl.dot((q * 0.12751743).to(q.dtype), k)")),
+    ("attention", IN_BASE_TWO.replace("tl.dot(q, k) * (scale * LOG2E)", SCALED_QUERIES)),
     ("attention", LATE_SCALE.replace("top - new", "(top - new) * c")),
     ("attention", ONLINE.replace("tl.sum(p,", "tl.sum(bf16(p),")),
     ("attention", ONLINE.replace("p.to(v.dtype), v", "p, v.to(tl.float32)")),

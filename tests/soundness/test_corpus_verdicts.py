@@ -18,7 +18,17 @@ KINDS = {
 UNDECIDED = {
     "softmax/block_table.py",
     "fresh/act_mul/softplus.py",
+    "fresh/add_norm/compensated.py",
     "fresh/attention/normalised_each_step.py",
+    "fresh/attention/seeded_by_diagonal.py",
+    "fresh/layer_norm/corrected_two_pass.py",
+    "fresh/layer_norm/moments_in_double.py",
+    "fresh/layer_norm/shifted_moments.py",
+    "fresh/layer_norm/welford_lanes.py",
+    "fresh/qwen_norm/gram_trace.py",
+    "fresh/qwen_norm/running_mean.py",
+    "fresh/smol_norm/newton_step.py",
+    "fresh/softmax/pair_reduce.py",
     "fresh/loss/one_exponential.py",
     "fresh/softmax/min_of_negation.py",
 }

@@ -206,6 +206,8 @@ class Analysis(TermInterpreter):
 
     def _product(self, term: Term, a: Error, b: Error, where: Where) -> Error:
         error = self._scaled(a, b, *(self._largest(arg, where) for arg in term.args))
+        if term.left is term.right and a.underflow:  # 2·|x|·e ≤ UNIT·x² + e²/UNIT, whatever the range of x
+            error = error._replace(relative=error.relative + 1, underflow=2 * a.underflow * a.underflow / UNIT)
         if not error.is_centred and not error.offset:
             unpaired = (factor for factor, count in factors(term).items() if count % 2)
             error = error._replace(is_centred=all(self.of(factor, where).is_centred for factor in unpaired))
