@@ -13,6 +13,7 @@ from tfe_trl.spec.solution import Candidate
 from tfe_trl.triton_ir import compiler
 from tfe_trl.triton_ir.frontend import translate
 from tfe_trl.verifier.engine import judge
+from tfe_trl.verifier.prove.prover import prove
 
 TRITON = tuple(map(int, triton.__version__.split(".")[:2]))
 
@@ -168,3 +169,17 @@ def test_an_unknown_name_matters_only_if_triton_gets_there(form, use, tmp_path, 
             translate(kernel(condition))
         assert refusal.value.line in (5, 9, 10)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("trips", "leads"), [("2", []), ("tl.where(pid == 40000, 1, 2)", ["unwritten"])])
+def test_a_choice_in_a_loops_bound_is_not_forgotten_when_the_address_has_one(trips, leads):
+    body = f"""
+    pid = tl.program_id(0)
+    if pid % 2 == 0:
+        for turn in range({trips}):
+            i = tl.where(turn == 0, pid // 2 * 2, pid // 2 * 2 + 1) * BLOCK + tl.arange(0, BLOCK)
+            g, u = tl.load(G + i, i < N).to(tl.float32), tl.load(U + i, i < N).to(tl.float32)
+            tl.store(Y + i, g * tl.sigmoid(g) * u, i < N)"""
+    kernel = read("act_mul", body)
+    attempt = prove(translate(kernel).program, kernel.candidate)
+    assert not attempt.unsupported and [lead.message.split()[-1] for lead in attempt.leads] == leads

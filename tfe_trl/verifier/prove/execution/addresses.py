@@ -33,11 +33,17 @@ def without_choices(solver: Solver, access: Access) -> list[Access]:
         return [access]
 
     def settled(case: Scope) -> Access:
+        taken: dict[Term, None] = {}
+
         def chosen(choice: Term) -> Term:
-            return choice.then if truth(solver, case, choice.condition) else choice.otherwise
+            is_true = truth(solver, case, choice.condition)
+            taken[choice.condition if is_true else t.not_(choice.condition)] = None
+            return choice.then if is_true else choice.otherwise
 
         index = tuple(rewrite(i, TermOp.ITE, chosen) for i in access.index)
         guard = t.and_(rewrite(access.guard, TermOp.ITE, chosen), case.beyond(Scope(access.guard))[1])
+        if not solver.holds(guard, t.and_(*taken)):  # what settled a choice may have gone with it
+            guard = t.and_(guard, *taken)
         return replace(access, guard=guard, index=index)
 
     return [case for _, case in by_cases(solver, Scope(access.guard), settled)]

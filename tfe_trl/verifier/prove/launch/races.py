@@ -21,6 +21,8 @@ def races(trace: Trace, goal: Goal, solver: Solver) -> Iterator[Hazard]:
         if first.tensor != second.tensor or (first.stored is None and second.stored is None):
             continue
         own, programs = twins((*second.counters, *second.lanes)), twins(goal.program_variables)
+        if first is not second and not solver.possible(first.meets(second, own | programs)):
+            continue  # one question without alternatives settles both of those below
         apart = t.not_(same(list(programs), list(programs.values())))
         message = f"two programs may touch the same element of {first.tensor}, and one of them writes it"
         yield Hazard(Obligation.RACE, message, second.position, t.and_(first.meets(second, own | programs), apart))
