@@ -305,7 +305,8 @@ class Solver:
     # From isl to terms
 
     def _formula(self, space: Any, context: Any) -> Term:
-        pieces = space.compute_divs().coalesce().gist(context).compute_divs().coalesce().get_basic_sets()
+        simplest = space.compute_divs().coalesce().gist(context).compute_divs().coalesce()
+        pieces = simplest.compute_divs().get_basic_sets()  # merging may leave a division without its formula
         return t.or_(*[t.and_(*map(self._constraint, piece.get_constraints())) for piece in pieces])
 
     def _constraint(self, constraint: Any) -> Term:
