@@ -34,9 +34,15 @@ def judge(translation: Translation, lemmas: Lemmas | None = None, begin: Begin =
 
 def _unknown(attempt: Attempt) -> Outcome:
     if attempt.unsupported:
-        return Outcome(Kind.UNSUPPORTED, f"Neither proved nor refuted: {attempt.unsupported}.", attempt.position)
-    lead = attempt.leads[0]
-    return Outcome(Kind.UNPROVED, f"Neither proved nor refuted: {lead.message}.", lead.position)
+        kind, why, position = Kind.UNSUPPORTED, attempt.unsupported, attempt.position
+        lead = next((lead for lead in attempt.leads if lead.explain), None)
+    else:
+        lead = attempt.leads[0]
+        kind, why, position = Kind.UNPROVED, lead.message, lead.position
+    if lead and lead.explain and (found := lead.explain()):
+        why += f". The first step of the formula not shown equal is `{found.step}`; the kernel has `{found.nearest}`"
+        position = position if found.position is None else found.position
+    return Outcome(kind, f"Neither proved nor refuted: {why}.", position)
 
 
 def _lowered(translation: Translation, attempt: Attempt) -> Outcome:

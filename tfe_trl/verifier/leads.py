@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from tfe_trl.spec.problem import Shape
 
@@ -39,6 +40,18 @@ class Site:
     suspects: tuple[tuple[str, int], ...] = ()  # (tensor, flat index) of float inputs that may be mishandled
 
 
+class Explanation(NamedTuple):
+    """The first step at which a stored value parts from the formula."""
+
+    step: str
+    nearest: str  # of the kernel's values
+    position: int | None  # of the op that computes that
+
+
+Explain = Callable[[], Explanation | None]
+"""A search of its own, which only an UNKNOWN is worth."""
+
+
 @dataclass(frozen=True)
 class Lead:
     """An obligation that was not proved. It says nothing against the kernel until a run confirms it."""
@@ -48,6 +61,7 @@ class Lead:
     position: int | None = None
     sites: tuple[Site, ...] = ()  # the smallest shape first
     region: str | None = None  # the shapes at which the proof fails, as a Python expression
+    explain: Explain | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.terms import build as t
@@ -11,11 +12,12 @@ from tfe_trl.terms.printing import formula as formula_text
 from tfe_trl.terms.term import Term, TermOp, subterms
 from tfe_trl.terms.term_ops import EXTREMA
 from tfe_trl.triton_ir.program import Program
-from tfe_trl.verifier.leads import Attempt, Lead, Obligation
+from tfe_trl.verifier.leads import Attempt, Explain, Lead, Obligation
 from tfe_trl.verifier.prove import regions
 from tfe_trl.verifier.prove.budgets import Stopped
 from tfe_trl.verifier.prove.execution.execute import Execution
 from tfe_trl.verifier.prove.execution.trace import Access, Control, Hazard, Trace
+from tfe_trl.verifier.prove.explaining.parting import explain
 from tfe_trl.verifier.prove.goal import Goal, NumbersItsPrograms
 from tfe_trl.verifier.prove.launch import coverage, races, work
 from tfe_trl.verifier.prove.lemmas import Lemmas
@@ -70,6 +72,7 @@ class _Proof:
         self.sites = Sites(workspace)
         self.leads: list[Lead] = []
         self.allowed: dict[str, None] = {}
+        self._while_comparing: Explain | None = None  # for a proof that stops there
 
     def check_execution(self, trace: Trace) -> None:
         self._exclude(trace.hazards)
@@ -96,7 +99,8 @@ class _Proof:
                     self._check_store(access, access.stored, races.overwritten(access, trace, self._solver), trace)
                 except Stopped as stopped:
                     stopped.position = access.position
-                    self._lead(_unequal(access, access.guard), access.guard, (access.tensor, access.index))
+                    hazard = _unequal(access, access.guard)
+                    self._lead(hazard, access.guard, (access.tensor, access.index), why=self._while_comparing)
                     raise
 
     def _check_infinity_test(self, test: Control) -> None:
@@ -137,10 +141,14 @@ class _Proof:
         exclude(Obligation.DEFINED, _undefined_in("a stored value", stored), number.undefined)
         exclude(Obligation.NUMERICS, "a stored value may be infinite or NaN", t.or_(number.nan, number.infinite))
         expected = t.ite(workspace.extended.of(on_data, scope).value, self._goal.element(*element), t.ZERO)
+        explain_where = partial(explain, self._goal, trace.steps, store, stored)
+        self._while_comparing = partial(explain_where, final)
         value, differences = self._compared(number.value, expected, store, scope.assume(number.finite))
+        self._while_comparing = None
         hazard = _unequal(store, t.or_(*[difference.facts for difference in differences]))
         for difference in differences:
-            self._lead(hazard, t.and_(difference.facts, difference.focus), element, difference.suspects)
+            why = partial(explain_where, difference.facts)
+            self._lead(hazard, t.and_(difference.facts, difference.focus), element, difference.suspects, why)
         if self.leads:
             return
         try:
@@ -169,11 +177,18 @@ class _Proof:
             self._lead(hazard, hazard.formula, element)
         return not possible
 
-    def _lead(self, hazard: Hazard, where: Term, element: Element | None, suspects: Sequence[Term] = ()) -> None:
+    def _lead(
+        self,
+        hazard: Hazard,
+        where: Term,
+        element: Element | None,
+        suspects: Sequence[Term] = (),
+        why: Explain | None = None,
+    ) -> None:
         if sum(lead.obligation is hazard.obligation for lead in self.leads) >= _MOST_LEADS_OF_A_KIND:
             return
         # Recorded first, so that running out of budget while describing it cannot lose it.
-        self.leads.append(Lead(hazard.obligation, hazard.message, hazard.position))
+        self.leads.append(Lead(hazard.obligation, hazard.message, hazard.position, explain=why))
         region = regions.describe(self._solver.shadow(hazard.formula, list(self._goal.dimensions.values())))
         self.leads[-1] = replace(self.leads[-1], sites=self.sites.where(where, element, suspects), region=region)
 
