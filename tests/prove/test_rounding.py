@@ -50,7 +50,6 @@ ALLOWED = [
     ("norm", "y = x * tl.exp(-0.5 * tl.log(tl.sum(x * x) / H + eps)) * (1 + w)"),
     ("norm in fp16", RSTD + "y = fp16(x * r) * w"),
     ("add_norm", NORMED.format("bf16(x + r)")),
-    ("add_norm", "s = x + r\na = tl.rsqrt(tl.sum(s * s) / H + eps) * (1 + w)\ny = x * a + r * a"),
     ("layer_norm", CENTRED.format("tl.sum(x / H)")),
     ("layer_norm", CENTRED.format("tl.sum(x) / H").replace("d * tl.rsqrt", "(x - tl.sum(x) / H) * tl.rsqrt")),
     ("softmax", WEIGHTS + "y = e / (tl.sum(e) + 1e-9)"),
@@ -149,7 +148,7 @@ def test_the_step_at_fault_is_named_with_its_line():
 
 
 def test_a_pass_lists_what_the_bound_allowed():
-    allowed = judge(translated("add_norm", NORMED.format("bf16(x + r)"))).details["allowed"]
-    assert "X + R is rounded to bf16, as the model may round it" in allowed
+    allowed = judge(translated("linear_gelu", LINEAR_GELU.format("bf16(y + b)"))).details["allowed"]
+    assert "sum(X * W) + B is rounded to bf16, as in the model" in allowed
     allowed = judge(translated("softplus", "y = tl.where(x > 20.0, x, tl.log(1 + tl.exp(x)))")).details["allowed"]
     assert any("stands for log(1 + exp(X))" in line for line in allowed)

@@ -60,7 +60,7 @@ class TermOp(StrEnum):
     PRODUCT = "product", _POLYNOMIAL
     FLOORDIV = "floordiv", _INTEGER_DIVISION  # by a positive number, as is the next
     MOD = "mod", _INTEGER_DIVISION
-    ADD = "add", _ARITHMETIC  # of integers, these three become polynomials
+    ADD = "add", _ARITHMETIC  # of integers, these three become polynomials; in a kernel they may have a `Made`
     SUB = "sub", _ARITHMETIC
     MUL = "mul", _ARITHMETIC
     DIV = "div", _ARITHMETIC._replace(takes=((_REAL, _REAL),))
@@ -92,6 +92,7 @@ class TermOp(StrEnum):
     POWER = "power", Group("power", _ONE, in_specs=False)  # the exponent, a Fraction
     ROUND = "round", _ROUNDING  # the dtype; the algebra looks through it
     ROUNDED = "rounded", _ROUNDING  # the dtype; the algebra does not
+    MODELLED = "modelled", _ROUNDING  # the dtype; one that the model makes too, which the algebra keeps as an atom
     LOGSUM = "logsum", Group("logsum", _ONE, in_specs=False)  # most terms; log Σ exp, then its largest term and a bound
     SIZE = "size", Group("size", _ONE, in_specs=False)  # a bound or None; at least the operand's absolute value
     APPROXIMATION = "approximation", Group("approximation", _TWO, in_specs=False)  # a `Gap`; computed, meant, subject

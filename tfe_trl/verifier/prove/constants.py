@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Term, TermOp
+from tfe_trl.terms.term import Term, TermOp, memoised
 
 LOG_2 = t.log(2)
 
@@ -19,6 +19,19 @@ _FUNCTIONS: dict[TermOp, Callable[..., float]] = {
 
 def is_constant(term: Term) -> bool:
     return not term.free and TermOp.READ not in term.ops
+
+
+@memoised
+def is_plain_constant(term: Term) -> bool:
+    """A product of literals, or the log 2 that stands in for exp2."""
+    if term.op in (TermOp.MUL, TermOp.DIV, TermOp.NEG, TermOp.SQRT):
+        return all(map(is_plain_constant, term.args))
+    return term.op in (TermOp.REAL, TermOp.LITERAL) or term is LOG_2
+
+
+def is_a_power_of_two(term: Term) -> bool:
+    """Or the negative of one."""
+    return term.op is TermOp.REAL and all(n.bit_count() == 1 for n in term.data.as_integer_ratio())
 
 
 def value_of(constant: Term) -> float:

@@ -1,4 +1,4 @@
-"""How a kernel made a sum or a maximum. Over the reals that is no matter, but it decides which float comes out."""
+"""How a kernel made a sum, a maximum or a multiply-add: no matter over the reals, but it decides the float."""
 
 from __future__ import annotations
 
@@ -11,10 +11,19 @@ from tfe_trl.verifier.prove.constants import is_constant
 
 
 class Made(NamedTuple):
-    """The data of a sum or a maximum."""
+    """The data of such a term."""
 
     by: str
     roundings: float = 1  # that a sum's total suffers for each term
+
+
+FUSED, UNFUSED = Made("fma"), Made("libdevice")
+ONE_BY_ONE = Made("a loop, which adds each operand to its total")
+
+
+def made_by(how: Made, step: Term) -> Term:
+    is_fusable = step.op in (TermOp.ADD, TermOp.SUB, TermOp.MUL)
+    return make(step.op, Sort.REAL, step.args, how) if is_fusable else step
 
 
 def made_at(time: object, element: Term) -> Made | None:
@@ -27,6 +36,19 @@ def marked(term: Term, time: object) -> Term:
     if term.op is not TermOp.MAX or not any(map(_may_be_peak, term.args)):
         return term
     return make(TermOp.MAX, Sort.REAL, term.args, made_at(time, term))
+
+
+def length_of(total: Term) -> float:
+    return max(0, min(total.count.hi, total.variable.hi + 1))
+
+
+def roundings_of_sum(total: Term) -> float:
+    return length_of(total) * (total.data.roundings if total.data else 1)
+
+
+def roundings_of_loop(addend: Term) -> float:
+    """Those that the value it is added to may have suffered, as the start of the loop's total."""
+    return roundings_of_sum(addend) if addend.op is TermOp.SUM and addend.data and addend.data.by == "loop" else 0
 
 
 def is_peak(term: Term) -> bool:

@@ -67,7 +67,7 @@ def moments(workspace: Workspace, combine: Combine, elements: Terms, fold: Fold)
     """Welford's (count, mean, M2), in any order: a sum in the coordinates (n, n · mean, M2 + n · mean²)."""
     for order in itertools.permutations(range(3)) if len(elements) == 3 else ():
         count, mean, spread = (elements[slot] for slot in order)
-        fit = _is_count(count) and laws.are_modest_moments(workspace, mean, spread)
+        fit = _is_count(count) and laws.are_modest_moments(workspace, count, mean, spread)
         if fit and (roundings := _adds_moments(workspace, combine, order)) is not None:
             total = fold(TermOp.ADD, count)
             centre = t.div(fold(TermOp.ADD, t.mul(count, mean), roundings), total)

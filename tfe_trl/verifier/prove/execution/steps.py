@@ -10,6 +10,7 @@ from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised, subterms
 from tfe_trl.terms.term_ops import ARITHMETIC
 from tfe_trl.verifier.intervals import LARGEST_LOGARITHM, is_narrow
+from tfe_trl.verifier.prove.made import ONE_BY_ONE, made_by, roundings_of_loop
 from tfe_trl.verifier.prove.rounding import laws
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.equality import Equality
@@ -78,12 +79,13 @@ def affine(step: Term, hole: Term) -> Affine | None:
     if b.factor is not DROPPED:
         return None
     if step.op in (TermOp.ADD, TermOp.SUB):
-        addend = plus(a.addend, b.addend if step.op is TermOp.ADD else t.neg(b.addend))
-        return a._replace(addend=addend, roundings=a.roundings + 1)
+        added = b.addend if step.op is TermOp.ADD else t.neg(b.addend)
+        addend = plus(a.addend, added) if t.ZERO in (a.addend, added) else made_by(ONE_BY_ONE, t.add(a.addend, added))
+        return a._replace(addend=addend, roundings=a.roundings + 1 + roundings_of_loop(b.addend))
+    if a.factor is not KEPT or a.addend is not t.ZERO:
+        return None  # the closed form would hide a step that may overflow or cancel
     scale = b.addend if step.op is TermOp.MUL else t.div(1, b.addend)
-    factor = scale if a.factor is KEPT else t.mul(a.factor, scale)
-    addend = t.ZERO if a.addend is t.ZERO else t.mul(a.addend, scale)
-    return Affine(factor, addend, a.narrow, a.roundings + ROUNDINGS[step.op])
+    return Affine(scale, t.ZERO, a.narrow, a.roundings + ROUNDINGS[step.op])
 
 
 def plus(a: Term, b: Term) -> Term:

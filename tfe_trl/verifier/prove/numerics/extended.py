@@ -12,7 +12,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES, TF32
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised
 from tfe_trl.terms.term_ops import CONNECTIVES
-from tfe_trl.verifier.intervals import FORMATS
+from tfe_trl.verifier.intervals import FORMATS, LARGEST_DIVISOR
 from tfe_trl.verifier.prove.goal import Goal
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.proof_state import ProofState
@@ -116,7 +116,7 @@ class Extended:
             case TermOp.MUL | TermOp.DIV:
                 for scaled, scale in ((a, b), (b, a))[: 2 if op is TermOp.MUL else 1]:
                     size = self._ranges.anywhere(scale.value)
-                    if scale.infinite is t.FALSE and size.is_finite and size.least_magnitude > 0:
+                    if scale.infinite is t.FALSE and size.magnitude <= LARGEST_DIVISOR and size.least_magnitude > 0:
                         return scaled._replace(value=value) if size.lo > 0 else scaled.negated(value)
         return Number(value, nan=t.or_(a.infinite, b.infinite))
 

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, memoised, subterms
+from tfe_trl.terms.substitute import rewrite
+from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make, memoised, subterms
 from tfe_trl.verifier import intervals
 from tfe_trl.verifier.intervals import Interval, IntervalInterpreter, hull, is_exact, troubled
 from tfe_trl.verifier.prove.made import is_peak
@@ -55,7 +56,7 @@ class Ranges(IntervalInterpreter):
         interval = self.anywhere(term)
         if interval.is_finite and interval.least_magnitude > FAR_FROM_ZERO:
             return interval
-        return self.sharpener.from_below(term, self._of(term, scope, known), scope)
+        return self.sharpener.from_below(as_written(term), self._of(term, scope, known), scope)
 
     def trouble(self, term: Term, scope: Scope, dtype: str) -> str | None:
         """Why `term` may fail to be a finite value of this dtype."""
@@ -115,6 +116,7 @@ class Ranges(IntervalInterpreter):
         return min([*constants, *(f.least_normal * 2.0 ** (1 - f.significand_bits) for f in formats)], default=math.inf)
 
     def _of(self, term: Term, scope: Scope | None, known: Known) -> Interval:
+        term = as_written(term) if TermOp.MODELLED in term.ops else term
         if scope is not None:
             if not known and term.ops.isdisjoint(_CONTEXT_SENSITIVE):
                 return self.anywhere(term)
@@ -251,6 +253,12 @@ class Ranges(IntervalInterpreter):
             return troubled(element.trouble or f"{intervals.OVERFLOW} in a sum")
         counts = Interval(max(fewest, 0) * (1 - _SUM_SLACK), max(most, 0) * (1 + _SUM_SLACK))
         return intervals.multiply(element, counts)
+
+
+@memoised
+def as_written(term: Term) -> Term:
+    """With the model's roundings as plain ones again."""
+    return rewrite(term, TermOp.MODELLED, lambda rounding: make(TermOp.ROUND, Sort.REAL, rounding.args, rounding.data))
 
 
 @memoised

@@ -6,22 +6,21 @@ after those sums, any of which a fused multiply-add may leave out on one side.
 
 from __future__ import annotations
 
-import itertools
 import math
 from functools import cache
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import LOG_ABSOLUTE, ROUNDINGS
-from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, memoised, subterms
+from tfe_trl.terms.term import BINDERS, Term, TermOp, memoised
 from tfe_trl.verifier.intervals import FORMATS, is_exact
-from tfe_trl.verifier.prove.constants import LOG_2, value_of
-from tfe_trl.verifier.prove.made import is_peak, is_shift
+from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_plain_constant, value_of
+from tfe_trl.verifier.prove.made import is_peak
+from tfe_trl.verifier.prove.numerics.forms import agrees_with_its_maxima, is_score
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.signs import Bounds
 
 _UNIT = 2.0**-24
-_MOST_FORMS = 8
 _CHOICES = (TermOp.ITE, TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
 
 
@@ -32,9 +31,9 @@ class _Drift(NamedTuple):
     absolute: float = 0.0
 
 
-def residue(exponent: Term, scope: Scope, bounds: Bounds) -> float:
+def residue(exponent: Term, scope: Scope, bounds: Bounds, trusts_constants: bool = True) -> float:
     """Of a logarithm, it is the most that any exponent inside has."""
-    sums_agree, constants_agree = _sums_agree(exponent), _constants_agree(exponent)
+    agrees = agrees_with_its_maxima(exponent)
 
     def size(term: Term, scope: Scope) -> float:
         interval = bounds.anywhere(term)
@@ -54,10 +53,10 @@ def residue(exponent: Term, scope: Scope, bounds: Bounds) -> float:
 
     @cache
     def drift(term: Term, scope: Scope) -> _Drift:
-        if is_exact(term) or term.op in (TermOp.TO_REAL, TermOp.VAR) or (sums_agree and _is_score(term)):
+        if is_exact(term) or term.op in (TermOp.TO_REAL, TermOp.VAR) or (agrees and is_score(term)):
             return _Drift()
-        if _is_plain_constant(term):
-            return _Drift(0 if constants_agree else _gap_of(term))
+        if is_plain_constant(term):
+            return _Drift(0 if agrees and trusts_constants else _gap_of(term))
         if term.op is TermOp.LOGSUM:
             return _Drift(4 * term.data * _UNIT, term.data * 2.0**-18 + drift(term.operand, scope).absolute)
         if term.op is TermOp.LOG and TermOp.EXP in term.ops:  # the rounding bound limits the operand's relative error
@@ -84,7 +83,9 @@ def residue(exponent: Term, scope: Scope, bounds: Bounds) -> float:
             case TermOp.SUM:
                 count = min(term.count.hi, term.variable.hi + 1)
                 return _Drift(0, count * (in_all(*operands[0]) + count * _UNIT * size(*operands[0])))
-            case TermOp.ROUND:  # the algebra takes it as it is, so it counts only if its operand may differ
+            case (
+                TermOp.ROUND | TermOp.MODELLED
+            ):  # the algebra takes it as it is, so it counts only if its operand may differ
                 is_settled = drifts[0] == _Drift() or _is_one_product(term.operand)
                 unit = 2.0 ** (1 - FORMATS[term.data].significand_bits)
                 return _Drift() if is_settled else drifts[0]._replace(relative=drifts[0].relative + unit)
@@ -104,7 +105,7 @@ def residue(exponent: Term, scope: Scope, bounds: Bounds) -> float:
         if TermOp.EXP not in term.ops or (term.op is TermOp.MUL and t.ZERO in term.args):
             return 0
         if term.op is TermOp.EXP:
-            return drift(term.operand, scope).absolute
+            return residue(term.operand, scope, bounds)
         parts = [within_exponents(*operand) for operand in _operands(term, scope)]
         return sum(parts) if term.op in (TermOp.MUL, TermOp.DIV) else max(parts, default=0)
 
@@ -135,25 +136,11 @@ def _maxima(term: Term) -> frozenset[object] | None:
 
 
 def _shifts_exactly(term: Term) -> bool:
-    return term.op is TermOp.MUL and any(
-        factor.op is TermOp.REAL and abs(math.frexp(factor.data)[0]) == 0.5 for factor in term.args
-    )
+    return term.op is TermOp.MUL and any(map(is_a_power_of_two, term.args))
 
 
 def _is_one_product(term: Term) -> bool:
     return term.op is TermOp.MUL and all(is_exact(factor) or TermOp.READ not in factor.ops for factor in term.args)
-
-
-def _is_score(term: Term) -> bool:
-    return term.op is TermOp.SUM and not term.uses(TermOp.EXP, TermOp.MAXOF)
-
-
-@memoised
-def _is_plain_constant(term: Term) -> bool:
-    """A product of literals, or the log 2 that stands in for exp2."""
-    if term.op in (TermOp.MUL, TermOp.DIV, TermOp.NEG, TermOp.SQRT):
-        return all(map(_is_plain_constant, term.args))
-    return term.op in (TermOp.REAL, TermOp.LITERAL) or term is LOG_2
 
 
 @memoised
@@ -161,51 +148,3 @@ def _gap_of(constant: Term) -> float:
     if constant.op is TermOp.LITERAL:
         return float(abs(constant.data / value_of(constant.operand) - 1))
     return ROUNDINGS.get(constant.op, 0) * _UNIT + sum(map(_gap_of, constant.args))
-
-
-@memoised
-def _rounded_constants(term: Term) -> frozenset[Term]:
-    if _is_plain_constant(term):
-        return frozenset([term] if term.op is not TermOp.REAL else [])
-    return frozenset().union(*map(_rounded_constants, term.real_args if term.op is not TermOp.LOG else ()))
-
-
-def _constants_agree(exponent: Term) -> bool:
-    """Whether a maximum is scaled by the very floats that scale what it is taken from."""
-    differences = (node for node in subterms(exponent) if node.op in (TermOp.ADD, TermOp.SUB))
-    return all(
-        _rounded_constants(node.left) == _rounded_constants(node.right)
-        for node in differences
-        if any(map(is_shift, node.args)) and all(TermOp.READ in side.ops for side in node.args)
-    )
-
-
-def _sums_agree(exponent: Term) -> bool:
-    """Whether all that add up the same tensors do so by the same steps."""
-    by_tensors: dict[frozenset[Term], set[Term]] = {}
-    for total in filter(_is_score, subterms(exponent)):
-        if (found := forms(total)) is None:
-            return False
-        for form in found:
-            tensors = frozenset(node for node in subterms(form) if node.op is TermOp.VAR)
-            by_tensors.setdefault(tensors, set()).add(form)
-    return all(len(found) == 1 for tensors, found in by_tensors.items() if tensors)
-
-
-@memoised
-def forms(term: Term) -> frozenset[Term] | None:
-    """The steps by which a value may have been computed, without indices and padding. None if there are many."""
-    if term.op is TermOp.READ:
-        return frozenset([t.var(term.name, Sort.REAL)])
-    if TermOp.READ not in term.ops and term.op is not TermOp.ITE:
-        return None if term.free else frozenset([term])
-    operands = [forms(arg) for arg in term.real_args if arg is not t.ZERO or term.op is not TermOp.ITE]
-    known = [each for each in operands if each is not None]
-    if len(known) < len(operands):
-        return None
-    if term.op is TermOp.ITE:
-        found = frozenset().union(*known)
-    else:
-        step = term.op, term.data, term.count.hi if term.op in BINDERS else None
-        found = frozenset(make(TermOp.STEP, Sort.REAL, args, step) for args in itertools.product(*known))
-    return found if len(found) <= _MOST_FORMS else None

@@ -7,24 +7,31 @@ from collections.abc import Callable
 from functools import reduce
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Term, TermOp, subterms
+from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verifier.intervals import FORMATS, factors, is_exact
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
-from tfe_trl.verifier.prove.numerics.residue import forms, residue
-from tfe_trl.verifier.prove.rounding import formula as steps
+from tfe_trl.verifier.prove.numerics.residue import residue
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
-from tfe_trl.verifier.prove.rounding.formula import Formula, Step, in_squares, magnitude, most_roundings
+from tfe_trl.verifier.prove.rounding.formula import (
+    MOST_ROUNDINGS,
+    MOST_WITHOUT_A_SUM,
+    Formula,
+    in_squares,
+    is_a_variance,
+    magnitude,
+    most_roundings,
+)
 from tfe_trl.verifier.prove.rounding.matching import growth, instances, scale_between, worst_case
+from tfe_trl.verifier.prove.rounding.modelled import tensors
 from tfe_trl.verifier.prove.scope import Scope
-from tfe_trl.verifier.prove.values.algebra import atom, atoms, scaled
 
 FEW_COARSE_ROUNDINGS = 5  # with that of the result
 LEAST_RESULT = 2.0**-50
 _SHARE_OF_THE_LARGEST_RESULT = 2.0**-120  # the model's own factors underflow too
 _SPACINGS = 4  # of the output's subnormals
 _MOST_RESIDUE = 11  # past it, a weight would overflow in fp16
-_GROWTH_OF_A_MODELLED_ROUNDING = 2
+_GROWTH_OF_A_ROUNDED_OPERAND = 2
 _CANCELS = "{} may cancel where the formula does not, and leave its operands' rounding errors"
 _TOO_MANY = "{} is rounded too often, or amplifies its rounding errors"
 
@@ -33,16 +40,11 @@ class Allowance:
     def __init__(self, ranges: Ranges, formula: Formula, dtype: str) -> None:
         """`dtype` is the task's."""
         self._ranges, self._normal, self._formula, self._dtype = ranges, ranges.normal, formula, dtype
-        self.in_an_exponent = formula.in_an_exponent
-        self._exponents: dict[frozenset[Term] | None, Term] = {}  # by their roundings; None if those may not repeat
 
     def check_result(self, value: Term, error: Error, scope: Scope, dtype: str) -> None:
         result, kind = self._formula.result, FORMATS[dtype]
         if error.stray and error.coarse > FEW_COARSE_ROUNDINGS * 2.0**-kind.significand_bits:
             raise NoBound(error.stray, f"{{}} has been rounded too coarsely, or too often, for a result in {dtype}")
-        if error.modelled > self._formula.modelled_roundings:
-            raise NoBound(value, f"{{}} has been rounded to {self._dtype} more often than in the model")
-        self._check_exponents(value)
         largest = self._ranges.anywhere(result)
         flushed = largest.magnitude * _SHARE_OF_THE_LARGEST_RESULT if largest.is_finite else 0
         spacing = kind.least_normal * 2.0 ** (1 - kind.significand_bits)
@@ -52,7 +54,8 @@ class Allowance:
         factor = error.terms is not t.ZERO and worst_case(
             self._normal, scope, lambda case: self._growth(error, result, t.ONE, case)
         )
-        self._roundings(value, error, factor, most_roundings(result))
+        if not self._roundings(value, error, factor, most_roundings(result)) <= MOST_ROUNDINGS:
+            raise NoBound(value, _TOO_MANY)
 
     def of_operand(self, operand: Term, error: Error, scope: Scope) -> float:
         """The roundings that a divisor, or the operand of a root or a logarithm, has on the formula's like step."""
@@ -63,8 +66,8 @@ class Allowance:
             found = (self._growth(error, step.value, size_of(c), case) for step, c in scales if c is not None)
             return min(found, default=math.inf)
 
-        factor = worst_case(self._normal, scope, least)
-        return self._roundings(operand, error, factor, most_roundings(operand))
+        most = max((most_roundings(step.value) for step in candidates), default=0)
+        return self._roundings(operand, error, worst_case(self._normal, scope, least), most)
 
     def of_exponent(self, exponent: Term, error: Error, scope: Scope, is_moot: Callable[[Scope], bool]) -> float:
         """Likewise. Its value is no matter, since only its absolute error is."""
@@ -79,61 +82,35 @@ class Allowance:
             return 0 if factor == math.inf and is_moot(case) else factor
 
         factor = worst_case(self._normal, scope, least)
-        return self._roundings(exponent, error._replace(relative=0), factor, self.in_an_exponent)
+        return self._roundings(exponent, error._replace(relative=0), factor, self._formula.in_an_exponent)
 
     def _growth(self, error: Error, step: Term, scale: Term, case: Scope) -> float:
-        if not steps.is_a_variance(step):
+        if not is_a_variance(step):
             return growth(self._normal, error.terms, times(scale, magnitude(step)), case)
         if not error.is_centred:
             return math.inf
         return growth(self._normal, in_squares(error.terms), times(scale, in_squares(magnitude(step))), case, 2)
 
     def _roundings(self, step: Term, error: Error, factor: float, most: float) -> float:
-        if factor == math.inf or (error.narrowed and factor > _GROWTH_OF_A_MODELLED_ROUNDING):
+        if factor == math.inf or (error.is_narrowed and factor > _GROWTH_OF_A_ROUNDED_OPERAND):
             raise NoBound(step, _CANCELS)
-        if not (roundings := error.relative + factor * error.depth) <= most:
+        if not factor * error.depth <= most:
             raise NoBound(step, _TOO_MANY)
-        return roundings
+        return error.relative + factor * error.depth
 
-    def as_the_model_rounds(self, rounding: Term, scope: Scope) -> tuple[float, bool]:
-        """If it is a multiple of such a step, the least factor, and whether the model too may amplify its error."""
-        matters = FORMATS[self._dtype].least_normal > LEAST_RESULT  # where underflow does
-        for is_amplified in (True, False)[: 1 + matters] if self._is_fine_enough(rounding) else ():
-            narrow = [step for step, amplified in self._formula.narrow.items() if amplified == is_amplified]
-            candidates = [step for step in instances(narrow, rounding) if _tensors(step.value) == _tensors(rounding)]
-
-            def shrinks(case: Scope, candidates: list[Step] = candidates) -> float:
-                if self._is_an_input(rounding, case):
-                    return 1
-                scales = (scale_between(self._normal, rounding, step.value, case) for step in candidates)
-                sizes = (self._ranges.anywhere(scale).magnitude for scale in scales if scale is not None)
-                return min((1 / size for size in sizes if 0 < size < math.inf), default=math.inf)
-
-            if candidates and (most := worst_case(self._normal, scope, shrinks)) < math.inf:
-                return 1 / max(most, 1), is_amplified
-        return 0, False
-
-    def changes_nothing(self, rounding: Term, scope: Scope) -> bool:
-        """As when masks leave one term of a sum, or a factor of 1."""
-        if TermOp.ITE not in rounding.ops or rounding.uses(TermOp.SUM, TermOp.EXP) or rounding.data != self._dtype:
-            return False
-        return not worst_case(self._normal, scope, lambda case: not self._is_an_input(rounding, case))
-
-    def _is_an_input(self, rounding: Term, case: Scope) -> bool:
-        """Or its negative, or 0."""
-        p, inputs = self._normal.of(rounding, case), self._normal.state.goal.candidate.inputs
-        reads = [read for read in atoms(p) if read.reads_a_real and inputs[read.name].dtype == rounding.data]
-        return not p or any(p in (atom(read), scaled(atom(read), -1)) for read in reads)
+    def counts_once(self, roundings: float) -> bool:
+        """Whether the formula's own exponents may have such a relative error, which exp amplifies there as here."""
+        return bool(self._formula.exponents) and roundings <= max(self._formula.in_an_exponent, MOST_WITHOUT_A_SUM)
 
     def as_it_enters_a_dot(self, operand: Term, other: Term, scope: Scope) -> float | None:
         """If this factor of a sum's terms may be rounded, the share of its underflow that the model does not have."""
         if operand.op is not TermOp.ROUND or not self._is_fine_enough(operand):
             return None
         inputs = self._normal.state.goal.candidate.inputs
-        if _is_repeatable(operand) and frozenset() < _tensors(operand) <= self._formula.scored:
+        if _is_repeatable(operand) and frozenset() < tensors(operand) <= self._formula.scored:
             return 1
-        if is_exact(other) and len(tensors := _tensors(other)) == 1 and tensors <= self._formula.weighted.keys():
-            (name,) = tensors
+        if is_exact(other) and len(names := tensors(other)) == 1 and names <= self._formula.weighted.keys():
+            (name,) = names
             # The model's weights may each underflow too, and rounding may shrink the largest as much as it may grow it.
             most = self._formula.weighted[name] * max(-inputs[name].lo, inputs[name].hi, 1)
             shrunk = residue(t.log(operand), scope, self._ranges) if TermOp.MAXOF in operand.ops else 0
@@ -144,24 +121,6 @@ class Allowance:
         kind, own = FORMATS[rounding.data], FORMATS[self._dtype]
         is_cut_off = rounding.data == "tf32" and own.significand_bits == kind.significand_bits
         return kind.significand_bits >= own.significand_bits or is_cut_off
-
-    def note_exponent(self, power: Term, error: Error) -> None:
-        """Exponentials cancel in the algebra. Rounded unalike, they would not on the GPU."""
-        if error.narrowed or error.terms is not t.ZERO:
-            is_score = error.terms is not t.ZERO
-            found = [forms(rounding) if is_score and _is_repeatable(rounding) else None for rounding in error.narrowed]
-            known = [each for each in found if each is not None]
-            self._exponents[frozenset().union(*known) if len(known) == len(found) else None] = power
-
-    def _check_exponents(self, value: Term) -> None:
-        has_more = steps.most_exponentials(value) > steps.most_exponentials(self._formula.result)
-        if len(self._exponents) > 1 or (None in self._exponents and has_more):
-            rounded = next(power for key, power in self._exponents.items() if key != frozenset())
-            raise NoBound(rounded, "{} has a rounded operand, and must cancel with one that may be rounded otherwise")
-
-
-def _tensors(term: Term) -> frozenset[str]:
-    return frozenset(node.name for node in subterms(term) if node.reads_a_real)
 
 
 def _is_repeatable(rounding: Term) -> bool:

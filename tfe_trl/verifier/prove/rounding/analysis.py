@@ -17,18 +17,20 @@ from tfe_trl.terms.dtypes import TF32
 from tfe_trl.terms.interpreting import TermInterpreter
 from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verifier.intervals import FORMATS, LARGEST_DIVISOR, Interval, factors
-from tfe_trl.verifier.prove.constants import is_constant, value_of
-from tfe_trl.verifier.prove.made import is_peak, is_shift
-from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges
+from tfe_trl.verifier.prove.constants import LOG_2, is_constant, value_of
+from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, is_shift, length_of, roundings_of_loop, roundings_of_sum
+from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges, as_written
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
-from tfe_trl.verifier.prove.rounding.error import UNIT, Error, NoBound, Sign, number, size_of
-from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM, length_of, operands_that_size
+from tfe_trl.verifier.prove.rounding.error import MOST_RELATIVE, UNIT, Error, NoBound, Sign, number, size_of
+from tfe_trl.verifier.prove.rounding.exponentials import Exponentials
+from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM, clamped, operands_that_size
 from tfe_trl.verifier.prove.scope import Scope
 
 _NOTHING = Error(t.ZERO, Sign())
 _LAST_EXPONENT = 104.0  # past it, exp underflows or overflows
 _NEGLIGIBLE = 128  # roundings, for which an absolute error counts as a relative one
+_MOST_BIAS = 2 * MOST_RELATIVE / UNIT
 _MOST_IN_A_DIVISOR = 2.0**-5  # a relative error, whose square is neglected
 _LEAST_IN_A_FUNCTION = 2.0**-100  # an absolute error of tanh above this counts against its size, which is 1
 _BOUNDED_LOGARITHM = 128
@@ -45,6 +47,8 @@ class Analysis(TermInterpreter):
 
     def __init__(self, ranges: Ranges, allowance: Allowance, flushes: bool) -> None:
         self._ranges, self._allowance, self._solver = ranges, allowance, ranges.normal.state.solver
+        self._exponentials = Exponentials(ranges)
+        self.entering_dots: set[Term] = set()  # the roundings of operands that were allowed
         self._least = FLUSHED if flushes else SUBNORMAL
         self._done: dict[tuple[Term, Where], Error] = {}
 
@@ -60,19 +64,20 @@ class Analysis(TermInterpreter):
     def check_presumed(self) -> None:
         """What the ranges took to be near its real value, also where only its being a number matters."""
         presumed = self._ranges.sharpener.presumed
-        analysed = {(term, where.scope) for term, where in self._done}
+        analysed = {(as_written(term), where.scope) for term, where in self._done}
         for (term, scope), is_a_divisor in list(presumed.items()):
             if is_a_divisor:
                 self._settled(term, self._ranges.away_from_zero(term, scope), Where(scope))
             elif (term, scope) not in analysed:
                 raise NoBound(term, "{} may overflow")
-        presumed.clear()
 
     def _sharpened(self, term: Term, error: Error, where: Where) -> Error:
         """With what the value's range says."""
         interval = self._ranges.at(term, *where)
         if interval.trouble:
             raise NoBound(term, f"in {{}}, {interval.trouble}")
+        if error.bias > _MOST_BIAS:
+            raise NoBound(term, "the constants in {} are too far from the formula's")
         if interval.lo >= 0 or interval.hi <= 0:
             error = error._replace(sign=Sign(1 if interval.lo >= 0 else -1))
         error = self._as_relative(error, interval, _NEGLIGIBLE)
@@ -86,7 +91,7 @@ class Analysis(TermInterpreter):
             return error
         if 0 < (more := error.underflow / UNIT / least) <= most:
             error = error._replace(relative=error.relative + more, underflow=0)
-        if not error.is_relative and not error.narrowed and (more := self._absolute(error) / least) <= most:
+        if not error.is_relative and not error.is_narrowed and (more := self._absolute(error) / least) <= most:
             error = error._replace(relative=error.relative + more, depth=0, terms=t.ZERO, offset=0, is_centred=True)
         return error
 
@@ -111,7 +116,8 @@ class Analysis(TermInterpreter):
         return Error(size_of(term), Sign(), underflow=FLUSHED if abs(term.data) < FLUSHED else 0)
 
     def on_literal(self, term: Term, where: Where) -> Error:
-        return Error(size_of(term), Sign(), abs(term.data / value_of(term.operand) - 1) / UNIT, underflow=self._least)
+        gap = abs(term.data / value_of(term.operand) - 1) / UNIT
+        return Error(size_of(term), Sign(), gap, bias=gap, underflow=self._least)
 
     def on_neg(self, term: Term, where: Where) -> Error:
         error = self.of(term.operand, where)
@@ -124,6 +130,8 @@ class Analysis(TermInterpreter):
         if is_peak(term):
             return self.on_read(term, where)
         size = reduce(errors.plus, (self.of(arg, where).size for arg in operands_that_size(term)))
+        if where.scope.outer is None and (operand := clamped(term)) and self.of(operand, where).is_relative:
+            size = errors.size_of_clamp(term, operand, self.of(operand, where).size)
         return errors.worse(*(self.of(arg, where) for arg in term.args))._replace(size=size, sign=_sign_of(term))
 
     def on_ite(self, term: Term, where: Where) -> Error:
@@ -151,16 +159,22 @@ class Analysis(TermInterpreter):
         b = b if term.op is TermOp.ADD else b._replace(sign=-b.sign)
         if t.ZERO in (a.size, b.size):
             return (b if a.size is t.ZERO else a)._replace(underflow=a.underflow + b.underflow)
-        if term.right.op is TermOp.SUM and term.right.data and term.right.data.by == "loop":
-            a = a._replace(relative=a.relative + _roundings_of_sum(term.right), inexact=None)  # it starts the total
+        if term.data is ONE_BY_ONE:
+            a, b = (x._replace(relative=x.relative + 1, inexact=None) for x in (a, b))
+        elif more := roundings_of_loop(term.right):
+            a = a._replace(relative=a.relative + more, inexact=None)
+        if a.is_exact and b.is_exact and not any(map(is_constant, term.args)):
+            sign = a.sign if a.sign == b.sign else _sign_of(term)
+            exact = errors.worse(a, b)._replace(size=errors.size_of_exact_sum(term), sign=sign)
+            return self._rounded(exact, term.op, self._least)
         if a.sign == b.sign:
             return self._rounded(errors.worse(a, b), term.op, self._least)
         _refuse_stray(a.stray or b.stray, "a sum that may cancel")
         shifts = [is_shift(arg) for arg in term.args]
         other, shift = (a, b) if shifts[1] else (b, a)
-        if shifts[0] == shifts[1] or shift.narrowed:
+        if shifts[0] == shifts[1] or term.data is ONE_BY_ONE or shift.is_narrowed:
             total = errors.cancelling_sum(a, b)
-        elif is_constant(other.size) and other.terms is t.ZERO and not other.narrowed:
+        elif is_constant(other.size) and other.terms is t.ZERO and not other.is_narrowed:
             lost = (other.relative + shift.relative) * self._ranges.anywhere(other.size).magnitude
             total = errors.worse(a, b)._replace(relative=shift.relative)
             total = total._replace(offset=total.offset + lost, is_centred=False)
@@ -174,7 +188,7 @@ class Analysis(TermInterpreter):
         inner, body = where.scope.open(term)
         if not self._solver.possible(inner.facts):
             return _NOTHING
-        (variable,), count, roundings = inner.variables, length_of(term), _roundings_of_sum(term)
+        (variable,), count, roundings = inner.variables, length_of(term), roundings_of_sum(term)
         each = self._summand(body, Where(inner))
 
         def total(size: Term) -> Term:
@@ -194,7 +208,7 @@ class Analysis(TermInterpreter):
             return self.of(body, where)
         for operand, other in (body.args, body.args[::-1]):
             if (share := self._allowance.as_it_enters_a_dot(operand, other, where.scope)) is not None:
-                a, b = self._as_modelled(operand, where, share), self.of(other, where)
+                a, b = self._entering_a_dot(operand, where, share), self.of(other, where)
                 a, b = (a, b) if operand is body.left else (b, a)
                 return self._sharpened(body, self._product(body, a, b, where), where)
         return self.of(body, where)
@@ -247,11 +261,13 @@ class Analysis(TermInterpreter):
 
     def on_sqrt(self, term: Term, where: Where) -> Error:
         error = self._settled(term.operand, self._ranges.away_from_zero(term.operand, *where), where)
-        halved = error._replace(relative=error.relative / 2, coarse=error.coarse / 2, modelled=error.modelled / 2)
+        halved = error._replace(relative=error.relative / 2, coarse=error.coarse / 2, bias=error.bias / 2)
         root = halved._replace(size=size_of(term), sign=Sign(), underflow=math.sqrt(error.underflow))
         return self._rounded(root, term.op, 0)
 
     def on_log(self, term: Term, where: Where) -> Error:
+        if term is LOG_2:  # mostly no step at all, but how exp2 and log2 are written
+            return Error(size_of(term), Sign(), 1)
         error = self._settled(term.operand, self._ranges.away_from_zero(term.operand, *where), where)
         _refuse_stray(error.stray, "a logarithm")
         largest, operand = self._largest(term, where), term.operand
@@ -270,19 +286,18 @@ class Analysis(TermInterpreter):
         """Each step's error fades as later ones outweigh it, and so does each entrant's."""
         entrants = [self.of(member, inner) for member, inner in _members(term.indices[0], where)]
         error = reduce(errors.worse, entrants)
-        if error.terms is not t.ZERO or error.stray or error.narrowed:
+        if error.terms is not t.ZERO or error.stray or error.is_narrowed:
             raise NoBound(term, "what a loop adds to {} may have cancelled, or is rounded to less than fp32")
         offset = error.offset + error.relative + term.data * LOGARITHM_ROUNDINGS + error.underflow / UNIT
         return Error(size_of(term), _sign_of(term), error.relative + term.data, offset=offset, is_centred=False)
 
     def on_exp(self, term: Term, where: Where) -> Error:
         interval = self._ranges.at(term.operand, *where)
-        if interval.hi < -_LAST_EXPONENT:
+        if interval.hi < -_LAST_EXPONENT and self._underflows(term, where.scope):
             return Error(size_of(term, 0.0), Sign(), ROUNDINGS[term.op], underflow=FLUSHED)
         error, reach = self._exponent(term, where), min(interval.magnitude, _LAST_EXPONENT)
-        # A relative error of the exponent is the formula's own to amplify, if it has the like.
         relative = error.relative + EXPONENT_ROUNDINGS
-        relative *= 1 if relative <= self._allowance.in_an_exponent else max(1, reach)
+        relative *= 1 if self._allowance.counts_once(relative) else max(1, reach)
         if reach > 1:
             _refuse_stray(error.stray, "an exponential")
         size = size_of(term, self._largest(term, where))
@@ -302,38 +317,39 @@ class Analysis(TermInterpreter):
     def _exponent(self, term: Term, where: Where) -> Error:
         """The operand's error, with all that is not relative as its `offset`."""
         error = self.of(term.operand, where)
-        self._allowance.note_exponent(term, error)
         offset = self._absolute(error)
-        if error.terms is not t.ZERO and (error.narrowed or offset > error.offset + MOST_WITHOUT_A_SUM):
-            is_moot = partial(self._underflows, term, where.known)
+        if error.terms is not t.ZERO and (error.is_narrowed or offset > error.offset + _NEGLIGIBLE):
+            self._exponentials.note(term, error.terms, where.scope)
+            is_moot = partial(self._underflows, term)
             offset = error.offset + self._allowance.of_exponent(term.operand, error, where.scope, is_moot)
         offset += error.underflow / UNIT if term.op is TermOp.EXP else 0
         return error._replace(depth=0, terms=t.ZERO, offset=offset, underflow=0, is_centred=True, inexact=None)
 
-    def _underflows(self, term: Term, known: Known, case: Scope) -> bool:
+    def _underflows(self, term: Term, case: Scope) -> bool:
+        """Over the reals too, so without what comparisons of floats say."""
         return term.op is TermOp.EXP and self._ranges.within(term.operand, case).hi < -_LAST_EXPONENT
 
     def on_round(self, term: Term, where: Where) -> Error:
         error, kind = self.of(term.operand, where), FORMATS[term.data]
         if kind.significand_bits == 24:
             return self._rounded(error, TermOp.ADD, self._least)
-        if not error.narrowed and not error.coarse and self._allowance.changes_nothing(term, where.scope):
-            return error._replace(relative=2 * error.relative, depth=2 * error.depth, offset=2 * error.offset)
-        scale, may_cancel = self._allowance.as_the_model_rounds(term, where.scope)
-        share = 0 if scale >= 1 else 1
-        if may_cancel:
-            return self._as_modelled(term, where, share)
         unit = 2.0**-kind.significand_bits * (2 if term.data == TF32.name else 1)  # tf32 is cut off, not rounded
-        underflow = error.underflow + share * _underflow_of(term.data)
+        underflow = error.underflow + _underflow_of(term.data)
         return error._replace(coarse=error.coarse + unit, stray=term, underflow=underflow, inexact=None)
 
     on_rounded = on_round
 
-    def _as_modelled(self, rounding: Term, where: Where, share_of_underflow: float) -> Error:
+    def on_modelled(self, term: Term, where: Where) -> Error:
+        """The formula has it too. In fp16 that goes for its underflow, since it is not scaled down."""
+        error = self.of(term.operand, where)
+        underflow = error.underflow + min(_underflow_of(term.data), FLUSHED)
+        return error._replace(underflow=underflow)
+
+    def _entering_a_dot(self, rounding: Term, where: Where, share_of_underflow: float) -> Error:
+        self.entering_dots.add(as_written(rounding))
         error = self.of(rounding.operand, where)
         underflow = error.underflow + share_of_underflow * _underflow_of(rounding.data)
-        narrowed = error.narrowed | {rounding}
-        return error._replace(modelled=error.modelled + 1, narrowed=narrowed, underflow=underflow, inexact=None)
+        return error._replace(is_narrowed=True, underflow=underflow, inexact=None)
 
     def on_approximation(self, term: Term, where: Where) -> Error:
         return errors.approximated(self.of(term.left, where), term.data, self.of(term.indices[0], where))
@@ -341,10 +357,6 @@ class Analysis(TermInterpreter):
 
 def _sign_of(term: Term) -> Sign:
     return Sign(1, frozenset([term]))
-
-
-def _roundings_of_sum(total: Term) -> float:
-    return length_of(total) * (total.data.roundings if total.data else 1)
 
 
 def _underflow_of(dtype: str) -> float:

@@ -10,7 +10,7 @@ from functools import cache
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import Sort, Term, TermOp, make
+from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import is_peak
@@ -20,6 +20,7 @@ from tfe_trl.verifier.prove.rounding.allowance import LEAST_RESULT
 from tfe_trl.verifier.prove.rounding.error import MOST_IN_A_FUNCTION, MOST_RELATIVE, Gap
 from tfe_trl.verifier.prove.scope import Scope
 
+_MOST_COMPARISONS = 4
 _LEAST_WEIGHT = 2.0**-30  # beside the largest of a softmax, which is 1
 
 
@@ -85,6 +86,14 @@ def _without_guards(term: Term, scope: Scope, ranges: Ranges) -> Term | None:
     return None
 
 
+@memoised
+def _may_be_fused(term: Term) -> bool:
+    if term.op is TermOp.SUM or is_peak(term):
+        return False
+    is_here = term.op in (TermOp.ADD, TermOp.SUB) and any(a.op is TermOp.MUL for a in term.args)
+    return is_here or any(map(_may_be_fused, term.real_args))
+
+
 def _gap(term: Term, meant: Term, subject: Term, cuts: set[float], scope: Scope, ranges: Ranges) -> Gap | None:
     """Between each two thresholds, it is measured in the first way in which it is harmless."""
     interval, gap = ranges.at(subject, scope), Gap()
@@ -95,9 +104,16 @@ def _gap(term: Term, meant: Term, subject: Term, cuts: set[float], scope: Scope,
     name, unit = ("times_the_subject", tails.SUBJECT) if is_a_multiple else ("in_a_function", t.ONE)
     measures = {"relative": (meant, MOST_RELATIVE), "absolute": (t.ONE, least), name: (unit, MOST_IN_A_FUNCTION)}
     ends = sorted({interval.lo, interval.hi, *(cut for cut in (0, *cuts) if interval.lo < cut < interval.hi)})
-    for piece in itertools.pairwise(ends):
+    tests = sorted(tails.comparisons(term) - tails.comparisons(subject), key=lambda test: test.rank)
+    if len(tests) > (1 if _may_be_fused(subject) else _MOST_COMPARISONS):
+        return None  # two ways to compute the subject could take sides that exclude each other
+    pieces = [(piece, tails.smooth_at(term, subject, sum(piece) / 2)) for piece in itertools.pairwise(ends)]
+    # On a threshold itself, each comparison with it may go either way.
+    ties = [chosen for count in range(len(tests) + 1) for chosen in itertools.combinations(tests, count)]
+    pieces += [((end, end), tails.smooth_at(term, subject, end, chosen)) for end in ends for chosen in ties]
+    for piece, there in dict.fromkeys(pieces):
         near, far = sorted(piece, key=abs)
-        difference = t.sub(tails.smooth_at(term, subject, (near + far) / 2), meant)
+        difference = t.sub(there, meant)
         for name, (unit, most) in measures.items():
             if (found := tails.largest_on(ranges.normal, t.div(difference, unit), near, far)) <= most:
                 gap = gap._replace(**{name: max(found, getattr(gap, name))})

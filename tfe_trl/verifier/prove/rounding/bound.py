@@ -8,11 +8,13 @@ from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.term import Term, TermOp, subterms
 from tfe_trl.triton_ir.program import Program
 from tfe_trl.verifier.intervals import is_narrow
+from tfe_trl.verifier.prove.numerics.ranges import Known
 from tfe_trl.verifier.prove.outlines import outline
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.analysis import Analysis, Where
 from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.rounding.formula import Formula
+from tfe_trl.verifier.prove.rounding.modelled import with_the_models_roundings
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -33,18 +35,33 @@ def allowances(workspace: Workspace, value: Term, scope: Scope, tensor: str, ind
     if not (cases := ranges.fitting_cases(value, scope, dtype)):
         step, trouble = ranges.first_trouble(value, scope)
         raise NoBound(step, f"in {{}}, {trouble}")
-    allowance = Allowance(ranges, Formula(workspace.goal.as_modelled(tensor, index)), problem.dtype)
-    analysis, modelled = Analysis(ranges, allowance, workspace.flushes), set()
+    formula = Formula(workspace.goal.as_modelled(tensor, index))
+    try:
+        analysis = _bounded(workspace, value, formula, scope, cases, dtype)
+    except NoBound:
+        if not (found := with_the_models_roundings(workspace.normal, value, formula, scope)):
+            raise
+        value, analysis = found[0], _bounded(workspace, found[0], Formula(found[1]), scope, cases, dtype)
+    ranges.sharpener.presumed.clear()
+    entering = {outline(rounding) for rounding in analysis.entering_dots}
+    return [words for step in subterms(value) if (words := _in_words(step, entering))]
+
+
+def _bounded(
+    workspace: Workspace, value: Term, formula: Formula, scope: Scope, cases: list[Known], dtype: str
+) -> Analysis:
+    allowance = Allowance(workspace.ranges, formula, workspace.goal.candidate.problem.dtype)
+    analysis = Analysis(workspace.ranges, allowance, workspace.flushes)
     for known in cases:
-        error = analysis.of(value, Where(scope, known))
-        allowance.check_result(value, error, scope, dtype)
-        modelled |= {outline(rounding) for rounding in error.narrowed}
+        allowance.check_result(value, analysis.of(value, Where(scope, known)), scope, dtype)
     analysis.check_presumed()
-    return [_in_words(step, modelled) for step in subterms(value) if is_narrow(step) or step.op is TermOp.APPROXIMATION]
+    return analysis
 
 
-def _in_words(step: Term, modelled: set[str]) -> str:
+def _in_words(step: Term, entering_dots: set[str]) -> str | None:
     if step.op is TermOp.APPROXIMATION:
         return f"{outline(step.left)} stands for {outline(step.right)}, within {max(step.data):.1g}"
-    how = ", as the model may round it" if outline(step) in modelled else ""
+    if step.op is not TermOp.MODELLED and not is_narrow(step):
+        return None
+    how = ", as in the model" if step.op is TermOp.MODELLED else " for a dot" if outline(step) in entering_dots else ""
     return f"{outline(step.operand)} is rounded to {step.data}{how}"

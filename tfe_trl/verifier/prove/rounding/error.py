@@ -12,7 +12,7 @@ from tfe_trl.terms.term import Sort, Term, TermOp, make
 UNIT = 2.0**-24
 NARROW_ACCUMULATOR = "a reduction accumulates in less than fp32"
 MOST_RELATIVE, MOST_IN_A_FUNCTION = 2.0**-17, 2.0**-19  # of an approximation
-_OFFSET_DEPTH = 32  # an absolute error counts as so many roundings of a constant
+_OFFSET_DEPTH = 4  # an absolute error counts as so many roundings of a constant
 
 
 class NoBound(Exception):
@@ -58,8 +58,8 @@ class Error(NamedTuple):
     underflow: float = 0.0
     coarse: float = 0.0
     stray: Term | None = None  # a rounding that `coarse` counts
-    modelled: float = 0.0  # how many of the model's own roundings weigh on it; they are no error
-    narrowed: frozenset[Term] = frozenset()  # those roundings
+    bias: float = 0.0  # the part of its roundings that inexact constants make, which never averages out
+    is_narrowed: bool = False  # whether an operand of a dot was rounded, as the formula allows
     is_centred: bool = True  # whatever may have cancelled was then squared
     inexact: Term | None = None  # `size`, but 0 where a choice takes an exact value
 
@@ -69,7 +69,7 @@ class Error(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        return self.is_relative and not (self.relative or self.coarse or self.narrowed)
+        return self.is_relative and not (self.relative or self.coarse or self.is_narrowed)
 
     @property
     def inexact_size(self) -> Term:
@@ -93,6 +93,18 @@ def size_of(term: Term, at_most: float | None = None) -> Term:
     return make(TermOp.SIZE, Sort.REAL, (term,), at_most)
 
 
+def size_of_exact_sum(term: Term) -> Term:
+    """|a + b| rather than |a| + |b|: its one rounding is relative to the result."""
+    return size_of(t.absolute(term))
+
+
+def size_of_clamp(extremum: Term, operand: Term, size: Term) -> Term:
+    """Of min or max with a number, from the `size` of an `operand` whose error is relative."""
+    (limit,) = set(extremum.args) - {operand}
+    is_taken = t.lt(limit, operand) if extremum.op is TermOp.MAX else t.lt(operand, limit)
+    return t.ite(is_taken, size, t.real(abs(limit.data)))
+
+
 def plus(a: Term, b: Term) -> Term:
     return b if a is t.ZERO else a if b is t.ZERO else t.add(a, b)
 
@@ -113,8 +125,8 @@ def worse(a: Error, b: Error) -> Error:
         a.underflow + b.underflow,
         max(a.coarse, b.coarse),
         a.stray or b.stray,
-        max(a.modelled, b.modelled),
-        a.narrowed | b.narrowed,
+        max(a.bias, b.bias),
+        a.is_narrowed or b.is_narrowed,
         a.is_centred and b.is_centred,
     )
 
@@ -128,6 +140,7 @@ def approximated(error: Error, gap: Gap, subject: Error) -> Error:
         relative=error.relative + gap.relative / UNIT,
         depth=max(error.depth, 0 if lost is t.ZERO else 1 / scale / UNIT),
         terms=plus(error.terms, lost),
+        bias=error.bias + gap.relative / UNIT,
         underflow=error.underflow + gap.absolute,
         is_centred=error.is_centred and lost is t.ZERO,
         inexact=None,
@@ -162,7 +175,7 @@ def product(a: Error, b: Error) -> Error:
         terms,
         coarse=a.coarse + b.coarse,
         stray=a.stray or b.stray,
-        modelled=a.modelled + b.modelled,
-        narrowed=a.narrowed | b.narrowed,
+        bias=a.bias + b.bias,
+        is_narrowed=a.is_narrowed or b.is_narrowed,
         is_centred=a.is_centred and b.is_centred,
     )

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property, reduce
+from functools import reduce
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, memoised, subterms
 from tfe_trl.terms.term_ops import EXTREMA
-from tfe_trl.verifier.intervals import factors
+from tfe_trl.verifier.intervals import factors, is_exact
 from tfe_trl.verifier.prove.constants import is_constant
-from tfe_trl.verifier.prove.rounding.error import plus, size_of, times
+from tfe_trl.verifier.prove.made import length_of
+from tfe_trl.verifier.prove.rounding.error import plus, size_of, size_of_clamp, size_of_exact_sum, times
 
-MOST_ROUNDINGS, MOST_WITHOUT_A_SUM = 2.0**16, 2.0**10
-_LOGARITHM_OF_A_SUM = t.real(256)  # its absolute error is the sum's relative one
+# The roundings that a step may have on its magnitude: with a long sum in it, with a function or a division, or neither.
+MOST_ROUNDINGS, MOST_WITHOUT_A_SUM, MOST_AMONG_INPUTS = 2.0**17, 2.0**9, 24.0
+# A logarithm's absolute error is its operand's relative one.
+_LOGARITHM, _LOGARITHM_OF_A_SUM = t.real(4), t.real(2048)
 # How many times its operand each takes the exponential of, or would if it were computed that way.
 EXPONENTIALS = {TermOp.EXP: 1, TermOp.SIGMOID: 1, TermOp.TANH: 2, TermOp.ERF: 2}
 _NONE, _SQUARED, _BARE = range(3)  # sums that may cancel, outside functions and divisors
-_MAY_AMPLIFY = (TermOp.ADD, TermOp.SUB, TermOp.SUM, TermOp.LOG, *EXPONENTIALS)
+_PASSED_THROUGH = (TermOp.NEG, TermOp.ABS, TermOp.ROUND, TermOp.MODELLED)
 
 
 class Step(NamedTuple):
@@ -27,9 +30,14 @@ class Step(NamedTuple):
     variables: tuple[Term, ...] = ()  # of the sums around it
 
 
-
+@memoised
 def most_roundings(step: Term) -> float:
-    return MOST_ROUNDINGS if TermOp.SUM in step.ops else MOST_WITHOUT_A_SUM
+    """A logarithm starts afresh, so that a loss may not err by a long sum's roundings of its largest logit."""
+    if step.op is TermOp.SUM or step.op is TermOp.LOG:
+        return MOST_ROUNDINGS if step.op is TermOp.SUM else MOST_AMONG_INPUTS
+    is_costly = step.op in (TermOp.SQRT, *EXPONENTIALS) or (step.op is TermOp.DIV and not is_constant(step.right))
+    own = MOST_WITHOUT_A_SUM if is_costly and not is_constant(step) else MOST_AMONG_INPUTS
+    return max([own, *map(most_roundings, step.real_args)])
 
 
 class Formula:
@@ -39,16 +47,16 @@ class Formula:
         self.in_an_exponent = 0.0  # roundings
         self.exponents: list[Step] = []  # their magnitudes
         self.operands: list[Step] = []  # divisors, and those of roots and logarithms
-        self.narrow: dict[Step, bool] = {}  # rounded by the model; whether it then goes on to a sum or a function
+        self.narrow: list[Step] = []  # rounded by the model, before the result is
         self.weighted: dict[str, float] = {}  # tensors whose elements a sum weighs by something computed; its length
         self.scored: set[str] = set()  # tensors that meet in a dot, in the exponent of such a weight
         self._seen: set[tuple[Term, bool]] = set()
-        self._collect(modelled, (), False)
+        self._collect(modelled, (), True)
 
-    def _collect(self, term: Term, variables: tuple[Term, ...], is_amplified: bool) -> None:
-        if term.sort is not Sort.REAL or is_constant(term) or (term, is_amplified) in self._seen:
+    def _collect(self, term: Term, variables: tuple[Term, ...], is_the_result: bool) -> None:
+        if term.sort is not Sort.REAL or is_constant(term) or (term, is_the_result) in self._seen:
             return
-        self._seen.add((term, is_amplified))
+        self._seen.add((term, is_the_result))
         operands = term.real_args
         if term.op in BINDERS:
             fresh = t.var(f"step{len(variables)}")
@@ -58,14 +66,14 @@ class Formula:
             step = Step(operands[-1], tuple(v for v in variables if v in operands[-1].free))
             if term.op in EXPONENTIALS:
                 self.in_an_exponent = max(self.in_an_exponent, most_roundings(step.value))
-                size = times(t.real(EXPONENTIALS[term.op]), magnitude(step.value))
+                size = times(t.real(EXPONENTIALS[term.op]), magnitude(step.value, bool(step.variables)))
                 self.exponents.append(Step(size, tuple(v for v in variables if v in size.free)))
             elif term.op in (TermOp.DIV, TermOp.SQRT, TermOp.LOG) and not is_constant(step.value):
                 self.operands.append(step)
-            elif term.op is TermOp.ROUND:
-                self.narrow[step] = is_amplified or self.narrow.get(step, False)
+            elif term.op is TermOp.ROUND and not is_the_result:
+                self.narrow.append(step)
         for operand in operands:
-            self._collect(operand, variables, is_amplified or term.op in _MAY_AMPLIFY)
+            self._collect(operand, variables, is_the_result and term.op in (TermOp.ITE, TermOp.NEG))
 
     def _note_weights(self, total: Term) -> None:
         if (found := _weighing(total)) is not None:
@@ -74,10 +82,6 @@ class Formula:
             exponents = [node for weight in weights for node in subterms(weight) if node.op is TermOp.EXP]
             dots = [node for power in exponents for node in subterms(power) if node.op is TermOp.SUM]
             self.scored |= {read.name for dot in dots for read in _varying_factors(dot) if read.reads_a_real}
-
-    @cached_property
-    def modelled_roundings(self) -> float:
-        return _modelled_roundings(self.result)
 
 
 def _varying_factors(total: Term) -> list[Term]:
@@ -96,41 +100,45 @@ def _weighing(total: Term) -> tuple[str, list[Term]] | None:
 
 
 @memoised
-def _modelled_roundings(term: Term) -> float:
-    """Counted as `Error.modelled` is. An operand of a dot may be one more."""
-    counts = [_modelled_roundings(arg) for arg in term.real_args]
-    if term.op in (TermOp.MUL, TermOp.DIV):
-        return sum(counts)
-    if term.op is TermOp.SUM:
-        return counts[0] + 1
-    return max(counts, default=0) / (2 if term.op is TermOp.SQRT else 1) + (term.op is TermOp.ROUND)
-
-
-@memoised
-def magnitude(step: Term) -> Term:
+def magnitude(step: Term, is_summed: bool = False) -> Term:
     """The step with every sum multiplied out and every term made positive, down to its functions and divisors."""
     if is_constant(step):
         return t.real(abs(step.data)) if step.op is TermOp.REAL else size_of(step)
+    sizes = [magnitude(arg, is_summed or step.op is TermOp.SUM) for arg in step.real_args]
     match step.op:
+        case TermOp.ADD | TermOp.SUB if _is_of_two_inputs(step):
+            return size_of_exact_sum(step)
+        case TermOp.ADD | TermOp.SUB if any(map(_is_of_two_inputs, step.args)) and any(map(is_exact, step.args)):
+            return size_of(step)  # three may be added in any order
         case TermOp.ADD | TermOp.SUB:
-            return plus(*map(magnitude, step.args))
+            return plus(*sizes)
         case TermOp.MUL:
-            return times(*map(magnitude, step.args))
+            return times(*sizes)
         case TermOp.DIV:
-            return times(magnitude(step.left), size_of(t.div(1, step.right)))
-        case TermOp.NEG | TermOp.ABS | TermOp.ROUND:
-            return magnitude(step.operand)
+            return times(sizes[0], size_of(t.div(1, step.right)))
         case TermOp.ITE:
-            return t.ite(step.condition, *map(magnitude, step.arms))
+            return t.ite(step.condition, *sizes)
         case TermOp.SUM:
-            return t.binder(TermOp.SUM, step.variable, step.count, magnitude(step.body))
+            return t.binder(TermOp.SUM, step.variable, step.count, sizes[0])
         case TermOp.TANH | TermOp.ERF:
             return t.ONE
         case TermOp.LOG:
-            return plus(size_of(step), _LOGARITHM_OF_A_SUM if TermOp.SUM in step.ops else t.ONE)
+            return plus(size_of(step), _LOGARITHM_OF_A_SUM if TermOp.SUM in step.ops else _LOGARITHM)
         case _ if step.op in EXTREMA:
-            return reduce(plus, map(magnitude, operands_that_size(step)))
-    return size_of(step)
+            if not is_summed and (operand := clamped(step)) and _cancelling(operand) == _NONE:
+                return size_of_clamp(step, operand, magnitude(operand))
+            return reduce(plus, (magnitude(arg, is_summed) for arg in operands_that_size(step)))
+    return sizes[0] if step.op in _PASSED_THROUGH else size_of(step)
+
+
+def _is_of_two_inputs(step: Term) -> bool:
+    return step.op in (TermOp.ADD, TermOp.SUB) and all(is_exact(arg) and not is_constant(arg) for arg in step.args)
+
+
+def clamped(extremum: Term) -> Term | None:
+    """Its operand, if the other is a number."""
+    varying = [arg for arg in extremum.args if arg.op is not TermOp.REAL]
+    return varying[0] if len(varying) == 1 else None
 
 
 def operands_that_size(extremum: Term) -> list[Term]:
@@ -147,13 +155,15 @@ def is_a_variance(step: Term) -> bool:
 @memoised
 def _cancelling(step: Term) -> int:
     match step.op:
+        case TermOp.ADD | TermOp.SUB if _is_of_two_inputs(step):
+            return _NONE
         case TermOp.MUL:
             return max(min(_cancelling(f), _BARE if n % 2 else _SQUARED) for f, n in factors(step).items())
         case TermOp.ADD | TermOp.SUM if not all(map(_is_natural, step.real_args)):
             return _BARE
         case TermOp.ADD | TermOp.SUM | TermOp.ITE | TermOp.MAX | TermOp.MIN:
             return max(map(_cancelling, step.real_args))
-        case TermOp.DIV | TermOp.ROUND | TermOp.NEG | TermOp.ABS:
+        case _ if step.op is TermOp.DIV or step.op in _PASSED_THROUGH:
             return _cancelling(step.args[0])
     return _BARE if step.op in (TermOp.SUB, TermOp.TANH, TermOp.ERF, TermOp.LOG) else _NONE
 
@@ -162,7 +172,7 @@ def _cancelling(step: Term) -> int:
 def _is_natural(step: Term) -> bool:
     if step.op is TermOp.MUL:
         return all(count % 2 == 0 or _is_natural(factor) for factor, count in factors(step).items())
-    if step.op in (TermOp.ADD, TermOp.SUM, TermOp.DIV, TermOp.ROUND, TermOp.ITE):
+    if step.op in (TermOp.ADD, TermOp.SUM, TermOp.DIV, TermOp.ROUND, TermOp.MODELLED, TermOp.ITE):
         return all(map(_is_natural, step.real_args))
     always = (TermOp.EXP, TermOp.SIGMOID, TermOp.SQRT, TermOp.ABS, TermOp.PI)
     return step.op in always or (step.op is TermOp.REAL and step.data >= 0) or step.op is TermOp.TO_REAL
@@ -201,14 +211,3 @@ def _square(size: Term) -> Term:
 @memoised
 def _term_count(size: Term) -> int:
     return sum(map(_term_count, size.args)) if size.op is TermOp.ADD else 1
-
-
-def length_of(total: Term) -> float:
-    return max(0, min(total.count.hi, total.variable.hi + 1))
-
-
-@memoised
-def most_exponentials(term: Term) -> int:
-    """That meet in one value."""
-    counts = [most_exponentials(arg) for arg in (term.args[:1] if term.op is TermOp.APPROXIMATION else term.real_args)]
-    return (max(counts) if term.op is TermOp.ITE else sum(counts)) + (term.op in EXPONENTIALS)

@@ -32,12 +32,13 @@ def roundings_of_rescaling(workspace: Workspace, law: Term) -> float:
 
 
 @memoised
-def _roundings(law: Term) -> float:
+def _roundings(law: Term, is_in_an_exponent: bool = False) -> float:
     if law.op in (TermOp.ADD, TermOp.SUB) and any(arg.op is not TermOp.VAR for arg in law.args):
         return math.inf  # a fused m · c − m' · c leaves a residue on every trip, even where m = m'
-    inner = sum(map(_roundings, law.real_args)) if law.free else 0
-    is_in_an_exponent = law.op is TermOp.EXP and inner < math.inf
-    return (0 if is_in_an_exponent else inner) + ROUNDINGS.get(law.op, 0)
+    if not is_in_an_exponent and any(not arg.free and arg not in (t.ZERO, t.ONE) for arg in law.real_args):
+        return math.inf  # a constant's own error would compound
+    inner = sum(_roundings(arg, is_in_an_exponent or law.op is TermOp.EXP) for arg in law.real_args if arg.free)
+    return inner + (0 if is_in_an_exponent else ROUNDINGS.get(law.op, 0))
 
 
 def adds_logarithms_accurately(workspace: Workspace, law: Term) -> bool:
@@ -45,9 +46,12 @@ def adds_logarithms_accurately(workspace: Workspace, law: Term) -> bool:
     return bool(error and error.terms is t.ZERO and error.relative <= 1 and error.offset <= LOGARITHM_ROUNDINGS)
 
 
-def are_modest_moments(workspace: Workspace, mean: Term, spread: Term) -> bool:
-    means, spreads = map(workspace.ranges.anywhere, (mean, spread))
-    return means.magnitude <= _LARGEST_MEAN and spreads.magnitude <= _LARGEST_MEAN
+def are_modest_moments(workspace: Workspace, count: Term, mean: Term, spread: Term) -> bool:
+    """A merge errs by roundings of both means, whatever their counts, so a lane that is empty must have none."""
+    normal, sizes = workspace.normal, map(workspace.ranges.anywhere, (mean, spread))
+    if not all(size.magnitude <= _LARGEST_MEAN for size in sizes):
+        return False
+    return not worst_case(normal, _ANYWHERE, lambda case: bool(not normal.of(count, case) and normal.of(mean, case)))
 
 
 def roundings_of_moments(workspace: Workspace, left: Triple, right: Triple, merged: Triple) -> float:

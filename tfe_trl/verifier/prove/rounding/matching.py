@@ -13,7 +13,7 @@ from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import is_constant
-from tfe_trl.verifier.prove.rounding.error import number
+from tfe_trl.verifier.prove.rounding.error import number, size_of
 from tfe_trl.verifier.prove.rounding.formula import Step
 from tfe_trl.verifier.prove.scope import Scope, by_cases
 from tfe_trl.verifier.prove.values.algebra import Monomial, Polynomial, minus, scaled, to_term
@@ -71,7 +71,8 @@ def _varying(monomial: Monomial) -> Monomial:
 def growth(normal: Normaliser, terms: Term, allowed: Term, case: Scope, power: int = 1) -> float:
     """A factor g with terms ≤ g^power · allowed, or ∞ if that takes more than `MOST_GROWTH`."""
     limit = normal.of(allowed, case)
-    for bound in dict.fromkeys([rewrite(terms, TermOp.SIZE, _bounded_exponential), terms]):
+    sizes = (rewrite(terms, TermOp.SIZE, _bounded_exponential), terms)
+    for bound in dict.fromkeys([*sizes, *(rewrite(size, TermOp.SIZE, _multiplied_out) for size in sizes)]):
         found = normal.of(bound, case)
         for factor in _GROWTHS:
             room = normal.sums.merged(minus(scaled(limit, factor**power * _CONSTANTS_SLACK), found), case)
@@ -84,6 +85,10 @@ def _bounded_exponential(size: Term) -> Term:
     """As in 1 − 2 / (1 + exp(x)), for a formula that has tanh."""
     is_bounded = size.data is not None and size.data <= _MODEST
     return number(size.data) if is_bounded and TermOp.EXP in size.ops and TermOp.MAXOF not in size.ops else size
+
+
+def _multiplied_out(size: Term) -> Term:
+    return size_of(size.operand.operand) if size.operand.op is TermOp.ABS else size
 
 
 def _is_natural(normal: Normaliser, p: Polynomial) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
 
@@ -21,7 +21,7 @@ from tfe_trl.verifier.prove.values.algebra import to_term
 from tfe_trl.verifier.prove.values.normal import Normaliser
 
 SUBJECT = t.var("subject", Sort.REAL)
-_STRETCHES = (1, 1.05, 1.25, 1.5, 2, 4, 16, 2**8, 2**16, 2**32, 2**64, math.inf)
+_STRETCHES = (1.05, 1.25, 1.5, 2, 4, 16, 2**8, 2**16, 2**32, 2**64, math.inf)
 
 
 def threshold_of(term: Term) -> float | None:
@@ -50,8 +50,11 @@ def guards(term: Term) -> frozenset[tuple[Term, float]]:
     return found
 
 
-def smooth_at(term: Term, subject: Term, point: float) -> Term:
-    """`term` over `SUBJECT`, with each choice made as it is at that point. Unsupported if anything else varies."""
+def smooth_at(term: Term, subject: Term, point: float, ties: Collection[Term] = ()) -> Term:
+    """`term` over `SUBJECT`, with each choice made as it is at that point. Unsupported if anything else varies.
+
+    Of the comparisons that are on the very edge there, those in `ties` hold.
+    """
 
     def value(node: Term) -> float:
         if node is subject:
@@ -71,7 +74,8 @@ def smooth_at(term: Term, subject: Term, point: float) -> Term:
         is_an_order = condition.compares_reals and condition.op is not TermOp.EQ
         if not is_an_order or set(map(threshold_of, condition.args)) == {None}:
             raise Unsupported("a choice that is no threshold")
-        return value(condition.left) < value(condition.right)
+        left, right = map(value, condition.args)
+        return left < right if left != right else condition in ties
 
     @cache
     def smooth(node: Term) -> Term:
@@ -94,6 +98,13 @@ def smooth_at(term: Term, subject: Term, point: float) -> Term:
     return smooth(term)
 
 
+@memoised
+def comparisons(term: Term) -> frozenset[Term]:
+    if not term.has_reals or term.op in (TermOp.SUM, TermOp.MAXOF, TermOp.READ):
+        return frozenset()
+    return frozenset([term] if term.compares_reals else []).union(*map(comparisons, term.args))
+
+
 def is_a_multiple(normal: Normaliser, term: Term) -> bool:
     """Of the subject."""
     return all((SUBJECT, 1) in monomial for monomial in normal.of(term, Scope(t.TRUE)))
@@ -106,9 +117,9 @@ def largest_on(normal: Normaliser, term: Term, near: float, far: float) -> float
     p = normal.of(substitute(term, {SUBJECT: t.neg(falling) if far > 0 else falling}), Scope(t.TRUE))
     if not normal.algebra.numerator(p):
         return 0
-    if not near:
+    if far and not near:
         return math.inf
-    ends = dict.fromkeys(min(abs(near) * stretch, abs(far)) for stretch in _STRETCHES)
+    ends = [abs(near), *dict.fromkeys(min(abs(near) * stretch, abs(far)) if near else 0 for stretch in _STRETCHES)]
     try:
         return max(float(abs(_enclosed(to_term(p), iv.mpf([-b, -a]))).b) for a, b in itertools.pairwise(ends))
     except (ArithmeticError, KeyError, ValueError):

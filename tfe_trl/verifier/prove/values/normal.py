@@ -91,12 +91,32 @@ class Normaliser(TermInterpreter):
         chosen = self.signs.resolved(term, scope)
         return self._opaque(term, scope) if chosen is None else self.of(chosen, scope)
 
+    def on_modelled(self, term: Term, scope: Scope) -> Polynomial:
+        """An atom, from which only a sign and a power of two come out."""
+        p = self.of(term.operand, scope)
+        if self.is_an_input(p, term.data):
+            return p
+        lead = poly.leading_coefficient(p)
+        scale = (1 if lead > 0 else -1) * Fraction(2) ** (math.frexp(lead)[1] - 1)
+        return scaled(atom(t.rebuild(term, [poly.to_term(scaled(p, 1 / scale))])), scale)
+
+    def is_an_input(self, p: Polynomial, dtype: str) -> bool:
+        """Of this dtype, or its negative, or 0."""
+        inputs = self.state.goal.candidate.inputs
+        reads = [read for read in poly.atoms(p) if read.reads_a_real and inputs[read.name].dtype == dtype]
+        return not p or any(p in (atom(read), scaled(atom(read), -1)) for read in reads)
+
     def on_approximation(self, term: Term, scope: Scope) -> Polynomial:
         return self.of(term.right, scope)
 
     def on_size(self, term: Term, scope: Scope) -> Polynomial:
-        """The triangle inequality, on the operand multiplied out."""
-        p = self.of(term.operand, scope)
+        """The triangle inequality, on the operand multiplied out. That of an absolute value is kept whole."""
+        is_whole = term.operand.op is TermOp.ABS
+        p = self.of(term.operand.operand if is_whole else term.operand, scope)
+        if is_whole and len(p) > 1:
+            lead = poly.leading_coefficient(p)
+            whole = make(TermOp.SIZE, Sort.REAL, (t.absolute(poly.to_term(scaled(p, 1 / lead))),))
+            return scaled(atom(whole), abs(lead))
         return plus(*[scaled(self.algebra.product(self._size(*power) for power in m), abs(c)) for m, c in p.items()])
 
     def _size(self, base: Term, exponent: Exponent) -> Polynomial:

@@ -1,0 +1,104 @@
+"""How a value was computed, whatever its indices. Equal over the reals, two values of one form are the same float."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+
+from tfe_trl.terms import build as t
+from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, memoised
+from tfe_trl.verifier.prove.constants import is_constant, is_plain_constant
+from tfe_trl.verifier.prove.made import is_peak, is_shift
+
+_MOST_FORMS = 8
+_CHOICES = (TermOp.ITE, TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
+_PEAK = t.var("a maximum", Sort.REAL)
+
+
+def _step(data: object, operands: Iterable[Term]) -> Term:
+    return make(TermOp.STEP, Sort.REAL, tuple(operands), data)
+
+
+@memoised
+def forms(term: Term, summed: tuple[Term, ...] = ()) -> frozenset[Term] | None:
+    """One for each way that masks leave, or None if many. A read keeps the order in which sums take it."""
+    if term.op is TermOp.READ:
+        places = {variable: t.var(f"place {depth}") for depth, variable in enumerate(summed)}
+        moved = [index for index in term.indices if not index.free.isdisjoint(summed)]
+        order = (substitute(i, {v: places.get(v, t.integer(int(max(v.lo, 0)))) for v in i.free}) for i in moved)
+        return frozenset([_step(term.name, order)])
+    if TermOp.READ not in term.ops and term.op is not TermOp.ITE:
+        return None if term.free else frozenset([term])
+    inner = (*summed, term.variable) if term.op in BINDERS else summed
+    operands = [forms(arg, inner) for arg in term.real_args if arg is not t.ZERO or term.op is not TermOp.ITE]
+    known = [each for each in operands if each is not None]
+    if len(known) < len(operands):
+        return None
+    if term.op is TermOp.ITE:
+        found = frozenset().union(*known)
+    else:
+        op = TermOp.ROUND if term.op is TermOp.MODELLED else term.op
+        how = op, term.data, term.count.hi if term.op in BINDERS else None
+        found = frozenset(_step(how, args) for args in itertools.product(*known))
+    return found if len(found) <= _MOST_FORMS else None
+
+
+def is_score(term: Term) -> bool:
+    return term.op is TermOp.SUM and not term.uses(TermOp.EXP, TermOp.MAXOF)
+
+
+Path = tuple[object, tuple[tuple[int, int], ...]]
+"""A sum or an input, and the rounded constants that scale it: their ranks and powers."""
+
+
+@memoised
+def ingredients(term: Term) -> frozenset[frozenset[Path]]:
+    """For each member of a maximum and each side of a choice, what went into it. Fills and log-sums are left out."""
+    if is_score(term) or term.op is TermOp.READ:
+        return frozenset([frozenset([(forms(term) or term, ())])])
+    if term.op is TermOp.LOG and TermOp.EXP in term.ops:
+        return frozenset()
+    for place, factor in enumerate(term.args) if term.op in (TermOp.MUL, TermOp.DIV) else ():
+        if is_plain_constant(factor) and (place or term.op is TermOp.MUL):
+            more = () if factor.op is TermOp.REAL else ((factor.rank, -1 if term.op is TermOp.DIV else 1),)
+            scaled = ingredients(term.args[1 - place])
+            return frozenset(frozenset((x, tuple(sorted(by + more))) for x, by in paths) for paths in scaled)
+    operands = term.args[:1] if term.op is TermOp.APPROXIMATION else term.real_args
+    found = [each for arg in operands if (each := ingredients(arg))]
+    if term.op in _CHOICES or len(found) < 2:
+        return frozenset().union(*found)
+    return frozenset(itertools.islice((a | b for a, b in itertools.product(*found[:2])), _MOST_FORMS))
+
+
+@memoised
+def agrees_with_its_maxima(exponent: Term) -> bool:
+    """Whether a maximum's members are made of the very sums and constants of what it is taken from."""
+    if exponent.op is TermOp.LOG or is_score(exponent):
+        return True
+    is_shifted = exponent.op in (TermOp.ADD, TermOp.SUB) and any(map(is_shift, exponent.args))
+    if is_shifted and len(ingredients(exponent.left) | ingredients(exponent.right)) > 1:
+        return False
+    return all(map(agrees_with_its_maxima, exponent.real_args))
+
+
+def core(exponent: Term) -> Term:
+    """The steps at which an exponent errs by roundings of its scores' size, rather than of its own."""
+    varying = [arg for arg in exponent.real_args if ingredients(arg)]
+    is_outer = exponent.op in (TermOp.NEG, TermOp.ADD, TermOp.SUB) or any(map(is_constant, exponent.real_args))
+    return core(varying[0]) if len(varying) == 1 and is_outer and exponent.op is not TermOp.ITE else _shape(exponent)
+
+
+@memoised
+def _shape(term: Term) -> Term:
+    """Unlike a form, it keeps the choices, since one between a product and a sum keeps the two from being fused."""
+    if is_peak(term):
+        return _PEAK
+    if is_constant(term) or term.op is TermOp.LOG:
+        return term if is_constant(term) else _step(term.op, ())
+    if term.op is TermOp.READ or is_score(term):
+        return _step(None, sorted(forms(term) or [term], key=lambda form: form.rank))
+    operands = dict.fromkeys(_shape(arg) for arg in term.real_args if term.op is not TermOp.ITE or arg.free)
+    if term.op is TermOp.ITE and len(operands) == 1 and next(iter(operands)).data != (TermOp.MUL, None):
+        return next(iter(operands))
+    return _step((term.op, term.data), operands)
