@@ -39,7 +39,7 @@ def translated(value):
         ("libdevice.fast_dividef(total, e + 1)", "MISMATCH"),
         (ZERO, "NUMERICS"),
         ("tl.fdiv(1.0, 1 + tl.exp(-x)) * 0 + e / total", "QUICK"),
-        ("libdevice.fast_dividef(1.0, 1 + tl.exp(-x)) * 0 + e / total", "UNPROVED"),  # harmless, but within reach
+        ("libdevice.fast_dividef(1.0, 1 + tl.exp(-x)) * 0 + e / total", "QUICK"),
     ],
 )
 def test_the_verdict(value, kind):

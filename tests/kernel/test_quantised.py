@@ -54,7 +54,7 @@ def test_the_verdict(weight, expected):
 
 
 def test_an_integer_with_many_values_is_still_an_index():
-    assert kind(RIGHT, replace(SPEC, inputs=INPUTS | {"Q": replace(INPUTS["Q"], hi=256)})) == "UNSUPPORTED"
+    assert kind(RIGHT, replace(SPEC, inputs=INPUTS | {"Q": replace(INPUTS["Q"], hi=256)})) == "UNPROVED"
 
 
 def test_lean_accepts_the_right_kernel(library, tmp_path):

@@ -16,6 +16,7 @@ IN_BASE_TWO = ONLINE.replace("tl.exp(", "tl.exp2(").replace("* scale", "* (scale
 LATE_SCALE = ONLINE.replace(" * scale", "").replace("tl.exp(", "tl.exp2(").replace("s - new", "(s - new) * c")
 LATE_SCALE = "c = scale * LOG2E\n" + LATE_SCALE
 SCALED_QUERIES = "tl.dot((q * (scale * LOG2E)).to(q.dtype), k)"
+FUSED = "tl.exp(tl.fma(tl.dot(q, k), scale, -new))"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
 
@@ -66,6 +67,7 @@ ALLOWED = [
     ("loss", OTHERS + "n = tl.maximum(m, picked)\ny = n - picked + tl.log(l * tl.exp(m - n) + tl.exp(picked - n))"),
     ("loss", OTHERS + "a, b = libdevice.log1p(l * tl.exp(m - picked)), m - picked + tl.log(l + tl.exp(picked - m))\n"
                       "y = tl.where(picked >= m, a, b)"),
+    ("loss", "m = tl.max(x)\ny = tl.log(tl.sum(tl.exp(x - m))) + m - tl.sum(tl.where(lane == target, x, 0.0))"),
     ("linear", "y += tl.dot(x.to(tl.float32), w.to(tl.float32))"),
     ("linear_gelu", LINEAR_GELU.format("bf16(y + b)")),
     ("linear_gelu", "g = y + b\ny = g * tl.sigmoid(g * (1.5957691216 + 0.0713548163 * g * g))"),
@@ -121,6 +123,24 @@ REFUSED = [
     ("attention", ONLINE.replace("tl.dot(p.to(v.dtype), v)", "bf16(tl.dot(p.to(v.dtype), v))"), STRAY),
     ("attention", ONLINE.replace("p.to(v.dtype), v", "p.to(tl.float16), v.to(tl.float16)"), ""),
     ("attention", LATE_SCALE.replace("top - new", "top * c - new * c"), ""),
+    ("gelu in fp32", "y = tl.where(tl.abs(x) < 10, x * tl.sigmoid(2 * z), tl.where(x > 10, x, 0.0))", UNEQUAL),
+    ("linear_gelu", "g = y + b\ny = bf16(g) - g * tl.sigmoid(-1.5957691216 * (g + 0.044715 * g * g * g))", STRAY),
+    ("linear_gelu", LINEAR_GELU.format("bf16((y + b) * 3) / 3"), STRAY),
+    ("linear_gelu", LINEAR_GELU.format("tl.where(tl.abs(y + b) < 1000, fp16(y + b), y + b)"), ""),
+    ("add_norm", "a = tl.rsqrt(tl.sum((x + r) * (x + r)) / H + eps) * (1 + w)\ny = x * a + r * a", CANCELS),
+    ("softplus", "y = (x * LOG2E + tl.maximum(-x * LOG2E, 0.0)) / LOG2E + tl.log(1 + tl.exp(-tl.abs(x)))", CANCELS),
+    ("layer_norm", CENTRED.format("tl.sum(x) * 0.00130208"), "too few digits"),
+    ("swiglu", "y = x * u * tl.sigmoid(x) * 1.4427 * 1.4427 * 1.4427 * 0.69315 * 0.69315 * 0.69315", "too far"),
+    ("loss", LOSS + "y = (m * 1.4427 + log * LOG2E) * 0.693147 - picked", "too often"),
+    ("softmax", "y = tl.exp2(x * 1.4427 - m * LOG2E) / tl.sum(tl.exp(x - m))", "too often"),
+    ("softmax", "top = tl.max((x + 2.0 ** 33) - 2.0 ** 33)\ne = tl.exp(x - top)\ny = e / tl.sum(e)", "overflow"),
+    ("softmax", "j = (x - m) + (x + 2.0 ** 33 - 2.0 ** 33 - x) + 0 * tl.exp(x - m)\n"
+                "y = tl.where(j < -150, tl.exp(j), tl.exp(x - m)) / tl.sum(tl.exp(x - m))", ""),
+    ("softmax", WEIGHTS + "y = e / tl.sum(e) + tl.exp(libdevice.fast_dividef(-float('inf'), 1 + e * 2e38))", ""),
+    ("softmax", WEIGHTS + "y = e / tl.sum(e) + 0 / tl.sum(e * 2.0**-100 * 2.0**-100 * 2.0**100 * 2.0**100)", ""),
+    ("attention", ONLINE.replace("tl.dot(p.to", f"tl.dot(tl.where(seen, {FUSED}, 0.0).to"), "otherwise"),
+    ("attention", ONLINE.replace("acc * keep +", "(acc * keep + 1024) - 1024 +"), CANCELS),
+    ("attention", ONLINE.replace("tl.exp(top - new)", "tl.exp(top - new) * 1.442695 * 0.6931472"), "too often"),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
 ]  # fmt: skip
 

@@ -119,7 +119,9 @@ def exact_run(data):
             case TermOp.READ:
                 return mp.mpf(data[term.name][term.indices[-1].data])
             case TermOp.ITE:
-                return value(term.then if is_met(term.condition, data) else term.otherwise)
+                test = term.condition
+                holds = value(test.left) < value(test.right) if test.has_reals else test.data
+                return value(term.then if holds else term.otherwise)
             case TermOp.SUM:
                 return mp.fsum(map(value, summands(term)))
         return EXACTLY[term.op](*map(value, term.args))
@@ -272,7 +274,7 @@ _product = errors.product
 WEAKENED = {
     "nothing cancels": (errors, "cancelling_sum", errors.worse),
     "a product has only one factor's error": (errors, "product", lambda a, b: _product(a, b._replace(relative=0))),
-    "a reduction is exact": (analysis, "_roundings_of_sum", lambda total: 0),
+    "a reduction is exact": (analysis, "roundings_of_sum", lambda total: 0),
     "a division is rounded correctly": (analysis, "ROUNDINGS", ROUNDINGS | {TermOp.DIV: 1}),
     "an exponent is not scaled": (analysis, "EXPONENT_ROUNDINGS", 0),
     "a logarithm has no absolute error": (analysis, "LOG_ABSOLUTE", 0),

@@ -42,7 +42,9 @@ SETUP = {
         x = tl.load(X + at, mask=mask, other=-float("inf")).to(tl.float32)
     """,
 }
+SETUP["layer_norm"] = SETUP["smol_norm"]
 RESULT = {
+    "layer_norm": "tl.store(Y + at, (x - mean) * tl.rsqrt(m2 / n + eps) * w + tl.load(B + lane, mask), mask=mask)",
     "act_mul": "tl.store(Y + at, y, mask=mask)",
     "smol_norm": "tl.store(Y + at, x * w * tl.rsqrt(ss / H + eps), mask=mask)",
     "softmax": "tl.store(Y + at, y, mask=mask)",
@@ -253,8 +255,8 @@ TWINS = {
     ),
     "two tests for infinity are one only without overflow": (
         "act_mul",
-        "a, b = g * {0}, u * {0}\np = libdevice.mul_rn(a, b) + -1e34 == float('inf')\n"
-        "at += p.to(tl.int32) - (tl.fma(a, b, -1e34) == float('inf')).to(tl.int32)",
+        "a, b = g * {0}, u * {0}\np = a * b + -1e34 == float('inf')\n"
+        "at += p.to(tl.int32) - (a * b + -1e34 == float('inf')).to(tl.int32)",
         "1e9",
         "1e17",
     ),
@@ -332,14 +334,22 @@ TWINS = {
         "57",
     ),
     "moments merge without dividing by zero": (
-        "smol_norm",
-        "n, mean, m2 = tl.reduce((mask.to(tl.float32), x, tl.zeros_like(x)), 0, {})\nss = m2 + n * mean * mean",
+        "layer_norm",
+        "n, mean, m2 = tl.reduce((mask.to(tl.float32), x, tl.zeros_like(x)), 0, {})",
         "welford",
         "unguarded",
     ),
+    "an empty lane has no mean": (
+        "layer_norm",
+        "n, mean, m2 = tl.reduce((mask.to(tl.float32), tl.where(mask, x, {}), tl.zeros_like(x)), 0, welford)",
+        "0.0",
+        "16384.0",
+    ),
     "logarithms add up without overflow": (
         "softmax",
-        'total = -float("inf")\nfor i in range(N):\n    z = tl.load(X + tl.program_id(0) * N + i).to(tl.float32)\n'
+        'total = -float("inf")\nfor i in range(0, N, 64):\n    k = i + tl.arange(0, 64)\n'
+        '    part = tl.load(X + tl.program_id(0) * N + k, k < N, -float("inf")).to(tl.float32)\n'
+        "    z = tl.max(part) + tl.log(tl.sum(tl.exp(part - tl.max(part))))\n"
         "    total = {}\ny = tl.exp(x - total)",
         "tl.maximum(total, z) + tl.log(1.0 + tl.exp(-tl.abs(total - z)))",
         "tl.log(tl.exp(total) + tl.exp(z))",

@@ -28,7 +28,6 @@ UNDECIDED = {
     "fresh/qwen_norm/gram_trace.py",
     "fresh/qwen_norm/running_mean.py",
     "fresh/smol_norm/newton_step.py",
-    "fresh/softmax/pair_reduce.py",
     "fresh/loss/one_exponential.py",
     "fresh/softmax/min_of_negation.py",
 }

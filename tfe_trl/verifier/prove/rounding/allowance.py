@@ -17,7 +17,6 @@ from tfe_trl.verifier.prove.rounding.formula import (
     MOST_ROUNDINGS,
     MOST_WITHOUT_A_SUM,
     Formula,
-    in_squares,
     is_a_variance,
     magnitude,
     most_roundings,
@@ -85,11 +84,9 @@ class Allowance:
         return self._roundings(exponent, error._replace(relative=0), factor, self._formula.in_an_exponent)
 
     def _growth(self, error: Error, step: Term, scale: Term, case: Scope) -> float:
-        if not is_a_variance(step):
-            return growth(self._normal, error.terms, times(scale, magnitude(step)), case)
-        if not error.is_centred:
+        if is_a_variance(step) and not error.is_centred:
             return math.inf
-        return growth(self._normal, in_squares(error.terms), times(scale, in_squares(magnitude(step))), case, 2)
+        return growth(self._normal, error.terms, times(scale, magnitude(step)), case, is_a_variance(step))
 
     def _roundings(self, step: Term, error: Error, factor: float, most: float) -> float:
         if factor == math.inf or (error.is_narrowed and factor > _GROWTH_OF_A_ROUNDED_OPERAND):

@@ -15,9 +15,11 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, ROUNDINGS, SUBNORMAL
 from tfe_trl.terms.dtypes import TF32
 from tfe_trl.terms.interpreting import TermInterpreter
-from tfe_trl.terms.term import Term, TermOp
+from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.term import Term, TermOp, memoised
 from tfe_trl.verifier.intervals import FORMATS, LARGEST_DIVISOR, Interval, factors
 from tfe_trl.verifier.prove.constants import LOG_2, is_constant, value_of
+from tfe_trl.verifier.prove.goal import twins
 from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, is_shift, length_of, roundings_of_loop, roundings_of_sum
 from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges, as_written
 from tfe_trl.verifier.prove.rounding import error as errors
@@ -30,6 +32,8 @@ from tfe_trl.verifier.prove.scope import Scope
 _NOTHING = Error(t.ZERO, Sign())
 _LAST_EXPONENT = 104.0  # past it, exp underflows or overflows
 _NEGLIGIBLE = 128  # roundings, for which an absolute error counts as a relative one
+_STEEPEST = 1.13  # erf's slope at 0
+_MOST_BIAS_TO_CANCEL = 16  # as of a few constants given in full
 _MOST_BIAS = 2 * MOST_RELATIVE / UNIT
 _MOST_IN_A_DIVISOR = 2.0**-5  # a relative error, whose square is neglected
 _LEAST_IN_A_FUNCTION = 2.0**-100  # an absolute error of tanh above this counts against its size, which is 1
@@ -158,7 +162,8 @@ class Analysis(TermInterpreter):
         a, b = (self.of(arg, where) for arg in term.args)
         b = b if term.op is TermOp.ADD else b._replace(sign=-b.sign)
         if t.ZERO in (a.size, b.size):
-            return (b if a.size is t.ZERO else a)._replace(underflow=a.underflow + b.underflow)
+            kept = b if a.size is t.ZERO else a
+            return kept._replace(offset=a.offset + b.offset, underflow=a.underflow + b.underflow)
         if term.data is ONE_BY_ONE:
             a, b = (x._replace(relative=x.relative + 1, inexact=None) for x in (a, b))
         elif more := roundings_of_loop(term.right):
@@ -173,6 +178,8 @@ class Analysis(TermInterpreter):
         shifts = [is_shift(arg) for arg in term.args]
         other, shift = (a, b) if shifts[1] else (b, a)
         if shifts[0] == shifts[1] or term.data is ONE_BY_ONE or shift.is_narrowed:
+            if max(a.bias, b.bias) > _MOST_BIAS_TO_CANCEL:
+                raise NoBound(term, "{} may cancel, and leave the error of a constant that has too few digits")
             total = errors.cancelling_sum(a, b)
         elif is_constant(other.size) and other.terms is t.ZERO and not other.is_narrowed:
             lost = (other.relative + shift.relative) * self._ranges.anywhere(other.size).magnitude
@@ -190,17 +197,29 @@ class Analysis(TermInterpreter):
             return _NOTHING
         (variable,), count, roundings = inner.variables, length_of(term), roundings_of_sum(term)
         each = self._summand(body, Where(inner))
+        picks_one = self._has_one_term(body, inner)
+        roundings *= not picks_one
 
         def total(size: Term) -> Term:
             return size if size is t.ZERO else t.binder(TermOp.SUM, variable, term.count, size)
 
         error = each._replace(size=total(each.size), offset=each.offset * count, inexact=None)
         error = error._replace(underflow=(each.underflow + self._least) * count)
-        if all(variable not in factor.free for factor in each.sign.odd):
-            return error._replace(relative=each.relative + roundings, terms=total(each.terms))
+        has_one_sign = all(variable not in factor.free for factor in each.sign.odd)
+        if has_one_sign or picks_one:
+            sign = each.sign if has_one_sign else _sign_of(term)
+            return error._replace(sign=sign, relative=each.relative + roundings, terms=total(each.terms))
         _refuse_stray(each.stray, "a sum that may cancel")
         depth = each.relative + each.depth + roundings
         return error._replace(sign=_sign_of(term), relative=0, depth=depth, terms=error.size, is_centred=False)
+
+    def _has_one_term(self, body: Term, inner: Scope) -> bool:
+        """At most, as when a sum picks out a lane. Adding zeros is exact."""
+        if TermOp.EQ not in (present := _unless_masked(body)).ops:
+            return False
+        (variable,), live = inner.variables, t.and_(inner.facts, present)
+        other = twins([variable])
+        return not self._solver.possible(live, t.and_(substitute(live, other), t.lt(variable, other[variable])))
 
     def _summand(self, body: Term, where: Where) -> Error:
         """Attention's weights and its scaled queries may be rounded as they enter a dot."""
@@ -305,10 +324,10 @@ class Analysis(TermInterpreter):
         return self._rounded(error, term.op, FLUSHED)
 
     def on_tanh(self, term: Term, where: Where) -> Error:
-        """Neither this nor erf makes a relative error larger, and their slopes are about 1 at most."""
+        """Neither this nor erf makes a relative error larger."""
         underflow, error = 2 * self.of(term.operand, where).underflow, self._exponent(term, where)
         if error.offset or underflow > _LEAST_IN_A_FUNCTION:
-            depth, underflow = error.offset + underflow / UNIT, 0
+            depth, underflow = _STEEPEST * error.offset + underflow / UNIT, 0
             error = error._replace(depth=depth, terms=t.ONE, offset=0, is_centred=False)
         return self._rounded(error._replace(size=t.ONE, underflow=underflow), term.op, 2 * FLUSHED)
 
@@ -323,7 +342,7 @@ class Analysis(TermInterpreter):
             is_moot = partial(self._underflows, term)
             offset = error.offset + self._allowance.of_exponent(term.operand, error, where.scope, is_moot)
         offset += error.underflow / UNIT if term.op is TermOp.EXP else 0
-        return error._replace(depth=0, terms=t.ZERO, offset=offset, underflow=0, is_centred=True, inexact=None)
+        return error._replace(depth=0, terms=t.ZERO, offset=offset, underflow=0, bias=0, is_centred=True, inexact=None)
 
     def _underflows(self, term: Term, case: Scope) -> bool:
         """Over the reals too, so without what comparisons of floats say."""
@@ -353,6 +372,18 @@ class Analysis(TermInterpreter):
 
     def on_approximation(self, term: Term, where: Where) -> Error:
         return errors.approximated(self.of(term.left, where), term.data, self.of(term.indices[0], where))
+
+
+@memoised
+def _unless_masked(term: Term) -> Term:
+    """A condition on integers without which it is exactly 0."""
+    if term.is_masked:
+        return t.ite(term.condition, *map(_unless_masked, term.arms))
+    if term.op is TermOp.SUM:
+        return t.binder(TermOp.EXISTS, term.variable, term.count, _unless_masked(term.body))
+    if term.op in (TermOp.MUL, TermOp.NEG, TermOp.ADD):
+        return (t.or_ if term.op is TermOp.ADD else t.and_)(*map(_unless_masked, term.args))
+    return t.FALSE if term is t.ZERO else t.TRUE
 
 
 def _sign_of(term: Term) -> Sign:

@@ -144,7 +144,7 @@ def clamped(extremum: Term) -> Term | None:
 def operands_that_size(extremum: Term) -> list[Term]:
     """max(x, −7) is no larger than x."""
     away = -1 if extremum.op is TermOp.MAX else 1
-    return [arg for arg in extremum.args if arg.op is not TermOp.REAL or arg.data * away < 0] or [t.ZERO]
+    return [arg for arg in extremum.args if arg.op is not TermOp.REAL or arg.data * away < 0] or list(extremum.args)
 
 
 def is_a_variance(step: Term) -> bool:

@@ -14,9 +14,9 @@ from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.rounding.error import number, size_of
-from tfe_trl.verifier.prove.rounding.formula import Step
+from tfe_trl.verifier.prove.rounding.formula import Step, in_squares
 from tfe_trl.verifier.prove.scope import Scope, by_cases
-from tfe_trl.verifier.prove.values.algebra import Monomial, Polynomial, minus, scaled, to_term
+from tfe_trl.verifier.prove.values.algebra import Monomial, Polynomial, as_constant, minus, scaled, to_term
 from tfe_trl.verifier.prove.values.coordinates import indices
 from tfe_trl.verifier.prove.values.normal import Normaliser
 
@@ -58,7 +58,8 @@ def scale_between(normal: Normaliser, value: Term, step: Term, case: Scope) -> T
     for monomial, c in found.items():
         if _varying(monomial) == _varying(lead):
             above, below = {monomial - _varying(lead): c}, {lead - _varying(lead): wanted[lead]}
-            scale = to_term(normal.algebra.times(above, normal.algebra.power(below, -1)))
+            quotient = normal.algebra.times(above, normal.algebra.power(below, -1))
+            scale = t.real(rational) if (rational := as_constant(quotient)) else to_term(quotient)
             if not normal.gap(value, t.mul(scale, step), case):
                 return scale
     return None
@@ -68,11 +69,13 @@ def _varying(monomial: Monomial) -> Monomial:
     return frozenset(power for power in monomial if not is_constant(power[0]))
 
 
-def growth(normal: Normaliser, terms: Term, allowed: Term, case: Scope, power: int = 1) -> float:
-    """A factor g with terms ≤ g^power · allowed, or ∞ if that takes more than `MOST_GROWTH`."""
-    limit = normal.of(allowed, case)
+def growth(normal: Normaliser, terms: Term, allowed: Term, case: Scope, is_a_variance: bool = False) -> float:
+    """A factor g with terms ≤ g · allowed, or g² for a variance; ∞ if that takes more than `MOST_GROWTH`."""
+    form, power = (in_squares, 2) if is_a_variance else (lambda size: size, 1)
+    limit = normal.of(form(allowed), case)
     sizes = (rewrite(terms, TermOp.SIZE, _bounded_exponential), terms)
-    for bound in dict.fromkeys([*sizes, *(rewrite(size, TermOp.SIZE, _multiplied_out) for size in sizes)]):
+    bounds = [*sizes, *(rewrite(size, TermOp.SIZE, _multiplied_out) for size in sizes)]
+    for bound in dict.fromkeys(map(form, bounds)):
         found = normal.of(bound, case)
         for factor in _GROWTHS:
             room = normal.sums.merged(minus(scaled(limit, factor**power * _CONSTANTS_SLACK), found), case)
@@ -88,7 +91,8 @@ def _bounded_exponential(size: Term) -> Term:
 
 
 def _multiplied_out(size: Term) -> Term:
-    return size_of(size.operand.operand) if size.operand.op is TermOp.ABS else size
+    total = size.operand.operand if size.operand.op is TermOp.ABS else size
+    return t.add(*map(size_of, total.args)) if total.op in (TermOp.ADD, TermOp.SUB) else size
 
 
 def _is_natural(normal: Normaliser, p: Polynomial) -> bool:

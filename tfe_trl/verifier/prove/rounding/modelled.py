@@ -39,12 +39,13 @@ def with_the_models_roundings(
         def misses(case: Scope) -> bool:
             if normal.is_an_input(normal.of(rounding, case), dtype):  # as when masks leave one term, or a factor of 1
                 return False
-            for step in candidates:
-                scale = scale_between(normal, rounding, step, case)
-                if scale and is_a_power_of_two(scale) and abs(scale.data) >= least_scale:
-                    matched.add(forms(step) or step)
-                    return False
-            return True
+            scales = ((scale_between(normal, rounding, step, case), step) for step in candidates)
+            exact = {step: abs(scale.data) for scale, step in scales if scale and is_a_power_of_two(scale)}
+            nearest = min(exact, key=lambda step: max(exact[step], 1 / exact[step]), default=None)
+            if nearest is None or exact[nearest] < least_scale:
+                return True
+            matched.add(forms(nearest) or nearest)
+            return False
 
         if (not candidates and TermOp.ITE not in rounding.ops) or worst_case(normal, scope, misses):
             return False
