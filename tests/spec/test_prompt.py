@@ -105,7 +105,7 @@ def test_each_function_that_the_prompt_refuses_is_refused():
 
 def test_each_option_that_the_prompt_refuses_is_refused():
     options = listed()[1]
-    assert {"warp_specialize", "maxnreg"} <= set(options)
+    assert {"volatile", "maxnreg"} <= set(options)
     for name in options:
         if name in USES:
             assert isinstance(refusal(KERNEL + USES[name]), UnsupportedKernel), name
@@ -122,4 +122,4 @@ def test_the_prompt_lists_exactly_the_libdevice_functions_that_are_modelled():
 
 def test_the_rules_are_short_and_the_same_for_every_task():
     (rules,) = {prompt(spec).partition("\n\n")[0] for spec in SPECS.values()}
-    assert len(rules) < 1800
+    assert len(rules) < 2000

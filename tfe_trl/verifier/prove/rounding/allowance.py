@@ -65,7 +65,8 @@ class Allowance:
             found = (self._growth(error, step.value, size_of(c), case) for step, c in scales if c is not None)
             return min(found, default=math.inf)
 
-        most = max((most_roundings(step.value) for step in candidates), default=0)
+        # A square has its base's roundings twice.
+        most = max((most_roundings(step.value) * (1 + is_a_variance(step.value)) for step in candidates), default=0)
         return self._roundings(operand, error, worst_case(self._normal, scope, least), most)
 
     def of_exponent(self, exponent: Term, error: Error, scope: Scope, is_moot: Callable[[Scope], bool]) -> float:
