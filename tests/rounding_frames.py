@@ -123,6 +123,7 @@ FRAMES = {
     "linear_gelu": (NODES["linear_gelu"], LINEAR.replace("STEP", "y += tl.dot(x, w)").replace("{}", BIAS + "{}")),
     "attention": (NODES["attention_128"], DIVIDED),
     "attention in fp16": (in_fp16(NODES["attention_128"]), DIVIDED),
+    "sink": (NODES["sink"], ATTENTION.replace("STEP", ONLINE.replace("\n", "\n    "))),
     "attention's end": (NODES["attention_128"], ATTENTION.replace("STEP", ONLINE.replace("\n", "\n    "))),
 }
 

@@ -79,6 +79,8 @@ ALLOWED = [
     ("attention", ONLINE.replace("p.to(v.dtype), v", "p, v.to(tl.float32)")),
     ("attention", ONLINE.replace('-float("inf")', "-1e30")),
     ("attention in fp16", IN_BASE_TWO),
+    ("sink", "s = tl.load(S + head).to(tl.float32)\nn = tl.maximum(top, s)\n"
+             "y = acc * tl.exp(top - n) / (total * tl.exp(top - n) + tl.exp(s - n))"),
     ("attention's end", "y = acc / (total + 1e-10)"),
     ("attention's end", "y = acc * (1 / tl.where(total == 0, 1.0, total))"),
     ("attention's end", "y = acc / tl.maximum(total, 1e-9)"),

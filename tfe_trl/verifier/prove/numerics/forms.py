@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, memoised
+from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_constant, is_plain_constant
 from tfe_trl.verifier.prove.made import is_peak, is_shift
 
@@ -48,27 +49,41 @@ def is_score(term: Term) -> bool:
     return term.op is TermOp.SUM and not term.uses(TermOp.EXP, TermOp.MAXOF)
 
 
-Path = tuple[object, tuple[tuple[int, int], ...]]
-"""A sum or an input, and the rounded constants that scale it: their ranks and powers."""
+class Ingredient(NamedTuple):
+    """A sum or an input."""
+
+    form: object
+    tensors: frozenset[str]
+    is_plain: bool  # nothing in it can cancel in the algebra
+    scaled_by: tuple[tuple[int, int], ...] = ()  # rounded constants: their ranks and powers
+
+    def times(self, constant: Term, power: int) -> Ingredient:
+        more = () if constant.op is TermOp.REAL else ((constant.rank, power),)
+        return self._replace(scaled_by=tuple(sorted(self.scaled_by + more)))
+
+
+def tensors(term: Term) -> frozenset[str]:
+    return frozenset(node.name for node in subterms(term) if node.reads_a_real)
 
 
 @memoised
-def ingredients(term: Term) -> frozenset[frozenset[Path]]:
+def ingredients(term: Term) -> frozenset[frozenset[Ingredient]]:
     """For each member of a maximum and each side of a choice, what went into it. Fills and log-sums are left out."""
     if is_score(term) or term.op is TermOp.READ:
-        return frozenset([frozenset([(forms(term) or term, ())])])
+        found = forms(term)
+        is_plain = found is not None and len(found) == 1 and not term.uses(TermOp.ADD, TermOp.SUB)
+        return frozenset([frozenset([Ingredient(found or term, tensors(term), is_plain)])])
     if term.op is TermOp.LOG and TermOp.EXP in term.ops:
         return frozenset()
     for place, factor in enumerate(term.args) if term.op in (TermOp.MUL, TermOp.DIV) else ():
         if is_plain_constant(factor) and (place or term.op is TermOp.MUL):
-            more = () if factor.op is TermOp.REAL else ((factor.rank, -1 if term.op is TermOp.DIV else 1),)
-            scaled = ingredients(term.args[1 - place])
-            return frozenset(frozenset((x, tuple(sorted(by + more))) for x, by in paths) for paths in scaled)
+            power, scaled = -1 if term.op is TermOp.DIV else 1, ingredients(term.args[1 - place])
+            return frozenset(frozenset(each.times(factor, power) for each in member) for member in scaled)
     operands = term.args[:1] if term.op is TermOp.APPROXIMATION else term.real_args
-    found = [each for arg in operands if (each := ingredients(arg))]
-    if term.op in _CHOICES or len(found) < 2:
-        return frozenset().union(*found)
-    return frozenset(itertools.islice((a | b for a, b in itertools.product(*found[:2])), _MOST_FORMS))
+    parts = [each for arg in operands if (each := ingredients(arg))]
+    if term.op in _CHOICES or len(parts) < 2:
+        return frozenset().union(*parts)
+    return frozenset(itertools.islice((a | b for a, b in itertools.product(*parts[:2])), _MOST_FORMS))
 
 
 @memoised
@@ -77,9 +92,16 @@ def agrees_with_its_maxima(exponent: Term) -> bool:
     if exponent.op is TermOp.LOG or is_score(exponent):
         return True
     is_shifted = exponent.op in (TermOp.ADD, TermOp.SUB) and any(map(is_shift, exponent.args))
-    if is_shifted and len(ingredients(exponent.left) | ingredients(exponent.right)) > 1:
+    if is_shifted and not _are_one_or_apart(ingredients(exponent.left) | ingredients(exponent.right)):
         return False
     return all(map(agrees_with_its_maxima, exponent.real_args))
+
+
+def _are_one_or_apart(members: frozenset[frozenset[Ingredient]]) -> bool:
+    """Such as scores and a sink, which the algebra can never take for each other."""
+    every = [each for member in members for each in member]
+    is_apart = all(a.tensors.isdisjoint(b.tensors) for a, b in itertools.combinations(every, 2))
+    return len(members) < 2 or (len(every) == len(members) and is_apart and all(each.is_plain for each in every))
 
 
 def core(exponent: Term) -> Term:

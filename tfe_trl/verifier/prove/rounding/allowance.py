@@ -10,6 +10,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verifier.intervals import FORMATS, factors, is_exact
 from tfe_trl.verifier.prove.constants import is_constant
+from tfe_trl.verifier.prove.numerics.forms import tensors
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import residue
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
@@ -22,7 +23,6 @@ from tfe_trl.verifier.prove.rounding.formula import (
     most_roundings,
 )
 from tfe_trl.verifier.prove.rounding.matching import growth, instances, scale_between, worst_case
-from tfe_trl.verifier.prove.rounding.modelled import tensors
 from tfe_trl.verifier.prove.scope import Scope
 
 FEW_COARSE_ROUNDINGS = 5  # with that of the result

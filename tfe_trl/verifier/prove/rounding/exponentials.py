@@ -47,7 +47,7 @@ class Exponentials:
     def _err_alike(self, a: _Use, b: _Use) -> bool:
         if core(a.exponent) is core(b.exponent):
             return True
-        sources = [{source for paths in ingredients(use.exponent) for source, _ in paths} for use in (a, b)]
+        sources = [{each.form for member in ingredients(use.exponent) for each in member} for use in (a, b)]
         if sources[0] != sources[1]:
             return False
         largest = max(residue(use.exponent, use.scope, self._ranges, trusts_constants=False) for use in (a, b))

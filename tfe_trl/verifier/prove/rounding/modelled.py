@@ -10,11 +10,11 @@ from functools import cache
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite
-from tfe_trl.terms.term import Sort, Term, TermOp, make, subterms
+from tfe_trl.terms.term import Sort, Term, TermOp, make
 from tfe_trl.verifier.intervals import FORMATS
 from tfe_trl.verifier.prove.constants import is_a_power_of_two
 from tfe_trl.verifier.prove.made import is_peak
-from tfe_trl.verifier.prove.numerics.forms import forms
+from tfe_trl.verifier.prove.numerics.forms import forms, tensors
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.matching import instances, scale_between, worst_case
 from tfe_trl.verifier.prove.scope import Scope
@@ -78,7 +78,3 @@ def with_the_models_roundings(
 
 def _as_modelled(rounding: Term) -> Term:
     return make(TermOp.MODELLED, Sort.REAL, rounding.args, rounding.data)
-
-
-def tensors(term: Term) -> frozenset[str]:
-    return frozenset(node.name for node in subterms(term) if node.reads_a_real)
