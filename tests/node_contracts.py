@@ -7,6 +7,7 @@ from contracts import (
     ACTIVATION,
     ATTENDED,
     EPS,
+    GPT2,
     HEADS,
     KV_HEADS,
     LOGIT,
@@ -38,6 +39,7 @@ from contracts import (
     row,
     spec,
     stored,
+    summed,
 )
 
 from tfe_trl.datasets_builder.pytorch.rounding_marks import rounded
@@ -84,6 +86,14 @@ def norm_of_gated():
     value = t.mul(rounded(normalised(lambda column: t.mul(row(column), silu(at("G", m, column))))), at("W", h))
     base = norm(MODEL, "norm", "X W Y", {"Y": value}, 3072, 4096, "1e-5")
     return changed(base, inputs={"G": ranged(ACTIVATION, M, H)})
+
+
+def add_layer_norm():
+    def centred(column):
+        return t.sub(rounded(summed(column)), t.div(t.binder("sum", j, H, rounded(summed(j))), H))
+
+    values = {"S": summed(h), "Y": t.add(t.mul(normalised(centred), at("W", h)), at("B", h))}
+    return norm(GPT2, "add_post_norm", "X R W B S Y", values, 768, 1024, "1e-5")
 
 
 def norm_rope(**constexprs):

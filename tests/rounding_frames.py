@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import replace
 
 from contracts import SPECS, at, flat, i
-from node_contracts import MODEL, NODES, changed
+from node_contracts import MODEL, NODES, add_layer_norm, changed
 
 from tfe_trl.answer.kernel.source import read_kernel
 from tfe_trl.datasets_builder.adaptation import in_dtype
@@ -117,6 +117,7 @@ FRAMES = {
     "norm in fp16": (in_fp16(SPECS["smol_norm"]), ROW),
     "add_norm": (SPECS["add_norm"], ADDED),
     "layer_norm": (SPECS["layer_norm"], BIASED),
+    "add_layer_norm": (add_layer_norm(), ADDED.replace("{}", "b = tl.load(B + lane, live, 0.0).to(tl.float32)\n{}")),
     "softmax": (SPECS["softmax"], SOFTMAX),
     "loss": (changed(SPECS["loss"], inputs={"T": replace(SPECS["loss"].inputs["T"], hi=3999)}, V=4000), LOSS),
     "linear": (SPECS["matmul"], LINEAR.replace("{}", "").replace("STEP", "{}")),

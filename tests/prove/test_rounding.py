@@ -6,6 +6,7 @@ from rounding_frames import ONLINE, attempt, source_of, translated
 from tfe_trl.verifier.engine import judge
 
 CENTRED = "d = tl.where(live, x - {}, 0.0)\ny = d * tl.rsqrt(tl.sum(d * d) / H + eps) * w + b"
+CENTRED_SUM = CENTRED.format("tl.sum(s) / H").replace("x - ", "s - ")
 NORMED = "s = {}\ny = s * tl.rsqrt(tl.sum(s * s) / H + eps) * (1 + w)"
 RSTD = "r = tl.rsqrt(tl.sum(x * x) / H + eps)\n"
 SIGMOID_OF = "y = x * u / (1 + tl.exp(-{}))"
@@ -51,6 +52,7 @@ ALLOWED = [
     ("norm", "y = x * tl.exp(-0.5 * tl.log(tl.sum(x * x) / H + eps)) * (1 + w)"),
     ("norm in fp16", RSTD + "y = fp16(x * r) * w"),
     ("add_norm", NORMED.format("bf16(x + r)")),
+    ("add_layer_norm", "s = bf16(x + r)\n" + CENTRED_SUM),
     ("layer_norm", CENTRED.format("tl.sum(x / H)")),
     ("layer_norm", CENTRED.format("tl.sum(x) / H").replace("d * tl.rsqrt", "(x - tl.sum(x) / H) * tl.rsqrt")),
     ("softmax", WEIGHTS + "y = e / (tl.sum(e) + 1e-9)"),
@@ -141,6 +143,13 @@ REFUSED = [
     ("softmax", WEIGHTS + "y = e / tl.sum(e) + tl.exp(libdevice.fast_dividef(-float('inf'), 1 + e * 2e38))", ""),
     ("softmax", WEIGHTS + "y = e / tl.sum(e) + 0 / tl.sum(e * 2.0**-100 * 2.0**-100 * 2.0**100 * 2.0**100)", ""),
     ("attention", ONLINE.replace("tl.dot(p.to", f"tl.dot(tl.where(seen, {FUSED}, 0.0).to"), "otherwise"),
+    ("sigmoid", "v = tl.maximum(x, tl.minimum(x, 100.0))\n"
+                "y = tl.where(x > 100, 1.0, tl.where((v > 12) & (v < 40), 0.0, tl.sigmoid(x)))", UNEQUAL),
+    ("sigmoid", "e = (1 + 0 * x + 2.0**-24) - 2.0**-24\n" + "e *= e\n" * 15 + "y = tl.sigmoid(x * e)", "too often"),
+    ("add_layer_norm", "s = bf16(tl.where(lane % 2 == 0, x + r, (x + r) * 3 / 3))\n" + CENTRED_SUM, STRAY),
+    ("add_layer_norm", "s = x + r\n" + CENTRED_SUM.replace("y = d", "y = (bf16(s) - tl.sum(s) / H)"), STRAY),
+    ("swiglu", "s = x * tl.sigmoid(x)\na, b = fp16(s / 128), fp16(u / 128)\n"
+               "y = tl.where((tl.abs(a) < 1e-30) & (tl.abs(b) < 1e-30), a * b * 16384, s * u)", UNDERFLOWS),
     ("attention", ONLINE.replace("acc * keep +", "(acc * keep + 1024) - 1024 +"), CANCELS),
     ("attention", ONLINE.replace("tl.exp(top - new)", "tl.exp(top - new) * 1.442695 * 0.6931472"), "too often"),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),

@@ -6,7 +6,6 @@ import pytest
 from contracts import (
     ACTIVATION,
     CORPUS,
-    GPT2,
     MATRIX,
     SPECS,
     VECTOR,
@@ -14,22 +13,17 @@ from contracts import (
     M,
     at,
     h,
-    j,
     k,
     m,
-    norm,
-    normalised,
     ranged,
     restated,
     row,
     spec,
     stored,
-    summed,
 )
-from node_contracts import MODEL, NODES, TAPS, C, attention, c, capped, softplus
+from node_contracts import MODEL, NODES, TAPS, C, add_layer_norm, attention, c, capped, softplus
 
 from tfe_trl.answer.kernel.source import read_kernel
-from tfe_trl.datasets_builder.pytorch.rounding_marks import rounded
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.terms import build as t
 from tfe_trl.triton_ir.frontend import translate
@@ -39,14 +33,6 @@ from tfe_trl.verifier.refute.bench import Bench
 from tfe_trl.verifier.refute.numerics import find_inaccuracy
 from tfe_trl.verifier.refute.recipes import Recipes
 from tfe_trl.verifier.refute.search import refute
-
-
-def add_layer_norm():
-    def centred(column):
-        return t.sub(rounded(summed(column)), t.div(t.binder("sum", j, H, rounded(summed(j))), H))
-
-    values = {"S": summed(h), "Y": t.add(t.mul(normalised(centred), at("W", h)), at("B", h))}
-    return norm(GPT2, "add_post_norm", "X R W B S Y", values, 768, 1024, "1e-5")
 
 
 def decay():

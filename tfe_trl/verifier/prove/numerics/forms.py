@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.integers import linear_parts
+from tfe_trl.terms.substitute import replace, substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_constant, is_plain_constant
 from tfe_trl.verifier.prove.made import is_peak, is_shift
@@ -31,6 +32,8 @@ def forms(term: Term, summed: tuple[Term, ...] = ()) -> frozenset[Term] | None:
         return frozenset([_step(term.name, order)])
     if TermOp.READ not in term.ops and term.op is not TermOp.ITE:
         return None if term.free else frozenset([term])
+    if term.op is TermOp.NEG:
+        return forms(term.operand, summed)
     inner = (*summed, term.variable) if term.op in BINDERS else summed
     operands = [forms(arg, inner) for arg in term.real_args if arg is not t.ZERO or term.op is not TermOp.ITE]
     known = [each for each in operands if each is not None]
@@ -43,6 +46,32 @@ def forms(term: Term, summed: tuple[Term, ...] = ()) -> frozenset[Term] | None:
         how = op, term.data, term.count.hi if term.op in BINDERS else None
         found = frozenset(_step(how, args) for args in itertools.product(*known))
     return found if len(found) <= _MOST_FORMS else None
+
+
+def only_form(term: Term) -> Term | None:
+    found = forms(term)
+    return next(iter(found)) if found and len(found) == 1 else None
+
+
+def with_places(term: Term) -> Term:
+    """With each read named after its place among those of its tensor, so that a form tells a + b + c from c + b + a."""
+    reads = [node for node in _outside_peaks(term) if node.reads_a_real]
+    places = {read: [linear_parts(index) for index in read.indices] for read in reads}
+
+    def named(read: Term) -> Term:
+        others = [places[other] for other in reads if other.name == read.name]
+        if any(a[1] != b[1] for other in others for a, b in zip(other, places[read], strict=True)):
+            return t.read(f"{read.name} {read.rank}", read.indices)
+        offsets = [own - min(other[axis][0] for other in others) for axis, (own, _) in enumerate(places[read])]
+        return t.read(f"{read.name} {offsets}", read.indices)
+
+    return replace(term, {read: named(read) for read in reads})
+
+
+@memoised
+def _outside_peaks(term: Term) -> frozenset[Term]:
+    is_closed = is_peak(term) or term.op is TermOp.LOG
+    return frozenset([term]).union(*map(_outside_peaks, () if is_closed else term.real_args))
 
 
 def is_score(term: Term) -> bool:
@@ -70,8 +99,8 @@ def tensors(term: Term) -> frozenset[str]:
 def ingredients(term: Term) -> frozenset[frozenset[Ingredient]]:
     """For each member of a maximum and each side of a choice, what went into it. Fills and log-sums are left out."""
     if is_score(term) or term.op is TermOp.READ:
-        found = forms(term)
-        is_plain = found is not None and len(found) == 1 and not term.uses(TermOp.ADD, TermOp.SUB)
+        found = only_form(term)
+        is_plain = found is not None and not term.uses(TermOp.ADD, TermOp.SUB)
         return frozenset([frozenset([Ingredient(found or term, tensors(term), is_plain)])])
     if term.op is TermOp.LOG and TermOp.EXP in term.ops:
         return frozenset()
@@ -119,8 +148,8 @@ def _shape(term: Term) -> Term:
     if is_constant(term) or term.op is TermOp.LOG:
         return term if is_constant(term) else _step(term.op, ())
     if term.op is TermOp.READ or is_score(term):
-        return _step(None, sorted(forms(term) or [term], key=lambda form: form.rank))
+        return only_form(term) or term
     operands = dict.fromkeys(_shape(arg) for arg in term.real_args if term.op is not TermOp.ITE or arg.free)
     if term.op is TermOp.ITE and len(operands) == 1 and next(iter(operands)).data != (TermOp.MUL, None):
         return next(iter(operands))
-    return _step((term.op, term.data), operands)
+    return term if term.op is TermOp.ITE and len(operands) > 1 else _step((term.op, term.data), operands)

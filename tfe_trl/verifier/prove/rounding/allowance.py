@@ -98,7 +98,8 @@ class Allowance:
 
     def counts_once(self, roundings: float) -> bool:
         """Whether the formula's own exponents may have such a relative error, which exp amplifies there as here."""
-        return bool(self._formula.exponents) and roundings <= max(self._formula.in_an_exponent, MOST_WITHOUT_A_SUM)
+        most = self._formula.in_an_exponent if self._formula.has_a_normalised_exponent else MOST_WITHOUT_A_SUM
+        return bool(self._formula.exponents) and roundings <= most
 
     def as_it_enters_a_dot(self, operand: Term, other: Term, scope: Scope) -> float | None:
         """If this factor of a sum's terms may be rounded, the share of its underflow that the model does not have."""

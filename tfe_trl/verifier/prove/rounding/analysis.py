@@ -34,6 +34,7 @@ _LAST_EXPONENT = 104.0  # past it, exp underflows or overflows
 _NEGLIGIBLE = 128  # roundings, for which an absolute error counts as a relative one
 _STEEPEST = 1.13  # erf's slope at 0
 _MOST_BIAS_TO_CANCEL = 16  # as of a few constants given in full
+_MOST_STEPS = 2.0**11  # an exponential can make a hundred times as much of them
 _MOST_BIAS = 2 * MOST_RELATIVE / UNIT
 _MOST_IN_A_DIVISOR = 2.0**-5  # a relative error, whose square is neglected
 _LEAST_IN_A_FUNCTION = 2.0**-100  # an absolute error of tanh above this counts against its size, which is 1
@@ -80,6 +81,8 @@ class Analysis(TermInterpreter):
         interval = self._ranges.at(term, *where)
         if interval.trouble:
             raise NoBound(term, f"in {{}}, {interval.trouble}")
+        if not error.steps <= _MOST_STEPS:
+            raise NoBound(term, "{} is rounded too often")
         if error.bias > _MOST_BIAS:
             raise NoBound(term, "the constants in {} are too far from the formula's")
         if interval.lo >= 0 or interval.hi <= 0:
@@ -94,9 +97,10 @@ class Analysis(TermInterpreter):
         if (least := interval.least_magnitude) == 0:
             return error
         if 0 < (more := error.underflow / UNIT / least) <= most:
-            error = error._replace(relative=error.relative + more, underflow=0)
+            error = error._replace(relative=error.relative + more, steps=error.steps + more, underflow=0)
         if not error.is_relative and not error.is_narrowed and (more := self._absolute(error) / least) <= most:
-            error = error._replace(relative=error.relative + more, depth=0, terms=t.ZERO, offset=0, is_centred=True)
+            error = error._replace(relative=error.relative + more, steps=error.steps + more)
+            error = error._replace(depth=0, terms=t.ZERO, offset=0, is_centred=True)
         return error
 
     def _absolute(self, error: Error) -> float:
@@ -109,7 +113,8 @@ class Analysis(TermInterpreter):
         return self._ranges.at(term, *where).magnitude
 
     def _rounded(self, error: Error, op: TermOp, least: float) -> Error:
-        return error._replace(relative=error.relative + ROUNDINGS[op], underflow=error.underflow + least, inexact=None)
+        relative, steps = error.relative + ROUNDINGS[op], error.steps + ROUNDINGS[op]
+        return error._replace(relative=relative, steps=steps, underflow=error.underflow + least, inexact=None)
 
     def on_read(self, term: Term, where: Where) -> Error:
         return Error(size_of(term), _sign_of(term), underflow=self._least if self._least == FLUSHED else 0)
@@ -121,7 +126,7 @@ class Analysis(TermInterpreter):
 
     def on_literal(self, term: Term, where: Where) -> Error:
         gap = abs(term.data / value_of(term.operand) - 1) / UNIT
-        return Error(size_of(term), Sign(), gap, bias=gap, underflow=self._least)
+        return Error(size_of(term), Sign(), gap, steps=gap, bias=gap, underflow=self._least)
 
     def on_neg(self, term: Term, where: Where) -> Error:
         error = self.of(term.operand, where)
@@ -248,9 +253,11 @@ class Analysis(TermInterpreter):
 
     def _scaled(self, a: Error, b: Error, largest_a: float, largest_b: float) -> Error:
         underflow = (a.underflow and a.underflow * largest_b) + (b.underflow and b.underflow * largest_a)
+        underflow += a.underflow and b.underflow and a.underflow * b.underflow
         for x, scale, gain in ((a, b, largest_b), (b, a, largest_a)):
             if x.offset and scale.is_relative and is_constant(scale.size) and scale.size.op is TermOp.REAL:
-                return errors.product(a, b)._replace(offset=x.offset * gain, underflow=underflow)
+                steps = x.steps * max(1, gain) + scale.steps
+                return errors.product(a, b)._replace(offset=x.offset * gain, steps=steps, underflow=underflow)
         return errors.product(a.without_offset(), b.without_offset())._replace(underflow=underflow)
 
     def on_div(self, term: Term, where: Where) -> Error:
@@ -298,6 +305,7 @@ class Analysis(TermInterpreter):
             sign=Sign() if is_natural else _sign_of(term),
             relative=ROUNDINGS[term.op],
             offset=error.relative + LOG_ABSOLUTE,
+            steps=error.steps + LOG_ABSOLUTE + ROUNDINGS[term.op],
             is_centred=False,
         )
 
@@ -315,12 +323,15 @@ class Analysis(TermInterpreter):
         if interval.hi < -_LAST_EXPONENT and self._underflows(term, where.scope):
             return Error(size_of(term, 0.0), Sign(), ROUNDINGS[term.op], underflow=FLUSHED)
         error, reach = self._exponent(term, where), min(interval.magnitude, _LAST_EXPONENT)
+        # The formula's own exponent may have a relative error, so it counts once, and not `reach` times.
         relative = error.relative + EXPONENT_ROUNDINGS
-        relative *= 1 if self._allowance.counts_once(relative) else max(1, reach)
+        steps = max(error.steps + EXPONENT_ROUNDINGS, min(relative, MOST_WITHOUT_A_SUM))
+        if not self._allowance.counts_once(relative) or _is_exponential(term.operand):
+            relative, steps = relative * max(1, reach), steps + relative * max(1, reach)
         if reach > 1:
             _refuse_stray(error.stray, "an exponential")
         size = size_of(term, self._largest(term, where))
-        error = error._replace(size=size, sign=Sign(), relative=relative + error.offset, offset=0)
+        error = error._replace(size=size, sign=Sign(), relative=relative + error.offset, steps=steps, offset=0)
         return self._rounded(error, term.op, FLUSHED)
 
     def on_tanh(self, term: Term, where: Where) -> Error:
@@ -341,6 +352,8 @@ class Analysis(TermInterpreter):
             self._exponentials.note(term, error.terms, where.scope)
             is_moot = partial(self._underflows, term)
             offset = error.offset + self._allowance.of_exponent(term.operand, error, where.scope, is_moot)
+        else:
+            error = error._replace(steps=error.steps + offset - error.offset)
         offset += error.underflow / UNIT if term.op is TermOp.EXP else 0
         return error._replace(depth=0, terms=t.ZERO, offset=offset, underflow=0, bias=0, is_centred=True, inexact=None)
 
@@ -372,6 +385,13 @@ class Analysis(TermInterpreter):
 
     def on_approximation(self, term: Term, where: Where) -> Error:
         return errors.approximated(self.of(term.left, where), term.data, self.of(term.indices[0], where))
+
+
+@memoised
+def _is_exponential(term: Term) -> bool:
+    """Whether it has the relative error of one, already amplified."""
+    is_fresh = term.op is TermOp.LOG or is_peak(term) or TermOp.EXP not in term.ops
+    return not is_fresh and (term.op is TermOp.EXP or any(map(_is_exponential, term.real_args)))
 
 
 @memoised

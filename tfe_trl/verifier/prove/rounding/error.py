@@ -58,7 +58,8 @@ class Error(NamedTuple):
     underflow: float = 0.0
     coarse: float = 0.0
     stray: Term | None = None  # a rounding that `coarse` counts
-    bias: float = 0.0  # the part of its roundings that inexact constants make, which never averages out
+    steps: float = 0.0  # the roundings that are not a reduction's, which a kernel can make as bad as they count
+    bias: float = 0.0  # those of inexact constants, since the last function
     is_narrowed: bool = False  # whether an operand of a dot was rounded, as the formula allows
     is_centred: bool = True  # whatever may have cancelled was then squared
     inexact: Term | None = None  # `size`, but 0 where a choice takes an exact value
@@ -125,6 +126,7 @@ def worse(a: Error, b: Error) -> Error:
         a.underflow + b.underflow,
         max(a.coarse, b.coarse),
         a.stray or b.stray,
+        max(a.steps, b.steps),
         max(a.bias, b.bias),
         a.is_narrowed or b.is_narrowed,
         a.is_centred and b.is_centred,
@@ -140,6 +142,7 @@ def approximated(error: Error, gap: Gap, subject: Error) -> Error:
         relative=error.relative + gap.relative / UNIT,
         depth=max(error.depth, 0 if lost is t.ZERO else 1 / scale / UNIT),
         terms=plus(error.terms, lost),
+        steps=error.steps + gap.relative / UNIT,
         bias=error.bias + gap.relative / UNIT,
         underflow=error.underflow + gap.absolute,
         is_centred=error.is_centred and lost is t.ZERO,
@@ -175,6 +178,7 @@ def product(a: Error, b: Error) -> Error:
         terms,
         coarse=a.coarse + b.coarse,
         stray=a.stray or b.stray,
+        steps=a.steps + b.steps,
         bias=a.bias + b.bias,
         is_narrowed=a.is_narrowed or b.is_narrowed,
         is_centred=a.is_centred and b.is_centred,

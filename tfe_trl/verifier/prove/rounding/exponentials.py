@@ -13,7 +13,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term
 from tfe_trl.verifier.prove.goal import twins
-from tfe_trl.verifier.prove.numerics.forms import core, ingredients
+from tfe_trl.verifier.prove.numerics.forms import core, ingredients, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import residue
 from tfe_trl.verifier.prove.rounding.error import NoBound
@@ -45,7 +45,7 @@ class Exponentials:
         self._uses.append(use)
 
     def _err_alike(self, a: _Use, b: _Use) -> bool:
-        if core(a.exponent) is core(b.exponent):
+        if core(with_places(a.exponent)) is core(with_places(b.exponent)):
             return True
         sources = [{each.form for member in ingredients(use.exponent) for each in member} for use in (a, b)]
         if sources[0] != sources[1]:

@@ -15,8 +15,9 @@ from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import length_of
 from tfe_trl.verifier.prove.rounding.error import plus, size_of, size_of_clamp, size_of_exact_sum, times
 
-# The roundings that a step may have on its magnitude: with a long sum in it, with a function or a division, or neither.
+# The roundings that a step may have on its magnitude: at most, with a function or a division, or with neither.
 MOST_ROUNDINGS, MOST_WITHOUT_A_SUM, MOST_AMONG_INPUTS = 2.0**17, 2.0**9, 24.0
+_PER_TERM = 8  # more for each term of its sums, which leaves room for padding and for rescaling
 # A logarithm's absolute error is its operand's relative one.
 _LOGARITHM, _LOGARITHM_OF_A_SUM = t.real(4), t.real(2048)
 # How many times its operand each takes the exponential of, or would if it were computed that way.
@@ -30,14 +31,27 @@ class Step(NamedTuple):
     variables: tuple[Term, ...] = ()  # of the sums around it
 
 
-@memoised
 def most_roundings(step: Term) -> float:
-    """A logarithm starts afresh, so that a loss may not err by a long sum's roundings of its largest logit."""
-    if step.op is TermOp.SUM or step.op is TermOp.LOG:
-        return MOST_ROUNDINGS if step.op is TermOp.SUM else MOST_AMONG_INPUTS
+    if (summed := _summed(step)) is None:
+        return MOST_AMONG_INPUTS
+    return min(MOST_ROUNDINGS, MOST_WITHOUT_A_SUM + _PER_TERM * summed)
+
+
+@memoised
+def _summed(step: Term) -> float | None:
+    """How many terms of sums weigh on it; None if it has no sum, function or division.
+
+    A logarithm starts afresh, so that a loss may not err by a long sum's roundings of its largest logit.
+    """
+    if step.op is TermOp.LOG or is_constant(step):
+        return None
+    counts = [count for arg in step.real_args if (count := _summed(arg)) is not None]
+    if step.op is TermOp.SUM:
+        return length_of(step) + sum(counts)
     is_costly = step.op in (TermOp.SQRT, *EXPONENTIALS) or (step.op is TermOp.DIV and not is_constant(step.right))
-    own = MOST_WITHOUT_A_SUM if is_costly and not is_constant(step) else MOST_AMONG_INPUTS
-    return max([own, *map(most_roundings, step.real_args)])
+    if not counts:
+        return 0 if is_costly else None
+    return sum(counts) if step.op in (TermOp.MUL, TermOp.DIV) else max(counts)
 
 
 class Formula:
@@ -45,6 +59,7 @@ class Formula:
         """`modelled` is one element of an output, with the model's roundings marked."""
         self.result = modelled
         self.in_an_exponent = 0.0  # roundings
+        self.has_a_normalised_exponent = False  # which a long sum's error is relative to
         self.exponents: list[Step] = []  # their magnitudes
         self.operands: list[Step] = []  # divisors, and those of roots and logarithms
         self.narrow: list[Step] = []  # rounded by the model, before the result is
@@ -66,6 +81,9 @@ class Formula:
             step = Step(operands[-1], tuple(v for v in variables if v in operands[-1].free))
             if term.op in EXPONENTIALS:
                 self.in_an_exponent = max(self.in_an_exponent, most_roundings(step.value))
+                self.has_a_normalised_exponent |= any(
+                    TermOp.SUM in node.ops for node in subterms(step.value) if node.op is TermOp.SQRT
+                )
                 size = times(t.real(EXPONENTIALS[term.op]), magnitude(step.value, bool(step.variables)))
                 self.exponents.append(Step(size, tuple(v for v in variables if v in size.free)))
             elif term.op in (TermOp.DIV, TermOp.SQRT, TermOp.LOG) and not is_constant(step.value):

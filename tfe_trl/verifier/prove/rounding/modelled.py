@@ -10,14 +10,15 @@ from functools import cache
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite
-from tfe_trl.terms.term import Sort, Term, TermOp, make
+from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make
+from tfe_trl.terms.term_ops import ARITHMETIC
 from tfe_trl.verifier.intervals import FORMATS
-from tfe_trl.verifier.prove.constants import is_a_power_of_two
+from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 from tfe_trl.verifier.prove.made import is_peak
-from tfe_trl.verifier.prove.numerics.forms import forms, tensors
+from tfe_trl.verifier.prove.numerics.forms import forms, only_form, tensors, with_places
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.matching import instances, scale_between, worst_case
-from tfe_trl.verifier.prove.scope import Scope
+from tfe_trl.verifier.prove.scope import Scope, truth
 from tfe_trl.verifier.prove.values.equality import Equality
 from tfe_trl.verifier.prove.values.normal import Normaliser
 
@@ -34,7 +35,7 @@ def with_the_models_roundings(
         candidates = [
             step.value for step in instances(formula.narrow, rounding) if tensors(step.value) == tensors(rounding)
         ]
-        matched = set()
+        matched = []
 
         def misses(case: Scope) -> bool:
             if normal.is_an_input(normal.of(rounding, case), dtype):  # as when masks leave one term, or a factor of 1
@@ -44,13 +45,17 @@ def with_the_models_roundings(
             nearest = min(exact, key=lambda step: max(exact[step], 1 / exact[step]), default=None)
             if nearest is None or exact[nearest] < least_scale:
                 return True
-            matched.add(forms(nearest) or nearest)
-            return False
+            if not _is_one_operation(nearest):
+                matched.append((forms(nearest), only_form(with_places(rounding))))
+                return False
+            taken = _taken(rounding.operand, normal, case)  # which then breaks ties as the model does
+            matched.append((forms(nearest), only_form(with_places(taken))))
+            return not _is_one_operation(taken)
 
         if (not candidates and TermOp.ITE not in rounding.ops) or worst_case(normal, scope, misses):
             return False
-        for step in matched:
-            spellings.setdefault(step, set()).add(forms(rounding) or rounding)
+        for step, spelling in matched:
+            spellings.setdefault(step, set()).add(spelling)
         return True
 
     @cache
@@ -70,10 +75,45 @@ def with_the_models_roundings(
 
     computed = marked(value, scope)
     # Two ways to compute a step differ in their last bits, and so may round to different neighbours.
-    if TermOp.MODELLED not in computed.ops or any(len(ways) > 1 for ways in spellings.values()):
+    if (
+        TermOp.MODELLED not in computed.ops
+        or None in spellings
+        or any(len(ways) > 1 or None in ways for ways in spellings.values())
+    ):
         return None
     meant = rewrite(formula.result, TermOp.ROUND, lambda r: _as_modelled(r) if forms(r.operand) in spellings else r)
     return None if any(Equality(normal, computed, meant).differences(scope)) else (computed, meant)
+
+
+def _is_one_operation(step: Term) -> bool:
+    def is_given(operand: Term) -> bool:
+        if operand.op is TermOp.NEG:
+            return is_given(operand.operand)
+        return operand.op is TermOp.READ or is_constant(operand)
+
+    return (
+        _is_one_operation(step.operand)
+        if step.op is TermOp.NEG
+        else step.op in ARITHMETIC and all(map(is_given, step.args))
+    )
+
+
+def _taken(term: Term, normal: Normaliser, case: Scope) -> Term:
+    """Without what masks leave out, and the steps that that makes idle."""
+
+    @cache
+    def taken(step: Term) -> Term:
+        if step.is_masked:
+            return taken(step.then if truth(normal.state.solver, case, step.condition) else step.otherwise)
+        if step.op in BINDERS or step.sort is not Sort.REAL or step.op is TermOp.READ or not step.args:
+            return step
+        operands = [taken(arg) for arg in step.args]
+        if step.op in (TermOp.ADD, TermOp.SUB) and t.ZERO in operands:
+            return operands[operands[0] is t.ZERO]  # a sign is no part of a form
+        is_idle = step.op is TermOp.ROUND and operands[0].reads_a_real
+        return operands[0] if is_idle else t.rebuild(step, operands)
+
+    return taken(term)
 
 
 def _as_modelled(rounding: Term) -> Term:

@@ -61,7 +61,7 @@ def smooth_at(term: Term, subject: Term, point: float, ties: Collection[Term] = 
             return point
         if (number := threshold_of(node)) is not None:
             return number
-        if node.op not in _PIECEWISE_LINEAR:
+        if node.op not in _PIECEWISE_LINEAR or subject_of(node) is not subject:
             raise Unsupported("a choice that does not go by the subject alone")
         return _PIECEWISE_LINEAR[node.op](*map(value, node.args))
 
