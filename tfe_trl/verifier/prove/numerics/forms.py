@@ -53,9 +53,11 @@ def only_form(term: Term) -> Term | None:
     return next(iter(found)) if found and len(found) == 1 else None
 
 
+@memoised
 def with_places(term: Term) -> Term:
     """With each read named after its place among those of its tensor, so that a form tells a + b + c from c + b + a."""
-    reads = [node for node in _outside_peaks(term) if node.reads_a_real]
+    steps = _outside_reductions(term)
+    reads = [step for step in steps if step.reads_a_real]
     places = {read: [linear_parts(index) for index in read.indices] for read in reads}
 
     def named(read: Term) -> Term:
@@ -65,16 +67,21 @@ def with_places(term: Term) -> Term:
         offsets = [own - min(other[axis][0] for other in others) for axis, (own, _) in enumerate(places[read])]
         return t.read(f"{read.name} {offsets}", read.indices)
 
-    return replace(term, {read: named(read) for read in reads})
+    sums = {s: t.rebuild(s, [s.variable, s.count, with_places(s.body)]) for s in steps if s.op is TermOp.SUM}
+    kept = {step: step for step in steps if is_peak(step) or step.op is TermOp.LOG}
+    return replace(term, {read: named(read) for read in reads} | sums | kept)
 
 
 @memoised
-def _outside_peaks(term: Term) -> frozenset[Term]:
-    is_closed = is_peak(term) or term.op is TermOp.LOG
-    return frozenset([term]).union(*map(_outside_peaks, () if is_closed else term.real_args))
+def _outside_reductions(term: Term) -> frozenset[Term]:
+    is_closed = is_peak(term) or term.op in (TermOp.SUM, TermOp.LOG)
+    return frozenset([term]).union(*map(_outside_reductions, () if is_closed else term.real_args))
 
 
 def is_score(term: Term) -> bool:
+    """A dot, or a quotient such as caps one. Nothing can be fused with its last step."""
+    if term.op is TermOp.DIV:
+        return not is_constant(term.right) and TermOp.MAXOF not in term.ops
     return term.op is TermOp.SUM and not term.uses(TermOp.EXP, TermOp.MAXOF)
 
 
@@ -100,7 +107,7 @@ def ingredients(term: Term) -> frozenset[frozenset[Ingredient]]:
     """For each member of a maximum and each side of a choice, what went into it. Fills and log-sums are left out."""
     if is_score(term) or term.op is TermOp.READ:
         found = only_form(term)
-        is_plain = found is not None and not term.uses(TermOp.ADD, TermOp.SUB)
+        is_plain = found is not None and not term.uses(TermOp.ADD, TermOp.SUB, TermOp.DIV)
         return frozenset([frozenset([Ingredient(found or term, tensors(term), is_plain)])])
     if term.op is TermOp.LOG and TermOp.EXP in term.ops:
         return frozenset()
