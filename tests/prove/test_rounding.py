@@ -18,6 +18,8 @@ LATE_SCALE = ONLINE.replace(" * scale", "").replace("tl.exp(", "tl.exp2(").repla
 LATE_SCALE = "c = scale * LOG2E\n" + LATE_SCALE
 SCALED_QUERIES = "tl.dot((q * (scale * LOG2E)).to(q.dtype), k)"
 FUSED = "tl.exp(tl.fma(tl.dot(q, k), scale, -new))"
+IN_HALVES = "tl.exp((tl.dot(tl.where(d < 64, q, 0.0), k) + tl.dot(tl.where(d < 64, 0.0, q), k)) * scale - new)"
+SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
 
@@ -137,7 +139,7 @@ REFUSED = [
     ("swiglu", "y = x * u * tl.sigmoid(x) * 1.4427 * 1.4427 * 1.4427 * 0.69315 * 0.69315 * 0.69315", "too far"),
     ("loss", LOSS + "y = (m * 1.4427 + log * LOG2E) * 0.693147 - picked", "too often"),
     ("softmax", "y = tl.exp2(x * 1.4427 - m * LOG2E) / tl.sum(tl.exp(x - m))", "too often"),
-    ("softmax", "top = tl.max((x + 2.0 ** 33) - 2.0 ** 33)\ne = tl.exp(x - top)\ny = e / tl.sum(e)", "overflow"),
+    ("softmax", SHIFTED.format("(x + 2.0**33) - 2.0**33"), "overflow"),
     ("softmax", "j = (x - m) + (x + 2.0 ** 33 - 2.0 ** 33 - x) + 0 * tl.exp(x - m)\n"
                 "y = tl.where(j < -150, tl.exp(j), tl.exp(x - m)) / tl.sum(tl.exp(x - m))", ""),
     ("softmax", WEIGHTS + "y = e / tl.sum(e) + tl.exp(libdevice.fast_dividef(-float('inf'), 1 + e * 2e38))", ""),
@@ -150,6 +152,11 @@ REFUSED = [
     ("add_layer_norm", "s = x + r\n" + CENTRED_SUM.replace("y = d", "y = (bf16(s) - tl.sum(s) / H)"), STRAY),
     ("swiglu", "s = x * tl.sigmoid(x)\na, b = fp16(s / 128), fp16(u / 128)\n"
                "y = tl.where((tl.abs(a) < 1e-30) & (tl.abs(b) < 1e-30), a * b * 16384, s * u)", UNDERFLOWS),
+    ("softmax", SHIFTED.format("x * 2.0**-100 * 2.0**-100 * 2.0**100 * 2.0**100"), "overflow"),
+    ("softmax", SHIFTED.format("(x + 1.442704 * 2**24) - 1.442686 * 2**24"), "overflow"),
+    ("softmax", WEIGHTS + "y = e / tl.sum(e) + tl.where(libdevice.log1p(e) > 1e-12, 0 / tl.log(1 + e), 0.0)", "zero"),
+    ("attention", ONLINE.replace("(top - new)", "((top - new) * 2.0**-70 * 2.0**-70 * 2.0**70 * 2.0**70)"), ""),
+    ("attention", ONLINE.replace("tl.dot(p.to", f"tl.dot(tl.where(seen, {IN_HALVES}, 0.0).to"), ""),
     ("attention", ONLINE.replace("acc * keep +", "(acc * keep + 1024) - 1024 +"), CANCELS),
     ("attention", ONLINE.replace("tl.exp(top - new)", "tl.exp(top - new) * 1.442695 * 0.6931472"), "too often"),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),

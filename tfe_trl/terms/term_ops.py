@@ -39,7 +39,7 @@ _OPAQUE = Group("opaque", in_specs=False)
 
 
 class TermOp(StrEnum):
-    """A comment tells what a term's `data` holds."""
+    """A comment tells what a term's `data` holds. In a kernel, any step of arithmetic may have a `Made`."""
 
     group: Group
 
@@ -60,12 +60,12 @@ class TermOp(StrEnum):
     PRODUCT = "product", _POLYNOMIAL
     FLOORDIV = "floordiv", _INTEGER_DIVISION  # by a positive number, as is the next
     MOD = "mod", _INTEGER_DIVISION
-    ADD = "add", _ARITHMETIC  # of integers, these three become polynomials; in a kernel they may have a `Made`
+    ADD = "add", _ARITHMETIC  # of integers, these three become polynomials
     SUB = "sub", _ARITHMETIC
     MUL = "mul", _ARITHMETIC
     DIV = "div", _ARITHMETIC._replace(takes=((_REAL, _REAL),))
     MIN = "min", _EXTREMUM
-    MAX = "max", _EXTREMUM  # in a kernel, this and the binders may have a `Made`
+    MAX = "max", _EXTREMUM
     NEG = "neg", _FUNCTION
     ABS = "abs", _FUNCTION
     EXP = "exp", _FUNCTION

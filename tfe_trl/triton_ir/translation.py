@@ -13,7 +13,7 @@ import numpy as np
 from tfe_trl.answer.kernel.refusals import InvalidKernel, UnsupportedKernel
 from tfe_trl.spec import limits
 from tfe_trl.terms.dtypes import byte_width
-from tfe_trl.terms.opcodes import ACCESSES, COMPARISONS, Opcode
+from tfe_trl.terms.opcodes import ACCESSES, COMPARISONS, ROUNDED, Opcode
 from tfe_trl.triton_ir.program import Block, Op, Type, Value
 from tfe_trl.triton_ir.statement_parts import Parts, parse_constant
 
@@ -102,7 +102,9 @@ def read(out: Emitter, name: str, parts: Parts, operands: list[Value]) -> list[V
         return _libdevice(out, parts, operands, *_words(name, parts, ""))
     if name not in OPCODES or "any*" in OPCODES[name].results:  # those have regions
         raise UnsupportedKernel(f"The operation `{name}` is not modelled.")
-    return _operation(out, OPCODES[name], parts, operands, *_words(name, parts, _WORDS.get(OPCODES[name], "")))
+    opcode = OPCODES[name]
+    attrs = {"spelling": name} if opcode in ROUNDED and name != opcode.ttir[0] else {}  # which may round otherwise
+    return _operation(out, opcode, parts, operands, attrs, *_words(name, parts, _WORDS.get(opcode, "")))
 
 
 def _words(name: str, parts: Parts, pattern: str) -> tuple[str, ...]:
@@ -112,9 +114,10 @@ def _words(name: str, parts: Parts, pattern: str) -> tuple[str, ...]:
     return found.groups("")
 
 
-def _operation(out: Emitter, opcode: Opcode, parts: Parts, operands: list[Value], word: str = "") -> list[Value]:
+def _operation(
+    out: Emitter, opcode: Opcode, parts: Parts, operands: list[Value], attrs: dict[str, Any], word: str = ""
+) -> list[Value]:
     """Most have no attributes, and their result types are printed last."""
-    attrs: dict[str, Any] = {}
     if opcode in ACCESSES and _CACHE_POLICY.fullmatch(parts.attributes.get("cachePolicy", "")):
         del parts.attributes["cachePolicy"]
     match opcode:
@@ -191,7 +194,7 @@ def _libdevice(out: Emitter, parts: Parts, operands: list[Value]) -> list[Value]
     opcode = _BY_SYMBOL[symbol]
 
     def call(name: Opcode, *arguments: Value) -> Value:
-        return out.one(name, arguments, type, libdevice=True)
+        return out.one(name, arguments, type, libdevice=True, spelling=symbol)
 
     def times(value: Value, factor: float) -> Value:
         return call(Opcode.MULF, value, out.constant(float(np.float32(factor)), type))

@@ -35,7 +35,9 @@ def is_a_power_of_two(term: Term) -> bool:
 
 
 def value_of(constant: Term) -> float:
-    """Of what a literal is read as."""
+    """Over the reals."""
     if constant.op is TermOp.REAL:
         return float(constant.data)
+    if constant.op is TermOp.LITERAL:
+        return value_of(constant.operand)
     return _FUNCTIONS[constant.op](*map(value_of, constant.args))

@@ -1,11 +1,11 @@
-"""How a kernel made a sum, a maximum or a multiply-add: no matter over the reals, but it decides the float."""
+"""How a kernel made a step, where there are several ways: no matter over the reals, but it decides the float."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
-from tfe_trl.terms.term_ops import EXTREMA
+from tfe_trl.terms.term_ops import ARITHMETIC, EXTREMA, FUNCTIONS
 from tfe_trl.verifier.intervals import is_exact
 from tfe_trl.verifier.prove.constants import is_constant
 
@@ -17,13 +17,12 @@ class Made(NamedTuple):
     roundings: float = 1  # that a sum's total suffers for each term
 
 
-FUSED, UNFUSED = Made("fma"), Made("libdevice")
 ONE_BY_ONE = Made("a loop, which adds each operand to its total")
 
 
 def made_by(how: Made, step: Term) -> Term:
-    is_fusable = step.op in (TermOp.ADD, TermOp.SUB, TermOp.MUL)
-    return make(step.op, Sort.REAL, step.args, how) if is_fusable else step
+    """Such as log1p(x), which is another float than log(1 + x)."""
+    return make(step.op, Sort.REAL, step.args, how) if step.op in ARITHMETIC | FUNCTIONS else step
 
 
 def made_at(time: object, element: Term) -> Made | None:

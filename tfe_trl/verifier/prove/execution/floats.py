@@ -21,7 +21,7 @@ from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import LOG_2
 from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.trace import Identity
-from tfe_trl.verifier.prove.made import FUSED, UNFUSED, made_by, marked
+from tfe_trl.verifier.prove.made import Made, made_by, marked
 
 _AS_INEXACT_AS_POW = literal(1 + POWER_ROUNDINGS * 2.0**-24, t.ONE)
 
@@ -64,7 +64,7 @@ _OVER_THE_REALS: dict[Opcode, Callable[..., Term]] = {
     Opcode.RSQRT: lambda a: t.div(1, t.sqrt(a)),
     **{code: t.CONSTRUCTORS[TermOp(code)] for code in Opcode if code in FUNCTIONS},  # those of the same name
 }
-_FUSABLE = (Opcode.ADDF, Opcode.SUBF, Opcode.MULF)
+_PLAIN = {Opcode.ADDF, Opcode.SUBF, Opcode.MULF, Opcode.DIVF, *(code for code in Opcode if code in FUNCTIONS)}
 RULES = frozenset({*_OVER_THE_REALS, Opcode.CONVERTF, Opcode.SITOFP, Opcode.UITOFP})
 
 
@@ -104,8 +104,8 @@ def evaluate(op: Op, operands: Sequence[Term], time: int) -> Term:
         return once if once is value else make(TermOp.ROUND, Sort.REAL, (once,), target)
     if op.name in _OVER_THE_REALS:
         value = _OVER_THE_REALS[op.name](*operands)
-        if op.name is Opcode.FMA or (op.attrs.get("libdevice") and op.name in _FUSABLE):
-            value = made_by(FUSED if op.name is Opcode.FMA else UNFUSED, value)
+        if "spelling" in op.attrs or op.name not in _PLAIN:
+            value = made_by(Made(op.attrs.get("spelling", op.name)), value)
     elif value.sort is Sort.BOOL:
         return t.ite(value, t.ONE if op.name is Opcode.UITOFP else t.real(-1), t.ZERO)
     elif op.name is Opcode.UITOFP and value.lo < 0:

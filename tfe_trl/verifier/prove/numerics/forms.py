@@ -11,7 +11,8 @@ from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import replace, substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_constant, is_plain_constant
-from tfe_trl.verifier.prove.made import is_peak, is_shift
+from tfe_trl.verifier.prove.made import is_peak
+from tfe_trl.verifier.prove.scope import conjuncts
 
 _MOST_FORMS = 8
 _CHOICES = (TermOp.ITE, TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
@@ -24,9 +25,9 @@ def _step(data: object, operands: Iterable[Term]) -> Term:
 
 @memoised
 def forms(term: Term, summed: tuple[Term, ...] = ()) -> frozenset[Term] | None:
-    """One for each way that masks leave, or None if many. A read keeps the order in which sums take it."""
+    """One for each way that masks leave, or None if many. A sum keeps its order and its own masks."""
+    places = {variable: t.var(f"place {depth}") for depth, variable in enumerate(summed)}
     if term.op is TermOp.READ:
-        places = {variable: t.var(f"place {depth}") for depth, variable in enumerate(summed)}
         moved = [index for index in term.indices if not index.free.isdisjoint(summed)]
         order = (substitute(i, {v: places.get(v, t.integer(int(max(v.lo, 0)))) for v in i.free}) for i in moved)
         return frozenset([_step(term.name, order)])
@@ -41,10 +42,13 @@ def forms(term: Term, summed: tuple[Term, ...] = ()) -> frozenset[Term] | None:
         return None
     if term.op is TermOp.ITE:
         found = frozenset().union(*known)
+        if mask := [fact for fact in conjuncts(term.condition) if not fact.free.isdisjoint(summed)]:
+            how = TermOp.ITE, term.then is t.ZERO
+            found = frozenset(_step(how, [form, substitute(t.and_(*mask), places)]) for form in found)
     else:
         op = TermOp.ROUND if term.op is TermOp.MODELLED else term.op
-        how = op, term.data, term.count.hi if term.op in BINDERS else None
-        found = frozenset(_step(how, args) for args in itertools.product(*known))
+        made = op, term.data, term.count.hi if term.op in BINDERS else None
+        found = frozenset(_step(made, args) for args in itertools.product(*known))
     return found if len(found) <= _MOST_FORMS else None
 
 
@@ -79,18 +83,31 @@ def _outside_reductions(term: Term) -> frozenset[Term]:
 
 
 def is_score(term: Term) -> bool:
-    """A dot, or a quotient such as caps one. Nothing can be fused with its last step."""
-    if term.op is TermOp.DIV:
-        return not is_constant(term.right) and TermOp.MAXOF not in term.ops
-    return term.op is TermOp.SUM and not term.uses(TermOp.EXP, TermOp.MAXOF)
+    """A dot of inputs, or 1 / (1 + exp) of one, as in a cap. Nothing in it cancels, or is fused with what follows."""
+    if term.op is TermOp.SUM:
+        return _is_a_product_of_inputs(term.body) and TermOp.READ in term.ops
+    if term.op is not TermOp.DIV or not is_plain_constant(term.left) or term.right.op is not TermOp.ADD:
+        return False
+    powers = [arg for arg in term.right.args if arg is not t.ONE]
+    return len(powers) == 1 and powers[0].op is TermOp.EXP and _is_a_product_of_inputs(powers[0].operand)
+
+
+@memoised
+def _is_a_product_of_inputs(term: Term) -> bool:
+    if term.is_masked:
+        return t.ZERO in term.arms and all(map(_is_a_product_of_inputs, term.arms))
+    if term.op in (TermOp.MUL, TermOp.NEG, TermOp.ROUND, TermOp.MODELLED, TermOp.SUM):
+        return all(map(_is_a_product_of_inputs, term.real_args))
+    if term.op is TermOp.DIV and is_plain_constant(term.right):
+        return _is_a_product_of_inputs(term.left)
+    return term.op is TermOp.READ or is_plain_constant(term)
 
 
 class Ingredient(NamedTuple):
-    """A sum or an input."""
+    """A score or an input."""
 
     form: object
     tensors: frozenset[str]
-    is_plain: bool  # nothing in it can cancel in the algebra
     scaled_by: tuple[tuple[int, int], ...] = ()  # rounded constants: their ranks and powers
 
     def times(self, constant: Term, power: int) -> Ingredient:
@@ -106,9 +123,7 @@ def tensors(term: Term) -> frozenset[str]:
 def ingredients(term: Term) -> frozenset[frozenset[Ingredient]]:
     """For each member of a maximum and each side of a choice, what went into it. Fills and log-sums are left out."""
     if is_score(term) or term.op is TermOp.READ:
-        found = only_form(term)
-        is_plain = found is not None and not term.uses(TermOp.ADD, TermOp.SUB, TermOp.DIV)
-        return frozenset([frozenset([Ingredient(found or term, tensors(term), is_plain)])])
+        return frozenset([frozenset([Ingredient(only_form(term) or term, tensors(term))])])
     if term.op is TermOp.LOG and TermOp.EXP in term.ops:
         return frozenset()
     for place, factor in enumerate(term.args) if term.op in (TermOp.MUL, TermOp.DIV) else ():
@@ -127,7 +142,7 @@ def agrees_with_its_maxima(exponent: Term) -> bool:
     """Whether a maximum's members are made of the very sums and constants of what it is taken from."""
     if exponent.op is TermOp.LOG or is_score(exponent):
         return True
-    is_shifted = exponent.op in (TermOp.ADD, TermOp.SUB) and any(map(is_shift, exponent.args))
+    is_shifted = exponent.op in (TermOp.ADD, TermOp.SUB) and exponent.uses(TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
     if is_shifted and not _are_one_or_apart(ingredients(exponent.left) | ingredients(exponent.right)):
         return False
     return all(map(agrees_with_its_maxima, exponent.real_args))
@@ -137,7 +152,7 @@ def _are_one_or_apart(members: frozenset[frozenset[Ingredient]]) -> bool:
     """Such as scores and a sink, which the algebra can never take for each other."""
     every = [each for member in members for each in member]
     is_apart = all(a.tensors.isdisjoint(b.tensors) for a, b in itertools.combinations(every, 2))
-    return len(members) < 2 or (len(every) == len(members) and is_apart and all(each.is_plain for each in every))
+    return len(members) < 2 or (len(every) == len(members) and is_apart)
 
 
 def core(exponent: Term) -> Term:
@@ -156,7 +171,10 @@ def _shape(term: Term) -> Term:
         return term if is_constant(term) else _step(term.op, ())
     if term.op is TermOp.READ or is_score(term):
         return only_form(term) or term
-    operands = dict.fromkeys(_shape(arg) for arg in term.real_args if term.op is not TermOp.ITE or arg.free)
-    if term.op is TermOp.ITE and len(operands) == 1 and next(iter(operands)).data != (TermOp.MUL, None):
-        return next(iter(operands))
-    return term if term.op is TermOp.ITE and len(operands) > 1 else _step((term.op, term.data), operands)
+    if term.op is not TermOp.ITE:
+        return _step((term.op, term.data), map(_shape, term.real_args))
+    shapes = {_shape(arm) for arm in term.arms if arm.free}
+    if len(shapes) != 1:
+        return term
+    (shape,) = shapes
+    return _step(term.op, shapes) if shape.data == (TermOp.MUL, None) else shape

@@ -11,16 +11,17 @@ from functools import cache
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.accuracy import LOG_ABSOLUTE, ROUNDINGS
+from tfe_trl.terms.accuracy import FLUSHED, LOG_ABSOLUTE, ROUNDINGS
 from tfe_trl.terms.term import BINDERS, Term, TermOp, memoised
 from tfe_trl.verifier.intervals import FORMATS, is_exact
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_plain_constant, value_of
-from tfe_trl.verifier.prove.made import is_peak
-from tfe_trl.verifier.prove.numerics.forms import agrees_with_its_maxima, is_score
+from tfe_trl.verifier.prove.made import is_peak, length_of, roundings_of_sum
+from tfe_trl.verifier.prove.numerics.forms import agrees_with_its_maxima, ingredients, is_score
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.signs import Bounds
 
 _UNIT = 2.0**-24
+_OF_A_SUM = 2.0**-6  # its relative error
 _CHOICES = (TermOp.ITE, TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
 
 
@@ -31,87 +32,118 @@ class _Drift(NamedTuple):
     absolute: float = 0.0
 
 
-def residue(exponent: Term, scope: Scope, bounds: Bounds, trusts_constants: bool = True) -> float:
-    """Of a logarithm, it is the most that any exponent inside has."""
-    agrees = agrees_with_its_maxima(exponent)
+def residue(exponent: Term, scope: Scope, bounds: Bounds, *, upward: bool = False, alone: bool = True) -> float:
+    """`upward` asks only how much too large it may be. Unless `alone`, another may have other constants."""
+    while exponent.op is TermOp.ROUND:  # which keeps the sign
+        exponent = exponent.operand
+    return _Drifts(bounds, agrees_with_its_maxima(exponent), upward, alone).of(exponent, scope).absolute
 
-    def size(term: Term, scope: Scope) -> float:
-        interval = bounds.anywhere(term)
-        interval = interval if interval.is_finite and term.op not in _CHOICES else bounds.within(term, scope)
+
+def residue_within(term: Term, scope: Scope, bounds: Bounds) -> float:
+    """Of the exponents in it. Those of factors add up, and the worst term of a sum counts."""
+
+    @cache
+    def within(step: Term, scope: Scope) -> float:
+        if TermOp.EXP not in step.ops or (step.op is TermOp.MUL and t.ZERO in step.args):
+            return 0
+        if step.op is TermOp.EXP:
+            return residue(step.operand, scope, bounds)
+        parts = [within(*operand) for operand in _operands(step, scope)]
+        return sum(parts) if step.op in (TermOp.MUL, TermOp.DIV) else max(parts, default=0)
+
+    return within(term, scope)
+
+
+class _Drifts:
+    def __init__(self, bounds: Bounds, agrees: bool, upward: bool, alone: bool) -> None:
+        self._bounds, self._agrees, self._upward, self._trusts_scales = bounds, agrees, upward, agrees and alone
+        self._done: dict[tuple[Term, Scope], _Drift] = {}
+
+    def of(self, term: Term, scope: Scope) -> _Drift:
+        if (term, scope) not in self._done:
+            self._done[term, scope] = self._drift(term, scope)
+        return self._done[term, scope]
+
+    def _size(self, term: Term, scope: Scope) -> float:
+        interval = self._bounds.anywhere(term)
+        interval = interval if interval.is_finite and term.op not in _CHOICES else self._bounds.within(term, scope)
         return math.inf if interval.trouble else interval.magnitude
 
-    def inexact_size(term: Term, scope: Scope) -> float:
+    def _inexact_size(self, term: Term, scope: Scope) -> float:
         """A finite fill may be huge, but it is no rounding's result."""
         if is_exact(term):
             return 0
-        arms = [inexact_size(*arm) for arm in _operands(term, scope)] if term.op in _CHOICES else [math.inf]
-        return min(max(arms), size(term, scope))
+        arms = [self._inexact_size(*arm) for arm in _operands(term, scope)] if term.op in _CHOICES else [math.inf]
+        return min(max(arms), self._size(term, scope))
 
-    def in_all(term: Term, scope: Scope) -> float:
-        relative, absolute = drift(term, scope)
-        return absolute + (relative and relative * inexact_size(term, scope))
-
-    @cache
-    def drift(term: Term, scope: Scope) -> _Drift:
-        if is_exact(term) or term.op in (TermOp.TO_REAL, TermOp.VAR) or (agrees and is_score(term)):
+    def _drift(self, term: Term, scope: Scope) -> _Drift:
+        if is_exact(term) or term.op in (TermOp.TO_REAL, TermOp.VAR) or (self._agrees and is_score(term)):
             return _Drift()
         if is_plain_constant(term):
-            return _Drift(0 if agrees and trusts_constants else _gap_of(term))
-        if term.op is TermOp.LOGSUM:
-            return _Drift(4 * term.data * _UNIT, term.data * 2.0**-18 + drift(term.operand, scope).absolute)
-        if term.op is TermOp.LOG and TermOp.EXP in term.ops:  # the rounding bound limits the operand's relative error
-            return _Drift(ROUNDINGS[term.op] * _UNIT, 2.0**-6 + within_exponents(term.operand, scope))
-        if term.op is TermOp.SUB and (earlier := _maxima(term.left)) and earlier <= (_maxima(term.right) or set()):
+            return _Drift(_gap_of(term), FLUSHED)
+        if term.op is TermOp.LOGSUM:  # `laws` has checked its step
+            entrants = self.of(term.indices[0], scope)
+            lost = term.data * 2.0**-18 + entrants.absolute + entrants.relative * self._size(term.indices[1], scope)
+            return _Drift(4 * term.data * _UNIT, lost)
+        if term.op is TermOp.LOG and _adds_exponentials(term.operand):
+            return _Drift(ROUNDINGS[term.op] * _UNIT, _OF_A_SUM + residue_within(term.operand, scope, self._bounds))
+        earlier, later = map(_maxima, term.args) if term.op is TermOp.SUB else (None, None)
+        if earlier and later and (earlier == later or (self._upward and earlier <= later)):
             return _Drift(_UNIT)  # a running maximum against itself
         operands = _operands(term, scope)
-        drifts, own = [drift(*operand) for operand in operands], ROUNDINGS.get(term.op, 0) * _UNIT
+        drifts, own = [self.of(*operand) for operand in operands], ROUNDINGS.get(term.op, 0) * _UNIT
         match term.op:
             case TermOp.ADD | TermOp.SUB:  # either operand is at most the other and the result together
-                sizes = [size(*operand) for operand in operands[::-1]]
-                lost = [
-                    d.absolute + (d.relative and d.relative * min(inexact_size(*operand), other))
+                sizes = [self._size(*operand) for operand in operands[::-1]]
+                lost_by_each = [
+                    d.absolute + (d.relative and d.relative * min(self._inexact_size(*operand), other))
                     for d, operand, other in zip(drifts, operands, sizes, strict=True)
                 ]
-                return _Drift(own + sum(d.relative for d in drifts), sum(lost))
+                return _Drift(own + sum(d.relative for d in drifts), sum(lost_by_each) + FLUSHED)
             case TermOp.MUL | TermOp.DIV if term.op is TermOp.MUL or not term.right.free:
-                gains = [size(*operand) for operand in operands[::-1]]
-                if term.op is TermOp.DIV:
-                    least = bounds.anywhere(term.right).least_magnitude
-                    gains = [1 / least, gains[1] / least**2] if least else [math.inf] * 2
-                absolute = sum(d.absolute and d.absolute * gain for d, gain in zip(drifts, gains, strict=True))
-                return _Drift(sum(d.relative for d in drifts) + own * (not _shifts_exactly(term)), absolute)
+                return self._of_product(term, scope, drifts)
             case TermOp.SUM:
-                count = min(term.count.hi, term.variable.hi + 1)
-                return _Drift(0, count * (in_all(*operands[0]) + count * _UNIT * size(*operands[0])))
-            case (
-                TermOp.ROUND | TermOp.MODELLED
-            ):  # the algebra takes it as it is, so it counts only if its operand may differ
-                is_settled = drifts[0] == _Drift() or _is_one_product(term.operand)
-                unit = 2.0 ** (1 - FORMATS[term.data].significand_bits)
-                return _Drift() if is_settled else drifts[0]._replace(relative=drifts[0].relative + unit)
+                each = drifts[0].absolute + (drifts[0].relative + roundings_of_sum(term) * _UNIT) * self._size(
+                    *operands[0]
+                )
+                return _Drift(0, length_of(term) * each)
+            case TermOp.ROUND | TermOp.MODELLED if drifts[0] == _Drift() or _is_one_product(term.operand):
+                return _Drift()  # the algebra takes it as it is, so it counts only if its operand may differ
+            case TermOp.ROUND | TermOp.MODELLED:
+                kind = FORMATS[term.data]
+                relative = drifts[0].relative + 2.0 ** (1 - kind.significand_bits)
+                return _Drift(relative, 2 * drifts[0].absolute + kind.least_normal)
             case TermOp.TANH | TermOp.ERF:
-                return _Drift(own + drifts[0].relative, min(2, 2 * drifts[0].absolute))
+                return _Drift(own + drifts[0].relative, min(2, 2 * drifts[0].absolute + FLUSHED))
             case TermOp.LOG:
-                least = bounds.within(term.operand, scope).lo
-                moved = drifts[0].relative + drifts[0].absolute / least if least > 0 else math.inf
-                return _Drift(own, moved + LOG_ABSOLUTE * _UNIT)
+                least = self._bounds.within(term.operand, scope).lo
+                is_small = least > 0 and (moved := drifts[0].relative + drifts[0].absolute / least) < 0.5
+                return _Drift(own, 2 * moved + LOG_ABSOLUTE * _UNIT if is_small else math.inf)
             case _ if term.op in (*_CHOICES, TermOp.NEG, TermOp.ABS):
                 return _Drift(*map(max, zip(_Drift(), *drifts, strict=True)))
-        return _Drift(0, 2 * size(term, scope))
+        return _Drift(0, 2 * self._size(term, scope))
 
-    @cache
-    def within_exponents(term: Term, scope: Scope) -> float:
-        """Factors add up, and the worst term of a sum counts."""
-        if TermOp.EXP not in term.ops or (term.op is TermOp.MUL and t.ZERO in term.args):
-            return 0
-        if term.op is TermOp.EXP:
-            return residue(term.operand, scope, bounds)
-        parts = [within_exponents(*operand) for operand in _operands(term, scope)]
-        return sum(parts) if term.op in (TermOp.MUL, TermOp.DIV) else max(parts, default=0)
+    def _of_product(self, term: Term, scope: Scope, drifts: list[_Drift]) -> _Drift:
+        """A constant that scales a maximum as it does its members has the same error in both."""
+        gains = [self._size(arg, scope) for arg in term.args[::-1]]
+        if term.op is TermOp.DIV:
+            least = self._bounds.anywhere(term.right).least_magnitude
+            gains = [1 / least, gains[1] / least / least] if least else [math.inf] * 2
+        absolute = sum(d.absolute and d.absolute * gain for d, gain in zip(drifts, gains, strict=True)) + FLUSHED
+        is_trusted = self._trusts_scales and any(map(ingredients, term.args))
+        counted = [d for d, arg in zip(drifts, term.args, strict=True) if not (is_trusted and is_plain_constant(arg))]
+        own = 0 if _shifts_exactly(term) else ROUNDINGS[term.op] * _UNIT
+        return _Drift(own + sum(d.relative for d in counted), absolute)
 
-    while exponent.op is TermOp.ROUND:  # which keeps the sign
-        exponent = exponent.operand
-    return drift(exponent, scope).absolute
+
+@memoised
+def _adds_exponentials(term: Term) -> bool:
+    """And does nothing else that could lose much."""
+    if term.op is TermOp.MUL and t.ZERO in term.args:
+        return True
+    if term.op in (TermOp.ADD, TermOp.MUL, TermOp.SUM, TermOp.ITE) or (term.op is TermOp.ROUND and term.data == "bf16"):
+        return all(map(_adds_exponentials, term.real_args))
+    return term.op is TermOp.EXP or term in (t.ZERO, t.ONE)
 
 
 def _operands(term: Term, scope: Scope) -> list[tuple[Term, Scope]]:

@@ -17,7 +17,7 @@ from tfe_trl.verifier.intervals import FORMATS, Interval, rounded
 from tfe_trl.verifier.magnitude import magnitude
 from tfe_trl.verifier.prove.budgets import SideSearch
 from tfe_trl.verifier.prove.numerics.peaks import Peaks
-from tfe_trl.verifier.prove.numerics.residue import residue
+from tfe_trl.verifier.prove.numerics.residue import residue, residue_within
 from tfe_trl.verifier.prove.scope import Scope, by_cases
 from tfe_trl.verifier.prove.values.algebra import as_constant
 from tfe_trl.verifier.prove.values.normal import Normaliser
@@ -68,11 +68,9 @@ class Sharpener:
         """x − max(x) ≤ 0"""
         if interval.hi <= _HARMLESS_EXPONENT or not term.uses(TermOp.MAX, TermOp.MAXOF):
             return interval
-        highest = self._peaks.highest(_as_rounded(term), scope) + self._residue(term, scope)
+        highest = self._peaks.highest(_as_rounded(term), scope) + _ROUNDING_MARGIN
+        highest += residue(term, scope, self._ranges, upward=True)
         return interval._replace(hi=max(interval.lo, min(interval.hi, highest)))
-
-    def _residue(self, exponent: Term, scope: Scope) -> float:
-        return _ROUNDING_MARGIN + residue(exponent, scope, self._ranges)
 
     def from_below(self, term: Term, interval: Interval, scope: Scope) -> Interval:
         """For what must be positive: Σ exp(x − max(x)) ≥ 1, a sum has a term, a count of lanes is a number."""
@@ -92,7 +90,8 @@ class Sharpener:
         if not any(node.sort is Sort.REAL and node.op in (TermOp.MAX, TermOp.MAXOF) for node in subterms(term)):
             return 0
         computed = rewrite(term, TermOp.EXP, lambda power: t.exp(_as_rounded(power.operand)))
-        highest = max(0, self._peaks.highest(t.neg(t.log(computed)), scope)) + self._residue(t.log(term), scope)
+        highest = max(0, self._peaks.highest(t.neg(t.log(computed)), scope)) + _ROUNDING_MARGIN
+        highest += residue_within(term, scope, self._ranges)
         return math.exp(-highest) if highest < _LOWEST_EXPONENT else 0
 
     def _constant(self, term: Term, scope: Scope) -> float:

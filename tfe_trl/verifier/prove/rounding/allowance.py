@@ -12,7 +12,7 @@ from tfe_trl.verifier.intervals import FORMATS, factors, is_exact
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.numerics.forms import tensors
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
-from tfe_trl.verifier.prove.numerics.residue import residue
+from tfe_trl.verifier.prove.numerics.residue import residue_within
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
 from tfe_trl.verifier.prove.rounding.formula import (
     MOST_ROUNDINGS,
@@ -112,7 +112,7 @@ class Allowance:
             (name,) = names
             # The model's weights may each underflow too, and rounding may shrink the largest as much as it may grow it.
             most = self._formula.weighted[name] * max(-inputs[name].lo, inputs[name].hi, 1)
-            shrunk = residue(t.log(operand), scope, self._ranges) if TermOp.MAXOF in operand.ops else 0
+            shrunk = residue_within(operand, scope, self._ranges) if TermOp.MAXOF in operand.ops else 0
             return math.exp(-min(shrunk, _MOST_RESIDUE)) / most
         return None
 

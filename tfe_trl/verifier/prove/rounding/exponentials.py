@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import Term
+from tfe_trl.terms.term import Term, TermOp, memoised
 from tfe_trl.verifier.prove.goal import twins
 from tfe_trl.verifier.prove.numerics.forms import core, ingredients, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import residue
 from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.scope import Scope
-from tfe_trl.verifier.prove.values.coordinates import indices
 
 _HARMLESS_RESIDUE = 2.0**-8
 
@@ -26,7 +25,7 @@ _HARMLESS_RESIDUE = 2.0**-8
 class _Use(NamedTuple):
     exponent: Term
     scope: Scope
-    places: dict[tuple[str, int], set[Term]]  # the indices of its score, by tensor and axis
+    places: dict[tuple[str, int], set[tuple[Term, Term]]]  # by tensor and axis, when its score reads where
 
 
 class Exponentials:
@@ -37,8 +36,10 @@ class Exponentials:
     def note(self, power: Term, terms: Term, scope: Scope) -> None:
         """`terms` are those on which its exponent errs. Raises `NoBound`."""
         use = _Use(power.operand, scope, defaultdict(set))
-        for tensor, axis, index in indices(terms):
-            use.places[tensor, axis].add(index)
+        for guard, read in _reads(terms):
+            for axis, index in enumerate(read.indices):
+                if index.free <= terms.free:
+                    use.places[read.name, axis].add((guard, index))
         for other in self._uses:
             if use.places.keys() & other.places.keys() and not self._err_alike(use, other) and self._meet(use, other):
                 raise NoBound(power, "{} must cancel with an exponential of the same score that is rounded otherwise")
@@ -50,14 +51,32 @@ class Exponentials:
         sources = [{each.form for member in ingredients(use.exponent) for each in member} for use in (a, b)]
         if sources[0] != sources[1]:
             return False
-        largest = max(residue(use.exponent, use.scope, self._ranges, trusts_constants=False) for use in (a, b))
+        largest = max(residue(use.exponent, use.scope, self._ranges, alone=False) for use in (a, b))
         return largest <= _HARMLESS_RESIDUE
 
     def _meet(self, a: _Use, b: _Use) -> bool:
         """Whether both may be of the same elements. Loops over different keys are not."""
         other = twins(b.scope.bound)
         same = [
-            t.or_(*[t.eq(i, substitute(j, other)) for i in a.places[place] for j in b.places[place]])
+            t.or_(
+                *[
+                    t.and_(g, substitute(h, other), t.eq(i, substitute(j, other)))
+                    for g, i in a.places[place]
+                    for h, j in b.places[place]
+                ]
+            )
             for place in a.places.keys() & b.places.keys()
         ]
         return self._solver.possible(a.scope.facts, t.and_(substitute(b.scope.facts, other), *same))
+
+
+@memoised
+def _reads(size: Term) -> frozenset[tuple[Term, Term]]:
+    """Each with a condition without which it is not made. Those in an exponential are that one's business."""
+    if size.op in (TermOp.READ, TermOp.EXP):
+        return frozenset([(t.TRUE, size)] if size.reads_a_real else [])
+    if size.is_masked and t.ZERO not in size.arms:
+        sides = zip((size.condition, t.not_(size.condition)), size.arms, strict=True)
+        return frozenset((t.and_(side, guard), read) for side, arm in sides for guard, read in _reads(arm))
+    found = frozenset().union(*map(_reads, size.real_args))
+    return frozenset((guard if guard.free <= size.free else t.TRUE, read) for guard, read in found)

@@ -9,6 +9,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import ROUNDINGS
 from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised
+from tfe_trl.verifier.prove.constants import is_plain_constant, value_of
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.analysis import LOGARITHM_ROUNDINGS, Analysis, Where
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, size_of
@@ -32,13 +33,29 @@ def roundings_of_rescaling(workspace: Workspace, law: Term) -> float:
 
 
 @memoised
-def _roundings(law: Term, is_in_an_exponent: bool = False) -> float:
-    if law.op in (TermOp.ADD, TermOp.SUB) and any(arg.op is not TermOp.VAR for arg in law.args):
-        return math.inf  # a fused m · c − m' · c leaves a residue on every trip, even where m = m'
-    if not is_in_an_exponent and any(not arg.free and arg not in (t.ZERO, t.ONE) for arg in law.real_args):
-        return math.inf  # a constant's own error would compound
-    inner = sum(_roundings(arg, is_in_an_exponent or law.op is TermOp.EXP) for arg in law.real_args if arg.free)
-    return inner + (0 if is_in_an_exponent else ROUNDINGS.get(law.op, 0))
+def _roundings(law: Term) -> float:
+    if law.op is TermOp.EXP:
+        return ROUNDINGS[law.op] if _is_a_scaled_difference(law.operand) else math.inf
+    has_a_constant = any(not arg.free and arg not in (t.ZERO, t.ONE) for arg in law.real_args)
+    if has_a_constant or law.op in (TermOp.ADD, TermOp.SUB):
+        return math.inf  # a constant's own error would compound, and so would what cancelling leaves
+    return ROUNDINGS.get(law.op, 0) + sum(map(_roundings, law.real_args))
+
+
+def _is_a_scaled_difference(exponent: Term, scalings: int = 3) -> bool:
+    """Not m · c − m' · c, of which a fused multiply-add leaves a residue on every trip, even where m = m'."""
+    if exponent.op is TermOp.SUB:
+        return all(arg.op is TermOp.VAR for arg in exponent.args)
+    varying = [arg for arg in exponent.real_args if not is_plain_constant(arg)]
+    is_modest = all(2.0**-16 < abs(value_of(arg)) < 2.0**16 for arg in exponent.real_args if arg not in varying)
+    is_scaled = exponent.op in (TermOp.MUL, TermOp.NEG) or (exponent.op is TermOp.DIV and varying == [exponent.left])
+    return (
+        bool(scalings)
+        and is_scaled
+        and is_modest
+        and len(varying) == 1
+        and _is_a_scaled_difference(varying[0], scalings - 1)
+    )
 
 
 def adds_logarithms_accurately(workspace: Workspace, law: Term) -> bool:
