@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from tfe_trl.verifier.prove.budgets import SOLVER_QUERIES
 from tfe_trl.verifier.prove.goal import Goal
 from tfe_trl.verifier.prove.solver import Solver
 
 
 class ProofState:
-    def __init__(self, goal: Goal) -> None:
+    def __init__(self, goal: Goal, queries: int = SOLVER_QUERIES) -> None:
         self.goal = goal
-        self.solver = Solver(goal.candidate.inputs)
+        self.solver = Solver(goal.candidate.inputs, queries)
         self.rules: dict[str, None] = {}
 
     def used(self, rule: str) -> None:

@@ -52,11 +52,11 @@ def _query(method: _Query) -> _Query:
 class Solver:
     """Every variable is taken to lie within its own bounds."""
 
-    def __init__(self, inputs: Mapping[str, Input]) -> None:
+    def __init__(self, inputs: Mapping[str, Input], queries: int = budgets.SOLVER_QUERIES) -> None:
         _CONTEXT.reset_operations()
         _CONTEXT.set_max_operations(budgets.SOLVER_OPERATIONS)
         self._inputs = inputs
-        self._budget = Budget(budgets.SOLVER_QUERIES, "solver queries")
+        self._budget = Budget(queries, "solver queries")
         self._symbols: dict[str, Term] = {}
         self._values: dict[Term, Any] = {}
         self._sets: dict[tuple[Term, bool], Any] = {}

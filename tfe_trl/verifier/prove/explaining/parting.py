@@ -10,7 +10,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, subterms
 from tfe_trl.verifier.leads import Explanation
-from tfe_trl.verifier.prove.budgets import SOLVER_QUERIES, Budget, Stopped
+from tfe_trl.verifier.prove.budgets import Budget, Stopped
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.execution.trace import Access, Step
 from tfe_trl.verifier.prove.explaining.parts import CHAINED, Part, functions, kind, parts, tensors, traits
@@ -38,12 +38,10 @@ def explain(goal: Goal, ops: Sequence[Step], store: Access, stored: Term, facts:
 
 class _Parting:
     def __init__(self, goal: Goal, store: Access, stored: Term, facts: Term) -> None:
-        workspace = Workspace(goal)  # the proof's own may have spent its budgets
+        workspace = Workspace(goal, queries=_MOST_QUERIES)  # the proof's own may have spent its budgets
         self._normal, self._solver, self._store = workspace.normal, workspace.solver, store
         self._names = goal.candidate.outputs[store.tensor].index
         self._budget = Budget(_MOST_COMPARISONS, "comparisons")
-        for _ in range(SOLVER_QUERIES - _MOST_QUERIES):
-            self._solver.charge()
         results = goal.element(store.tensor, store.index), workspace.extended.of(stored, Scope(facts)).value
         self._results = [Part(self._live(result, facts), facts) for result in results]
         self._steps, self._values = (parts(self._solver, result.value, facts) for result in self._results)
