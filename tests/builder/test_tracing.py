@@ -83,6 +83,16 @@ def test_layers_with_other_constants_get_specs_of_their_own():
     assert scales == [Fraction(1, 8), Fraction(1, 16)]
 
 
+@pytest.mark.parametrize(
+    ("kind", "node", "axes"),
+    [("gpt2", "attn.c_proj", "KN"), ("gpt2", "attn.c_proj_add", "KN"), ("llama", "attn.o_proj", "NK")],
+)
+def test_a_square_weight_is_labelled_as_the_formula_reads_it(small, kind, node, axes):
+    spec = trace("a/b", small(kind)).nodes[f"layers[*].{node}"].spec
+    assert spec.constexprs["N"] == spec.constexprs["K"]
+    assert spec.inputs["W"].shape == tuple(map(t.var, axes))
+
+
 def test_a_layer_that_uses_its_number_stands_for_no_other(small, monkeypatch):
     plain = modeling_llama.LlamaAttention.forward
 

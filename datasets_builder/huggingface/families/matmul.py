@@ -21,12 +21,22 @@ def _contract(site: Site, tokens: int) -> Contract:
     rows = t.mul(1 + is_packed, N)
     inputs = {"X": within(ACTIVATION, M, K), "R": within(ACTIVATION, M, N)}
     for name in site.inputs.keys() & {"W", "W2"}:
-        inputs[name] = within(MATRIX, *(rows, K) if site.last_axis(name) == k else (K, rows))
+        inputs[name] = within(MATRIX, *(rows, K) if _is_summed_along_rows(site, name, k) else (K, rows))
     inputs |= dict.fromkeys(("B", "B2"), within(VECTOR, rows))
     columns = 64 if is_packed or "W2" in site.inputs else 128
     constexprs = {"N": n, "K": k, "BLOCK_M": 128, "BLOCK_N": columns, "BLOCK_K": 64}
     grid = t.cdiv(M, BLOCK_M), t.cdiv(N, BLOCK_N)
     return Contract(inputs, (M, N), "mn", constexprs, [K, N] if is_packed else [K], grid, {"M": M})
+
+
+def _is_summed_along_rows(site: Site, name: str, k: int) -> bool:
+    """A square weight's shape does not tell, but the strides of the view that is multiplied do."""
+    weight = site.inputs[name]
+    if weight.shape == (k, k):
+        for product in filter(_is_projection, site.values):
+            if origin(view := product.inputs[-1]) is origin(weight):
+                return view.data.stride(0) == weight.data.stride(1)
+    return site.last_axis(name) == k
 
 
 def _is_projection(value: Value) -> bool:
