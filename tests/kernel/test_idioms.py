@@ -183,3 +183,27 @@ def test_a_choice_in_a_loops_bound_is_not_forgotten_when_the_address_has_one(tri
     kernel = read("act_mul", body)
     attempt = prove(translate(kernel).program, kernel.candidate)
     assert not attempt.unsupported and [lead.message.split()[-1] for lead in attempt.leads] == leads
+
+
+PAIRS = """
+i = tl.program_id(0) * (BLOCK // 2) + tl.arange(0, BLOCK // 2)
+pair = tl.load(X.to(tl.pointer_type(tl.{})) + i, 2 * i < N{})
+x = tl.interleave(({}).to(tl.float32, bitcast=True), ({}).to(tl.float32, bitcast=True))
+at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+tl.store(Y + at, 0.5 * x * (1 + libdevice.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))), at < N)"""
+
+
+@pytest.mark.parametrize(
+    ("word", "other", "first", "second", "is_right"),
+    [
+        ("uint32", "", "pair << 16", "pair & 0xFFFF0000", True),
+        ("int32", ", 0", "pair << 16", "-65536 & pair", True),
+        ("uint32", "", "pair & 0xFFFF0000", "pair << 16", False),
+        ("uint32", "", "pair << 15", "pair & 0xFFFF0000", False),
+        ("uint32", "", "pair << 16", "pair & 0x7FFF0000", False),
+        ("uint32", "", "pair << 16", "pair", False),
+        ("uint32", " - 2", "pair << 16", "pair & 0xFFFF0000", False),
+    ],
+)
+def test_pairs_of_bf16_widened_by_their_bits(word, other, first, second, is_right):
+    assert (kind("gelu", PAIRS.format(word, other, first, second)) == "QUICK") == is_right

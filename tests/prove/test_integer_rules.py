@@ -11,6 +11,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.triton_ir.program import Op, Type, Value
+from tfe_trl.verifier.prove.budgets import OutOfBudget
 from tfe_trl.verifier.prove.execution.addresses import split_offset
 from tfe_trl.verifier.prove.execution.machine import Machine
 from tfe_trl.verifier.prove.execution.nonlinear import Nonlinear
@@ -155,3 +156,10 @@ def test_a_machine_op_is_right_or_undefined(name, shape):
 def test_a_region_reads_as_a_person_would_write_it(tile, region):
     size = t.var("M", lo=1, hi=60)
     assert describe(Solver({}).shadow(t.lt(0, t.mod(t.mul(size, 1536), tile)), [size])) == region
+
+
+def test_a_solver_stops_at_its_budget_of_queries():
+    solver, x = Solver({}, queries=2), t.var("x", lo=0, hi=9)
+    assert solver.possible(t.lt(x, 3)) and solver.possible(t.lt(x, 4))
+    with pytest.raises(OutOfBudget):
+        solver.possible(t.lt(x, 5))

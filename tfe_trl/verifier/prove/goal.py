@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 
 from tfe_trl.spec.problem import Output
@@ -12,32 +12,28 @@ from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, subterms
 from tfe_trl.verifier.prove import budgets
-
-
-class NumbersItsPrograms(Exception):
-    """The proof should start again with this `major_axis`."""
-
-    def __init__(self, major_axis: int) -> None:
-        self.major_axis = major_axis
+from tfe_trl.verifier.prove.numbering import Numbering, NumbersItsPrograms, place_in_groups, rows_in_group
 
 
 class Goal:
-    def __init__(self, candidate: Candidate, major_axis: int | None = None) -> None:
-        """With `major_axis`, programs are numbered by one variable, as a kernel that swizzles them does itself."""
+    def __init__(self, candidate: Candidate, numbering: Numbering | None = None) -> None:
+        """With a `numbering`, programs are named by one number, or by the tile that a grouped order gives them."""
         self.candidate = candidate
         self.dimensions = {name: t.var(name, lo=d.lo, hi=d.hi) for name, d in candidate.domains.items()}
         self.shapes = {name: tuple(map(self.bind, tensor.shape)) for name, tensor in candidate.tensors.items()}
         self.symbolic_strides = frozenset().union(*(e.free for shape in self.shapes.values() for e in shape[1:]))
         self.grid = (*map(self.bind, candidate.launch.grid), *[t.integer(1)] * (3 - len(candidate.launch.grid)))
-        self.major_axis = major_axis
-        extents = self.grid if major_axis is None else (t.mul(*self.grid[:2]), t.integer(1), self.grid[2])
-        self.program_ids = numbers = tuple(counter(f"program{axis}", extent) for axis, extent in enumerate(extents))
-        self.program_variables = tuple(number for number in numbers if number.op is TermOp.VAR)
-        self.launched = within(numbers, extents)
-        if major_axis is not None:
+        self.numbering, (rows, columns, layers) = numbering, self.grid
+        extents = self.grid if numbering is None or numbering.group else (t.mul(rows, columns), t.integer(1), layers)
+        self.program_ids = names = tuple(counter(f"program{axis}", extent) for axis, extent in enumerate(extents))
+        self.program_variables = tuple(name for name in names if name.op is TermOp.VAR)
+        self.launched = within(names, extents)
+        if numbering is not None:
+            major_axis, group = numbering
+            self._number = place_in_groups(names[0], names[1], rows, columns, group) if group else names[0]
             width = self.grid[1 - major_axis]
-            major, minor = t.floordiv(numbers[0], width), t.mod(numbers[0], width)
-            self.program_ids = (*((major, minor) if major_axis == 0 else (minor, major)), numbers[2])
+            major, minor = t.floordiv(self._number, width), t.mod(self._number, width)
+            self.program_ids = (*((major, minor) if major_axis == 0 else (minor, major)), names[2])
 
     @cached_property
     def _fixed_sums(self) -> list[tuple[Output, Term]]:
@@ -63,17 +59,32 @@ class Goal:
         return 1 << (max(counts) - 1).bit_length() if counts else 0
 
     def with_program_number(self, term: Term) -> Term:
-        """`term`, with any `major id · extent + minor id` in it as that one variable."""
+        """`term`, with any `major id · extent + minor id` in it as that one number."""
         if self.grid[0].hi == 1 or self.grid[1].hi == 1:
             return term
-        for major in (0, 1) if self.major_axis is None else (self.major_axis,):
+        for major in (0, 1) if self.numbering is None else (self.numbering.major_axis,):
             number = t.add(t.mul(self.program_ids[major], self.grid[1 - major]), self.program_ids[1 - major])
             parts = linear_parts(term)[1]
             if all(parts.get(monomial) == c for monomial, c in linear_parts(number)[1].items()):
-                if self.major_axis is None:
-                    raise NumbersItsPrograms(major)
-                return t.add(t.sub(term, number), self.program_variables[0])
+                if self.numbering is None:
+                    raise NumbersItsPrograms(Numbering(major))
+                return t.add(t.sub(term, number), self._number)
         return term
+
+    def notice_groups(self, divisor: Term, holds: Callable[[Term], bool]) -> None:
+        """Start again if `divisor` is the height of this program's group. Only the proof's cost depends on that."""
+        rows, columns, _ = self.grid
+        if self.numbering is None or self.numbering.group is not None or columns.op is not TermOp.INT:
+            return
+        if self._number in divisor.free and 1 < divisor.hi < rows.hi:
+            group = int(divisor.hi)
+            if holds(t.eq(divisor, rows_in_group(t.floordiv(self._number, group * columns.data), rows, group))):
+                raise NumbersItsPrograms(self.numbering._replace(group=group))
+
+    def give_up_groups(self) -> None:
+        """Named by its tile, a program's number is a product, so any other use of it would be opaque."""
+        if self.numbering is not None and self.numbering.group:
+            raise NumbersItsPrograms(self.numbering._replace(group=0))
 
     def bind(self, term: Term) -> Term:
         values = {t.var(name): t.integer(int(d.lo)) if d.lo == d.hi else d for name, d in self.dimensions.items()}

@@ -18,9 +18,10 @@ from tfe_trl.verifier.prove.budgets import Stopped
 from tfe_trl.verifier.prove.execution.execute import Execution
 from tfe_trl.verifier.prove.execution.trace import Access, Control, Hazard, Trace
 from tfe_trl.verifier.prove.explaining.parting import explain
-from tfe_trl.verifier.prove.goal import Goal, NumbersItsPrograms
+from tfe_trl.verifier.prove.goal import Goal
 from tfe_trl.verifier.prove.launch import coverage, races, work
 from tfe_trl.verifier.prove.lemmas import Lemmas
+from tfe_trl.verifier.prove.numbering import NumbersItsPrograms
 from tfe_trl.verifier.prove.outlines import outline, position_of
 from tfe_trl.verifier.prove.rounding.approximations import with_approximations
 from tfe_trl.verifier.prove.rounding.bound import allowances, flushes_everywhere
@@ -35,10 +36,12 @@ _MOST_LEADS_OF_A_KIND = 6
 
 def prove(program: Program, candidate: Candidate, lemmas: Lemmas | None = None) -> Attempt:
     lemmas, flushes = Lemmas() if lemmas is None else lemmas, flushes_everywhere(program)
-    try:
-        return _attempt(program, Workspace(Goal(candidate), flushes), lemmas)
-    except NumbersItsPrograms as numbering:
-        return _attempt(program, Workspace(Goal(candidate, numbering.major_axis), flushes), lemmas)
+    numbering = None
+    while True:
+        try:
+            return _attempt(program, Workspace(Goal(candidate, numbering), flushes), lemmas)
+        except NumbersItsPrograms as restart:
+            numbering = restart.numbering
 
 
 def _attempt(program: Program, workspace: Workspace, lemmas: Lemmas) -> Attempt:

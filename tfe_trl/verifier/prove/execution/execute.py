@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms import opcodes
 from tfe_trl.terms.dtypes import byte_width
 from tfe_trl.terms.opcodes import Opcode
-from tfe_trl.terms.term import Sort, Term
+from tfe_trl.terms.term import Sort, Term, TermOp
 from tfe_trl.triton_ir.program import Op, Program, Value
 from tfe_trl.verifier.leads import Obligation
 from tfe_trl.verifier.prove.budgets import Unsupported
@@ -37,7 +38,15 @@ class Execution(Executor):
             if (source := self._defined_by.get(op.operands[0])) and source.name is Opcode.CONSTANT:
                 self.run_op(source, Place(self.goal.launched))
                 self.run_op(op, Place(self.goal.launched))
-        self.run_block(self._program.body, map(self._argument, self._program.parameters), Place(self.goal.launched))
+        arguments = map(self._argument, self._program.parameters)
+        try:
+            self.run_block(self._program.body, arguments, Place(self.goal.launched))
+        except Unsupported:
+            self.goal.give_up_groups()
+            raise
+        asked = [term for access in self.trace.accesses for term in (access.guard, *access.index)]
+        if any(TermOp.PRODUCT in term.ops for term in (*asked, *[hazard.formula for hazard in self.trace.hazards])):
+            self.goal.give_up_groups()
 
     def _argument(self, name: str) -> Tile:
         candidate = self.goal.candidate
@@ -115,6 +124,8 @@ class Execution(Executor):
             whole = t.add(*map(self._as_written, op.operands))
             numbered = self.goal.with_program_number(whole)
             terms = [self.goal.with_program_number(t.add(*terms)) if numbered is whole else numbered, t.integer(0)]
+        if op.name in opcodes.DIVISIONS:
+            self.goal.notice_groups(terms[1], partial(self.workspace.solver.holds, place.facts))
         return Machine(op, self.nonlinear(place.facts), require, self.trusting).evaluate(terms)
 
     def _as_written(self, value: Value) -> Term:

@@ -55,9 +55,11 @@ class Machine:
         name, a, b = self._op.name, operands[0], operands[-1]
         if a.sort is Sort.BOOL:
             return self._boolean(a, b)
+        if (half := words.widened_half(self._op, a, b)) is not None:
+            return half
         match name:
             case Opcode.ADDI:
-                return self._fitted(t.add(a, b))
+                return self._fitted(_rejoined(t.add(a, b)))
             case Opcode.SUBI:
                 return self._fitted(t.sub(a, b))
             case Opcode.MULI:
@@ -155,6 +157,17 @@ class Machine:
                     both = [t.and_(t.lt(0, _masked(x, 2**i)), t.lt(0, _masked(y, 2**i))) for i in range(width)]
                     return combine(0, *[(2**i, t.ite(bit, 1, 0)) for i, bit in enumerate(both)])
         return None
+
+
+def _rejoined(term: Term) -> Term:
+    """With x for each n · ⌊x / n⌋ + x mod n."""
+    parts = linear_parts(term)[1]
+    for part, c in parts.items():
+        if part.op is TermOp.MOD and part.right.op is TermOp.INT and (n := part.right.data) > 0:
+            quotient = t.floordiv(part.left, n)
+            if parts.get(quotient) == c * n:
+                return combine(0, (1, term), (-c, part), (-c * n, quotient), (c, part.left))
+    return term
 
 
 def _masked(term: Term, mask: int) -> Term:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.integers import linear_parts
+from tfe_trl.terms.integers import factors_of, linear_parts
 from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verifier.prove.solver import Solver
 
@@ -46,6 +46,9 @@ class Nonlinear:
 
         if b.op is TermOp.INT:
             return plain(a, b)
+        if (split := self._without_multiple(a, b)) is not None:
+            multiple, rest = split
+            return t.add(multiple if plain is t.floordiv else t.integer(0), self._divide(rest, b, plain))
         most = next((n for n in (1, 2, 4, 8) if self._solver.holds(self._facts, t.lt(a, t.mul(n, b)))), None)
         if most is None or most > 2:
             cases = self.by_value(b, lambda n: plain(a, n))
@@ -55,6 +58,16 @@ class Nonlinear:
         for times in reversed(range(most - 1 if most else 1)):
             result = t.ite(self.decide(t.lt(a, t.mul(times + 1, b))), given_quotient(times), result)
         return result
+
+    def _without_multiple(self, a: Term, b: Term) -> tuple[Term, Term] | None:
+        """(times, rest), if a is written as times · b + rest, and the rest is not negative."""
+        for monomial, c in linear_parts(a)[1].items():
+            if len(factors := factors_of(monomial)) == 2:
+                rest = t.sub(a, t.mul(c, monomial))
+                for factor, other in (factors, factors[::-1]):
+                    if self._solver.holds(self._facts, t.and_(t.eq(factor, b), t.le(0, rest))):
+                        return t.mul(c, other), rest
+        return None
 
     def by_value(self, term: Term, given: Callable[[int], Term]) -> Term | None:
         """A case for each value of `term`, if it has few."""
