@@ -37,10 +37,11 @@ def translated(group, tile=GROUPED, number=BY_COLUMNS, mask="m < M"):
     return translate(read_kernel(Candidate.plain(SPECS["matmul"], f"@triton.jit\n{SPECS['matmul'].signature}{body}")))
 
 
-@pytest.mark.parametrize(("rows", "columns", "group"), list(itertools.product((1, 4, 9), (1, 5), (2, 3, 8))))
-def test_tiles_and_numbers_pair_off(rows, columns, group):
+@pytest.mark.parametrize(("rows", "columns", "group"), list(itertools.product((1, 5, 11), (1, 5), (2, 3, 8))))
+@pytest.mark.parametrize("is_rotated", [False, True])
+def test_tiles_and_numbers_pair_off(rows, columns, group, is_rotated):
     tiles = itertools.product(range(rows), range(columns))
-    places = [place_in_groups(*map(t.integer, (*tile, rows, columns)), group).data for tile in tiles]
+    places = [place_in_groups(*map(t.integer, (*tile, rows, columns)), group, is_rotated).data for tile in tiles]
     assert sorted(places) == list(range(rows * columns))
 
 
@@ -51,7 +52,7 @@ def test_tiles_and_numbers_pair_off(rows, columns, group):
         (6, GROUPED),
         (64, GROUPED),
         (16, "tl.swizzle2d(pid // columns, pid % columns, rows, columns, GROUP)"),
-        (8, "first + pid % height, rest // height"),
+        (32, "first + pid % height, rest // height"),
     ],
 )
 def test_a_grouped_order_is_proved(group, tile, number):
@@ -68,6 +69,8 @@ def test_a_kernel_with_another_use_for_the_number_is_proved():
     ("tile", "mask", "expected"),
     [
         (GROUPED, "m <= M", "UNSAFE"),
+        ("first + pid % height, rest // height", "m < M - 1", "MISMATCH"),
+        ("first + pid // 2 % height, rest // height", "m < M", "UNSAFE"),
         (GROUPED, "(m < M) & (pid != 3)", "MISMATCH"),
         ("first + rest % height, rest // height // 2", "m < M", "UNSAFE"),
         ("first + rest % height, (rest + 1) // height", "m < M", "UNSAFE"),

@@ -97,6 +97,20 @@ def test_a_region_is_python_for_the_same_shapes(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_a_dividend_written_with_its_divisor_keeps_its_value(seed):
+    rng = random.Random(seed)
+    x, rest = (integer(rng, 1)[0] for _ in range(2))
+    divisor, other = (t.maximum(integer(rng, 1)[0], 1) for _ in range(2))
+    part = rng.choice([t.mul, t.mod])(t.maximum(x, 0), rng.choice([divisor, divisor, other]))
+    dividend = t.add(t.mul(rng.choice([1, 2, -1]), part), rng.choice([rest, t.maximum(rest, 0)]))
+    nonlinear = Nonlinear(Solver({}), t.le(0, dividend), frozenset())
+    terms = nonlinear.quotient(dividend, divisor), nonlinear.remainder(dividend, divisor)
+    for point in POINTS:
+        if (a := value(dividend, point)) >= 0:
+            assert tuple(value(term, point) for term in terms) == divmod(a, value(divisor, point))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_products_and_quotients_by_cases_keep_their_value(seed):
     rng = random.Random(seed)
     x, y = t.maximum(t.mul(7, integer(rng, 2)[0]), 0), t.maximum(t.mul(rng.choice([1, 9]), integer(rng, 2)[0]), 1)

@@ -29,8 +29,9 @@ class Goal:
         self.program_variables = tuple(name for name in names if name.op is TermOp.VAR)
         self.launched = within(names, extents)
         if numbering is not None:
-            major_axis, group = numbering
-            self._number = place_in_groups(names[0], names[1], rows, columns, group) if group else names[0]
+            major_axis, group, is_rotated = numbering
+            first, second, _ = names
+            self._number = place_in_groups(first, second, rows, columns, group, is_rotated) if group else first
             width = self.grid[1 - major_axis]
             major, minor = t.floordiv(self._number, width), t.mod(self._number, width)
             self.program_ids = (*((major, minor) if major_axis == 0 else (minor, major)), names[2])
@@ -71,12 +72,14 @@ class Goal:
                 return t.add(t.sub(term, number), self._number)
         return term
 
-    def notice_groups(self, divisor: Term, holds: Callable[[Term], bool]) -> None:
+    def notice_groups(self, dividend: Term, divisor: Term, holds: Callable[[Term], bool]) -> None:
         """Start again if `divisor` is the height of this program's group. Only the proof's cost depends on that."""
         rows, columns, _ = self.grid
-        if self.numbering is None or self.numbering.group is not None or columns.op is not TermOp.INT:
+        if self.numbering is None or columns.op is not TermOp.INT or divisor.op is TermOp.INT:
             return
-        if self._number in divisor.free and 1 < divisor.hi < rows.hi:
+        if self.numbering.group and not self.numbering.is_rotated and dividend is self._number:
+            raise NumbersItsPrograms(self.numbering._replace(is_rotated=True))
+        if self.numbering.group is None and self._number in divisor.free and 1 < divisor.hi < rows.hi:
             group = int(divisor.hi)
             if holds(t.eq(divisor, rows_in_group(t.floordiv(self._number, group * columns.data), rows, group))):
                 raise NumbersItsPrograms(self.numbering._replace(group=group))

@@ -125,7 +125,7 @@ class Execution(Executor):
             numbered = self.goal.with_program_number(whole)
             terms = [self.goal.with_program_number(t.add(*terms)) if numbered is whole else numbered, t.integer(0)]
         if op.name in opcodes.DIVISIONS:
-            self.goal.notice_groups(terms[1], partial(self.workspace.solver.holds, place.facts))
+            self.goal.notice_groups(terms[0], terms[1], partial(self.workspace.solver.holds, place.facts))
         return Machine(op, self.nonlinear(place.facts), require, self.trusting).evaluate(terms)
 
     def _as_written(self, value: Value) -> Term:

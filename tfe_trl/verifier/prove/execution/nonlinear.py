@@ -46,6 +46,8 @@ class Nonlinear:
 
         if b.op is TermOp.INT:
             return plain(a, b)
+        if plain is t.mod and (congruent := self._without_remainder(a, b)) is not None:
+            return self._divide(congruent, b, plain)
         if (split := self._without_multiple(a, b)) is not None:
             multiple, rest = split
             return t.add(multiple if plain is t.floordiv else t.integer(0), self._divide(rest, b, plain))
@@ -67,6 +69,15 @@ class Nonlinear:
                 for factor, other in (factors, factors[::-1]):
                     if self._solver.holds(self._facts, t.and_(t.eq(factor, b), t.le(0, rest))):
                         return t.mul(c, other), rest
+        return None
+
+    def _without_remainder(self, a: Term, b: Term) -> Term | None:
+        """a with x for some x mod b in it, if that is not negative."""
+        for part, c in linear_parts(a)[1].items():
+            if part.op is TermOp.MOD and part.right.op is not TermOp.INT:
+                congruent = t.add(a, t.mul(c, t.sub(part.left, part)))
+                if self._solver.holds(self._facts, t.and_(t.eq(part.right, b), t.le(0, congruent))):
+                    return congruent
         return None
 
     def by_value(self, term: Term, given: Callable[[int], Term]) -> Term | None:
