@@ -124,8 +124,14 @@ class Peaks:
         return math.inf
 
     def _constant_bound(self, term: Term, scope: Scope) -> float:
-        cases = self._normal.cases(term, scope)
-        return max((self._ranges.within(to_term(p), case).hi for case, p in cases), default=math.inf)
+        def highest(spelled: Term) -> float:
+            cases = self._normal.cases(spelled, scope)
+            return max((self._ranges.within(to_term(p), case).hi for case, p in cases), default=math.inf)
+
+        if (plain := highest(term)) <= 0 or scope.outer is None:
+            return plain
+        pinned = self._normal.sums.pinned(term, scope)
+        return plain if pinned is term else min(plain, highest(pinned))
 
     def _members(self, peak: Term, scope: Scope) -> list[Member]:
         """The maximum is one of these, and at least each of them."""

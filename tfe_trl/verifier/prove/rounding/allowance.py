@@ -72,6 +72,8 @@ class Allowance:
     def of_exponent(self, exponent: Term, error: Error, scope: Scope, is_moot: Callable[[Scope], bool]) -> float:
         """Likewise. Its value is no matter, since only its absolute error is."""
         exponents = self._formula.exponents
+        if TermOp.FLOORDIV in error.terms.ops:
+            error = error._replace(terms=self._normal.sums.pinned(error.terms, scope))
         # The result has the error of an element that it reads itself, such as a loss's target, in any case.
         summed = [step for step in exponents if step.variables]
         own = [step.value for step in instances(summed, self._formula.result)]

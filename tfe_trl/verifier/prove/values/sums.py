@@ -95,6 +95,10 @@ class Sums:
             total.append(self._algebra.times(fixed, summed))
         return plus(*total)
 
+    def pinned(self, term: Term, scope: Scope) -> Term:
+        """With one spelling of its row, which a tile that starts before the row does spells by each lane's offset."""
+        return self._without_pinned(term, coordinates(self._solver, scope.facts, term, scope.bound), scope.facts)[0]
+
     def _without_pinned(self, body: Term, places: list[Coordinate], facts: Term) -> tuple[Term, list[Coordinate]]:
         """Σ over k = t of X[k] reads just X[t]."""
         free = []
