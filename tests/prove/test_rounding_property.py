@@ -23,7 +23,7 @@ from tfe_trl.terms.term import Sort, TermOp, make, subterms
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.goal import Goal
 from tfe_trl.verifier.prove.made import Made
-from tfe_trl.verifier.prove.rounding import analysis
+from tfe_trl.verifier.prove.rounding import analysis, arithmetic
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.error import UNIT, NoBound
@@ -274,12 +274,12 @@ _product = errors.product
 WEAKENED = {
     "nothing cancels": (errors, "cancelling_sum", errors.worse),
     "a product has only one factor's error": (errors, "product", lambda a, b: _product(a, b._replace(relative=0))),
-    "a reduction is exact": (analysis, "roundings_of_sum", lambda total: 0),
-    "a division is rounded correctly": (analysis, "ROUNDINGS", ROUNDINGS | {TermOp.DIV: 1}),
+    "a reduction is exact": (arithmetic, "roundings_of_sum", lambda total: 0),
+    "a division is rounded correctly": (arithmetic, "ROUNDINGS", ROUNDINGS | {TermOp.DIV: 1}),
     "an exponent is not scaled": (analysis, "EXPONENT_ROUNDINGS", 0),
     "a logarithm has no absolute error": (analysis, "LOG_ABSOLUTE", 0),
     "nothing is flushed": (analysis, "FLUSHED", SUBNORMAL),
-    "a coarse rounding may be amplified": (analysis, "_refuse_stray", lambda rounding, follower: None),
+    "a coarse rounding may be amplified": (arithmetic, "refuse_stray", lambda rounding, follower: None),
 }
 
 

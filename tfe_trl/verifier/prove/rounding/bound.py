@@ -11,7 +11,8 @@ from tfe_trl.verifier.intervals import is_narrow
 from tfe_trl.verifier.prove.numerics.ranges import Known
 from tfe_trl.verifier.prove.outlines import outline
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
-from tfe_trl.verifier.prove.rounding.analysis import Analysis, Where
+from tfe_trl.verifier.prove.rounding.analysis import Analysis
+from tfe_trl.verifier.prove.rounding.arithmetic import Where
 from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.modelled import with_the_models_roundings

@@ -11,7 +11,8 @@ from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised
 from tfe_trl.verifier.prove.constants import is_plain_constant, value_of
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
-from tfe_trl.verifier.prove.rounding.analysis import LOGARITHM_ROUNDINGS, Analysis, Where
+from tfe_trl.verifier.prove.rounding.analysis import LOGARITHM_ROUNDINGS, Analysis
+from tfe_trl.verifier.prove.rounding.arithmetic import Where
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, size_of
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.matching import growth, worst_case
