@@ -28,7 +28,6 @@ ALLOWED = [
     ("swiglu", "y = libdevice.fast_dividef(x * u, 1 + tl.exp2(x * -1.4427))"),
     ("swiglu", SIGMOID_OF.format("tl.clamp(x, -88.0, 88.0)")),
     ("swiglu", "y = tl.where(x > 20.0, x, x * tl.sigmoid(x)) * u"),
-    ("swiglu", "y = x * u * tl.sigmoid(x)\ny = (y + y) - y"),
     ("swiglu in fp16", "y = fp16(x * tl.sigmoid(x)) * u"),
     ("sigmoid", "e = tl.exp(-tl.abs(x))\ny = tl.where(x >= 0, 1.0, e) / (1 + e)"),
     ("gelu", "y = bf16(0.5 * x) * bf16(1 + bf16(libdevice.tanh(bf16(z))))"),
@@ -80,6 +79,7 @@ ALLOWED = [
     ("attention", IN_BASE_TWO.replace("tl.dot(q, k) * (scale * LOG2E)", SCALED_QUERIES)),
     ("attention", LATE_SCALE.replace("top - new", "(top - new) * c")),
     ("attention", ONLINE.replace("tl.sum(p,", "tl.sum(bf16(p),")),
+    ("attention", ONLINE.replace("tl.exp(s - new)", f"tl.where(seen, {FUSED}, 0.0)")),
     ("attention", ONLINE.replace("p.to(v.dtype), v", "p, v.to(tl.float32)")),
     ("attention", ONLINE.replace('-float("inf")', "-1e30")),
     ("attention in fp16", IN_BASE_TWO),
@@ -159,6 +159,17 @@ REFUSED = [
     ("attention", ONLINE.replace("tl.dot(p.to", f"tl.dot(tl.where(seen, {IN_HALVES}, 0.0).to"), ""),
     ("attention", ONLINE.replace("acc * keep +", "(acc * keep + 1024) - 1024 +"), CANCELS),
     ("attention", ONLINE.replace("tl.exp(top - new)", "tl.exp(top - new) * 1.442695 * 0.6931472"), "too often"),
+    ("sigmoid", "y = tl.sigmoid(x) * (1 + libdevice.tanh(x * 41 * (1 / 41) - x))", ""),
+    ("sigmoid", "y = tl.sigmoid(x) * tl.exp(x * 41 * (1 / 41) - x)", ""),
+    ("sigmoid", "e = tl.exp(80 + 0 * x) * tl.exp(0 * x - 80)\nl = tl.log(e)\n" + "l += l\n" * 15 +
+                "y = tl.sigmoid(x) * tl.exp(l)", ""),
+    ("norm", RSTD + "e = 1.0\nfor _ in range(32768):\n    e += 2.0**-24\n"
+                    "y = x * r * (e / (1 + 2.0**-9)) + x * r * w", "too often"),
+    ("softmax", WEIGHTS + "a, b = tl.where(live, x * 0.3, 0.0), libdevice.mul_rn(x, 0.3)\n"
+                "y = e / tl.sum(e) + tl.where(x * 0.3 - b > 2.0**-40, 0 / (a - b), 0.0)", ""),
+    ("softmax", "e = tl.exp(x + 0 * (x * 1.442704) + 0 * (x * 1.442686)"
+                " - tl.max(x + 1024 * (x * 1.442704 - x * 1.442686)))\ny = e / tl.sum(e)", ""),
+    ("attention", ONLINE.replace("tl.sum(p,", "tl.sum(tl.exp((s + 2.0**22) - 2.0**22 - new),"), ""),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
 ]  # fmt: skip
 

@@ -66,6 +66,14 @@ def is_shift(term: Term) -> bool:
 
 
 @memoised
+def may_be_a_product(term: Term) -> bool:
+    if term.op is TermOp.HOLE:
+        return isinstance(term.data[0], Term) and not term.data[2]  # what a loop carries, and not a combiner's operand
+    passes_on = term.op in (TermOp.ITE, TermOp.NEG, *EXTREMA) and not is_peak(term)
+    return term.op is TermOp.MUL or (passes_on and any(map(may_be_a_product, term.real_args)))
+
+
+@memoised
 def _may_be_peak(term: Term) -> bool:
     passes_on = term.op in (TermOp.MAX, TermOp.ITE) or (term.op is TermOp.MUL and not term.right.free)
     return term.op in (TermOp.MAXOF, TermOp.HOLE) or (passes_on and any(map(_may_be_peak, term.real_args)))

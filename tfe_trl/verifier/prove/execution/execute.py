@@ -20,7 +20,7 @@ from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.machine import Machine
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, choose, lanes, rearrange
 from tfe_trl.verifier.prove.execution.trace import Barrier, Control, Place
-from tfe_trl.verifier.prove.made import marked
+from tfe_trl.verifier.prove.made import marked, may_be_a_product
 from tfe_trl.verifier.prove.workspace import Workspace
 
 
@@ -63,7 +63,7 @@ class Execution(Executor):
         if op.name in opcodes.INTEGER:
             return [Tile(self._integer(op, terms, place))]
         if op.name in floats.RULES:
-            return [Tile(floats.evaluate(op, terms, next(self.clock)))]
+            return [Tile(floats.evaluate(op, terms, next(self.clock), self._may_or_may_not_fuse(op, terms)))]
         match op.name:
             case Opcode.CONSTANT:
                 return [Tile(self._constant(op))]
@@ -115,6 +115,18 @@ class Execution(Executor):
             case _:
                 raise Unsupported(f"the prover has no rule for `{op.name}`")
         return []
+
+    def _may_or_may_not_fuse(self, op: Op, terms: list[Term]) -> bool:
+        """Whether a product reaches a sum through a choice or round a loop, which the term may come to leave out."""
+
+        def source(value: Value) -> Opcode | None:
+            defining = self._defined_by.get(value)
+            if defining is None:
+                return None
+            return source(defining.operands[0]) if defining.name in opcodes.VIEWS else defining.name
+
+        pairs = zip(op.operands, terms, strict=True) if op.name in (Opcode.ADDF, Opcode.SUBF) else ()
+        return any(may_be_a_product(term) and source(value) is not Opcode.MULF for value, term in pairs)
 
     def _integer(self, op: Op, terms: list[Term], place: Place) -> Term:
         def require(claim: Term, message: str) -> None:

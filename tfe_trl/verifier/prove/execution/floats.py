@@ -56,7 +56,7 @@ _OVER_THE_REALS: dict[Opcode, Callable[..., Term]] = {
     Opcode.DIVF: t.div,
     Opcode.FAST_DIVF: t.div,
     Opcode.POWF: _power,
-    Opcode.FMA: lambda a, b, c: t.add(t.mul(a, b), c),
+    Opcode.FMA: lambda a, b, c: t.sub(t.mul(a, b), c.operand) if c.op is TermOp.NEG else t.add(t.mul(a, b), c),
     Opcode.EXP2: lambda a: t.exp(t.mul(a, LOG_2)),
     Opcode.EXPM1: lambda a: t.sub(t.exp(a), 1),
     Opcode.LOG2: lambda a: t.div(t.log(a), LOG_2),
@@ -90,7 +90,7 @@ def _rounded_constant(term: Term, dtype: str) -> Term | None:
     return t.real(round(term.data / spacing) * spacing)
 
 
-def evaluate(op: Op, operands: Sequence[Term], time: int) -> Term:
+def evaluate(op: Op, operands: Sequence[Term], time: int, is_like_no_other: bool = False) -> Term:
     source, target = op.operands[0].type.element, op.results[0].type.element
     if op.name in opcodes.EXACT:
         return marked(_OVER_THE_REALS[op.name](*operands), time)
@@ -104,7 +104,9 @@ def evaluate(op: Op, operands: Sequence[Term], time: int) -> Term:
         return once if once is value else make(TermOp.ROUND, Sort.REAL, (once,), target)
     if op.name in _OVER_THE_REALS:
         value = _OVER_THE_REALS[op.name](*operands)
-        if "spelling" in op.attrs or op.name not in _PLAIN:
+        if is_like_no_other:
+            value = made_by(Made(str(time)), value)
+        elif "spelling" in op.attrs or op.name not in _PLAIN:
             value = made_by(Made(op.attrs.get("spelling", op.name)), value)
     elif value.sort is Sort.BOOL:
         return t.ite(value, t.ONE if op.name is Opcode.UITOFP else t.real(-1), t.ZERO)

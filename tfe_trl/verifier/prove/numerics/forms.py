@@ -29,7 +29,7 @@ def forms(term: Term, summed: tuple[Term, ...] = ()) -> frozenset[Term] | None:
     places = {variable: t.var(f"place {depth}") for depth, variable in enumerate(summed)}
     if term.op is TermOp.READ:
         moved = [index for index in term.indices if not index.free.isdisjoint(summed)]
-        order = (substitute(i, {v: places.get(v, t.integer(int(max(v.lo, 0)))) for v in i.free}) for i in moved)
+        order = (substitute(index, places) for index in moved)
         return frozenset([_step(term.name, order)])
     if TermOp.READ not in term.ops and term.op is not TermOp.ITE:
         return None if term.free else frozenset([term])
@@ -106,13 +106,15 @@ def _is_a_product_of_inputs(term: Term) -> bool:
 class Ingredient(NamedTuple):
     """A score or an input."""
 
-    form: object
+    form: Term
     tensors: frozenset[str]
-    scaled_by: tuple[tuple[int, int], ...] = ()  # rounded constants: their ranks and powers
+    steps: tuple[tuple[str, int], ...] = ()  # what was then done to it, with the rank of any constant
 
-    def times(self, constant: Term, power: int) -> Ingredient:
-        more = () if constant.op is TermOp.REAL else ((constant.rank, power),)
-        return self._replace(scaled_by=tuple(sorted(self.scaled_by + more)))
+    def after(self, op: TermOp, constant: Term = t.ONE) -> Ingredient:
+        return self._replace(steps=(*self.steps, (op, constant.rank)))
+
+
+Member = tuple[Ingredient, ...]
 
 
 def tensors(term: Term) -> frozenset[str]:
@@ -120,21 +122,32 @@ def tensors(term: Term) -> frozenset[str]:
 
 
 @memoised
-def ingredients(term: Term) -> frozenset[frozenset[Ingredient]]:
+def ingredients(term: Term) -> frozenset[Member]:
     """For each member of a maximum and each side of a choice, what went into it. Fills and log-sums are left out."""
+
+    def after(operand: Term, op: TermOp, constant: Term = t.ONE) -> frozenset[Member]:
+        return frozenset(tuple(each.after(op, constant) for each in member) for member in ingredients(operand))
+
     if is_score(term) or term.op is TermOp.READ:
-        return frozenset([frozenset([Ingredient(only_form(term) or term, tensors(term))])])
-    if term.op is TermOp.LOG and TermOp.EXP in term.ops:
+        return frozenset([(Ingredient(only_form(term) or term, tensors(term)),)])
+    if (term.op is TermOp.LOG and TermOp.EXP in term.ops) or not term.real_args:
         return frozenset()
+    if term.op in _CHOICES or term.op in (TermOp.APPROXIMATION, TermOp.LOGSUM):
+        operands = term.real_args if term.op in _CHOICES else term.args[:1]
+        return frozenset().union(*map(ingredients, operands))
+    if len(term.real_args) == 1:
+        return after(term.real_args[0], term.op)
     for place, factor in enumerate(term.args) if term.op in (TermOp.MUL, TermOp.DIV) else ():
         if is_plain_constant(factor) and (place or term.op is TermOp.MUL):
-            power, scaled = -1 if term.op is TermOp.DIV else 1, ingredients(term.args[1 - place])
-            return frozenset(frozenset(each.times(factor, power) for each in member) for member in scaled)
-    operands = term.args[:1] if term.op is TermOp.APPROXIMATION else term.real_args
-    parts = [each for arg in operands if (each := ingredients(arg))]
-    if term.op in _CHOICES or len(parts) < 2:
-        return frozenset().union(*parts)
-    return frozenset(itertools.islice((a | b for a, b in itertools.product(*parts[:2])), _MOST_FORMS))
+            return after(term.args[1 - place], term.op, factor)
+    left = ingredients(term.left) if term.op in (TermOp.ADD, TermOp.SUB) else after(term.left, term.op)
+    on_the_right = TermOp.NEG if term.op is TermOp.SUB else term.op
+    right = ingredients(term.right) if term.op is TermOp.ADD else after(term.right, on_the_right)
+    if not left or not right:
+        return left or right
+    members = [a + b for a, b in itertools.product(left, right)]
+    is_few = len(members) <= _MOST_FORMS and all(len(member) <= _MOST_FORMS for member in members)
+    return frozenset(members if is_few else [(Ingredient(term, tensors(term)),)])
 
 
 @memoised
@@ -148,18 +161,22 @@ def agrees_with_its_maxima(exponent: Term) -> bool:
     return all(map(agrees_with_its_maxima, exponent.real_args))
 
 
-def _are_one_or_apart(members: frozenset[frozenset[Ingredient]]) -> bool:
+def _are_one_or_apart(members: frozenset[Member]) -> bool:
     """Such as scores and a sink, which the algebra can never take for each other."""
     every = [each for member in members for each in member]
     is_apart = all(a.tensors.isdisjoint(b.tensors) for a, b in itertools.combinations(every, 2))
     return len(members) < 2 or (len(every) == len(members) and is_apart)
 
 
-def core(exponent: Term) -> Term:
+def core(exponent: Term, is_outermost: bool = True) -> Term:
     """The steps at which an exponent errs by roundings of its scores' size, rather than of its own."""
     varying = [arg for arg in exponent.real_args if ingredients(arg)]
-    is_outer = exponent.op in (TermOp.NEG, TermOp.ADD, TermOp.SUB) or any(map(is_constant, exponent.real_args))
-    return core(varying[0]) if len(varying) == 1 and is_outer and exponent.op is not TermOp.ITE else _shape(exponent)
+    is_moved = exponent.op in (TermOp.ADD, TermOp.SUB)
+    is_scaled = exponent.op in (TermOp.MUL, TermOp.DIV, TermOp.NEG, TermOp.ABS, TermOp.MIN, TermOp.MAX)
+    is_scaled = is_scaled and is_outermost and all(arg in varying or is_constant(arg) for arg in exponent.real_args)
+    if len(varying) == 1 and (is_scaled or (is_moved and varying[0].op is not TermOp.MUL)):
+        return core(varying[0], is_scaled)
+    return _shape(exponent)
 
 
 @memoised

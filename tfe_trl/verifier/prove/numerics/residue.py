@@ -21,6 +21,7 @@ from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.signs import Bounds
 
 _UNIT = 2.0**-24
+_MODEST = 2.0**10
 _OF_A_SUM = 2.0**-6  # its relative error
 _CHOICES = (TermOp.ITE, TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
 
@@ -32,11 +33,11 @@ class _Drift(NamedTuple):
     absolute: float = 0.0
 
 
-def residue(exponent: Term, scope: Scope, bounds: Bounds, *, upward: bool = False, alone: bool = True) -> float:
-    """`upward` asks only how much too large it may be. Unless `alone`, another may have other constants."""
+def residue(exponent: Term, scope: Scope, bounds: Bounds, *, alone: bool = True) -> float:
+    """Unless `alone`, another may have other constants."""
     while exponent.op is TermOp.ROUND:  # which keeps the sign
         exponent = exponent.operand
-    return _Drifts(bounds, agrees_with_its_maxima(exponent), upward, alone).of(exponent, scope).absolute
+    return _Drifts(bounds, agrees_with_its_maxima(exponent), alone).of(exponent, scope).absolute
 
 
 def residue_within(term: Term, scope: Scope, bounds: Bounds) -> float:
@@ -55,8 +56,8 @@ def residue_within(term: Term, scope: Scope, bounds: Bounds) -> float:
 
 
 class _Drifts:
-    def __init__(self, bounds: Bounds, agrees: bool, upward: bool, alone: bool) -> None:
-        self._bounds, self._agrees, self._upward, self._trusts_scales = bounds, agrees, upward, agrees and alone
+    def __init__(self, bounds: Bounds, agrees: bool, alone: bool) -> None:
+        self._bounds, self._agrees, self._trusts_scales = bounds, agrees, agrees and alone
         self._done: dict[tuple[Term, Scope], _Drift] = {}
 
     def of(self, term: Term, scope: Scope) -> _Drift:
@@ -87,9 +88,8 @@ class _Drifts:
             return _Drift(4 * term.data * _UNIT, lost)
         if term.op is TermOp.LOG and _adds_exponentials(term.operand):
             return _Drift(ROUNDINGS[term.op] * _UNIT, _OF_A_SUM + residue_within(term.operand, scope, self._bounds))
-        earlier, later = map(_maxima, term.args) if term.op is TermOp.SUB else (None, None)
-        if earlier and later and (earlier == later or (self._upward and earlier <= later)):
-            return _Drift(_UNIT)  # a running maximum against itself
+        if term.op is TermOp.SUB and self._agrees and all(map(_is_a_maximum_of_products, term.args)):
+            return _Drift(_UNIT)  # members that are equal are one float, since nothing in them can be fused
         operands = _operands(term, scope)
         drifts, own = [self.of(*operand) for operand in operands], ROUNDINGS.get(term.op, 0) * _UNIT
         match term.op:
@@ -156,15 +156,16 @@ def _operands(term: Term, scope: Scope) -> list[tuple[Term, Scope]]:
 
 
 @memoised
-def _maxima(term: Term) -> frozenset[object] | None:
-    """The ops that took them, if it is nothing but maxima and constants."""
-    if is_peak(term) and term.data:
-        found = [_maxima(arg) for arg in term.args] if term.op is TermOp.MAX else []
-        return frozenset([term.data]).union(*filter(None, found))
-    if term.op is not TermOp.ITE:
-        return frozenset() if term.op is TermOp.REAL else None
-    a, b = map(_maxima, term.arms)
-    return None if a is None or b is None else a | b
+def _is_a_maximum_of_products(term: Term, scalings: int | None = None) -> bool:
+    """Of scores and a few modest constants, whose underflow stays negligible. `scalings` counts those in a member."""
+    if is_exact(term) or (scalings is not None and is_score(term)):
+        return True
+    if is_peak(term) or term.is_masked:
+        inside = (scalings or 0) if is_peak(term) else scalings
+        return all(_is_a_maximum_of_products(arg, inside) for arg in term.real_args)
+    varying = [arg for arg in term.real_args if not is_plain_constant(arg) or not abs(value_of(arg)) <= _MODEST]
+    is_scaled = term.op in (TermOp.MUL, TermOp.TANH) and len(varying) == 1
+    return is_scaled and scalings is not None and scalings < 4 and _is_a_maximum_of_products(varying[0], scalings + 1)
 
 
 def _shifts_exactly(term: Term) -> bool:

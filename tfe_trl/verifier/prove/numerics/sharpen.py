@@ -69,7 +69,7 @@ class Sharpener:
         if interval.hi <= _HARMLESS_EXPONENT or not term.uses(TermOp.MAX, TermOp.MAXOF):
             return interval
         highest = self._peaks.highest(_as_rounded(term), scope) + _ROUNDING_MARGIN
-        highest += residue(term, scope, self._ranges, upward=True)
+        highest += residue(term, scope, self._ranges)
         return interval._replace(hi=max(interval.lo, min(interval.hi, highest)))
 
     def from_below(self, term: Term, interval: Interval, scope: Scope) -> Interval:

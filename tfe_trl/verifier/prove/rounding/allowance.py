@@ -10,17 +10,22 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verifier.intervals import FORMATS, factors, is_exact
 from tfe_trl.verifier.prove.constants import is_constant
+from tfe_trl.verifier.prove.made import is_shift
 from tfe_trl.verifier.prove.numerics.forms import tensors
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import residue_within
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
+from tfe_trl.verifier.prove.rounding.exponentials import spellings_of_exponents, unscaled
 from tfe_trl.verifier.prove.rounding.formula import (
+    MOST_AMONG_INPUTS,
     MOST_ROUNDINGS,
     MOST_WITHOUT_A_SUM,
     Formula,
+    Step,
     is_a_variance,
     magnitude,
     most_roundings,
+    with_constants_apart,
 )
 from tfe_trl.verifier.prove.rounding.matching import growth, instances, scale_between, worst_case
 from tfe_trl.verifier.prove.scope import Scope
@@ -36,8 +41,9 @@ _TOO_MANY = "{} is rounded too often, or amplifies its rounding errors"
 
 
 class Allowance:
-    def __init__(self, ranges: Ranges, formula: Formula, dtype: str) -> None:
-        """`dtype` is the task's."""
+    def __init__(self, ranges: Ranges, formula: Formula, dtype: str, value: Term = t.ZERO) -> None:
+        """`dtype` is the task's, and `value` the kernel's."""
+        self._spellings = spellings_of_exponents(value)
         self._ranges, self._normal, self._formula, self._dtype = ranges, ranges.normal, formula, dtype
 
     def check_result(self, value: Term, error: Error, scope: Scope, dtype: str) -> None:
@@ -69,27 +75,53 @@ class Allowance:
         most = max((most_roundings(step.value) * (1 + is_a_variance(step.value)) for step in candidates), default=0)
         return self._roundings(operand, error, worst_case(self._normal, scope, least), most)
 
-    def of_exponent(self, exponent: Term, error: Error, scope: Scope, is_moot: Callable[[Scope], bool]) -> float:
-        """Likewise. Its value is no matter, since only its absolute error is."""
-        exponents = self._formula.exponents
+    def of_exponent(
+        self, exponent: Term, error: Error, scope: Scope, is_moot: Callable[[Scope], bool]
+    ) -> tuple[float, float]:
+        """Likewise, with how much that may be in all if it is more than the formula's own exponent may have."""
         if TermOp.FLOORDIV in error.terms.ops:
             error = error._replace(terms=self._normal.sums.pinned(error.terms, scope))
+        exponents = [
+            step
+            for step in self._formula.exponents
+            if not tensors(error.terms) or tensors(step.value) & tensors(error.terms)
+        ]
+        sizes = [magnitude(step.value, bool(step.variables)) for step in exponents]
+        sized = [
+            Step(size, tuple(v for v in step.variables if v in size.free))
+            for step, size in zip(exponents, sizes, strict=True)
+        ]
         # The result has the error of an element that it reads itself, such as a loss's target, in any case.
-        summed = [step for step in exponents if step.variables]
-        own = [step.value for step in instances(summed, self._formula.result)]
-        allowed = [reduce(plus, own, step.value) for step in instances(exponents, error.terms)] or [t.ZERO]
+        own = [step.value for step in instances([step for step in sized if step.variables], self._formula.result)]
+        allowed = [reduce(plus, own, step.value) for step in instances(sized, error.terms)] or [t.ZERO]
 
         def least(case: Scope) -> float:
             factor = min(growth(self._normal, error.terms, size, case) for size in allowed)
             return 0 if factor == math.inf and is_moot(case) else factor
 
         factor = worst_case(self._normal, scope, least)
-        return self._roundings(exponent, error._replace(relative=0), factor, self._formula.in_an_exponent)
+        most = max((most_roundings(step.value) for step in exponents), default=0)
+        roundings = self._roundings(exponent, error._replace(relative=0), factor, most)
+        # A dot has errors of this kind wherever it is used, and `Exponentials` sees that they are the same.
+        if all(TermOp.SUM in step.value.ops for step in exponents) or self._is_one_of(exponent, exponents, scope):
+            return roundings, 0
+        return roundings, roundings * max(self._ranges.anywhere(size).magnitude for size in sizes)
+
+    def _is_one_of(self, exponent: Term, steps: list[Step], scope: Scope) -> bool:
+        """But for a scale, a sign and clamps."""
+        subject, _ = unscaled(exponent)
+        candidates = [step.value for step in instances(steps, subject)]
+        return not is_shift(subject) and not worst_case(
+            self._normal,
+            scope,
+            lambda case: not any(scale_between(self._normal, subject, step, case) for step in candidates),
+        )
 
     def _growth(self, error: Error, step: Term, scale: Term, case: Scope) -> float:
         if is_a_variance(step) and not error.is_centred:
             return math.inf
-        return growth(self._normal, error.terms, times(scale, magnitude(step)), case, is_a_variance(step))
+        allowed = magnitude(step) if most_roundings(step) > MOST_AMONG_INPUTS else with_constants_apart(magnitude(step))
+        return growth(self._normal, error.terms, times(scale, allowed), case, is_a_variance(step))
 
     def _roundings(self, step: Term, error: Error, factor: float, most: float) -> float:
         if factor == math.inf or (error.is_narrowed and factor > _GROWTH_OF_A_ROUNDED_OPERAND):
@@ -98,10 +130,17 @@ class Allowance:
             raise NoBound(step, _TOO_MANY)
         return error.relative + factor * error.depth
 
-    def counts_once(self, roundings: float) -> bool:
-        """Whether the formula's own exponents may have such a relative error, which exp amplifies there as here."""
-        most = self._formula.in_an_exponent if self._formula.has_a_normalised_exponent else MOST_WITHOUT_A_SUM
-        return bool(self._formula.exponents) and roundings <= most
+    def counts_once(self, exponent: Term, roundings: float) -> bool:
+        """Whether such a relative error only moves one of the formula's exponents, which exp amplifies there as here.
+
+        It does if it is a weight's, less a maximum, or if every exponential of those tensors is a power of one float.
+        """
+        steps = [step for step in self._formula.exponents if tensors(step.value) & tensors(exponent)]
+        if is_shift(unscaled(exponent)[0]):
+            return any(step.variables for step in steps) and roundings <= MOST_WITHOUT_A_SUM
+        is_normalised = any(TermOp.SQRT in step.value.ops and TermOp.SUM in step.value.ops for step in steps)
+        is_alone = len(self._spellings.get(tensors(exponent), ())) == 1
+        return bool(steps) and is_alone and roundings <= (MOST_ROUNDINGS if is_normalised else MOST_WITHOUT_A_SUM)
 
     def as_it_enters_a_dot(self, operand: Term, other: Term, scope: Scope) -> float | None:
         """If this factor of a sum's terms may be rounded, the share of its underflow that the model does not have."""

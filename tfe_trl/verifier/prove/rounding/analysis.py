@@ -26,6 +26,7 @@ from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM
 from tfe_trl.verifier.prove.scope import Scope
 
 _LAST_EXPONENT = 104.0  # past it, exp underflows or overflows
+_MOST_IN_A_WEIGHT, _PER_STEP = 2.0**19, 256  # of a fused x · c − max(x) · c, and how many of those make a step
 _STEEPEST = 1.13  # erf's slope at 0
 _MOST_IN_A_DIVISOR = 2.0**-5  # a relative error, whose square is neglected
 _LEAST_IN_A_FUNCTION = 2.0**-100  # an absolute error of tanh above this counts against its size, which is 1
@@ -114,7 +115,7 @@ class Analysis(Arithmetic):
         # The formula's own exponent may have a relative error, so it counts once, and not `reach` times.
         relative = error.relative + EXPONENT_ROUNDINGS
         steps = max(error.steps + EXPONENT_ROUNDINGS, min(relative, MOST_WITHOUT_A_SUM))
-        if not self._allowance.counts_once(relative) or _is_exponential(term.operand):
+        if not self._allowance.counts_once(term.operand, relative) or _is_exponential(term.operand):
             relative, steps = relative * max(1, reach), steps + relative * max(1, reach)
         if reach > 1:
             refuse_stray(error.stray, "an exponential")
@@ -139,7 +140,10 @@ class Analysis(Arithmetic):
         if error.terms is not t.ZERO and (error.is_narrowed or offset > error.offset + NEGLIGIBLE):
             self._exponentials.note(term, error.terms, where.scope)
             is_moot = partial(self._underflows, term)
-            offset = error.offset + self._allowance.of_exponent(term.operand, error, where.scope, is_moot)
+            roundings, in_all = self._allowance.of_exponent(term.operand, error, where.scope, is_moot)
+            if in_all and (term.op is not TermOp.EXP or not in_all <= _MOST_IN_A_WEIGHT):
+                raise NoBound(term.operand, "{} may cancel, and leave its operands' rounding errors in an exponent")
+            error, offset = error._replace(steps=error.steps + in_all / _PER_STEP), error.offset + roundings
         else:
             error = error._replace(steps=error.steps + offset - error.offset)
         offset += error.underflow / UNIT if term.op is TermOp.EXP else 0

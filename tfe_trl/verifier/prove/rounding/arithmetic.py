@@ -150,7 +150,7 @@ class Arithmetic(TermInterpreter):
             a, b = (x._replace(relative=x.relative + 1, inexact=None) for x in (a, b))
         elif more := roundings_of_loop(term.right):
             a = a._replace(relative=a.relative + more, inexact=None)
-        if a.is_exact and b.is_exact and not any(map(is_constant, term.args)):
+        if a.is_exact and b.is_exact and not is_constant(term):
             sign = a.sign if a.sign == b.sign else sign_of(term)
             exact = errors.worse(a, b)._replace(size=errors.size_of_exact_sum(term), sign=sign)
             return self._rounded(exact, term.op, self._least)
@@ -162,7 +162,10 @@ class Arithmetic(TermInterpreter):
         if shifts[0] == shifts[1] or term.data == ONE_BY_ONE or shift.is_narrowed:
             if max(a.bias, b.bias) > _MOST_BIAS_TO_CANCEL:
                 raise NoBound(term, "{} may cancel, and leave the error of a constant that has too few digits")
-            total = errors.cancelling_sum(a, b)
+            # The error of a factor that both have is no larger in the sum.
+            common = sum(n * self.of(x, where).relative for x, n in (factors(term.left) & factors(term.right)).items())
+            own = (x._replace(relative=max(x.relative - common, min(x.relative, 1))) for x in (a, b))
+            total = errors.cancelling_sum(*own)._replace(relative=common)
         elif is_constant(other.size) and other.terms is t.ZERO and not other.is_narrowed:
             lost = (other.relative + shift.relative) * self._ranges.anywhere(other.size).magnitude
             total = errors.worse(a, b)._replace(relative=shift.relative)
@@ -180,12 +183,14 @@ class Arithmetic(TermInterpreter):
         (variable,), count, roundings = inner.variables, length_of(term), roundings_of_sum(term)
         each = self._summand(body, Where(inner))
         picks_one = self._has_one_term(body, inner)
-        roundings *= not picks_one
+        roundings *= not (picks_one or (_is_a_count(body) and count <= 2**20))
+        # Only data can make a long sum's roundings as bad as they count, and then the formula's are too.
+        steps = each.steps * (count if each.offset else 1) + (roundings if TermOp.READ not in each.size.ops else 0)
 
         def total(size: Term) -> Term:
             return size if size is t.ZERO else t.binder(TermOp.SUM, variable, term.count, size)
 
-        error = each._replace(size=total(each.size), offset=each.offset * count, inexact=None)
+        error = each._replace(size=total(each.size), offset=each.offset * count, steps=steps, inexact=None)
         error = error._replace(underflow=(each.underflow + self._least) * count)
         has_one_sign = all(variable not in factor.free for factor in each.sign.odd)
         if has_one_sign or picks_one:
@@ -261,6 +266,11 @@ class Arithmetic(TermInterpreter):
 
     def on_approximation(self, term: Term, where: Where) -> Error:
         return errors.approximated(self.of(term.left, where), term.data, self.of(term.indices[0], where))
+
+
+@memoised
+def _is_a_count(term: Term) -> bool:
+    return all(map(_is_a_count, term.arms)) if term.is_masked else term in (t.ZERO, t.ONE)
 
 
 @memoised

@@ -51,7 +51,7 @@ def allowances(workspace: Workspace, value: Term, scope: Scope, tensor: str, ind
 def _bounded(
     workspace: Workspace, value: Term, formula: Formula, scope: Scope, cases: list[Known], dtype: str
 ) -> Analysis:
-    allowance = Allowance(workspace.ranges, formula, workspace.goal.candidate.problem.dtype)
+    allowance = Allowance(workspace.ranges, formula, workspace.goal.candidate.problem.dtype, value)
     analysis = Analysis(workspace.ranges, allowance, workspace.flushes)
     for known in cases:
         allowance.check_result(value, analysis.of(value, Where(scope, known)), scope, dtype)

@@ -126,7 +126,7 @@ def worse(a: Error, b: Error) -> Error:
         a.underflow + b.underflow,
         max(a.coarse, b.coarse),
         a.stray or b.stray,
-        max(a.steps, b.steps),
+        a.steps + b.steps if a.offset and b.offset else max(a.steps, b.steps),
         max(a.bias, b.bias),
         a.is_narrowed or b.is_narrowed,
         a.is_centred and b.is_centred,

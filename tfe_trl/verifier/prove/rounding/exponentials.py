@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import Term, TermOp, memoised
+from tfe_trl.terms.term import Term, TermOp, memoised, subterms
+from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 from tfe_trl.verifier.prove.goal import twins
-from tfe_trl.verifier.prove.numerics.forms import core, ingredients, with_places
+from tfe_trl.verifier.prove.made import is_peak
+from tfe_trl.verifier.prove.numerics.forms import core, ingredients, only_form, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import residue
 from tfe_trl.verifier.prove.rounding.error import NoBound
@@ -68,6 +70,26 @@ class Exponentials:
             for place in a.places.keys() & b.places.keys()
         ]
         return self._solver.possible(a.scope.facts, t.and_(substitute(b.scope.facts, other), *same))
+
+
+def unscaled(exponent: Term) -> tuple[Term, tuple[Term, ...]]:
+    """Without signs, clamps and constant factors; and those of the factors that round."""
+    varying = [arg for arg in exponent.real_args if not is_constant(arg)]
+    is_outer = exponent.op in (TermOp.NEG, TermOp.ABS, TermOp.MIN, TermOp.MAX, TermOp.MUL) and not is_peak(exponent)
+    if len(varying) != 1 or not (is_outer or (exponent.op is TermOp.DIV and varying == [exponent.left])):
+        return exponent, ()
+    subject, scales = unscaled(varying[0])
+    factors = exponent.args if exponent.op in (TermOp.MUL, TermOp.DIV) else ()
+    return subject, (*scales, *(arg for arg in factors if is_constant(arg) and not is_a_power_of_two(arg)))
+
+
+def spellings_of_exponents(value: Term) -> dict[frozenset[str], set[object]]:
+    """By their tensors. Two of one spelling differ by an exact factor."""
+    found: dict[frozenset[str], set[object]] = defaultdict(set)
+    for exponent in (node.operand for node in subterms(value) if node.op is TermOp.EXP):
+        subject, scales = unscaled(exponent)
+        found[tensors(exponent)].add((only_form(with_places(subject)) or subject, scales))
+    return dict(found)
 
 
 @memoised

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, memoised, subterms
 from tfe_trl.terms.term_ops import EXTREMA
 from tfe_trl.verifier.intervals import factors, is_exact
@@ -32,9 +32,20 @@ class Step(NamedTuple):
 
 
 def most_roundings(step: Term) -> float:
-    if (summed := _summed(step)) is None:
+    if (summed := _summed_where_it_cancels(step)) is None:
         return MOST_AMONG_INPUTS
     return min(MOST_ROUNDINGS, MOST_WITHOUT_A_SUM + _PER_TERM * summed)
+
+
+@memoised
+def _summed_where_it_cancels(step: Term) -> float | None:
+    """A factor of the whole, such as a norm's, is no excuse for an error in one of its terms."""
+    if step.op in (TermOp.SUM, TermOp.ADD, TermOp.SUB, TermOp.TANH, TermOp.ERF):
+        return _summed(step)
+    is_open = step.op in (TermOp.MUL, TermOp.DIV, TermOp.ITE, *EXTREMA, *_PASSED_THROUGH)
+    operands = step.real_args[: 1 if step.op is TermOp.DIV else None] if is_open else []
+    counts = [count for operand in operands if (count := _summed_where_it_cancels(operand)) is not None]
+    return (sum if step.op is TermOp.MUL else max)(counts) if counts else None
 
 
 @memoised
@@ -58,9 +69,7 @@ class Formula:
     def __init__(self, modelled: Term) -> None:
         """`modelled` is one element of an output, with the model's roundings marked."""
         self.result = modelled
-        self.in_an_exponent = 0.0  # roundings
-        self.has_a_normalised_exponent = False  # which a long sum's error is relative to
-        self.exponents: list[Step] = []  # their magnitudes
+        self.exponents: list[Step] = []
         self.operands: list[Step] = []  # divisors, and those of roots and logarithms
         self.narrow: list[Step] = []  # rounded by the model, before the result is
         self.weighted: dict[str, float] = {}  # tensors whose elements a sum weighs by something computed; its length
@@ -80,12 +89,7 @@ class Formula:
         elif operands:
             step = Step(operands[-1], tuple(v for v in variables if v in operands[-1].free))
             if term.op in EXPONENTIALS:
-                self.in_an_exponent = max(self.in_an_exponent, most_roundings(step.value))
-                self.has_a_normalised_exponent |= any(
-                    TermOp.SUM in node.ops for node in subterms(step.value) if node.op is TermOp.SQRT
-                )
-                size = times(t.real(EXPONENTIALS[term.op]), magnitude(step.value, bool(step.variables)))
-                self.exponents.append(Step(size, tuple(v for v in variables if v in size.free)))
+                self.exponents.append(step._replace(value=times(t.real(EXPONENTIALS[term.op]), step.value)))
             elif term.op in (TermOp.DIV, TermOp.SQRT, TermOp.LOG) and not is_constant(step.value):
                 self.operands.append(step)
             elif term.op is TermOp.ROUND and not is_the_result:
@@ -150,7 +154,19 @@ def magnitude(step: Term, is_summed: bool = False) -> Term:
 
 
 def _is_of_two_inputs(step: Term) -> bool:
-    return step.op in (TermOp.ADD, TermOp.SUB) and all(is_exact(arg) and not is_constant(arg) for arg in step.args)
+    return step.op in (TermOp.ADD, TermOp.SUB) and all(map(is_exact, step.args))
+
+
+def with_constants_apart(size: Term) -> Term:
+    """|1 + w| as 1 + |w|, which a few roundings cannot make much of, since w has few bits."""
+
+    def apart(whole: Term) -> Term:
+        is_whole = whole.operand.op is TermOp.ABS and _is_of_two_inputs(whole.operand.operand)
+        return (
+            size_of(whole.operand.operand) if is_whole and any(map(is_constant, whole.operand.operand.args)) else whole
+        )
+
+    return rewrite(size, TermOp.SIZE, apart)
 
 
 def clamped(extremum: Term) -> Term | None:
