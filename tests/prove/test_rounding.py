@@ -165,7 +165,7 @@ REFUSED = [
                 "y = tl.sigmoid(x) * tl.exp(l)", ""),
     ("norm", RSTD + "e = 1.0\nfor _ in range(32768):\n    e += 2.0**-24\n"
                     "y = x * r * (e / (1 + 2.0**-9)) + x * r * w", "too often"),
-    ("softmax", WEIGHTS + "a, b = tl.where(live, x * 0.3, 0.0), libdevice.mul_rn(x, 0.3)\n"
+    ("softmax", WEIGHTS + "a, b = tl.where(lane < N, x * 0.3, 0.0), libdevice.mul_rn(x, 0.3)\n"
                 "y = e / tl.sum(e) + tl.where(x * 0.3 - b > 2.0**-40, 0 / (a - b), 0.0)", ""),
     ("softmax", "e = tl.exp(x + 0 * (x * 1.442704) + 0 * (x * 1.442686)"
                 " - tl.max(x + 1024 * (x * 1.442704 - x * 1.442686)))\ny = e / tl.sum(e)", ""),
