@@ -82,6 +82,7 @@ ALLOWED = [
     ("attention", ONLINE.replace("tl.exp(s - new)", f"tl.where(seen, {FUSED}, 0.0)")),
     ("attention", ONLINE.replace("p.to(v.dtype), v", "p, v.to(tl.float32)")),
     ("attention", ONLINE.replace('-float("inf")', "-1e30")),
+    ("attention", LATE_SCALE.replace("top - new", "(top - new) * c").replace("(s - new) * c", "s * c + -new * c")),
     ("attention in fp16", IN_BASE_TWO),
     ("sink", "s = tl.load(S + head).to(tl.float32)\nn = tl.maximum(top, s)\n"
              "y = acc * tl.exp(top - n) / (total * tl.exp(top - n) + tl.exp(s - n))"),

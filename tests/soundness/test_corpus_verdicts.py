@@ -28,6 +28,7 @@ UNDECIDED = {
     "fresh/qwen_norm/gram_trace.py",
     "fresh/qwen_norm/running_mean.py",
     "fresh/smol_norm/newton_step.py",
+    "fresh/loss/log_add_exp.py",
     "fresh/loss/one_exponential.py",
     "fresh/softmax/min_of_negation.py",
 }

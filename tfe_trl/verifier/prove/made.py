@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
 from tfe_trl.terms.term_ops import ARITHMETIC, EXTREMA, FUNCTIONS
 from tfe_trl.verifier.intervals import is_exact
-from tfe_trl.verifier.prove.constants import is_constant
+from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 
 
 class Made(NamedTuple):
@@ -70,7 +70,8 @@ def may_be_a_product(term: Term) -> bool:
     if term.op is TermOp.HOLE:
         return isinstance(term.data[0], Term) and not term.data[2]  # what a loop carries, and not a combiner's operand
     passes_on = term.op in (TermOp.ITE, TermOp.NEG, *EXTREMA) and not is_peak(term)
-    return term.op is TermOp.MUL or (passes_on and any(map(may_be_a_product, term.real_args)))
+    rounds = term.op is TermOp.MUL and not any(map(is_a_power_of_two, term.args))
+    return rounds or (passes_on and any(map(may_be_a_product, term.real_args)))
 
 
 @memoised

@@ -56,7 +56,7 @@ _OVER_THE_REALS: dict[Opcode, Callable[..., Term]] = {
     Opcode.DIVF: t.div,
     Opcode.FAST_DIVF: t.div,
     Opcode.POWF: _power,
-    Opcode.FMA: lambda a, b, c: t.sub(t.mul(a, b), c.operand) if c.op is TermOp.NEG else t.add(t.mul(a, b), c),
+    Opcode.FMA: lambda a, b, c: t.add(t.mul(a, b), c),
     Opcode.EXP2: lambda a: t.exp(t.mul(a, LOG_2)),
     Opcode.EXPM1: lambda a: t.sub(t.exp(a), 1),
     Opcode.LOG2: lambda a: t.div(t.log(a), LOG_2),

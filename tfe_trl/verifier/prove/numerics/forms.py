@@ -109,9 +109,14 @@ class Ingredient(NamedTuple):
     form: Term
     tensors: frozenset[str]
     steps: tuple[tuple[str, int], ...] = ()  # what was then done to it, with the rank of any constant
+    is_negated: bool = False  # which commutes with a product
 
     def after(self, op: TermOp, constant: Term = t.ONE) -> Ingredient:
-        return self._replace(steps=(*self.steps, (op, constant.rank)))
+        if op is TermOp.NEG:
+            return self._replace(is_negated=not self.is_negated)
+        if op is TermOp.MUL or not self.is_negated:
+            return self._replace(steps=(*self.steps, (op, constant.rank)))
+        return self._replace(steps=(*self.steps, (TermOp.NEG, 0), (op, constant.rank)), is_negated=False)
 
 
 Member = tuple[Ingredient, ...]
@@ -156,8 +161,10 @@ def agrees_with_its_maxima(exponent: Term) -> bool:
     if exponent.op is TermOp.LOG or is_score(exponent):
         return True
     is_shifted = exponent.op in (TermOp.ADD, TermOp.SUB) and exponent.uses(TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
-    if is_shifted and not _are_one_or_apart(ingredients(exponent.left) | ingredients(exponent.right)):
-        return False
+    if is_shifted:
+        taken = exponent.right if exponent.op is TermOp.SUB else t.neg(exponent.right)
+        if not _are_one_or_apart(ingredients(exponent.left) | ingredients(taken)):
+            return False
     return all(map(agrees_with_its_maxima, exponent.real_args))
 
 

@@ -14,7 +14,7 @@ from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term, TermOp, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 from tfe_trl.verifier.prove.goal import twins
-from tfe_trl.verifier.prove.made import is_peak
+from tfe_trl.verifier.prove.made import is_peak, is_shift
 from tfe_trl.verifier.prove.numerics.forms import core, ingredients, only_form, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import residue
@@ -84,11 +84,12 @@ def unscaled(exponent: Term) -> tuple[Term, tuple[Term, ...]]:
 
 
 def spellings_of_exponents(value: Term) -> dict[frozenset[str], set[object]]:
-    """By their tensors. Two of one spelling differ by an exact factor."""
+    """By their tensors, apart from weights. Two of one spelling differ by an exact factor."""
     found: dict[frozenset[str], set[object]] = defaultdict(set)
     for exponent in (node.operand for node in subterms(value) if node.op is TermOp.EXP):
         subject, scales = unscaled(exponent)
-        found[tensors(exponent)].add((only_form(with_places(subject)) or subject, scales))
+        if not is_shift(subject):
+            found[tensors(exponent)].add((only_form(with_places(subject)) or subject, scales))
     return dict(found)
 
 
