@@ -73,7 +73,6 @@ def test_a_missing_or_extra_factor_shows_in_the_result(factor, nearest):
     [
         ("fresh/loss/one_exponential.py", "exp(X)", "exp(-abs(X - X))", "e = tl.exp(-tl.abs(x - m))"),
         ("fresh/softmax/min_of_negation.py", "exp(X)", "exp(min(", "tl.exp(low + "),
-        ("fresh/attention/normalised_each_step.py", "sum(exp(sum(Q * K) * 0.0625) * V)", "sum(sum(", "acc = acc *"),
     ],
 )
 def test_an_unknown_says_where_and_why(file, step, nearest, line):
@@ -98,10 +97,10 @@ def test_a_search_that_fails_leaves_the_plain_verdict(monkeypatch):
         raise RecursionError
 
     monkeypatch.setattr(parting, "parts", fail)
-    file = "fresh/attention/normalised_each_step.py"
+    file = "fresh/layer_norm/moments_in_double.py"
     translation = translated(file)
     outcome = judge(translation)
-    assert outcome.message == "Neither proved nor refuted: the value stored in O could not be shown equal to the spec."
+    assert outcome.message == "Neither proved nor refuted: the value stored in Y could not be shown equal to the spec."
     assert "tl.store" in line_at(translation, file, outcome.position)
 
 

@@ -12,6 +12,12 @@ RSTD = "r = tl.rsqrt(tl.sum(x * x) / H + eps)\n"
 SIGMOID_OF = "y = x * u / (1 + tl.exp(-{}))"
 CLAMPED_TANH = "e = tl.exp(2 * tl.clamp(z, -{0}, {0}))\ny = 0.5 * x * (1 + (e - 1) / (e + 1))"
 LINEAR_GELU = "g = {}\ny = 0.5 * g * (1 + libdevice.tanh(0.7978845608 * (g + 0.044715 * g * g * g)))"
+TWO_DOTS = """h = tl.zeros_like(y)
+for start in range(0, K, BLOCK_K):
+    x = tl.load(X + m * K + start + k[None, :], mask=m < M, other=0.0)
+    w = tl.load(W + n * K + start + k[:, None])
+    {}
+""" + LINEAR_GELU.format("bf16(y + b)").replace("0.5 * g", "0.5 * bf16(h + tl.load(B + n).to(tl.float32))")
 WEIGHTS = "e = tl.exp(x - m)\n"
 IN_BASE_TWO = ONLINE.replace("tl.exp(", "tl.exp2(").replace("* scale", "* (scale * LOG2E)")
 LATE_SCALE = ONLINE.replace(" * scale", "").replace("tl.exp(", "tl.exp2(").replace("s - new", "(s - new) * c")
@@ -159,7 +165,6 @@ REFUSED = [
     ("attention", ONLINE.replace("(top - new)", "((top - new) * 2.0**-70 * 2.0**-70 * 2.0**70 * 2.0**70)"), ""),
     ("attention", ONLINE.replace("tl.dot(p.to", f"tl.dot(tl.where(seen, {IN_HALVES}, 0.0).to"), ""),
     ("attention", ONLINE.replace("acc * keep +", "(acc * keep + 1024) - 1024 +"), CANCELS),
-    ("attention", ONLINE.replace("tl.exp(top - new)", "tl.exp(top - new) * 1.442695 * 0.6931472"), "too often"),
     ("sigmoid", "y = tl.sigmoid(x) * (1 + libdevice.tanh(x * 41 * (1 / 41) - x))", ""),
     ("sigmoid", "y = tl.sigmoid(x) * tl.exp(x * 41 * (1 / 41) - x)", ""),
     ("sigmoid", "e = tl.exp(80 + 0 * x) * tl.exp(0 * x - 80)\nl = tl.log(e)\n" + "l += l\n" * 15 +
@@ -171,6 +176,11 @@ REFUSED = [
     ("softmax", "e = tl.exp(x + 0 * (x * 1.442704) + 0 * (x * 1.442686)"
                 " - tl.max(x + 1024 * (x * 1.442704 - x * 1.442686)))\ny = e / tl.sum(e)", ""),
     ("attention", ONLINE.replace("tl.sum(p,", "tl.sum(tl.exp((s + 2.0**22) - 2.0**22 - new),"), ""),
+    ("sigmoid", "v = tl.maximum(x, 1024.0)\nflat = (tl.minimum(x, 1024.0) >= 1024) & (x < 64512)\n"
+                "y = tl.where(flat, (v + 66060288 / v) / 65536, tl.sigmoid(x))", UNEQUAL),
+    ("swiglu", "".join(f"u = bf16(bf16(u * {c}) / {c})\n" for c in (121, 961, 1923, 235)) + "y = x * u * tl.sigmoid(x)",
+     "too often"),
+    ("linear_gelu", TWO_DOTS.format("h -= tl.dot(-x, w)"), STRAY),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
 ]  # fmt: skip
 
@@ -185,6 +195,11 @@ def test_an_accurate_spelling_is_proved(frame, arithmetic):
 def test_an_inaccurate_spelling_is_not(frame, arithmetic, reason):
     refused = attempt(frame, arithmetic)
     assert refused.leads and reason in refused.leads[0].message
+
+
+def test_a_constant_in_a_rescaling_would_compound():
+    arithmetic = ONLINE.replace("tl.exp(top - new)", "tl.exp(top - new) * 1.442695 * 0.6931472")
+    assert "a loop carries a float" in attempt("attention", arithmetic).unsupported
 
 
 def test_the_step_at_fault_is_named_with_its_line():

@@ -237,7 +237,7 @@ TWINS = {
     ),
     "exp underflows in fp32 only": (
         "act_mul",
-        "y += tl.exp((g * 1e-6 - 300.0).to({})).to(tl.float32)",
+        "y *= 1 + tl.exp((g * 1e-6 - 300.0).to({})).to(tl.float32)",
         "tl.float32",
         "tl.float64",
     ),
@@ -362,14 +362,13 @@ TWINS = {
         "m",
         "m + 1.0",
     ),
-    "a running mean is rescaled by its total": (
+    "a rescaling follows nothing but the maximum": (
         "softmax",
-        'm, l, one = -float("inf"), 0.0, 0.0\nfor i in range(N):\n'
-        "    z = tl.load(X + tl.program_id(0) * N + i).to(tl.float32)\n    top = tl.maximum(m, z)\n"
-        "    kept, p = l * tl.exp(m - top), tl.exp(z - top)\n    grown = kept + p\n"
-        "    one = one * ({} / grown) + p / grown\n    m, l = top, grown\ny = one * tl.exp(x - m) / l",
-        "kept",
-        "l",
+        "e = tl.exp(x - tl.max(x))\nl, q, a, b = tl.sum(e) * 2.0**90, 0.0, 1.0, 1.0\nfor j in range(2):\n"
+        "    top, c, d = tl.maximum(q, -1.0), tl.where(j == 0, 2.0**40, a), tl.where(j == 1, 2.0**40, b)\n"
+        "    l *= tl.exp(q - top){}\n    q, a, b = top, c, d\ny = e / (l * tl.exp(q) * 2.0**-90)",
+        "",
+        " * (c / a) * (b / d)",
     ),
     "a maximum misses no element": (
         "softmax",

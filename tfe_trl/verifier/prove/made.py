@@ -15,6 +15,7 @@ class Made(NamedTuple):
 
     by: str
     roundings: float = 1  # that a sum's total suffers for each term
+    site: str = ""  # where two that are written alike may be compiled otherwise
 
 
 ONE_BY_ONE = Made("a loop, which adds each operand to its total")
@@ -63,6 +64,10 @@ def is_shift(term: Term) -> bool:
     is_scaled = term.op in (TermOp.MUL, TermOp.DIV) and any(map(is_constant, term.args))
     passes_on = is_scaled or term.op in (TermOp.ADD, TermOp.SUB, TermOp.NEG, TermOp.ITE, TermOp.ROUND)
     return passes_on and any(map(is_shift, term.real_args))
+
+
+def is_a_dot(term: Term) -> bool:
+    return term.op is TermOp.SUM and term.data is not None and term.data.by.endswith(" dot")
 
 
 @memoised

@@ -20,14 +20,14 @@ from tfe_trl.terms.substitute import replace, rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import steps
-from tfe_trl.verifier.prove.execution.rescaling import Rescaling, state
+from tfe_trl.verifier.prove.execution.rescaling import NEW, OLD, Rescaling
 from tfe_trl.verifier.prove.execution.steps import DROPPED, KEPT
 from tfe_trl.verifier.prove.goal import solved_for
 from tfe_trl.verifier.prove.made import Made, made_at, marked
-from tfe_trl.verifier.prove.rounding import laws
 from tfe_trl.verifier.prove.workspace import Workspace
 
 _TRIPS = t.var("trips so far")
+_IN_A_LOOP = Made("loop")
 _NO_RULE = "a loop carries a float that is not a sum, a maximum or a rescaled sum"
 
 
@@ -84,9 +84,9 @@ class Accumulators:
     def _own_holes(self, term: Term) -> list[Term]:
         return sorted((hole for hole in steps.holes(term) if hole.data[0] is self._trip), key=by_rank)
 
-    def _over_trips(self, op: TermOp, element: Term, roundings: float = 1) -> Term:
+    def _over_trips(self, op: TermOp, element: Term, how: Made = _IN_A_LOOP) -> Term:
         element = self.fill(element)
-        made = Made("loop", roundings) if op is TermOp.SUM else made_at(self._trip, element)
+        made = how if op is TermOp.SUM else made_at(self._trip, element)
         return t.binder(op, self._trip, _TRIPS, element, made)
 
     def _close(self, slot: int, step: Term) -> Term:
@@ -101,15 +101,16 @@ class Accumulators:
         self._narrow |= shape.narrow
         if factor is DROPPED:
             return t.ite(t.lt(0, _TRIPS), substitute(addend, {self._trip: t.sub(_TRIPS, 1)}), initial)
+        how = _IN_A_LOOP._replace(roundings=shape.roundings, site=f"{self._trip} {slot}")
         if factor is KEPT:
             used("loop_sum")
-            return steps.plus(initial, self._over_trips(TermOp.SUM, addend, shape.roundings))
+            return steps.plus(initial, self._over_trips(TermOp.SUM, addend, how))
         if factor.op is addend.op is TermOp.ITE and factor.arms == (DROPPED, KEPT):
             writer = solved_for(self._trip, factor.condition)
             if writer and addend.condition is factor.condition and addend.otherwise is t.ZERO:
                 used("loop_table")
                 return t.ite(t.below(writer, _TRIPS), substitute(addend.then, {self._trip: writer}), initial)
-        return self._rescaled(initial, self._unconditional(factor), addend, shape.roundings)
+        return self._rescaled(initial, self._unconditional(factor), addend, how)
 
     def _logarithmic(self, initial: Term, entrant: Term | None) -> Term:
         if entrant is None:
@@ -131,27 +132,21 @@ class Accumulators:
                     return replace(factor.then, {entrant: _ahead(self.slots[slot])})
         return factor
 
-    def _rescaled(self, initial: Term, factor: Term, addend: Term, roundings: float) -> Term:
-        """E may also follow other slots, such as the total that a running mean divides by."""
-        olds = [hole for hole in self._own_holes(factor) if not hole.data[2]]
-        olds.sort(key=lambda hole: hole.data[1] not in self._entrants)
-        variables = state("old", len(olds)) + state("new", len(olds))
-        names = dict(zip([*olds, *map(_ahead, olds)], variables, strict=True))
-        rescaling = Rescaling(replace(factor, names), len(olds))
-        if sum(h.data[1] in self._entrants for h in olds) != 1 or not rescaling.composes(self._workspace):
+    def _rescaled(self, initial: Term, factor: Term, addend: Term, how: Made) -> Term:
+        olds = [hole for hole in self._own_holes(factor) if not hole.data[2] and hole.data[1] in self._entrants]
+        law = replace(factor, {olds[0]: OLD, _ahead(olds[0]): NEW}) if olds else factor
+        if (rescaling := Rescaling.of(law, self._workspace)) is None:
             raise Unsupported(_NO_RULE)
         self._workspace.used("loop_rescaled_sum")
 
         def carried_to_the_end(trips: Term) -> Term:
             """The product of the factors of the trips from `trips` on. The first is 0 if the maximum is still −∞."""
-            now, final = ([self._at(hole, count) for hole in olds] for count in (trips, _TRIPS))
-            return t.ite(
-                t.eq(now[0], t.MINUS_INFINITY), t.ite(t.eq(trips, _TRIPS), t.ONE, t.ZERO), rescaling(now, final)
-            )
+            now, final = self._at(olds[0], trips), self._at(olds[0], _TRIPS)
+            return t.ite(t.eq(now, t.MINUS_INFINITY), t.ite(t.eq(trips, _TRIPS), t.ONE, t.ZERO), rescaling(now, final))
 
-        each = roundings + laws.roundings_of_rescaling(self._workspace, rescaling.law)
         carried = t.mul(addend, carried_to_the_end(t.add(self._trip, 1)))
-        total = t.binder(TermOp.SUM, self._trip, _TRIPS, carried, Made("loop", each))
+        roundings = how.roundings + rescaling.roundings
+        total = t.binder(TermOp.SUM, self._trip, _TRIPS, carried, how._replace(roundings=roundings))
         if initial is not t.ZERO:
             total = t.add(t.mul(initial, carried_to_the_end(t.integer(0))), total)
         return self._provided_finite(total, factor)  # −∞ − −∞ hides in the factors that the kernel really computes

@@ -11,7 +11,7 @@ from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised, subterms
 from tfe_trl.terms.term_ops import ARITHMETIC, EXTREMA
 from tfe_trl.verifier.prove.budgets import Unsupported
-from tfe_trl.verifier.prove.execution.rescaling import Rescaling, state
+from tfe_trl.verifier.prove.execution.rescaling import NEW, OLD, Rescaling
 from tfe_trl.verifier.prove.rounding import laws
 from tfe_trl.verifier.prove.scope import Scope, Undecided
 from tfe_trl.verifier.prove.workspace import Workspace
@@ -42,7 +42,7 @@ def rescaled_sums(
         if product.op is not TermOp.MUL or side[slot] not in product.args:
             return None
         factor = product.right if product.left is side[slot] else product.left
-        return replace(factor, {side[peak]: state("old", 1)[0], combined[peak]: state("new", 1)[0]})
+        return replace(factor, {side[peak]: OLD, combined[peak]: NEW})
 
     own, top = elements[peak], fold(TermOp.MAX, elements[peak])
     results = []
@@ -52,12 +52,12 @@ def rescaled_sums(
             continue
         orders = (term.args, term.args[::-1]) if term.op is TermOp.ADD else ()
         shared = next((f for a, b in orders if (f := law(a, left, slot)) and f is law(b, right, slot)), None)
-        if shared is None or not (rescaling := Rescaling(shared)).composes(workspace):
+        if shared is None or (rescaling := Rescaling.of(shared, workspace)) is None:
             return None
-        carried = t.ite(t.eq(own, t.MINUS_INFINITY), t.ZERO, rescaling([own], [top]))
-        total = fold(TermOp.ADD, t.mul(elements[slot], carried), 2 + laws.roundings_of_rescaling(workspace, shared))
+        carried = t.ite(t.eq(own, t.MINUS_INFINITY), t.ZERO, rescaling(own, top))
+        total = fold(TermOp.ADD, t.mul(elements[slot], carried), 2 + rescaling.roundings)
         # Any two lanes may meet, so one at −∞ must be able to meet its like.
-        meeting = t.ite(t.eq(own, t.MINUS_INFINITY), rescaling([t.MINUS_INFINITY], [t.MINUS_INFINITY]), t.ZERO)
+        meeting = t.ite(t.eq(own, t.MINUS_INFINITY), rescaling(t.MINUS_INFINITY, t.MINUS_INFINITY), t.ZERO)
         results.append(t.add(total, t.mul(t.ZERO, fold(TermOp.ADD, meeting))))
     workspace.used("reduce_rescaled_sum")
     return results

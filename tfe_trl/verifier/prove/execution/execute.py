@@ -20,7 +20,7 @@ from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.machine import Machine
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, choose, lanes, rearrange
 from tfe_trl.verifier.prove.execution.trace import Barrier, Control, Place
-from tfe_trl.verifier.prove.made import marked, may_be_a_product
+from tfe_trl.verifier.prove.made import is_a_dot, marked, may_be_a_product
 from tfe_trl.verifier.prove.workspace import Workspace
 
 
@@ -117,7 +117,7 @@ class Execution(Executor):
         return []
 
     def _may_or_may_not_fuse(self, op: Op, terms: list[Term]) -> bool:
-        """Whether a product reaches a sum through a choice or round a loop, which the term may come to leave out."""
+        """Whether a sum may become a dot's accumulator, or a product reaches it through a choice or round a loop."""
 
         def source(value: Value) -> Opcode | None:
             defining = self._defined_by.get(value)
@@ -125,7 +125,11 @@ class Execution(Executor):
                 return None
             return source(defining.operands[0]) if defining.name in opcodes.VIEWS else defining.name
 
-        pairs = zip(op.operands, terms, strict=True) if op.name in (Opcode.ADDF, Opcode.SUBF) else ()
+        if op.name not in (Opcode.ADDF, Opcode.SUBF):
+            return False
+        if any(map(is_a_dot, terms)) and all(term.uses(TermOp.READ, TermOp.HOLE) for term in terms):
+            return True
+        pairs = zip(op.operands, terms, strict=True)
         return any(may_be_a_product(term) and source(value) is not Opcode.MULF for value, term in pairs)
 
     def _integer(self, op: Op, terms: list[Term], place: Place) -> Term:

@@ -20,6 +20,7 @@ from tfe_trl.verifier.prove.numerics.forms import agrees_with_its_maxima, ingred
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.signs import Bounds
 
+LOGARITHM_ROUNDINGS = 1024  # the most that `laws` lets one step of a log-sum-exp have
 _UNIT = 2.0**-24
 _MODEST = 2.0**10
 _OF_A_SUM = 2.0**-6  # its relative error
@@ -84,7 +85,8 @@ class _Drifts:
             return _Drift(_gap_of(term), FLUSHED)
         if term.op is TermOp.LOGSUM:  # `laws` has checked its step
             entrants = self.of(term.indices[0], scope)
-            lost = term.data * 2.0**-18 + entrants.absolute + entrants.relative * self._size(term.indices[1], scope)
+            lost = term.data * LOGARITHM_ROUNDINGS * _UNIT + entrants.absolute
+            lost += entrants.relative * self._size(term.indices[1], scope)
             return _Drift(4 * term.data * _UNIT, lost)
         if term.op is TermOp.LOG and _adds_exponentials(term.operand):
             return _Drift(ROUNDINGS[term.op] * _UNIT, _OF_A_SUM + residue_within(term.operand, scope, self._bounds))

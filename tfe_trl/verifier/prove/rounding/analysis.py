@@ -17,6 +17,7 @@ from tfe_trl.verifier.intervals import LARGEST_DIVISOR, Interval
 from tfe_trl.verifier.prove.constants import LOG_2, is_constant
 from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
+from tfe_trl.verifier.prove.numerics.residue import LOGARITHM_ROUNDINGS
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.arithmetic import NEGLIGIBLE, NOTHING, Arithmetic, Where, refuse_stray, sign_of
@@ -31,7 +32,6 @@ _STEEPEST = 1.13  # erf's slope at 0
 _MOST_IN_A_DIVISOR = 2.0**-5  # a relative error, whose square is neglected
 _LEAST_IN_A_FUNCTION = 2.0**-100  # an absolute error of tanh above this counts against its size, which is 1
 _BOUNDED_LOGARITHM = 128
-LOGARITHM_ROUNDINGS = 48  # the most that `laws` lets one step of a log-sum-exp have
 
 
 class Analysis(Arithmetic):

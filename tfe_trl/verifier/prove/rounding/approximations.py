@@ -107,10 +107,10 @@ def _gap(term: Term, meant: Term, subject: Term, cuts: set[float], scope: Scope,
     tests = sorted(tails.comparisons(term) - tails.comparisons(subject), key=lambda test: test.rank)
     if len(tests) > (1 if _may_be_fused(subject) else _MOST_COMPARISONS):
         return None  # two ways to compute the subject could take sides that exclude each other
-    pieces = [(piece, tails.smooth_at(term, subject, sum(piece) / 2)) for piece in itertools.pairwise(ends)]
-    # On a threshold itself, each comparison with it may go either way.
+    # On a threshold itself, or wherever a clamp holds a value there, each comparison with it may go either way.
     ties = [chosen for count in range(len(tests) + 1) for chosen in itertools.combinations(tests, count)]
-    pieces += [((end, end), tails.smooth_at(term, subject, end, chosen)) for end in ends for chosen in ties]
+    spans = [*itertools.pairwise(ends), *zip(ends, ends, strict=True)]
+    pieces = [(span, tails.smooth_at(term, subject, sum(span) / 2, chosen)) for span in spans for chosen in ties]
     for piece, there in dict.fromkeys(pieces):
         near, far = sorted(piece, key=abs)
         difference = t.sub(there, meant)

@@ -255,6 +255,8 @@ class Arithmetic(TermInterpreter):
     def on_modelled(self, term: Term, where: Where) -> Error:
         """The formula has it too. In fp16 that goes for its underflow, since it is not scaled down."""
         error = self.of(term.operand, where)
+        if error.coarse:  # it may reach another neighbour than the model's
+            return self.on_round(term, where)
         underflow = error.underflow + min(_underflow_of(term.data), FLUSHED)
         return error._replace(underflow=underflow)
 

@@ -10,8 +10,9 @@ from tfe_trl.terms.accuracy import ROUNDINGS
 from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised
 from tfe_trl.verifier.prove.constants import is_plain_constant, value_of
+from tfe_trl.verifier.prove.numerics.residue import LOGARITHM_ROUNDINGS
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
-from tfe_trl.verifier.prove.rounding.analysis import LOGARITHM_ROUNDINGS, Analysis
+from tfe_trl.verifier.prove.rounding.analysis import Analysis
 from tfe_trl.verifier.prove.rounding.arithmetic import Where
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, size_of
 from tfe_trl.verifier.prove.rounding.formula import Formula
@@ -37,8 +38,7 @@ def roundings_of_rescaling(workspace: Workspace, law: Term) -> float:
 def _roundings(law: Term) -> float:
     if law.op is TermOp.EXP:
         return ROUNDINGS[law.op] if _is_a_scaled_difference(law.operand) else math.inf
-    has_a_constant = any(not arg.free and arg not in (t.ZERO, t.ONE) for arg in law.real_args)
-    if has_a_constant or law.op in (TermOp.ADD, TermOp.SUB):
+    if law.op not in (TermOp.MUL, TermOp.DIV, TermOp.ITE) and law not in (t.ZERO, t.ONE):
         return math.inf  # a constant's own error would compound, and so would what cancelling leaves
     return ROUNDINGS.get(law.op, 0) + sum(map(_roundings, law.real_args))
 
