@@ -114,6 +114,7 @@ FRAMES = {
     "softplus": (NODES["softplus"], FLAT),
     "cap": (NODES["capped_logits"], FLAT),
     "norm": (SPECS["qwen_norm"], ROW),
+    "plain norm": (SPECS["smol_norm"], ROW),
     "norm in fp16": (in_fp16(SPECS["smol_norm"]), ROW),
     "add_norm": (SPECS["add_norm"], ADDED),
     "layer_norm": (SPECS["layer_norm"], BIASED),

@@ -135,7 +135,6 @@ REFUSED = [
     ("attention", ONLINE.replace("tl.dot(q, k) * scale", "bf16(tl.dot(q, k)) * scale"), ""),
     ("attention", ONLINE.replace("tl.dot(p.to(v.dtype), v)", "bf16(tl.dot(p.to(v.dtype), v))"), STRAY),
     ("attention", ONLINE.replace("p.to(v.dtype), v", "p.to(tl.float16), v.to(tl.float16)"), ""),
-    ("attention", LATE_SCALE.replace("top - new", "top * c - new * c"), ""),
     ("gelu in fp32", "y = tl.where(tl.abs(x) < 10, x * tl.sigmoid(2 * z), tl.where(x > 10, x, 0.0))", UNEQUAL),
     ("linear_gelu", "g = y + b\ny = bf16(g) - g * tl.sigmoid(-1.5957691216 * (g + 0.044715 * g * g * g))", STRAY),
     ("linear_gelu", LINEAR_GELU.format("bf16((y + b) * 3) / 3"), STRAY),
@@ -162,7 +161,6 @@ REFUSED = [
     ("softmax", SHIFTED.format("x * 2.0**-100 * 2.0**-100 * 2.0**100 * 2.0**100"), "overflow"),
     ("softmax", SHIFTED.format("(x + 1.442704 * 2**24) - 1.442686 * 2**24"), "overflow"),
     ("softmax", WEIGHTS + "y = e / tl.sum(e) + tl.where(libdevice.log1p(e) > 1e-12, 0 / tl.log(1 + e), 0.0)", "zero"),
-    ("attention", ONLINE.replace("(top - new)", "((top - new) * 2.0**-70 * 2.0**-70 * 2.0**70 * 2.0**70)"), ""),
     ("attention", ONLINE.replace("tl.dot(p.to", f"tl.dot(tl.where(seen, {IN_HALVES}, 0.0).to"), ""),
     ("attention", ONLINE.replace("acc * keep +", "(acc * keep + 1024) - 1024 +"), CANCELS),
     ("sigmoid", "y = tl.sigmoid(x) * (1 + libdevice.tanh(x * 41 * (1 / 41) - x))", ""),
@@ -180,6 +178,12 @@ REFUSED = [
                 "y = tl.where(flat, (v + 66060288 / v) / 65536, tl.sigmoid(x))", UNEQUAL),
     ("swiglu", "".join(f"u = bf16(bf16(u * {c}) / {c})\n" for c in (121, 961, 1923, 235)) + "y = x * u * tl.sigmoid(x)",
      "too often"),
+    ("softmax", "s = x\nfor _ in range(2):\n    s = (s + 2.0**33) - 2.0**33\n" + SHIFTED.format("s"), ""),
+    ("softmax", WEIGHTS + "s = 2e38\nfor _ in range(2):\n    s = (s + 2e38) - 2e38\ny = e / (tl.sum(e) + 0 * s)", ""),
+    ("softmax", WEIGHTS + "s = 2.0**24\nfor _ in range(99):\n    s += 0.5\ny = e / tl.sum(e) + 0 / (s - 2.0**24)", ""),
+    ("plain norm", RSTD + "n = bf16(x * r)\na, c = bf16(n / r), bf16(n / r * 41 * (1 / 41))\n"
+                   "p = tl.where(c > 1, a / c, 1.0)\np = tl.where((p < 1.5) & (p > 0.5), p, 1.0)\n" + "p *= p\n" * 4 +
+                   "y = n * w * p", ""),
     ("linear_gelu", TWO_DOTS.format("h -= tl.dot(-x, w)"), STRAY),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
 ]  # fmt: skip
@@ -197,8 +201,15 @@ def test_an_inaccurate_spelling_is_not(frame, arithmetic, reason):
     assert refused.leads and reason in refused.leads[0].message
 
 
-def test_a_constant_in_a_rescaling_would_compound():
-    arithmetic = ONLINE.replace("tl.exp(top - new)", "tl.exp(top - new) * 1.442695 * 0.6931472")
+@pytest.mark.parametrize(
+    "arithmetic",
+    [
+        ONLINE.replace("tl.exp(top - new)", "tl.exp(top - new) * 1.442695 * 0.6931472"),
+        ONLINE.replace("(top - new)", "((top - new) * 2.0**-70 * 2.0**-70 * 2.0**70 * 2.0**70)"),
+        LATE_SCALE.replace("top - new", "top * c - new * c"),
+    ],
+)
+def test_a_rescaling_whose_error_would_compound_has_no_rule(arithmetic):
     assert "a loop carries a float" in attempt("attention", arithmetic).unsupported
 
 

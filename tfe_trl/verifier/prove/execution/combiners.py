@@ -107,6 +107,9 @@ def _adds_moments(workspace: Workspace, combine: Combine, order: Sequence[int]) 
             for whole, a, b in zip(*map(coordinates, (merged, left, right)), strict=True):
                 if not workspace.normal.vanishes(t.sub(whole, t.add(a, b)), Scope(t.TRUE)):
                     return None
+            no_means = {side[order[1]]: t.ZERO for side in (left, right)}
+            if not workspace.normal.vanishes(replace(merged[order[1]], no_means), Scope(t.TRUE)):
+                return None  # two empty lanes would gain a mean
         except (Undecided, Unsupported):
             return None
         in_order = ([side[slot] for slot in order] for side in (left, right, merged))

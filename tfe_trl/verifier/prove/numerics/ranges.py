@@ -14,7 +14,7 @@ from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make, memoised, subterms
 from tfe_trl.verifier import intervals
 from tfe_trl.verifier.intervals import Interval, IntervalInterpreter, hull, is_exact, troubled
-from tfe_trl.verifier.prove.made import is_peak
+from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, roundings_of_loop, roundings_of_sum
 from tfe_trl.verifier.prove.numerics.peaks import Peaks
 from tfe_trl.verifier.prove.numerics.sharpen import FAR_FROM_ZERO, Sharpener
 from tfe_trl.verifier.prove.proof_state import ProofState
@@ -194,6 +194,8 @@ class Ranges(IntervalInterpreter):
             residue = operands[0].magnitude * 2.0**-23  # of a product that is fused on one side only
             return Interval(-residue, residue)
         result = intervals.OPERATIONS[term.op](*operands)
+        if term.op is TermOp.ADD and (term.data == ONE_BY_ONE or roundings_of_loop(term.right)):
+            return _in_a_running_total(*operands, roundings_of_loop(term.right)) if result.is_finite else result
         if term.op is TermOp.MUL and result.lo < 0 < result.hi and not result.trouble:
             powers = intervals.factors(term)
             signed = intervals.product((self._of(factor, scope, known), count) for factor, count in powers.items())
@@ -251,8 +253,21 @@ class Ranges(IntervalInterpreter):
             element = self._of(body, inner, ()) if self._solver.possible(inner.facts) else Interval(0, 0)
         if not element.is_finite:
             return troubled(element.trouble or f"{intervals.OVERFLOW} in a sum")
-        counts = Interval(max(fewest, 0) * (1 - _SUM_SLACK), max(most, 0) * (1 + _SUM_SLACK))
+        slack = max(_SUM_SLACK, _drift(roundings_of_sum(term)) if roundings_of_loop(term) else 0)
+        counts = Interval(max(fewest * (1 - slack), min(fewest, 1 - _SUM_SLACK), 0), max(most, 0) * (1 + slack))
         return intervals.multiply(element, counts)
+
+
+def _drift(roundings: float) -> float:
+    return math.expm1(min(roundings * 2.0**-24, 64))
+
+
+def _in_a_running_total(a: Interval, b: Interval, roundings: float) -> Interval:
+    """Operands that cancel are never added to each other, so it covers every total on the way."""
+    growth = 1 + _drift(roundings + 1)
+    lo, hi = (min(a.lo, 0) + min(b.lo, 0)) * growth, (max(a.hi, 0) + max(b.hi, 0)) * growth
+    lost = (growth - 1) * (hi - lo) if lo < 0 < hi else 0
+    return intervals.rounded(lo - lost or max(a.lo, b.lo), hi + lost or min(a.hi, b.hi))
 
 
 @memoised

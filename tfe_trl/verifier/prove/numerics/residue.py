@@ -15,7 +15,7 @@ from tfe_trl.terms.accuracy import FLUSHED, LOG_ABSOLUTE, ROUNDINGS
 from tfe_trl.terms.term import BINDERS, Term, TermOp, memoised
 from tfe_trl.verifier.intervals import FORMATS, is_exact
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_plain_constant, value_of
-from tfe_trl.verifier.prove.made import is_peak, length_of, roundings_of_sum
+from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, length_of, roundings_of_loop, roundings_of_sum
 from tfe_trl.verifier.prove.numerics.forms import agrees_with_its_maxima, ingredients, is_score
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.signs import Bounds
@@ -101,6 +101,8 @@ class _Drifts:
                     d.absolute + (d.relative and d.relative * min(self._inexact_size(*operand), other))
                     for d, operand, other in zip(drifts, operands, sizes, strict=True)
                 ]
+                in_a_loop = roundings_of_loop(term.right) + (term.data == ONE_BY_ONE)
+                lost_by_each.append(in_a_loop and in_a_loop * _UNIT * sum(sizes))
                 return _Drift(own + sum(d.relative for d in drifts), sum(lost_by_each) + FLUSHED)
             case TermOp.MUL | TermOp.DIV if term.op is TermOp.MUL or not term.right.free:
                 return self._of_product(term, scope, drifts)

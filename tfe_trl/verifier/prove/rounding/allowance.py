@@ -29,6 +29,7 @@ from tfe_trl.verifier.prove.rounding.formula import (
 )
 from tfe_trl.verifier.prove.rounding.matching import growth, instances, scale_between, worst_case
 from tfe_trl.verifier.prove.scope import Scope
+from tfe_trl.verifier.prove.values.equality import Equality
 
 FEW_COARSE_ROUNDINGS = 5  # with that of the result
 LEAST_RESULT = 2.0**-50
@@ -111,10 +112,13 @@ class Allowance:
         """But for a scale, a sign and clamps."""
         subject, _ = unscaled(exponent)
         candidates = [step.value for step in instances(steps, subject)]
-        return not is_shift(subject) and not worst_case(
-            self._normal,
-            scope,
-            lambda case: not any(scale_between(self._normal, subject, step, case) for step in candidates),
+
+        def is_none(case: Scope) -> bool:
+            return not any(scale_between(self._normal, subject, step, case) for step in candidates)
+
+        return not is_shift(subject) and (
+            not worst_case(self._normal, scope, is_none)
+            or not all(any(Equality(self._normal, subject, unscaled(s)[0]).differences(scope)) for s in candidates)
         )
 
     def _growth(self, error: Error, step: Term, scale: Term, case: Scope) -> float:

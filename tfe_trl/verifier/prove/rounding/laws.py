@@ -66,8 +66,8 @@ def adds_logarithms_accurately(workspace: Workspace, law: Term) -> bool:
 
 def are_modest_moments(workspace: Workspace, count: Term, mean: Term, spread: Term) -> bool:
     """A merge errs by roundings of both means, whatever their counts, so a lane that is empty must have none."""
-    normal, sizes = workspace.normal, map(workspace.ranges.anywhere, (mean, spread))
-    if not all(size.magnitude <= _LARGEST_MEAN for size in sizes):
+    normal, sizes = workspace.normal, [workspace.ranges.anywhere(term) for term in (mean, spread)]
+    if not all(size.magnitude <= _LARGEST_MEAN for size in sizes) or sizes[1].lo < 0:
         return False
     return not worst_case(normal, _ANYWHERE, lambda case: bool(not normal.of(count, case) and normal.of(mean, case)))
 

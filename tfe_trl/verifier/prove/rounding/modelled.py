@@ -31,14 +31,14 @@ def with_the_models_roundings(
     least_scale = 1 if FORMATS[dtype].least_normal > FORMATS["f32"].least_normal else 0  # or it would underflow sooner
     spellings: dict[object, set[object]] = {}  # for each step of the model, how the kernel computes it
 
-    def is_the_models(rounding: Term, scope: Scope) -> bool:
+    def is_the_models(rounding: Term, with_marks: Term, scope: Scope) -> bool:
         candidates = [
             step.value for step in instances(formula.narrow, rounding) if tensors(step.value) == tensors(rounding)
         ]
         matched = []
 
         def misses(case: Scope) -> bool:
-            if normal.is_an_input(normal.of(rounding, case), dtype):  # as when masks leave one term, or a factor of 1
+            if normal.is_an_input(normal.of(with_marks, case), dtype):  # as when masks leave one term
                 return False
             scales = ((scale_between(normal, rounding, step, case), step) for step in candidates)
             exact = {step: abs(scale.data) for scale, step in scales if scale and is_a_power_of_two(scale)}
@@ -70,7 +70,7 @@ def with_the_models_roundings(
             sides = term.condition, t.not_(term.condition)
             return t.ite(term.condition, *(marked(a, scope.assume(s)) for a, s in zip(term.arms, sides, strict=True)))
         rebuilt = t.rebuild(term, [marked(arg, scope) for arg in term.args])
-        is_shared = term.op is TermOp.ROUND and term.data == dtype and is_the_models(term, scope)
+        is_shared = term.op is TermOp.ROUND and term.data == dtype and is_the_models(term, rebuilt, scope)
         return _as_modelled(rebuilt) if is_shared else rebuilt
 
     computed = marked(value, scope)
