@@ -198,6 +198,8 @@ EDGES = {
     "rope_of_ten_pairs": interleaved_rope(d, R, HEADS=6, D=80, R=20),
     "every_second": changed(SPECS["rope"], t.ite(t.lt(d, R), at("X", m, h, t.add(t.mul(2, d), 1)), at("X", m, h, d))),
     "one_column": changed(MATMUL, product(column=0), N=1, K=2048),
+    "clamped_gates": changed(MATMUL, gated(t.minimum(product(), 10), t.minimum(t.maximum(product("W2"), -10), 10)),
+                             {"W2": ranged(MATRIX, N, K)}, N=2048, K=4096),
     "one_term": changed(MATMUL, N=1024, K=1),
     "unaligned_linear": changed(MATMUL, N=4096, K=4100),
     "weight_past_int32": changed(MATMUL, N=262144, K=8192),

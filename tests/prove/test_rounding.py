@@ -184,6 +184,8 @@ REFUSED = [
     ("plain norm", RSTD + "n = bf16(x * r)\na, c = bf16(n / r), bf16(n / r * 41 * (1 / 41))\n"
                    "p = tl.where(c > 1, a / c, 1.0)\np = tl.where((p < 1.5) & (p > 0.5), p, 1.0)\n" + "p *= p\n" * 4 +
                    "y = n * w * p", ""),
+    ("plain norm", RSTD + "last = tl.sum(tl.where(tl.arange(0, BLOCK) == BLOCK - 1, tl.cumsum(x * x), 0.0))\n"
+                   "a, c = bf16(x * r), bf16(x * tl.rsqrt(last / H + eps))\ny = (9 * a - 8 * c) * w", STRAY),
     ("linear_gelu", TWO_DOTS.format("h -= tl.dot(-x, w)"), STRAY),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
 ]  # fmt: skip

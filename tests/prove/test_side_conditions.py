@@ -67,6 +67,11 @@ def welford(na, ma, qa, nb, mb, qb):
     return n, ma + (mb - ma) * share, qa + qb + (mb - ma) * (mb - ma) * na * share
 
 @triton.jit
+def off_when_empty(na, ma, qa, nb, mb, qb):
+    n, mean, m2 = welford(na, ma, qa, nb, mb, qb)
+    return n, mean + 1024 * tl.maximum(1 - tl.maximum(na, nb), 0.0), m2
+
+@triton.jit
 def plus(a, b):
     return a + b
 
@@ -338,6 +343,12 @@ TWINS = {
         "n, mean, m2 = tl.reduce((mask.to(tl.float32), x, tl.zeros_like(x)), 0, {})",
         "welford",
         "unguarded",
+    ),
+    "two empty lanes merge to no mean": (
+        "layer_norm",
+        "n, mean, m2 = tl.reduce((mask.to(tl.float32), x, tl.zeros_like(x)), 0, {})",
+        "welford",
+        "off_when_empty",
     ),
     "an empty lane has no mean": (
         "layer_norm",

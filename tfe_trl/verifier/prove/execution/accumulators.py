@@ -95,13 +95,14 @@ class Accumulators:
             used("loop_maximum")
             self._entrants[slot] = entrant
             return marked(t.maximum(initial, self._over_trips(TermOp.MAXOF, entrant)), self._trip)
+        how = _IN_A_LOOP._replace(site=f"{self._trip} {slot}")
         if (shape := steps.affine(step, hole)) is None:
-            return self._logarithmic(initial, steps.logarithmic_entrant(step, hole, self._workspace))
+            return self._logarithmic(initial, how, steps.logarithmic_entrant(step, hole, self._workspace))
         factor, addend = shape.factor, self.fill(shape.addend)
         self._narrow |= shape.narrow
         if factor is DROPPED:
             return t.ite(t.lt(0, _TRIPS), substitute(addend, {self._trip: t.sub(_TRIPS, 1)}), initial)
-        how = _IN_A_LOOP._replace(roundings=shape.roundings, site=f"{self._trip} {slot}")
+        how = how._replace(roundings=shape.roundings)
         if factor is KEPT:
             used("loop_sum")
             return steps.plus(initial, self._over_trips(TermOp.SUM, addend, how))
@@ -112,11 +113,11 @@ class Accumulators:
                 return t.ite(t.below(writer, _TRIPS), substitute(addend.then, {self._trip: writer}), initial)
         return self._rescaled(initial, self._unconditional(factor), addend, how)
 
-    def _logarithmic(self, initial: Term, entrant: Term | None) -> Term:
+    def _logarithmic(self, initial: Term, how: Made, entrant: Term | None) -> Term:
         if entrant is None:
             raise Unsupported(_NO_RULE)
         self._workspace.used("loop_log_sum_exp")
-        total = t.add(t.exp(initial), self._over_trips(TermOp.SUM, t.exp(entrant)))
+        total = t.add(t.exp(initial), self._over_trips(TermOp.SUM, t.exp(entrant), how))
         largest = t.maximum(initial, self._over_trips(TermOp.MAXOF, entrant))
         first = t.ite(t.eq(initial, t.MINUS_INFINITY), t.ZERO, t.absolute(initial))
         operands = t.maximum(first, self._over_trips(TermOp.MAXOF, t.absolute(entrant)))

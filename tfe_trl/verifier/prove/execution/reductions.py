@@ -49,14 +49,13 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
     def combine(left: Sequence[Term], right: Sequence[Term]) -> list[Term]:
         return [tile.term for tile in executor.run_block(region, map(Tile, (*left, *right)), place)]
 
-    # The order follows the layout, which only a tile of one axis is sure to share with another of its shape.
-    order = f"reduce {shape[0]}" if len(shape) == 1 else f"reduce at {next(executor.clock)}"
+    site = str(next(executor.clock))  # its floats depend on its layout and its combiner
 
     def fold(combiner: TermOp, element: Term, roundings: float = 1) -> Term:
         if count is t.integer(2) and 2 not in executor.goal.sum_lengths:
             return make(combiner, Sort.REAL, tuple(substitute(element, {variable: t.integer(i)}) for i in (0, 1)))
         if combiner is TermOp.ADD:
-            return _fold(combiner, variable, count, element, Made(order, roundings))
+            return _fold(combiner, variable, count, element, Made("reduce", roundings, site))
         return _fold(combiner, variable, count, element, made_at(next(executor.clock), element))
 
     if not all(operand.type.is_float for operand in op.operands):

@@ -195,7 +195,7 @@ class Ranges(IntervalInterpreter):
             return Interval(-residue, residue)
         result = intervals.OPERATIONS[term.op](*operands)
         if term.op is TermOp.ADD and (term.data == ONE_BY_ONE or roundings_of_loop(term.right)):
-            return _in_a_running_total(*operands, roundings_of_loop(term.right)) if result.is_finite else result
+            return _in_a_running_total(operands, roundings_of_loop(term.right)) if result.is_finite else result
         if term.op is TermOp.MUL and result.lo < 0 < result.hi and not result.trouble:
             powers = intervals.factors(term)
             signed = intervals.product((self._of(factor, scope, known), count) for factor, count in powers.items())
@@ -262,9 +262,9 @@ def _drift(roundings: float) -> float:
     return math.expm1(min(roundings * 2.0**-24, 64))
 
 
-def _in_a_running_total(a: Interval, b: Interval, roundings: float) -> Interval:
+def _in_a_running_total(operands: list[Interval], roundings: float) -> Interval:
     """Operands that cancel are never added to each other, so it covers every total on the way."""
-    growth = 1 + _drift(roundings + 1)
+    (a, b), growth = operands, 1 + _drift(roundings + 1)
     lo, hi = (min(a.lo, 0) + min(b.lo, 0)) * growth, (max(a.hi, 0) + max(b.hi, 0)) * growth
     lost = (growth - 1) * (hi - lo) if lo < 0 < hi else 0
     return intervals.rounded(lo - lost or max(a.lo, b.lo), hi + lost or min(a.hi, b.hi))

@@ -26,7 +26,7 @@ from tfe_trl.verifier.prove.scope import Scope
 NOTHING = Error(t.ZERO, Sign())
 NEGLIGIBLE = 128  # roundings, for which an absolute error counts as a relative one
 _MOST_BIAS_TO_CANCEL = 16  # as of a few constants given in full
-_MOST_STEPS = 2.0**11  # an exponential can make a hundred times as much of them
+_MOST_STEPS = 2500  # an exponential can make a hundred times as much of them, which is 1.5%
 _MOST_BIAS = 2 * MOST_RELATIVE / UNIT
 
 

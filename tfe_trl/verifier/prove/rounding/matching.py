@@ -10,11 +10,12 @@ from fractions import Fraction
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import rewrite, substitute
-from tfe_trl.terms.term import Term, TermOp
+from tfe_trl.terms.term import Sort, Term, TermOp, subterms
+from tfe_trl.terms.term_ops import EXTREMA
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.rounding.error import number, size_of
-from tfe_trl.verifier.prove.rounding.formula import Step, in_squares
+from tfe_trl.verifier.prove.rounding.formula import Step, clamped, in_squares
 from tfe_trl.verifier.prove.scope import Scope, by_cases
 from tfe_trl.verifier.prove.values.algebra import Monomial, Polynomial, as_constant, minus, scaled, to_term
 from tfe_trl.verifier.prove.values.coordinates import indices
@@ -73,6 +74,7 @@ def growth(normal: Normaliser, terms: Term, allowed: Term, case: Scope, is_a_var
     """A factor g with terms ≤ g · allowed, or g² for a variance; ∞ if that takes more than `MOST_GROWTH`."""
     form, power = (in_squares, 2) if is_a_variance else (lambda size: size, 1)
     limit = normal.of(form(allowed), case)
+    terms = _with_clamps_of(allowed, terms, normal, case)
     sizes = (rewrite(terms, TermOp.SIZE, _bounded_exponential), terms)
     bounds = [*sizes, *(rewrite(size, TermOp.SIZE, _multiplied_out) for size in sizes)]
     for bound in dict.fromkeys(map(form, bounds)):
@@ -82,6 +84,22 @@ def growth(normal: Normaliser, terms: Term, allowed: Term, case: Scope, is_a_var
             if _is_natural(normal, room) or _is_natural(normal, normal.algebra.numerator(room)):
                 return factor
     return math.inf
+
+
+def _with_clamps_of(allowed: Term, terms: Term, normal: Normaliser, case: Scope) -> Term:
+    """The algebra does not look into a clamp, so those of equal sums must be spelled alike."""
+    if not terms.uses(*EXTREMA):
+        return terms
+    clamps = [node for node in subterms(allowed) if node.op in EXTREMA and node.sort is Sort.REAL and clamped(node)]
+
+    def alike(own: Term) -> Term:
+        for other in clamps if own.sort is Sort.REAL and TermOp.SUM in own.ops else ():
+            pairs = zip(own.args, other.args, strict=True)
+            if other.op is own.op and other.free <= terms.free and not any(normal.gap(a, b, case) for a, b in pairs):
+                return other
+        return own
+
+    return rewrite(rewrite(terms, TermOp.MAX, alike), TermOp.MIN, alike) if clamps else terms
 
 
 def _bounded_exponential(size: Term) -> Term:
