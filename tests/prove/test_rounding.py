@@ -186,6 +186,9 @@ REFUSED = [
                    "y = n * w * p", ""),
     ("plain norm", RSTD + "last = tl.sum(tl.where(tl.arange(0, BLOCK) == BLOCK - 1, tl.cumsum(x * x), 0.0))\n"
                    "a, c = bf16(x * r), bf16(x * tl.rsqrt(last / H + eps))\ny = (9 * a - 8 * c) * w", STRAY),
+    ("softmax", WEIGHTS + "a, b = tl.full((16, 64), 0.75, tl.float32), tl.full((64, 16), 1, tl.float32)\n"
+                "s = tl.dot(a, b, tl.full((16, 16), 2.0**24, tl.float32), input_precision='ieee')\n"
+                "y = e / tl.sum(e) + 0 / (tl.max(s) - 2.0**24)", "zero"),
     ("linear_gelu", TWO_DOTS.format("h -= tl.dot(-x, w)"), STRAY),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
 ]  # fmt: skip

@@ -72,6 +72,16 @@ def off_when_empty(na, ma, qa, nb, mb, qb):
     return n, mean + 1024 * tl.maximum(1 - tl.maximum(na, nb), 0.0), m2
 
 @triton.jit
+def by_way_of_overflow(na, ma, qa, nb, mb, qb):
+    n, mean, m2 = welford(na, ma, qa, nb, mb, qb)
+    return n, mean * 2.0**120 * 2.0**-120, m2
+
+@triton.jit
+def by_way_of_underflow(na, ma, qa, nb, mb, qb):
+    n, mean, m2 = welford(na, ma, qa, nb, mb, qb)
+    return n, mean * 2.0**-70 * 2.0**70, m2
+
+@triton.jit
 def plus(a, b):
     return a + b
 
@@ -344,12 +354,15 @@ TWINS = {
         "welford",
         "unguarded",
     ),
-    "two empty lanes merge to no mean": (
-        "layer_norm",
-        "n, mean, m2 = tl.reduce((mask.to(tl.float32), x, tl.zeros_like(x)), 0, {})",
-        "welford",
-        "off_when_empty",
-    ),
+    **{
+        f"a merge of moments is not {merge}": (
+            "layer_norm",
+            "n, mean, m2 = tl.reduce((mask.to(tl.float32), x, tl.zeros_like(x)), 0, {})",
+            "welford",
+            merge,
+        )
+        for merge in ("off_when_empty", "by_way_of_overflow", "by_way_of_underflow")
+    },
     "an empty lane has no mean": (
         "layer_norm",
         "n, mean, m2 = tl.reduce((mask.to(tl.float32), tl.where(mask, x, {}), tl.zeros_like(x)), 0, welford)",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
+from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised, subterms
 from tfe_trl.terms.term_ops import ARITHMETIC, EXTREMA, FUNCTIONS
 from tfe_trl.verifier.intervals import is_exact
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
@@ -49,6 +49,20 @@ def roundings_of_sum(total: Term) -> float:
 def roundings_of_loop(addend: Term) -> float:
     """Those that the value it is added to may have suffered, as the start of the loop's total."""
     return roundings_of_sum(addend) if addend.op is TermOp.SUM and addend.data and addend.data.by == "loop" else 0
+
+
+@memoised
+def roundings_onto(addend: Term) -> float:
+    """Likewise, with each term of a dot, whose accumulator that value may become."""
+    if not roundings_of_loop(addend):
+        return roundings_of_sum(addend) if is_a_dot(addend) else 0
+    dots = [roundings_of_sum(node) for node in subterms(addend.body) if is_a_dot(node)]
+    return roundings_of_loop(addend) + length_of(addend) * sum(dots)
+
+
+def roundings_in_a_dot(addition: Term) -> float:
+    """Those of an operand that may become the other's accumulator."""
+    return sum(roundings_of_sum(arg) for arg in addition.args if is_a_dot(arg)) if addition.op is TermOp.ADD else 0
 
 
 def is_peak(term: Term) -> bool:

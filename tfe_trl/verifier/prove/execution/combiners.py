@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -114,7 +115,7 @@ def _adds_moments(workspace: Workspace, combine: Combine, order: Sequence[int]) 
             return None
         in_order = ([side[slot] for slot in order] for side in (left, right, merged))
         roundings = max(roundings, laws.roundings_of_moments(workspace, *in_order))
-    return roundings
+    return roundings if math.isfinite(roundings) else None
 
 
 def _is_total(workspace: Workspace, term: Term) -> bool:

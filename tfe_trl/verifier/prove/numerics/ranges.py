@@ -14,7 +14,7 @@ from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make, memoised, subterms
 from tfe_trl.verifier import intervals
 from tfe_trl.verifier.intervals import Interval, IntervalInterpreter, hull, is_exact, troubled
-from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, roundings_of_loop, roundings_of_sum
+from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, roundings_in_a_dot, roundings_of_loop, roundings_onto
 from tfe_trl.verifier.prove.numerics.peaks import Peaks
 from tfe_trl.verifier.prove.numerics.sharpen import FAR_FROM_ZERO, Sharpener
 from tfe_trl.verifier.prove.proof_state import ProofState
@@ -195,7 +195,10 @@ class Ranges(IntervalInterpreter):
             return Interval(-residue, residue)
         result = intervals.OPERATIONS[term.op](*operands)
         if term.op is TermOp.ADD and (term.data == ONE_BY_ONE or roundings_of_loop(term.right)):
-            return _in_a_running_total(operands, roundings_of_loop(term.right)) if result.is_finite else result
+            return _in_a_running_total(operands, roundings_onto(term.right)) if result.is_finite else result
+        if result.is_finite and (roundings := roundings_in_a_dot(term)):
+            lost = _drift(roundings) * sum(operand.magnitude for operand in operands)
+            return intervals.rounded(result.lo - lost, result.hi + lost)
         if term.op is TermOp.MUL and result.lo < 0 < result.hi and not result.trouble:
             powers = intervals.factors(term)
             signed = intervals.product((self._of(factor, scope, known), count) for factor, count in powers.items())
@@ -253,7 +256,7 @@ class Ranges(IntervalInterpreter):
             element = self._of(body, inner, ()) if self._solver.possible(inner.facts) else Interval(0, 0)
         if not element.is_finite:
             return troubled(element.trouble or f"{intervals.OVERFLOW} in a sum")
-        slack = max(_SUM_SLACK, _drift(roundings_of_sum(term)) if roundings_of_loop(term) else 0)
+        slack = max(_SUM_SLACK, _drift(roundings_onto(term)))
         counts = Interval(max(fewest * (1 - slack), min(fewest, 1 - _SUM_SLACK), 0), max(most, 0) * (1 + slack))
         return intervals.multiply(element, counts)
 

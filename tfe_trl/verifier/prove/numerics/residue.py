@@ -15,7 +15,15 @@ from tfe_trl.terms.accuracy import FLUSHED, LOG_ABSOLUTE, ROUNDINGS
 from tfe_trl.terms.term import BINDERS, Term, TermOp, memoised
 from tfe_trl.verifier.intervals import FORMATS, is_exact
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_plain_constant, value_of
-from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, length_of, roundings_of_loop, roundings_of_sum
+from tfe_trl.verifier.prove.made import (
+    ONE_BY_ONE,
+    is_peak,
+    length_of,
+    roundings_in_a_dot,
+    roundings_of_loop,
+    roundings_of_sum,
+    roundings_onto,
+)
 from tfe_trl.verifier.prove.numerics.forms import agrees_with_its_maxima, ingredients, is_score
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.signs import Bounds
@@ -101,8 +109,9 @@ class _Drifts:
                     d.absolute + (d.relative and d.relative * min(self._inexact_size(*operand), other))
                     for d, operand, other in zip(drifts, operands, sizes, strict=True)
                 ]
-                in_a_loop = roundings_of_loop(term.right) + (term.data == ONE_BY_ONE)
-                lost_by_each.append(in_a_loop and in_a_loop * _UNIT * sum(sizes))
+                more = (term.data == ONE_BY_ONE) + (roundings_of_loop(term.right) and roundings_onto(term.right))
+                more += 0 if all(is_score(arg) or _is_a_mask(arg) for arg in term.args) else roundings_in_a_dot(term)
+                lost_by_each.append(more and more * _UNIT * sum(sizes))
                 return _Drift(own + sum(d.relative for d in drifts), sum(lost_by_each) + FLUSHED)
             case TermOp.MUL | TermOp.DIV if term.op is TermOp.MUL or not term.right.free:
                 return self._of_product(term, scope, drifts)
@@ -170,6 +179,13 @@ def _is_a_maximum_of_products(term: Term, scalings: int | None = None) -> bool:
     varying = [arg for arg in term.real_args if not is_plain_constant(arg) or not abs(value_of(arg)) <= _MODEST]
     is_scaled = term.op in (TermOp.MUL, TermOp.TANH) and len(varying) == 1
     return is_scaled and scalings is not None and scalings < 4 and _is_a_maximum_of_products(varying[0], scalings + 1)
+
+
+def _is_a_mask(term: Term) -> bool:
+    """0, or a fill whose own rounding is already more than an exponent may be off by."""
+    if term.is_masked:
+        return all(map(_is_a_mask, term.arms))
+    return term in (t.ZERO, t.MINUS_INFINITY) or (is_plain_constant(term) and value_of(term) <= -(2.0**29))
 
 
 def _shifts_exactly(term: Term) -> bool:

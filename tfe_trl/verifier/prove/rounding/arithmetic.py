@@ -15,7 +15,15 @@ from tfe_trl.terms.term import Term, TermOp, memoised
 from tfe_trl.verifier.intervals import FORMATS, Interval, factors
 from tfe_trl.verifier.prove.constants import is_constant, value_of
 from tfe_trl.verifier.prove.goal import twins
-from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, is_shift, length_of, roundings_of_loop, roundings_of_sum
+from tfe_trl.verifier.prove.made import (
+    ONE_BY_ONE,
+    is_peak,
+    is_shift,
+    length_of,
+    roundings_in_a_dot,
+    roundings_of_loop,
+    roundings_of_sum,
+)
 from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges, as_written
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
@@ -150,6 +158,8 @@ class Arithmetic(TermInterpreter):
             a, b = (x._replace(relative=x.relative + 1, inexact=None) for x in (a, b))
         elif more := roundings_of_loop(term.right):
             a = a._replace(relative=a.relative + more, inexact=None)
+        elif (more := roundings_in_a_dot(term)) and not any(x.is_masked for x in term.args):
+            a, b = (x._replace(relative=x.relative + more, inexact=None) for x in (a, b))
         if a.is_exact and b.is_exact and not is_constant(term):
             sign = a.sign if a.sign == b.sign else sign_of(term)
             exact = errors.worse(a, b)._replace(size=errors.size_of_exact_sum(term), sign=sign)

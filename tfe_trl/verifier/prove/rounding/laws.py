@@ -25,7 +25,7 @@ Triple = Sequence[Term]  # count, mean and M2
 _LARGEST_MEAN = 2.0**30
 # Most of a merge's roundings touch only what it adds, and a thread's run of merges is a small part of a tile.
 _MOST_IN_A_MERGE, _OF_A_RUNNING_MOMENT = 64, 4
-_NEGLIGIBLE = 2.0**-55
+_NEGLIGIBLE, _NEGLIGIBLE_IN_A_MEAN = 2.0**-55, 2.0**-85
 _ANYWHERE = Scope(t.TRUE)
 
 
@@ -69,6 +69,8 @@ def are_modest_moments(workspace: Workspace, count: Term, mean: Term, spread: Te
     normal, sizes = workspace.normal, [workspace.ranges.anywhere(term) for term in (mean, spread)]
     if not all(size.magnitude <= _LARGEST_MEAN for size in sizes) or sizes[1].lo < 0:
         return False
+    if mean.uses(TermOp.MUL, TermOp.DIV, TermOp.EXP, TermOp.SUM):
+        return False  # a merge's underflow is negligible only at the inputs' own scale
     return not worst_case(normal, _ANYWHERE, lambda case: bool(not normal.of(count, case) and normal.of(mean, case)))
 
 
@@ -79,6 +81,8 @@ def roundings_of_moments(workspace: Workspace, left: Triple, right: Triple, merg
     counts = {side[0]: t.var(f"count {i}", Sort.REAL, 1, 2**24) for i, side in enumerate((left, right)) if side[0].free}
     count, mean, spread = (_error(workspace, replace(term, counts | means | spreads), t.ZERO) for term in merged)
     if not (count and mean and spread and count.is_relative and spread.is_relative and not mean.offset):
+        return math.inf
+    if mean.underflow > _NEGLIGIBLE_IN_A_MEAN:
         return math.inf
     allowed = t.add(*map(size_of, means.values()))
     factor = worst_case(workspace.normal, _ANYWHERE, lambda case: growth(workspace.normal, mean.terms, allowed, case))
