@@ -18,7 +18,10 @@ def launch(kernel, task, shape, tensors):
     spec = SPECS[task]
     values = tensors | task_values(TASKS[task], shape)
     inputs, outputs = ({n: SimpleNamespace(tensor=tensors[n]) for n in names} for names in (spec.inputs, spec.outputs))
-    arguments = partial(map, values.get, spec.offered.parameters)
+
+    def arguments(tiles):
+        return [(values | dict(tiles))[name] for name in spec.offered.parameters]
+
     on_cpu.launch(
         kernel, SimpleNamespace(task=TASKS[task], shape=shape, inputs=inputs, outputs=outputs, arguments=arguments)
     )
