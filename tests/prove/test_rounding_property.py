@@ -17,7 +17,7 @@ from contracts import SPECS
 
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.terms import build as t
-from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, ROUNDINGS, SUBNORMAL
+from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, ROUNDINGS, SUBNORMAL, UNIT
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, TermOp, make, subterms
 from tfe_trl.verifier.prove.budgets import Unsupported
@@ -26,7 +26,7 @@ from tfe_trl.verifier.prove.made import Made
 from tfe_trl.verifier.prove.rounding import analysis, arithmetic
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
-from tfe_trl.verifier.prove.rounding.error import UNIT, NoBound
+from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.rounding.formula import MOST_ROUNDINGS, Formula
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.workspace import Workspace

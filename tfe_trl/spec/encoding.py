@@ -44,13 +44,17 @@ _RESERVED = {KERNEL_NAME, "tl", "triton", "tfe", "libdevice", "sum", "min", "max
 
 
 def dumps(spec: Problem) -> str:
-    return json.dumps({"format": FORMAT, **to_data(spec)}, separators=(",", ":"))
+    return _compact({"format": FORMAT, **to_data(spec)})
 
 
 def identity_text(candidate: Candidate) -> str:
     """All but the source. Stored runs and alarms are named by its hash, so for a plain kernel it never changes."""
     box = candidate.solution.box
-    return json.dumps({"format": 1, **_data(candidate), **({"box": dict(box)} if box else {})}, separators=(",", ":"))
+    return _compact({"format": 1, **_data(candidate), **({"box": dict(box)} if box else {})})
+
+
+def _compact(data: Any) -> str:
+    return json.dumps(data, separators=(",", ":"))
 
 
 def loads(text: str) -> Problem:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from tfe_trl.terms.term_ops import TermOp
 
+UNIT = 2.0**-24
 # The worst over every spelling that lowers to the operation.
 ROUNDINGS: dict[TermOp, float] = {
     TermOp.ADD: 1,

@@ -55,14 +55,17 @@ def roundings_of_loop(addend: Term) -> float:
 def roundings_onto(addend: Term) -> float:
     """Likewise, with each term of a dot, whose accumulator that value may become."""
     if not roundings_of_loop(addend):
-        return roundings_of_sum(addend) if is_a_dot(addend) else 0
-    dots = [roundings_of_sum(node) for node in subterms(addend.body) if is_a_dot(node)]
+        return roundings_of_sum(addend) if _is_a_dot(addend) else 0
+    dots = [roundings_of_sum(node) for node in subterms(addend.body) if _is_a_dot(node)]
     return roundings_of_loop(addend) + length_of(addend) * sum(dots)
 
 
-def roundings_in_a_dot(addition: Term) -> float:
-    """Those of an operand that may become the other's accumulator."""
-    return sum(roundings_of_sum(arg) for arg in addition.args if is_a_dot(arg)) if addition.op is TermOp.ADD else 0
+def roundings_in_a_total(addition: Term) -> float:
+    """Those of each operand besides the addition's own, if both may go into a running total: a loop's, or a dot's."""
+    if addition.op is not TermOp.ADD:
+        return 0
+    onto_the_right = roundings_of_sum(addition.left) if _is_a_dot(addition.left) else 0  # a loop's start is on the left
+    return (addition.data == ONE_BY_ONE) + roundings_onto(addition.right) + onto_the_right
 
 
 def is_peak(term: Term) -> bool:
@@ -80,17 +83,26 @@ def is_shift(term: Term) -> bool:
     return passes_on and any(map(is_shift, term.real_args))
 
 
-def is_a_dot(term: Term) -> bool:
+def _is_a_dot(term: Term) -> bool:
     return term.op is TermOp.SUM and term.data is not None and term.data.by.endswith(" dot")
 
 
+def may_be_fused(*operands: Term) -> bool:
+    """Whether their sum may take in a product unrounded, or become a dot's accumulator.
+
+    The compiler decides that for each op, by its place and by what else uses its operands.
+    """
+    joins_a_dot = any(map(_is_a_dot, operands)) and all(term.uses(TermOp.READ, TermOp.HOLE) for term in operands)
+    return joins_a_dot or any(map(_may_be_a_product, operands))
+
+
 @memoised
-def may_be_a_product(term: Term) -> bool:
+def _may_be_a_product(term: Term) -> bool:
     if term.op is TermOp.HOLE:
         return isinstance(term.data[0], Term) and not term.data[2]  # what a loop carries, and not a combiner's operand
     passes_on = term.op in (TermOp.ITE, TermOp.NEG, *EXTREMA) and not is_peak(term)
-    rounds = term.op is TermOp.MUL and not any(map(is_a_power_of_two, term.args))
-    return rounds or (passes_on and any(map(may_be_a_product, term.real_args)))
+    rounds = term.op in (TermOp.MUL, TermOp.DIV) and not any(map(is_a_power_of_two, term.args))
+    return rounds or (passes_on and any(map(_may_be_a_product, term.real_args)))
 
 
 @memoised

@@ -20,7 +20,7 @@ from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.machine import Machine
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, choose, lanes, rearrange
 from tfe_trl.verifier.prove.execution.trace import Barrier, Control, Place
-from tfe_trl.verifier.prove.made import is_a_dot, marked, may_be_a_product
+from tfe_trl.verifier.prove.made import marked
 from tfe_trl.verifier.prove.workspace import Workspace
 
 
@@ -63,7 +63,7 @@ class Execution(Executor):
         if op.name in opcodes.INTEGER:
             return [Tile(self._integer(op, terms, place))]
         if op.name in floats.RULES:
-            return [Tile(floats.evaluate(op, terms, next(self.clock), self._may_or_may_not_fuse(op, terms)))]
+            return [Tile(floats.evaluate(op, terms, next(self.clock)))]
         match op.name:
             case Opcode.CONSTANT:
                 return [Tile(self._constant(op))]
@@ -115,22 +115,6 @@ class Execution(Executor):
             case _:
                 raise Unsupported(f"the prover has no rule for `{op.name}`")
         return []
-
-    def _may_or_may_not_fuse(self, op: Op, terms: list[Term]) -> bool:
-        """Whether a sum may become a dot's accumulator, or a product reaches it through a choice or round a loop."""
-
-        def source(value: Value) -> Opcode | None:
-            defining = self._defined_by.get(value)
-            if defining is None:
-                return None
-            return source(defining.operands[0]) if defining.name in opcodes.VIEWS else defining.name
-
-        if op.name not in (Opcode.ADDF, Opcode.SUBF):
-            return False
-        if any(map(is_a_dot, terms)) and all(term.uses(TermOp.READ, TermOp.HOLE) for term in terms):
-            return True
-        pairs = zip(op.operands, terms, strict=True)
-        return any(may_be_a_product(term) and source(value) is not Opcode.MULF for value, term in pairs)
 
     def _integer(self, op: Op, terms: list[Term], place: Place) -> Term:
         def require(claim: Term, message: str) -> None:

@@ -10,7 +10,7 @@ from functools import reduce
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms import opcodes
-from tfe_trl.terms.accuracy import POWER_ROUNDINGS
+from tfe_trl.terms.accuracy import POWER_ROUNDINGS, UNIT
 from tfe_trl.terms.dtypes import FLOAT_BITS
 from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.term import Sort, Term, TermOp, make
@@ -21,9 +21,9 @@ from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import LOG_2
 from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.trace import Identity
-from tfe_trl.verifier.prove.made import Made, made_by, marked
+from tfe_trl.verifier.prove.made import Made, made_by, marked, may_be_fused
 
-_AS_INEXACT_AS_POW = literal(1 + POWER_ROUNDINGS * 2.0**-24, t.ONE)
+_AS_INEXACT_AS_POW = literal(1 + POWER_ROUNDINGS * UNIT, t.ONE)
 
 
 def _power(base: Term, exponent: Term) -> Term:
@@ -90,7 +90,7 @@ def _rounded_constant(term: Term, dtype: str) -> Term | None:
     return t.real(round(term.data / spacing) * spacing)
 
 
-def evaluate(op: Op, operands: Sequence[Term], time: int, is_like_no_other: bool = False) -> Term:
+def evaluate(op: Op, operands: Sequence[Term], time: int) -> Term:
     source, target = op.operands[0].type.element, op.results[0].type.element
     if op.name in opcodes.EXACT:
         return marked(_OVER_THE_REALS[op.name](*operands), time)
@@ -104,7 +104,7 @@ def evaluate(op: Op, operands: Sequence[Term], time: int, is_like_no_other: bool
         return once if once is value else make(TermOp.ROUND, Sort.REAL, (once,), target)
     if op.name in _OVER_THE_REALS:
         value = _OVER_THE_REALS[op.name](*operands)
-        if is_like_no_other:
+        if op.name in (Opcode.ADDF, Opcode.SUBF) and may_be_fused(*operands):
             value = made_by(Made(str(time)), value)
         elif "spelling" in op.attrs or op.name not in _PLAIN:
             value = made_by(Made(op.attrs.get("spelling", op.name)), value)

@@ -15,7 +15,7 @@ from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.scope import conjuncts
 
 _MOST_FORMS = 8
-_CHOICES = (TermOp.ITE, TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
+CHOICES = (TermOp.ITE, TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
 _PEAK = t.var("a maximum", Sort.REAL)
 
 
@@ -137,8 +137,8 @@ def ingredients(term: Term) -> frozenset[Member]:
         return frozenset([(Ingredient(only_form(term) or term, tensors(term)),)])
     if (term.op is TermOp.LOG and TermOp.EXP in term.ops) or not term.real_args:
         return frozenset()
-    if term.op in _CHOICES or term.op in (TermOp.APPROXIMATION, TermOp.LOGSUM):
-        operands = term.real_args if term.op in _CHOICES else term.args[:1]
+    if term.op in CHOICES or term.op in (TermOp.APPROXIMATION, TermOp.LOGSUM):
+        operands = term.real_args if term.op in CHOICES else term.args[:1]
         return frozenset().union(*map(ingredients, operands))
     if len(term.real_args) == 1:
         return after(term.real_args[0], term.op)

@@ -10,11 +10,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfe_trl.terms import build as t
+from tfe_trl.terms.accuracy import UNIT
 from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make, memoised, subterms
 from tfe_trl.verifier import intervals
 from tfe_trl.verifier.intervals import Interval, IntervalInterpreter, hull, is_exact, troubled
-from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, roundings_in_a_dot, roundings_of_loop, roundings_onto
+from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, roundings_in_a_total, roundings_of_loop, roundings_onto
 from tfe_trl.verifier.prove.numerics.peaks import Peaks
 from tfe_trl.verifier.prove.numerics.sharpen import FAR_FROM_ZERO, Sharpener
 from tfe_trl.verifier.prove.proof_state import ProofState
@@ -194,9 +195,9 @@ class Ranges(IntervalInterpreter):
             residue = operands[0].magnitude * 2.0**-23  # of a product that is fused on one side only
             return Interval(-residue, residue)
         result = intervals.OPERATIONS[term.op](*operands)
-        if term.op is TermOp.ADD and (term.data == ONE_BY_ONE or roundings_of_loop(term.right)):
-            return _in_a_running_total(operands, roundings_onto(term.right)) if result.is_finite else result
-        if result.is_finite and (roundings := roundings_in_a_dot(term)):
+        if result.is_finite and (roundings := roundings_in_a_total(term)):
+            if term.data == ONE_BY_ONE or roundings_of_loop(term.right):
+                return _in_a_running_total(operands, roundings)
             lost = _drift(roundings) * sum(operand.magnitude for operand in operands)
             return intervals.rounded(result.lo - lost, result.hi + lost)
         if term.op is TermOp.MUL and result.lo < 0 < result.hi and not result.trouble:
@@ -262,7 +263,7 @@ class Ranges(IntervalInterpreter):
 
 
 def _drift(roundings: float) -> float:
-    return math.expm1(min(roundings * 2.0**-24, 64))
+    return math.expm1(min(roundings * UNIT, 64))
 
 
 def _in_a_running_total(operands: list[Interval], roundings: float) -> Interval:

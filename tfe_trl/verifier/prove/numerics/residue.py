@@ -11,28 +11,18 @@ from functools import cache
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.accuracy import FLUSHED, LOG_ABSOLUTE, ROUNDINGS
+from tfe_trl.terms.accuracy import FLUSHED, LOG_ABSOLUTE, ROUNDINGS, UNIT
 from tfe_trl.terms.term import BINDERS, Term, TermOp, memoised
 from tfe_trl.verifier.intervals import FORMATS, is_exact
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_plain_constant, value_of
-from tfe_trl.verifier.prove.made import (
-    ONE_BY_ONE,
-    is_peak,
-    length_of,
-    roundings_in_a_dot,
-    roundings_of_loop,
-    roundings_of_sum,
-    roundings_onto,
-)
-from tfe_trl.verifier.prove.numerics.forms import agrees_with_its_maxima, ingredients, is_score
+from tfe_trl.verifier.prove.made import is_peak, length_of, roundings_in_a_total, roundings_of_sum
+from tfe_trl.verifier.prove.numerics.forms import CHOICES, agrees_with_its_maxima, ingredients, is_score
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.signs import Bounds
 
 LOGARITHM_ROUNDINGS = 1024  # the most that `laws` lets one step of a log-sum-exp have
-_UNIT = 2.0**-24
 _MODEST = 2.0**10
 _OF_A_SUM = 2.0**-6  # its relative error
-_CHOICES = (TermOp.ITE, TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
 
 
 class _Drift(NamedTuple):
@@ -76,14 +66,14 @@ class _Drifts:
 
     def _size(self, term: Term, scope: Scope) -> float:
         interval = self._bounds.anywhere(term)
-        interval = interval if interval.is_finite and term.op not in _CHOICES else self._bounds.within(term, scope)
+        interval = interval if interval.is_finite and term.op not in CHOICES else self._bounds.within(term, scope)
         return math.inf if interval.trouble else interval.magnitude
 
     def _inexact_size(self, term: Term, scope: Scope) -> float:
         """A finite fill may be huge, but it is no rounding's result."""
         if is_exact(term):
             return 0
-        arms = [self._inexact_size(*arm) for arm in _operands(term, scope)] if term.op in _CHOICES else [math.inf]
+        arms = [self._inexact_size(*arm) for arm in _operands(term, scope)] if term.op in CHOICES else [math.inf]
         return min(max(arms), self._size(term, scope))
 
     def _drift(self, term: Term, scope: Scope) -> _Drift:
@@ -93,15 +83,15 @@ class _Drifts:
             return _Drift(_gap_of(term), FLUSHED)
         if term.op is TermOp.LOGSUM:  # `laws` has checked its step
             entrants = self.of(term.indices[0], scope)
-            lost = term.data * LOGARITHM_ROUNDINGS * _UNIT + entrants.absolute
+            lost = term.data * LOGARITHM_ROUNDINGS * UNIT + entrants.absolute
             lost += entrants.relative * self._size(term.indices[1], scope)
-            return _Drift(4 * term.data * _UNIT, lost)
+            return _Drift(4 * term.data * UNIT, lost)
         if term.op is TermOp.LOG and _adds_exponentials(term.operand):
-            return _Drift(ROUNDINGS[term.op] * _UNIT, _OF_A_SUM + residue_within(term.operand, scope, self._bounds))
+            return _Drift(ROUNDINGS[term.op] * UNIT, _OF_A_SUM + residue_within(term.operand, scope, self._bounds))
         if term.op is TermOp.SUB and self._agrees and all(map(_is_a_maximum_of_products, term.args)):
-            return _Drift(_UNIT)  # members that are equal are one float, since nothing in them can be fused
+            return _Drift(UNIT)  # members that are equal are one float, since nothing in them can be fused
         operands = _operands(term, scope)
-        drifts, own = [self.of(*operand) for operand in operands], ROUNDINGS.get(term.op, 0) * _UNIT
+        drifts, own = [self.of(*operand) for operand in operands], ROUNDINGS.get(term.op, 0) * UNIT
         match term.op:
             case TermOp.ADD | TermOp.SUB:  # either operand is at most the other and the result together
                 sizes = [self._size(*operand) for operand in operands[::-1]]
@@ -109,14 +99,13 @@ class _Drifts:
                     d.absolute + (d.relative and d.relative * min(self._inexact_size(*operand), other))
                     for d, operand, other in zip(drifts, operands, sizes, strict=True)
                 ]
-                more = (term.data == ONE_BY_ONE) + (roundings_of_loop(term.right) and roundings_onto(term.right))
-                more += 0 if all(is_score(arg) or _is_a_mask(arg) for arg in term.args) else roundings_in_a_dot(term)
-                lost_by_each.append(more and more * _UNIT * sum(sizes))
+                more = 0 if all(is_score(arg) or _is_a_mask(arg) for arg in term.args) else roundings_in_a_total(term)
+                lost_by_each.append(more and more * UNIT * sum(sizes))
                 return _Drift(own + sum(d.relative for d in drifts), sum(lost_by_each) + FLUSHED)
             case TermOp.MUL | TermOp.DIV if term.op is TermOp.MUL or not term.right.free:
                 return self._of_product(term, scope, drifts)
             case TermOp.SUM:
-                each = drifts[0].absolute + (drifts[0].relative + roundings_of_sum(term) * _UNIT) * self._size(
+                each = drifts[0].absolute + (drifts[0].relative + roundings_of_sum(term) * UNIT) * self._size(
                     *operands[0]
                 )
                 return _Drift(0, length_of(term) * each)
@@ -131,8 +120,8 @@ class _Drifts:
             case TermOp.LOG:
                 least = self._bounds.within(term.operand, scope).lo
                 is_small = least > 0 and (moved := drifts[0].relative + drifts[0].absolute / least) < 0.5
-                return _Drift(own, 2 * moved + LOG_ABSOLUTE * _UNIT if is_small else math.inf)
-            case _ if term.op in (*_CHOICES, TermOp.NEG, TermOp.ABS):
+                return _Drift(own, 2 * moved + LOG_ABSOLUTE * UNIT if is_small else math.inf)
+            case _ if term.op in (*CHOICES, TermOp.NEG, TermOp.ABS):
                 return _Drift(*map(max, zip(_Drift(), *drifts, strict=True)))
         return _Drift(0, 2 * self._size(term, scope))
 
@@ -145,7 +134,7 @@ class _Drifts:
         absolute = sum(d.absolute and d.absolute * gain for d, gain in zip(drifts, gains, strict=True)) + FLUSHED
         is_trusted = self._trusts_scales and any(map(ingredients, term.args))
         counted = [d for d, arg in zip(drifts, term.args, strict=True) if not (is_trusted and is_plain_constant(arg))]
-        own = 0 if _shifts_exactly(term) else ROUNDINGS[term.op] * _UNIT
+        own = 0 if _shifts_exactly(term) else ROUNDINGS[term.op] * UNIT
         return _Drift(own + sum(d.relative for d in counted), absolute)
 
 
@@ -200,4 +189,4 @@ def _is_one_product(term: Term) -> bool:
 def _gap_of(constant: Term) -> float:
     if constant.op is TermOp.LITERAL:
         return float(abs(constant.data / value_of(constant.operand) - 1))
-    return ROUNDINGS.get(constant.op, 0) * _UNIT + sum(map(_gap_of, constant.args))
+    return ROUNDINGS.get(constant.op, 0) * UNIT + sum(map(_gap_of, constant.args))

@@ -11,7 +11,7 @@ import math
 from functools import partial, reduce
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, ROUNDINGS
+from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, ROUNDINGS, UNIT
 from tfe_trl.terms.term import Term, TermOp, memoised
 from tfe_trl.verifier.intervals import LARGEST_DIVISOR, Interval
 from tfe_trl.verifier.prove.constants import LOG_2, is_constant
@@ -21,7 +21,7 @@ from tfe_trl.verifier.prove.numerics.residue import LOGARITHM_ROUNDINGS
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.arithmetic import NEGLIGIBLE, NOTHING, Arithmetic, Where, refuse_stray, sign_of
-from tfe_trl.verifier.prove.rounding.error import UNIT, Error, NoBound, Sign, number, size_of
+from tfe_trl.verifier.prove.rounding.error import Error, NoBound, Sign, number, size_of
 from tfe_trl.verifier.prove.rounding.exponentials import Exponentials
 from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM
 from tfe_trl.verifier.prove.scope import Scope

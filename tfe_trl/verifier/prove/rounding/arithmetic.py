@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.accuracy import FLUSHED, ROUNDINGS, SUBNORMAL
+from tfe_trl.terms.accuracy import FLUSHED, ROUNDINGS, SUBNORMAL, UNIT
 from tfe_trl.terms.dtypes import TF32
 from tfe_trl.terms.interpreting import TermInterpreter
 from tfe_trl.terms.substitute import substitute
@@ -15,19 +15,11 @@ from tfe_trl.terms.term import Term, TermOp, memoised
 from tfe_trl.verifier.intervals import FORMATS, Interval, factors
 from tfe_trl.verifier.prove.constants import is_constant, value_of
 from tfe_trl.verifier.prove.goal import twins
-from tfe_trl.verifier.prove.made import (
-    ONE_BY_ONE,
-    is_peak,
-    is_shift,
-    length_of,
-    roundings_in_a_dot,
-    roundings_of_loop,
-    roundings_of_sum,
-)
+from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, is_shift, length_of, roundings_in_a_total, roundings_of_sum
 from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges, as_written
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
-from tfe_trl.verifier.prove.rounding.error import MOST_RELATIVE, UNIT, Error, NoBound, Sign, number, size_of
+from tfe_trl.verifier.prove.rounding.error import MOST_RELATIVE, Error, NoBound, Sign, number, size_of
 from tfe_trl.verifier.prove.rounding.formula import clamped, operands_that_size
 from tfe_trl.verifier.prove.scope import Scope
 
@@ -154,11 +146,7 @@ class Arithmetic(TermInterpreter):
         if t.ZERO in (a.size, b.size):
             kept = b if a.size is t.ZERO else a
             return kept._replace(offset=a.offset + b.offset, underflow=a.underflow + b.underflow)
-        if term.data == ONE_BY_ONE:
-            a, b = (x._replace(relative=x.relative + 1, inexact=None) for x in (a, b))
-        elif more := roundings_of_loop(term.right):
-            a = a._replace(relative=a.relative + more, inexact=None)
-        elif (more := roundings_in_a_dot(term)) and not any(x.is_masked for x in term.args):
+        if more := roundings_in_a_total(term):
             a, b = (x._replace(relative=x.relative + more, inexact=None) for x in (a, b))
         if a.is_exact and b.is_exact and not is_constant(term):
             sign = a.sign if a.sign == b.sign else sign_of(term)

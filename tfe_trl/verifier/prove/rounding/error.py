@@ -7,9 +7,9 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
+from tfe_trl.terms.accuracy import UNIT
 from tfe_trl.terms.term import Sort, Term, TermOp, make
 
-UNIT = 2.0**-24
 NARROW_ACCUMULATOR = "a reduction accumulates in less than fp32"
 MOST_RELATIVE, MOST_IN_A_FUNCTION = 2.0**-17, 2.0**-19  # of an approximation
 _OFFSET_DEPTH = 4  # an absolute error counts as so many roundings of a constant
