@@ -137,9 +137,9 @@ def source_of(frame, arithmetic):
     return f"{HELPERS}\n@triton.jit\n{spec.signature}{textwrap.indent(body, '    ')}"
 
 
-def translated(frame, arithmetic):
-    return translate(read_kernel(Candidate.plain(FRAMES[frame][0], source_of(frame, arithmetic))))
+def translated(frame, arithmetic, helpers=""):
+    return translate(read_kernel(Candidate.plain(FRAMES[frame][0], helpers + source_of(frame, arithmetic))))
 
 
-def attempt(frame, arithmetic):
-    return prove(translated(frame, arithmetic).program, Candidate.plain(FRAMES[frame][0]))
+def attempt(frame, arithmetic, helpers=""):
+    return prove(translated(frame, arithmetic, helpers).program, Candidate.plain(FRAMES[frame][0]))

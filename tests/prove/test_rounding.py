@@ -189,6 +189,9 @@ REFUSED = [
     ("softmax", WEIGHTS + "a, b = tl.full((16, 64), 0.75, tl.float32), tl.full((64, 16), 1, tl.float32)\n"
                 "s = tl.dot(a, b, tl.full((16, 16), 2.0**24, tl.float32), input_precision='ieee')\n"
                 "y = e / tl.sum(e) + 0 / (tl.max(s) - 2.0**24)", "zero"),
+    ("plain norm", "s = tl.sum(x * x)\nr = tl.rsqrt(s * (1 / H) + eps)\n"
+                   "again = tl.rsqrt(tl.where(live, s, s) * (1 / H) + eps)\n"
+                   "y = (9 * bf16(x * r) - 8 * bf16(x * again)) * w", STRAY),
     ("linear_gelu", TWO_DOTS.format("h -= tl.dot(-x, w)"), STRAY),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
 ]  # fmt: skip
@@ -204,18 +207,6 @@ def test_an_accurate_spelling_is_proved(frame, arithmetic):
 def test_an_inaccurate_spelling_is_not(frame, arithmetic, reason):
     refused = attempt(frame, arithmetic)
     assert refused.leads and reason in refused.leads[0].message
-
-
-@pytest.mark.parametrize(
-    "arithmetic",
-    [
-        ONLINE.replace("tl.exp(top - new)", "tl.exp(top - new) * 1.442695 * 0.6931472"),
-        ONLINE.replace("(top - new)", "((top - new) * 2.0**-70 * 2.0**-70 * 2.0**70 * 2.0**70)"),
-        LATE_SCALE.replace("top - new", "top * c - new * c"),
-    ],
-)
-def test_a_rescaling_whose_error_would_compound_has_no_rule(arithmetic):
-    assert "a loop carries a float" in attempt("attention", arithmetic).unsupported
 
 
 def test_the_step_at_fault_is_named_with_its_line():

@@ -270,8 +270,8 @@ TWINS = {
     ),
     "two tests for infinity are one only without overflow": (
         "act_mul",
-        "a, b = g * {0}, u * {0}\np = a * b + -1e34 == float('inf')\n"
-        "at += p.to(tl.int32) - (a * b + -1e34 == float('inf')).to(tl.int32)",
+        "a, b = g * {0}, u * {0}\np = a * b == float('inf')\n"
+        "at += p.to(tl.int32) - (a * b == float('inf')).to(tl.int32)",
         "1e9",
         "1e17",
     ),
@@ -368,15 +368,6 @@ TWINS = {
         "n, mean, m2 = tl.reduce((mask.to(tl.float32), tl.where(mask, x, {}), tl.zeros_like(x)), 0, welford)",
         "0.0",
         "16384.0",
-    ),
-    "logarithms add up without overflow": (
-        "softmax",
-        'total = -float("inf")\nfor i in range(0, N, 64):\n    k = i + tl.arange(0, 64)\n'
-        '    part = tl.load(X + tl.program_id(0) * N + k, k < N, -float("inf")).to(tl.float32)\n'
-        "    z = tl.max(part) + tl.log(tl.sum(tl.exp(part - tl.max(part))))\n"
-        "    total = {}\ny = tl.exp(x - total)",
-        "tl.maximum(total, z) + tl.log(1.0 + tl.exp(-tl.abs(total - z)))",
-        "tl.log(tl.exp(total) + tl.exp(z))",
     ),
     "a sum is rescaled whenever the maximum grows": (
         "softmax",

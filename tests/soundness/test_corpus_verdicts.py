@@ -19,6 +19,7 @@ UNDECIDED = {
     "softmax/block_table.py",
     "fresh/act_mul/softplus.py",
     "fresh/add_norm/compensated.py",
+    "fresh/attention/max_pass_and_ones.py",
     "fresh/attention/normalised_each_step.py",
     "fresh/attention/seeded_by_diagonal.py",
     "fresh/layer_norm/corrected_two_pass.py",

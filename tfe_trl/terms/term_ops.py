@@ -93,7 +93,6 @@ class TermOp(StrEnum):
     ROUND = "round", _ROUNDING  # the dtype; the algebra looks through it
     ROUNDED = "rounded", _ROUNDING  # the dtype; the algebra does not
     MODELLED = "modelled", _ROUNDING  # the dtype; one that the model makes too, which the algebra keeps as an atom
-    LOGSUM = "logsum", Group("logsum", _ONE, in_specs=False)  # most terms; log Σ exp, then its largest term and a bound
     SIZE = "size", Group("size", _ONE, in_specs=False)  # a bound or None; at least the operand's absolute value
     APPROXIMATION = "approximation", Group("approximation", _TWO, in_specs=False)  # a `Gap`; computed, meant, subject
     GUESS = "guess", Group("guess", _ONE, in_specs=False)  # time; a comparison that rounding may decide either way

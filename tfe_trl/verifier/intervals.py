@@ -31,7 +31,6 @@ FORMATS = {
     for row in (*DTYPES.values(), TF32)
     if row.is_float
 }
-LARGEST_LOGARITHM = 2**20
 _HIGHEST_POWER = 64
 _MODEST = 2.0**10  # scaling by more than this could bring an overflowed value back into range
 LARGEST_DIVISOR = 2.0**125  # the GPU's fast division returns 0 above 2^126

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised, subterms
+from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
 from tfe_trl.terms.term_ops import ARITHMETIC, EXTREMA, FUNCTIONS
 from tfe_trl.verifier.intervals import is_exact
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
@@ -54,10 +54,17 @@ def roundings_of_loop(addend: Term) -> float:
 @memoised
 def roundings_onto(addend: Term) -> float:
     """Likewise, with each term of a dot, whose accumulator that value may become."""
-    if not roundings_of_loop(addend):
-        return roundings_of_sum(addend) if _is_a_dot(addend) else 0
-    dots = [roundings_of_sum(node) for node in subterms(addend.body) if _is_a_dot(node)]
-    return roundings_of_loop(addend) + length_of(addend) * sum(dots)
+    if roundings_of_loop(addend):
+        return roundings_of_loop(addend) + length_of(addend) * _roundings_of_added(addend.body)
+    return roundings_of_sum(addend) if _is_a_dot(addend) else 0
+
+
+@memoised
+def _roundings_of_added(step: Term) -> float:
+    """Those of the dots and inner loops in what one trip adds. A product may be a closed form's rescaling."""
+    if step.op in (TermOp.ADD, TermOp.SUB, TermOp.NEG, TermOp.MUL, TermOp.ITE, TermOp.ROUND):
+        return sum(map(_roundings_of_added, step.real_args))
+    return roundings_onto(step)
 
 
 def roundings_in_a_total(addition: Term) -> float:
@@ -76,7 +83,7 @@ def is_peak(term: Term) -> bool:
 @memoised
 def is_shift(term: Term) -> bool:
     """Such as a maximum or a log-sum-exp, whose size the formula need not have."""
-    if term.op in (TermOp.MAXOF, TermOp.LOGSUM, *EXTREMA):
+    if term.op in (TermOp.MAXOF, *EXTREMA):
         return True
     is_scaled = term.op in (TermOp.MUL, TermOp.DIV) and any(map(is_constant, term.args))
     passes_on = is_scaled or term.op in (TermOp.ADD, TermOp.SUB, TermOp.NEG, TermOp.ITE, TermOp.ROUND)

@@ -117,7 +117,7 @@ def _range(total: Term) -> str:
 
 def _inside(term: Term) -> Term | None:
     """What it comes to, but for padding, loops and roundings."""
-    if term.op in (TermOp.ROUND, TermOp.MODELLED, TermOp.APPROXIMATION, TermOp.LOGSUM):
+    if term.op in (TermOp.ROUND, TermOp.MODELLED, TermOp.APPROXIMATION):
         return term.args[0]
     if term.op in (TermOp.SUM, TermOp.MAXOF) and _unwrapped(term.body).op is term.op:
         return term.body

@@ -5,7 +5,6 @@
 | m' = max(m, g) | max(m₀, max of g) |
 | s' = s + g | s₀ + Σ g |
 | l' = l · E(m, m') + g, where E(u, v) · E(v, w) = E(u, w) | l₀ · E(m₀, mₙ) + Σ g · E(m', mₙ) |
-| s' = log(exp s + exp g) | log(exp s₀ + Σ exp g) |
 | x' = g | the last g |
 | x' = g on trip w, else x | g at w, if w < n |
 """
@@ -15,12 +14,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tfe_trl.terms import build as t
+from tfe_trl.terms.accuracy import ROUNDINGS
 from tfe_trl.terms.integers import by_rank
 from tfe_trl.terms.substitute import replace, rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import steps
-from tfe_trl.verifier.prove.execution.rescaling import NEW, OLD, Rescaling
+from tfe_trl.verifier.prove.execution.rescaling import NEW, OLD, Rescaling, provided_finite
 from tfe_trl.verifier.prove.execution.steps import DROPPED, KEPT
 from tfe_trl.verifier.prove.goal import solved_for
 from tfe_trl.verifier.prove.made import Made, made_at, marked
@@ -97,7 +97,7 @@ class Accumulators:
             return marked(t.maximum(initial, self._over_trips(TermOp.MAXOF, entrant)), self._trip)
         how = _IN_A_LOOP._replace(site=f"{self._trip} {slot}")
         if (shape := steps.affine(step, hole)) is None:
-            return self._logarithmic(initial, how, steps.logarithmic_entrant(step, hole, self._workspace))
+            raise Unsupported(_NO_RULE)
         factor, addend = shape.factor, self.fill(shape.addend)
         self._narrow |= shape.narrow
         if factor is DROPPED:
@@ -113,29 +113,22 @@ class Accumulators:
                 return t.ite(t.below(writer, _TRIPS), substitute(addend.then, {self._trip: writer}), initial)
         return self._rescaled(initial, self._unconditional(factor), addend, how)
 
-    def _logarithmic(self, initial: Term, how: Made, entrant: Term | None) -> Term:
-        if entrant is None:
-            raise Unsupported(_NO_RULE)
-        self._workspace.used("loop_log_sum_exp")
-        total = t.add(t.exp(initial), self._over_trips(TermOp.SUM, t.exp(entrant), how))
-        largest = t.maximum(initial, self._over_trips(TermOp.MAXOF, entrant))
-        first = t.ite(t.eq(initial, t.MINUS_INFINITY), t.ZERO, t.absolute(initial))
-        operands = t.maximum(first, self._over_trips(TermOp.MAXOF, t.absolute(entrant)))
-        result = make(TermOp.LOGSUM, Sort.REAL, (t.log(total), largest, operands), int(self._trip.hi) + 2)
-        return self._provided_finite(result, entrant)
-
     def _unconditional(self, factor: Term) -> Term:
         """`if g > m: l *= E(m, g)` multiplies by E(m, m') either way, since E(m, m) = 1."""
         if factor.op is TermOp.ITE and factor.otherwise is KEPT:
             test = comparison_of(factor.condition)
             for slot, entrant in self._entrants.items():
                 if test.op in (TermOp.LT, TermOp.LE) and test.args == (self.slots[slot], entrant):
-                    return replace(factor.then, {entrant: _ahead(self.slots[slot])})
+                    law = replace(factor.then, {entrant: _ahead(self.slots[slot])})
+                    if steps.holes(law) == {self.slots[slot], _ahead(self.slots[slot])}:
+                        return law
         return factor
 
     def _rescaled(self, initial: Term, factor: Term, addend: Term, how: Made) -> Term:
         olds = [hole for hole in self._own_holes(factor) if not hole.data[2] and hole.data[1] in self._entrants]
-        law = replace(factor, {olds[0]: OLD, _ahead(olds[0]): NEW}) if olds else factor
+        if not olds or any(self._trip in lane.free for lane in olds[0].indices[len(self._counters) :]):
+            raise Unsupported(_NO_RULE)  # the factors of one maximum telescope, and no others
+        law = replace(factor, {olds[0]: OLD, _ahead(olds[0]): NEW})
         if (rescaling := Rescaling.of(law, self._workspace)) is None:
             raise Unsupported(_NO_RULE)
         self._workspace.used("loop_rescaled_sum")
@@ -146,14 +139,13 @@ class Accumulators:
             return t.ite(t.eq(now, t.MINUS_INFINITY), t.ite(t.eq(trips, _TRIPS), t.ONE, t.ZERO), rescaling(now, final))
 
         carried = t.mul(addend, carried_to_the_end(t.add(self._trip, 1)))
-        roundings = how.roundings + rescaling.roundings
-        total = t.binder(TermOp.SUM, self._trip, _TRIPS, carried, how._replace(roundings=roundings))
+        how = how._replace(roundings=how.roundings + ROUNDINGS[TermOp.EXP])
+        total = t.binder(TermOp.SUM, self._trip, _TRIPS, carried, how)
         if initial is not t.ZERO:
             total = t.add(t.mul(initial, carried_to_the_end(t.integer(0))), total)
-        return self._provided_finite(total, factor)  # −∞ − −∞ hides in the factors that the kernel really computes
-
-    def _provided_finite(self, value: Term, on_every_trip: Term) -> Term:
-        return t.add(value, t.mul(t.ZERO, self._over_trips(TermOp.SUM, on_every_trip)))
+        # The kernel holds totals that later factors shrink, and −∞ − −∞ may hide in the factors that it computes.
+        unscaled = steps.plus(initial, self._over_trips(TermOp.SUM, addend, how))
+        return provided_finite(total, unscaled, self._over_trips(TermOp.SUM, factor))
 
 
 def _ahead(hole: Term) -> Term:

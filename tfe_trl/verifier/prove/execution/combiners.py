@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from tfe_trl.terms import build as t
+from tfe_trl.terms.accuracy import ROUNDINGS
 from tfe_trl.terms.substitute import replace
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised, subterms
 from tfe_trl.terms.term_ops import ARITHMETIC, EXTREMA
 from tfe_trl.verifier.prove.budgets import Unsupported
-from tfe_trl.verifier.prove.execution.rescaling import NEW, OLD, Rescaling
-from tfe_trl.verifier.prove.rounding import laws
+from tfe_trl.verifier.prove.execution.rescaling import NEW, OLD, Rescaling, provided_finite
+from tfe_trl.verifier.prove.rounding import merges
 from tfe_trl.verifier.prove.scope import Scope, Undecided
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -56,10 +57,10 @@ def rescaled_sums(
         if shared is None or (rescaling := Rescaling.of(shared, workspace)) is None:
             return None
         carried = t.ite(t.eq(own, t.MINUS_INFINITY), t.ZERO, rescaling(own, top))
-        total = fold(TermOp.ADD, t.mul(elements[slot], carried), 2 + rescaling.roundings)
+        total = fold(TermOp.ADD, t.mul(elements[slot], carried), 2 + ROUNDINGS[TermOp.EXP])
         # Any two lanes may meet, so one at −∞ must be able to meet its like.
         meeting = t.ite(t.eq(own, t.MINUS_INFINITY), rescaling(t.MINUS_INFINITY, t.MINUS_INFINITY), t.ZERO)
-        results.append(t.add(total, t.mul(t.ZERO, fold(TermOp.ADD, meeting))))
+        results.append(provided_finite(total, fold(TermOp.ADD, elements[slot]), fold(TermOp.ADD, meeting)))
     workspace.used("reduce_rescaled_sum")
     return results
 
@@ -68,7 +69,7 @@ def moments(workspace: Workspace, combine: Combine, elements: Terms, fold: Fold)
     """Welford's (count, mean, M2), in any order: a sum in the coordinates (n, n · mean, M2 + n · mean²)."""
     for order in itertools.permutations(range(3)) if len(elements) == 3 else ():
         count, mean, spread = (elements[slot] for slot in order)
-        fit = _is_count(count) and laws.are_modest_moments(workspace, count, mean, spread)
+        fit = _is_count(count) and merges.are_modest_moments(workspace, count, mean, spread)
         if fit and (roundings := _adds_moments(workspace, combine, order)) is not None:
             total = fold(TermOp.ADD, count)
             centre = t.div(fold(TermOp.ADD, t.mul(count, mean), roundings), total)
@@ -114,7 +115,7 @@ def _adds_moments(workspace: Workspace, combine: Combine, order: Sequence[int]) 
         except (Undecided, Unsupported):
             return None
         in_order = ([side[slot] for slot in order] for side in (left, right, merged))
-        roundings = max(roundings, laws.roundings_of_moments(workspace, *in_order))
+        roundings = max(roundings, merges.roundings_of_moments(workspace, *in_order))
     return roundings if math.isfinite(roundings) else None
 
 

@@ -6,15 +6,10 @@ from typing import NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import ROUNDINGS
-from tfe_trl.terms.substitute import replace
-from tfe_trl.terms.term import Sort, Term, TermOp, memoised, subterms
+from tfe_trl.terms.term import Sort, Term, TermOp, memoised
 from tfe_trl.terms.term_ops import ARITHMETIC
-from tfe_trl.verifier.intervals import LARGEST_LOGARITHM, is_narrow
+from tfe_trl.verifier.intervals import is_narrow
 from tfe_trl.verifier.prove.made import ONE_BY_ONE, made_by, roundings_of_loop
-from tfe_trl.verifier.prove.rounding import laws
-from tfe_trl.verifier.prove.scope import Scope
-from tfe_trl.verifier.prove.values.equality import Equality
-from tfe_trl.verifier.prove.workspace import Workspace
 
 # Factors that the step's shape implies. A 0 or 1 that the kernel wrote is another matter: 0 · ∞ is NaN.
 DROPPED, KEPT = t.var("dropped", Sort.REAL), t.var("kept", Sort.REAL)
@@ -90,24 +85,3 @@ def affine(step: Term, hole: Term) -> Affine | None:
 
 def plus(a: Term, b: Term) -> Term:
     return b if a is t.ZERO else a if b is t.ZERO else t.add(a, b)
-
-
-def logarithmic_entrant(step: Term, hole: Term, workspace: Workspace) -> Term | None:
-    """g, if step = log(exp(hole) + exp(g)), computed so that it cannot overflow."""
-    operands = {arg for node in subterms(step) if depends(node, hole) and node is not hole for arg in node.args}
-    varying = [arg for arg in operands if arg.sort is Sort.REAL and arg.free and not depends(arg, hole)]
-    if len(varying) != 1:
-        return None
-    u, v = (t.var(name, Sort.REAL, -LARGEST_LOGARITHM, LARGEST_LOGARITHM) for name in "uv")
-    law, scope = replace(step, {hole: u, varying[0]: v}), Scope(t.TRUE)
-    if law.free != {u, v} or law.uses(TermOp.ROUND, TermOp.HOLE, TermOp.READ, TermOp.INF, TermOp.UNDEFINED):
-        return None
-    first = workspace.extended.of(replace(law, {u: t.MINUS_INFINITY}), scope)
-    total = t.log(t.add(t.exp(u), t.exp(v)))
-    claims = ((law, total), (first.value, v))
-    if first.finite is not t.TRUE or workspace.ranges.trouble(law, scope, "f32"):
-        return None
-    if not laws.adds_logarithms_accurately(workspace, law):
-        return None
-    differences = (Equality(workspace.normal, *claim).differences(scope) for claim in claims)
-    return None if any(map(any, differences)) else varying[0]

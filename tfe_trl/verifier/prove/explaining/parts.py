@@ -14,7 +14,7 @@ from tfe_trl.verifier.prove.solver import Solver
 
 CHAINED = (TermOp.ADD, TermOp.MUL)
 _KINDS = {TermOp.SUB: TermOp.ADD, TermOp.DIV: TermOp.MUL}
-_WRAPPERS = (TermOp.ROUND, TermOp.APPROXIMATION, TermOp.LOGSUM, TermOp.NEG)
+_WRAPPERS = (TermOp.ROUND, TermOp.APPROXIMATION, TermOp.NEG)
 _LETTERS = "kjlpqr"
 
 

@@ -137,7 +137,7 @@ def ingredients(term: Term) -> frozenset[Member]:
         return frozenset([(Ingredient(only_form(term) or term, tensors(term)),)])
     if (term.op is TermOp.LOG and TermOp.EXP in term.ops) or not term.real_args:
         return frozenset()
-    if term.op in CHOICES or term.op in (TermOp.APPROXIMATION, TermOp.LOGSUM):
+    if term.op in CHOICES or term.op is TermOp.APPROXIMATION:
         operands = term.real_args if term.op in CHOICES else term.args[:1]
         return frozenset().union(*map(ingredients, operands))
     if len(term.real_args) == 1:

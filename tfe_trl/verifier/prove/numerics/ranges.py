@@ -152,13 +152,6 @@ class Ranges(IntervalInterpreter):
     def on_approximation(self, term: Term, scope: Scope | None, known: Known) -> Interval:
         return self._of(term.left, scope, known)
 
-    def on_logsum(self, term: Term, scope: Scope | None, known: Known) -> Interval:
-        """The kernel never forms the sum itself."""
-        largest_term, sizes = (self._of(arg, scope, known) for arg in term.indices)
-        if sizes.trouble or sizes.magnitude > intervals.LARGEST_LOGARITHM:
-            return troubled(sizes.trouble or "a logarithm is too large to add to accurately")
-        return intervals.add(largest_term, Interval(0, math.log(term.data) + 1))
-
     def on_maxof(self, term: Term, scope: Scope | None, known: Known) -> Interval:
         if scope is not None:
             return self._peaks.interval(term, scope)

@@ -20,7 +20,6 @@ from tfe_trl.verifier.prove.numerics.forms import CHOICES, agrees_with_its_maxim
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.signs import Bounds
 
-LOGARITHM_ROUNDINGS = 1024  # the most that `laws` lets one step of a log-sum-exp have
 _MODEST = 2.0**10
 _OF_A_SUM = 2.0**-6  # its relative error
 
@@ -81,11 +80,6 @@ class _Drifts:
             return _Drift()
         if is_plain_constant(term):
             return _Drift(_gap_of(term), FLUSHED)
-        if term.op is TermOp.LOGSUM:  # `laws` has checked its step
-            entrants = self.of(term.indices[0], scope)
-            lost = term.data * LOGARITHM_ROUNDINGS * UNIT + entrants.absolute
-            lost += entrants.relative * self._size(term.indices[1], scope)
-            return _Drift(4 * term.data * UNIT, lost)
         if term.op is TermOp.LOG and _adds_exponentials(term.operand):
             return _Drift(ROUNDINGS[term.op] * UNIT, _OF_A_SUM + residue_within(term.operand, scope, self._bounds))
         if term.op is TermOp.SUB and self._agrees and all(map(_is_a_maximum_of_products, term.args)):

@@ -8,7 +8,7 @@ can amplify it, and counts as a relative error from there on. The ranges must al
 from __future__ import annotations
 
 import math
-from functools import partial, reduce
+from functools import partial
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, ROUNDINGS, UNIT
@@ -17,8 +17,6 @@ from tfe_trl.verifier.intervals import LARGEST_DIVISOR, Interval
 from tfe_trl.verifier.prove.constants import LOG_2, is_constant
 from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
-from tfe_trl.verifier.prove.numerics.residue import LOGARITHM_ROUNDINGS
-from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.arithmetic import NEGLIGIBLE, NOTHING, Arithmetic, Where, refuse_stray, sign_of
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, Sign, number, size_of
@@ -98,15 +96,6 @@ class Analysis(Arithmetic):
             is_centred=False,
         )
 
-    def on_logsum(self, term: Term, where: Where) -> Error:
-        """Each step's error fades as later ones outweigh it, and so does each entrant's."""
-        entrants = [self.of(member, inner) for member, inner in _members(term.indices[0], where)]
-        error = reduce(errors.worse, entrants)
-        if error.terms is not t.ZERO or error.stray or error.is_narrowed:
-            raise NoBound(term, "what a loop adds to {} may have cancelled, or is rounded to less than fp32")
-        offset = error.offset + error.relative + term.data * LOGARITHM_ROUNDINGS + error.underflow / UNIT
-        return Error(size_of(term), sign_of(term), error.relative + term.data, offset=offset, is_centred=False)
-
     def on_exp(self, term: Term, where: Where) -> Error:
         interval = self._ranges.at(term.operand, *where)
         if interval.hi < -_LAST_EXPONENT and self._underflows(term, where.scope):
@@ -159,12 +148,3 @@ def _is_exponential(term: Term) -> bool:
     """Whether it has the relative error of one, already amplified."""
     is_fresh = term.op is TermOp.LOG or is_peak(term) or TermOp.EXP not in term.ops
     return not is_fresh and (term.op is TermOp.EXP or any(map(_is_exponential, term.real_args)))
-
-
-def _members(peak: Term, where: Where) -> list[tuple[Term, Where]]:
-    if peak.op is TermOp.MAXOF:
-        inner, body = where.scope.open(peak)
-        return [(body, Where(inner))]
-    if peak.op in (TermOp.MAX, TermOp.ITE):
-        return [member for arg in peak.real_args for member in _members(arg, where)]
-    return [(peak, where)]

@@ -15,7 +15,15 @@ from tfe_trl.terms.term import Term, TermOp, memoised
 from tfe_trl.verifier.intervals import FORMATS, Interval, factors
 from tfe_trl.verifier.prove.constants import is_constant, value_of
 from tfe_trl.verifier.prove.goal import twins
-from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, is_shift, length_of, roundings_in_a_total, roundings_of_sum
+from tfe_trl.verifier.prove.made import (
+    ONE_BY_ONE,
+    is_peak,
+    is_shift,
+    length_of,
+    roundings_in_a_total,
+    roundings_of_sum,
+    roundings_onto,
+)
 from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges, as_written
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
@@ -178,7 +186,7 @@ class Arithmetic(TermInterpreter):
         inner, body = where.scope.open(term)
         if not self._solver.possible(inner.facts):
             return NOTHING
-        (variable,), count, roundings = inner.variables, length_of(term), roundings_of_sum(term)
+        (variable,), count, roundings = inner.variables, length_of(term), roundings_onto(term) or roundings_of_sum(term)
         each = self._summand(body, Where(inner))
         picks_one = self._has_one_term(body, inner)
         roundings *= not (picks_one or (_is_a_count(body) and count <= 2**20))

@@ -33,7 +33,7 @@ from tfe_trl.verifier.prove.values.signs import Bounds, Signs
 from tfe_trl.verifier.prove.values.sums import Sums
 
 UNDERFLOW = -200  # exp of anything less is 0 in fp32
-_OF_THE_PROVER = {TermOp.LITERAL, TermOp.LOGSUM, TermOp.POWER, TermOp.SIZE, TermOp.APPROXIMATION}
+_OF_THE_PROVER = {TermOp.LITERAL, TermOp.POWER, TermOp.SIZE, TermOp.APPROXIMATION}
 _FEW_VALUES = 4
 _E = t.exp(t.ONE)
 _QUANTISED_VALUES = 256  # a loaded integer with so few is no index but data, and is treated as a float is
@@ -180,7 +180,7 @@ class Normaliser(TermInterpreter):
     def on_other(self, term: Term, *context: Any) -> Polynomial:
         raise Unsupported(f"the algebra has no rule for `{term.op}`")
 
-    on_literal = on_logsum = on_round
+    on_literal = on_round
     on_abs = on_extremum
     on_pi = on_var = on_maxof = on_rounded = _opaque
     on_arithmetic = on_function = on_power = _by_algebra
