@@ -125,6 +125,7 @@ FRAMES = {
     "linear_gelu": (NODES["linear_gelu"], LINEAR.replace("STEP", "y += tl.dot(x, w)").replace("{}", BIAS + "{}")),
     "attention": (NODES["attention_128"], DIVIDED),
     "attention in fp16": (in_fp16(NODES["attention_128"]), DIVIDED),
+    "capped attention": (changed(NODES["capped_window"], WINDOW=2**17), DIVIDED),
     "sink": (NODES["sink"], ATTENTION.replace("STEP", ONLINE.replace("\n", "\n    "))),
     "attention's end": (NODES["attention_128"], ATTENTION.replace("STEP", ONLINE.replace("\n", "\n    "))),
 }

@@ -25,6 +25,7 @@ LATE_SCALE = "c = scale * LOG2E\n" + LATE_SCALE
 SCALED_QUERIES = "tl.dot((q * (scale * LOG2E)).to(q.dtype), k)"
 FUSED = "tl.exp(tl.fma(tl.dot(q, k), scale, -new))"
 IN_HALVES = "tl.exp((tl.dot(tl.where(d < 64, q, 0.0), k) + tl.dot(tl.where(d < 64, 0.0, q), k)) * scale - new)"
+CAPPED = "z = tl.dot(q, k) * scale / 50\n" + ONLINE.replace("tl.dot(q, k) * scale", "50 * {}")
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -90,6 +91,8 @@ ALLOWED = [
     ("attention", ONLINE.replace('-float("inf")', "-1e30")),
     ("attention", LATE_SCALE.replace("top - new", "(top - new) * c").replace("(s - new) * c", "s * c + -new * c")),
     ("attention in fp16", IN_BASE_TWO),
+    ("capped attention", CAPPED.format("(2 * tl.sigmoid(2 * z) - 1)")),
+    ("capped attention", CAPPED.format("(1 - 2 / (tl.exp(2 * z) + 1))")),
     ("sink", "s = tl.load(S + head).to(tl.float32)\nn = tl.maximum(top, s)\n"
              "y = acc * tl.exp(top - n) / (total * tl.exp(top - n) + tl.exp(s - n))"),
     ("attention's end", "y = acc / (total + 1e-10)"),
@@ -193,6 +196,8 @@ REFUSED = [
                    "again = tl.rsqrt(tl.where(live, s, s) * (1 / H) + eps)\n"
                    "y = (9 * bf16(x * r) - 8 * bf16(x * again)) * w", STRAY),
     ("linear_gelu", TWO_DOTS.format("h -= tl.dot(-x, w)"), STRAY),
+    ("capped attention", CAPPED.format("(2 * tl.sigmoid(z) - 1)"), UNEQUAL),
+    ("capped attention", CAPPED.format("(2 * bf16(tl.sigmoid(2 * z)) - 1)"), ""),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
 ]  # fmt: skip
 

@@ -98,7 +98,8 @@ class Peaks:
 
     def _in_place_of(self, p: Polynomial, monomial: Monomial, peak: Term, member: Polynomial) -> Polynomial:
         term = {monomial: p[monomial]}
-        return plus(minus(p, term), self._algebra.times({monomial - {(peak, 1)}: p[monomial]}, member))
+        replaced = self._algebra.times({monomial - {(peak, 1)}: p[monomial]}, member)
+        return self._algebra.proper(plus(minus(p, term), replaced))
 
     def _best_instance(self, p: Polynomial, candidates: list[Replacement], scope: Scope) -> float:
         """Each candidate bounds p for any setting of its variables. Look for settings at which it is constant."""

@@ -155,7 +155,9 @@ class Arithmetic(TermInterpreter):
             kept = b if a.size is t.ZERO else a
             return kept._replace(offset=a.offset + b.offset, underflow=a.underflow + b.underflow)
         if more := roundings_in_a_total(term):
-            a, b = (x._replace(relative=x.relative + more, inexact=None) for x in (a, b))
+            charged = min(roundings_onto(term.right), b.relative + b.depth)  # by `on_sum`
+            a = a._replace(relative=a.relative + more, inexact=None)
+            b = b._replace(relative=b.relative + more - charged, inexact=None)
         if a.is_exact and b.is_exact and not is_constant(term):
             sign = a.sign if a.sign == b.sign else sign_of(term)
             exact = errors.worse(a, b)._replace(size=errors.size_of_exact_sum(term), sign=sign)

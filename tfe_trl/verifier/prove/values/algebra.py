@@ -170,7 +170,7 @@ class Algebra:
 
     def exp(self, p: Polynomial) -> Polynomial:
         factors = []
-        for monomial, c in p.items():
+        for monomial, c in self.proper(p).items():
             term = monomial_term(monomial)
             if term in self.logarithms:
                 factors.append(self.power(self.logarithms[term], c))
@@ -179,6 +179,20 @@ class Algebra:
                 self._exponents[base] = monomial
                 factors.append(atom(base, c))
         return self.product(factors)
+
+    def proper(self, p: Polynomial) -> Polynomial:
+        """e / (e + 1) as 1 − 1 / (e + 1), so that tanh has one form whether it is written with exp or with sigmoid."""
+        return plus(*[self._divided_out(monomial, c) for monomial, c in p.items()])
+
+    def _divided_out(self, monomial: Monomial, coefficient: Fraction) -> Polynomial:
+        for base, exponent in monomial:
+            group = self._groups.get(base, {})
+            if exponent == -1 and len(group) == 2 and UNIT in group:
+                (power,) = group.keys() - {UNIT}
+                if power <= monomial:
+                    rest, share = monomial - power, coefficient / group[power]
+                    return {rest - {(base, exponent)}: share, rest: -share * group[UNIT]}
+        return {monomial: coefficient}
 
     def log(self, p: Polynomial) -> Polynomial:
         if not p:
