@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from tfe_trl.cli import doctor, lemma_hub, models, runs, verify
+from tfe_trl.cli import doctor, evaluate, lemma_hub, models, runs, verify
 from tfe_trl.errors import TfeError
 from tfe_trl.printable import printable
 from tfe_trl.project import cache_folder
@@ -29,6 +29,7 @@ _COMMANDS: list[Callable[..., None]] = [
 ]  # fmt: skip
 for command in _COMMANDS:
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 
 
 def _show_version(is_asked: bool) -> None:

@@ -30,7 +30,7 @@ def in_full(release: Release) -> str:
         for node in release.nodes.values()
     ]
     reasons = [printable(f"  no task for {name}: {why}") for name, why in release.skipped.items()]
-    return "\n".join([*_aligned(rows), *reasons, totals(release)])
+    return "\n".join([*aligned(rows), *reasons, totals(release)])
 
 
 def totals(release: Release) -> str:
@@ -45,7 +45,7 @@ def overview(lock: Lock, versions: Sequence[tuple[str, str]]) -> str:
         release, newest = lock[model][version], latest(lock[model])
         settings = str(release.settings) + f"; replaced by {newest}" * (version != newest)
         rows.append((f"{model}@{version}", str(len(release.nodes)), str(len(release.skipped)), settings))
-    return "\n".join(_aligned(rows))
+    return "\n".join(aligned(rows))
 
 
 def _notes(node: Node, settings: Settings) -> str:
@@ -66,6 +66,6 @@ def _cut_short(node: Node, settings: Settings) -> list[str]:
     return [f"{name} up to {end} only" for name, end in ends.items() if end < settings.domains[name].hi]
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -9,7 +9,7 @@ import sqlite3
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
@@ -74,7 +74,7 @@ class _Journal:
         if state is not None and not _follows(state, self._state):
             self._trainings += 1
             name = run_names.resumed(self.cache, state) or run_names.new_run(files.TRAINING, self._trainings)
-            self._training_file = self._file(name)
+            self._training_file = self.file_of(name)
         self._state = state or self._state
         # An environment is stepped in the middle of training, and is told nothing about the trainer.
         if state is not None or (self._state and self._state.global_step < getattr(self._state, "max_steps", 0)):
@@ -82,11 +82,11 @@ class _Journal:
             origin = run_names.origin(self._state) if saves_checkpoints else None
             return self._training_file, int(self._state.global_step) + 1, origin
         if self._calls == 0:
-            self._calls_file = self._file(run_names.new_run(files.CALLS, 1))
+            self._calls_file = self.file_of(run_names.new_run(files.CALLS, 1))
         self._calls += 1
         return self._calls_file, self._calls, None
 
-    def _file(self, name: str) -> Path:
+    def file_of(self, name: str) -> Path:
         """In the records. If only the cache can be written, there, until it can be rescued."""
         shelf.rescue(self.cache)
         folder = files.runs_folder(self.cache)
@@ -168,6 +168,19 @@ def record(
         journal.add(list(zip(rollouts, scores, strict=True)), state, evaluation)
     except Exception as error:
         journal.warn(error)
+
+
+def record_file(cache: Path, mark: str, judged: Sequence[tuple[Rollout, Score]]) -> str | None:
+    """A file's scores as a run of one call, in place of the last with this mark. Its name, if it could be written."""
+    journal, name = _Journal(cache), f"{files.CALLS}-{files.EVALUATION}-{mark[: files.DIGITS]}"
+    try:
+        with closing(files.in_memory()) as database:
+            add_call(database, 1, None, judged)
+            write_with_folders(journal.file_of(name), database.serialize())
+    except Exception as error:
+        journal.warn(error)
+        return None
+    return name
 
 
 @atexit.register
