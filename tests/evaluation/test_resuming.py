@@ -8,7 +8,7 @@ from contracts import SPECS
 from evaluation.rows import ONLY_IN_ALSO_RIGHT, rows, written
 from runtime.samples import ALSO_RIGHT, KEY, MISMATCH, RIGHT, SPEC
 
-from tfe_trl.evaluation import scoring
+from tfe_trl.evaluation import results_file, scoring
 from tfe_trl.reward import gate
 from tfe_trl.runs.journal.reader import find_run, read_run
 from tfe_trl.spec.encoding import dumps
@@ -77,32 +77,34 @@ def test_what_is_added_after_a_torn_line_is_whole(evaluate, monkeypatch):
     assert [each["row"] for each in written()] == [1, 2]
 
 
-def test_a_result_follows_its_completion_and_not_its_line(evaluate, gated):
-    evaluate(rows(RIGHT, ALSO_RIGHT), *KEEP)
+def test_a_result_follows_its_completion_when_rows_are_added_or_mended(evaluate, gated):
+    evaluate(rows(RIGHT, None), *KEEP)
     assert evaluate(rows(MISMATCH, RIGHT), *KEEP)[1]["reused"] == 1
-    assert (gated[2:], [(each["row"], each["verdict"]) for each in written()]) == (
-        [MISMATCH],
-        [(1, "FAILED"), (2, "PASS")],
-    )
+    assert gated == [RIGHT, MISMATCH]
+    assert [(each["row"], each["verdict"]) for each in written()] == [(1, "FAILED"), (2, "PASS")]
 
 
-@pytest.mark.parametrize("change", ["key", "spec", "prompt", "level", "timing", "verifier"])
-def test_no_result_is_reused_after_a_change(evaluate, gpu, monkeypatch, change):
+@pytest.mark.parametrize("change", ["completion", "key", "spec", "prompt", "level", "timing", "verifier", "owner"])
+def test_results_for_other_inputs_are_neither_reused_nor_lost(evaluate, gpu, monkeypatch, change):
     assert evaluate(rows(RIGHT), *KEEP)[1]["passed"] == 1
     fields = {
+        "completion": {"completion": MISMATCH},
         "key": {"spec": dumps(replace(SPEC, key=f"{KEY}_2"))},
         "spec": {"spec": dumps(replace(SPECS["qwen_norm"], key=KEY))},
         "prompt": {"prompt": "<think>"},
+        "owner": {"completion": MISMATCH},
     }
     options = {"level": ["--level", "proof"], "timing": ["--perf", "gpu"]}
     if change == "verifier":
         monkeypatch.setattr(scoring, "engine_version", lambda: "next")
+    if change == "owner":
+        monkeypatch.setattr(results_file, "results_key", lambda: "another's")
     if change == "level":
         monkeypatch.setattr(gate, "find_toolchain", lambda: None)
         monkeypatch.setattr(scoring, "find_library", lambda: SimpleNamespace(version=""))
-        answer_all(monkeypatch, Kind.UNPROVED)
-    _, figures, _ = evaluate([rows(RIGHT)[0] | fields.get(change, {})], *KEEP, *options.get(change, []))
-    assert (figures["reused"], figures["passed"]) == (0, change in ("key", "timing", "verifier"))
+    before = OUT.read_bytes()
+    status, out, errors = evaluate([rows(RIGHT)[0] | fields.get(change, {})], *KEEP, *options.get(change, []))
+    assert (status, out, "holds results for other" in errors, OUT.read_bytes()) == (2, "", True, before)
 
 
 def test_a_timing_is_reused_only_on_its_own_card(evaluate, gpu, project):
@@ -113,6 +115,8 @@ def test_a_timing_is_reused_only_on_its_own_card(evaluate, gpu, project):
     (speed,) = read_run(find_run(project / ".tfe", None)).speeds
     assert (speed.best_us, speed.baseline_us) == (4, 10)
     gpu.card, gpu.outcomes = "another", {ONLY_IN_ALSO_RIGHT: 20.0}
+    assert evaluate(*arguments)[0] == 2
+    OUT.unlink()
     assert (first["fast_1"], evaluate(*arguments)[1]["fast_1"], written()[0]["card"]) == (1, 0, "another")
 
 

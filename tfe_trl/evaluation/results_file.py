@@ -29,6 +29,7 @@ class ResultsFile:
         self._path, self._file = path, file
         self._seal = Seal(results_key().encode())
         self.earlier: list[Result] = []  # those that are whole, and as this user wrote them
+        self._inputs: set[str] = set()  # of every result, whoever wrote it
         self._whole_bytes = 0
         file.seek(0)
         if not _START.startswith(file.read(len(_START))):  # before reading lines, which may be of any length
@@ -38,6 +39,14 @@ class ResultsFile:
             if line.endswith(b"\n"):  # or it is the last, and torn
                 self._read(line)
                 self._whole_bytes += len(line)
+
+    def require_only(self, inputs: Iterable[str]) -> None:
+        """A result may give way only to one for the same inputs. Any other would be lost."""
+        if not self._inputs.issubset(inputs):
+            raise TfeError(
+                f"--out would overwrite {self._path}, which holds results for other completions or tasks, "
+                "or from another level, timer, card or verifier; give another name, or delete it."
+            )
 
     def add(self, results: Iterable[Result]) -> None:
         self._file.truncate(self._whole_bytes)
@@ -59,6 +68,8 @@ class ResultsFile:
             with suppress(ValueError, RecursionError):  # a damaged line is scored again
                 result = json.loads(line)
                 del result[_FORMAT_FIELD]
+                if "inputs" in result:
+                    self._inputs.add(str(result["inputs"]))
                 if result.pop("seal", None) == self._seal_of(result):
                     self.earlier.append(result)
 

@@ -45,12 +45,14 @@ def score_all(samples: Sequence[Sample], gate: Gate, out: ResultsFile | None) ->
     judge = _judge(gate)
     baselines = _baselines(specs, gate) if gate.stopwatch else {}
     settings = {name: fingerprint(judge, dumps(spec), baselines.get(name, "")) for name, spec in specs.items()}
+    all_inputs = [fingerprint(settings[sample.task.name], sample.digest) for sample in samples]
+    if out:
+        out.require_only(all_inputs)
     earlier = {result["inputs"]: result for result in (out.earlier if out else ()) if _still_holds(result, gate)}
 
     done, waiting = {}, []
-    for sample in samples:
+    for sample, inputs in zip(samples, all_inputs, strict=True):
         rollout = Rollout(sample.answer.source, specs[sample.task.name], baselines.get(sample.task.name))
-        inputs = fingerprint(settings[sample.task.name], sample.digest)
         if result := earlier.get(inputs):
             done[sample.row] = Scored(rollout, results.as_score(result, rollout), result | {"row": sample.row}, True)
         else:
