@@ -1,4 +1,4 @@
-"""Sets up .venv, and Lean, for the scripts beside this file. It needs only the standard library."""
+"""Sets up .venv, Lean and verl for the scripts beside this file. It needs only the standard library."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 TESTED_TORCH = "torch==2.13.0"
 LEAN_VERSION = "4.33"
+VERL_VERSION = "0.9.1"
 
 
 def install() -> None:
@@ -56,6 +57,19 @@ def lean() -> str | None:
         if _is_right_lean(own):
             return own
     return None
+
+
+def verl() -> str | None:
+    """A folder with verl's own files, for the test of its loader. What verl depends on is large, and conflicts."""
+    folder = VENV / f"verl-{VERL_VERSION}"
+    if not folder.is_dir():
+        draft = VENV / "verl-draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        options = ["--quiet", "--no-deps", "--no-compile", "--ignore-requires-python", "--target", str(draft)]
+        if subprocess.run([PYTHON, "-m", "pip", "install", *options, f"verl=={VERL_VERSION}"]).returncode:
+            return None
+        draft.rename(folder)
+    return str(folder)
 
 
 def _is_right_lean(path: str) -> bool:

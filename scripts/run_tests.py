@@ -15,6 +15,8 @@ if __name__ == "__main__":
         sys.exit(advice)
     else:
         print(f"{advice} The tests that need it are skipped.", flush=True)
+    if verl := installing.verl():
+        os.environ["TFE_TEST_VERL"] = verl
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # pytest's workers already fill the cores
     os.chdir(installing.ROOT)
     workers = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
