@@ -51,7 +51,7 @@ def generated(content: Any, prompt: Any, ids: list[int] | None, trainer: Any) ->
         return Completion(content, isinstance(prompt, str) and thinking.opens_thinking(prompt))
     tokenizer = getattr(trainer, "_tokenizer", processor)
     ends = (*trainer.eos_token_ids, tokenizer.pad_token_id)
-    length = len(list(dropwhile(ends.__contains__, reversed(ids))))  # `OnlineDPOTrainer` pads them
+    length = len(list(dropwhile(ends.__contains__, reversed(ids))))  # some trainers pad them
     is_cut = length == len(ids)
     is_opened = thinking.opens_thinking(_rendered(prompt, processor, trainer))
     raw = tokenizer.decode(ids[:length], skip_special_tokens=False)

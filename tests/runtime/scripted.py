@@ -11,7 +11,6 @@ from datasets import Dataset
 from runtime.samples import RIGHT, SPEC_TEXT
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
-from trl.experimental.online_dpo import OnlineDPOConfig, OnlineDPOTrainer
 from trl.trainer.async_grpo_trainer import AsyncRolloutLoop, TurnRecord
 
 END = "<end>"
@@ -42,13 +41,23 @@ def model_that_says(texts, tokenizer):
     return model
 
 
-def online_dpo_that_says(texts, reward, template):
-    tokenizer = tokenizer_with(template)
-    tokenizer.pad_token = "<s>"
-    model, reference = (model_that_says(texts, tokenizer) for _ in range(2))
-    settings = OnlineDPOConfig("out", max_steps=1, per_device_train_batch_size=1, max_length=2048, **QUIET)
-    rows = Dataset.from_list([{"prompt": CHAT, "spec": SPEC_TEXT}])
-    return OnlineDPOTrainer(model, reference, [reward], args=settings, train_dataset=rows, processing_class=tokenizer)
+class PaddingTrainer:
+    """Calls a reward as TRL 1.20's `OnlineDPOTrainer` does: it has no template settings, and pads its ids."""
+
+    def __init__(self, reward, template):
+        self.reward_funcs, self.processing_class = [reward], tokenizer_with(template)
+        self.processing_class.pad_token = "<s>"
+        self.eos_token_ids, self.logged = [self.processing_class.eos_token_id], {}
+
+    def pay(self, texts):
+        ids = self.processing_class(texts, padding=True, padding_side="right", add_special_tokens=False).input_ids
+        said = self.processing_class.batch_decode(ids, skip_special_tokens=True)
+        completions, rows = [[{"role": "assistant", "content": text}] for text in said], len(texts)
+        (reward,), columns = self.reward_funcs, {"prompts": [CHAT] * rows, "spec": [SPEC_TEXT] * rows}
+        return reward(completions=completions, completion_ids=ids, log_metric=self.log, **columns)
+
+    def log(self, name, value):
+        self.logged[name] = value
 
 
 def trainer_that_says(texts, rewards, template="qwen2_5", method="GRPO", prompt=CHAT, specs=(SPEC_TEXT,), **options):

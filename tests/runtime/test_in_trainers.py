@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 from runtime.samples import MISMATCH, RIGHT, SPEC_TEXT, fenced
-from runtime.scripted import CHAT, END, online_dpo_that_says, paid_by_async_loop, paid_in_a_child, trainer_that_says
+from runtime.scripted import CHAT, END, PaddingTrainer, paid_by_async_loop, paid_in_a_child, trainer_that_says
 
 import tfe_trl as tfe
 from tfe_trl.runs.journal import reader, shelf
@@ -93,8 +93,8 @@ def test_the_async_trainers_parsed_messages_earn_the_same(project, template, kin
     ("template", "texts"),
     [("qwen2_5", [f"{KERNEL}</think>{END}", RIGHT[:-9] * 2]), ("qwen3_8", [f"</think>{RIGHT}{END}", KERNEL])],
 )
-def test_online_dpo_has_no_template_settings_and_pads_its_ids(project, template, texts):
-    online_dpo_that_says(texts, tfe.KernelReward(), template).train()
+def test_a_trainer_may_have_no_template_settings_and_pad_its_ids(project, template, texts):
+    assert PaddingTrainer(tfe.KernelReward(), template).pay(texts) == [1, 0]
     (run,) = runs(project).values()
     assert (run.total("QUICK"), run.total("TRUNCATED")) == (1, 1)
 
