@@ -26,6 +26,9 @@ SCALED_QUERIES = "tl.dot((q * (scale * LOG2E)).to(q.dtype), k)"
 FUSED = "tl.exp(tl.fma(tl.dot(q, k), scale, -new))"
 IN_HALVES = "tl.exp((tl.dot(tl.where(d < 64, q, 0.0), k) + tl.dot(tl.where(d < 64, 0.0, q), k)) * scale - new)"
 CAPPED = "z = tl.dot(q, k) * scale / 50\n" + ONLINE.replace("tl.dot(q, k) * scale", "50 * {}")
+CONSTANT_DOT = """one = tl.clamp(tl.load(V + d).to(tl.float32), 1.0, 1.0)
+p = tl.sum(bf16(1.00390625 + 0 * one) * one, 1, keep_dims=True) / 128.5
+"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -37,6 +40,7 @@ ALLOWED = [
     ("swiglu", "y = tl.where(x > 20.0, x, x * tl.sigmoid(x)) * u"),
     ("swiglu in fp16", "y = fp16(x * tl.sigmoid(x)) * u"),
     ("sigmoid", "e = tl.exp(-tl.abs(x))\ny = tl.where(x >= 0, 1.0, e) / (1 + e)"),
+    ("sigmoid", "e = tl.exp(-libdevice.abs(x))\ny = tl.where(x >= 0, 1.0, e) / (1 + e)"),
     ("gelu", "y = bf16(0.5 * x) * bf16(1 + bf16(libdevice.tanh(bf16(z))))"),
     ("gelu in fp32", "y = x * tl.sigmoid(2 * z)"),
     ("gelu in fp32", "y = 0.5 * x * (1 + (2 * tl.sigmoid(2 * z) - 1))"),
@@ -196,6 +200,23 @@ REFUSED = [
                    "again = tl.rsqrt(tl.where(live, s, s) * (1 / H) + eps)\n"
                    "y = (9 * bf16(x * r) - 8 * bf16(x * again)) * w", STRAY),
     ("linear_gelu", TWO_DOTS.format("h -= tl.dot(-x, w)"), STRAY),
+    ("sigmoid", "y = tl.where((libdevice.mul_rn(x, 2.0) <= 0) & (x > 0), 1000.0, tl.sigmoid(x))", UNEQUAL),
+    ("sigmoid", "y = tl.where((libdevice.abs(x) < 2.0**-130) & (x > 2.0**-129), 1000.0, tl.sigmoid(x))", UNEQUAL),
+    ("norm in fp16", RSTD + "y = x * r * w + fp16(x * r + ((x + 2.0**50) - 2.0**50 - x)) * (0 * x)", CANCELS),
+    ("plain norm", RSTD + "s = tl.load(W + tl.arange(0, 512)).to(tl.float64) * tl.full((1,), 1.2345678e20, tl.float64)"
+                   "\ny = x * r * w + 0 * tl.sum(tl.exp((s - tl.max(s)).to(tl.float32)))", "overflow"),
+    ("plain norm", RSTD + "s = tl.load(W + tl.arange(0, 512)) * tl.full((1,), 1.5e6, tl.bfloat16)\n"
+                   "y = x * r * w + 0 * tl.sum(tl.exp((s - tl.max(s).to(tl.bfloat16)).to(tl.float32)))", "overflow"),
+    ("attention's end", CONSTANT_DOT + "p *= p\n" * 7 + "y = acc / total / p", "too often"),
+    ("sigmoid", "a, b = (x * 2.0**-25 + x) - x, x * 2.0**-25\n"
+                "y = tl.sigmoid(x) * (2 + libdevice.tanh(a)) / (2 + libdevice.tanh(b))", "in an exponent"),
+    ("attention's end", "k = tl.load(K + ((M - 1) * KV_HEADS + head // (HEADS // KV_HEADS)) * D + d).to(tl.float32)\n"
+                        "s = tl.sum(q.to(tl.float32) * k, 1, keep_dims=True) * scale\ny = acc / total\n"
+                        "y = tl.where(first + 2 * BLOCK_M < M, y / (2 + libdevice.tanh(s * 41 / 41 - s)) * 2, y)",
+     "in an exponent"),
+    ("layer_norm", "d, e = tl.where(live, x - tl.sum(x) / H, 0.0), tl.where(live, x - tl.sum(x) * (1 / H), 0.0)\n"
+                   "y = (d * w + b * tl.sqrt(tl.sum(e * e) / H + eps)) * tl.rsqrt(tl.sum(d * d) / H + eps)",
+     "in another way"),
     ("capped attention", CAPPED.format("(2 * tl.sigmoid(z) - 1)"), UNEQUAL),
     ("capped attention", CAPPED.format("(2 * bf16(tl.sigmoid(2 * z)) - 1)"), ""),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),

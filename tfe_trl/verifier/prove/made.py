@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tfe_trl.terms.build import rebuild
 from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
 from tfe_trl.terms.term_ops import ARITHMETIC, EXTREMA, FUNCTIONS
 from tfe_trl.verifier.intervals import is_exact
@@ -101,6 +102,16 @@ def may_be_fused(*operands: Term) -> bool:
     """
     joins_a_dot = any(map(_is_a_dot, operands)) and all(term.uses(TermOp.READ, TermOp.HOLE) for term in operands)
     return joins_a_dot or any(map(_may_be_a_product, operands))
+
+
+@memoised
+def rounded_unless_fused(operand: Term, site: str) -> Term:
+    """An operand of a sum in another dtype than fp32, where even the rounding of a product may be left out."""
+    if operand.op is TermOp.ROUND and operand.operand.op is TermOp.MUL:
+        return rebuild(operand, [made_by(Made("a product that may be fused", site=site), operand.operand)])
+    if operand.op not in (TermOp.ITE, TermOp.NEG, TermOp.ROUND):
+        return operand
+    return rebuild(operand, [rounded_unless_fused(a, site) if a.sort is Sort.REAL else a for a in operand.args])
 
 
 @memoised

@@ -18,6 +18,7 @@ from tfe_trl.verifier import intervals
 from tfe_trl.verifier.intervals import Interval, is_exact
 from tfe_trl.verifier.prove.execution.trace import Identity
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
+from tfe_trl.verifier.prove.workspace import Workspace
 
 _SMALLEST_GAIN = 2.0**-10
 _ROUNDS_UP = 0.51 * 2.0**-149  # to the least fp32, and not to 0
@@ -25,13 +26,13 @@ _MAY_BE_NO_NUMBER = frozenset({TermOp.INF, TermOp.UNDEFINED, TermOp.HOLE, TermOp
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
-def compare(op: Op, a: Term, b: Term, ranges: Ranges, identity: Identity) -> Term:
+def compare(op: Op, a: Term, b: Term, workspace: Workspace, identity: Identity) -> Term:
     def holds(relation: str, x: Term, y: Term, one_value: bool = op.operands[0] is op.operands[1]) -> Term:
         if relation == "ne":
             return t.or_(holds("lt", x, y), holds("lt", y, x))
         if relation in ("gt", "ge"):
             return holds("l" + relation[1], y, x)
-        return _relation(TermOp(relation), x, y, ranges, one_value) or _guess(TermOp(relation), x, y, identity)
+        return _relation(TermOp(relation), x, y, workspace, one_value) or _guess(TermOp(relation), x, y, identity)
 
     predicate = op.attrs["predicate"]
     if predicate in ("ord", "uno"):
@@ -47,9 +48,9 @@ def _guess(relation: TermOp, a: Term, b: Term, identity: Identity) -> Term:
     return make(TermOp.GUESS, Sort.BOOL, (make(relation, Sort.BOOL, (a, b)), *identity.indices), identity.time)
 
 
-def _relation(relation: TermOp, a: Term, b: Term, ranges: Ranges, one_value: bool) -> Term | None:
+def _relation(relation: TermOp, a: Term, b: Term, workspace: Workspace, one_value: bool) -> Term | None:
     """The comparison as a statement about the reals, if rounding cannot change its outcome."""
-    x, y = _as_the_hardware_sees(a), _as_the_hardware_sees(b)
+    x, y, ranges = _as_the_hardware_sees(a), _as_the_hardware_sees(b), workspace.ranges
     if _MAY_BE_NO_NUMBER.isdisjoint(a.ops | b.ops):
         sizes = ranges.anywhere(a), ranges.anywhere(b)
         if one_value and not sizes[0].trouble:
@@ -59,9 +60,9 @@ def _relation(relation: TermOp, a: Term, b: Term, ranges: Ranges, one_value: boo
             return None
         if (settled := intervals.compared(relation, *sizes)) is not None:
             return t.TRUE if settled else t.FALSE
-        if y is t.ZERO:
+        if y is t.ZERO and not workspace.flushes:  # a flushed product has no sign
             x = _exact_with_sign_of(x, ranges) or x
-        elif x is t.ZERO:
+        elif x is t.ZERO and not workspace.flushes:
             y = _exact_with_sign_of(y, ranges) or y
     return make(relation, Sort.BOOL, (x, y)) if TermOp.INF in (x.op, y.op) or (is_exact(x) and is_exact(y)) else None
 

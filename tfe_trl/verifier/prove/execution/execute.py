@@ -89,7 +89,7 @@ class Execution(Executor):
                 identity = self.identity(op, place)
                 for tested in comparisons.tested_for_infinity(*terms):
                     self.trace.infinity_tests.append(Control("a test for infinity", op.position, place.facts, tested))
-                return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace.ranges, identity))]
+                return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace, identity))]
             case Opcode.SELECT:
                 return [self._choose(op, terms[0], op.operands[1:], operands[1], operands[2])]
             case Opcode.LOAD:

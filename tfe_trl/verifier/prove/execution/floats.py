@@ -21,7 +21,7 @@ from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import LOG_2
 from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.trace import Identity
-from tfe_trl.verifier.prove.made import Made, made_by, marked, may_be_fused
+from tfe_trl.verifier.prove.made import Made, made_by, marked, may_be_fused, rounded_unless_fused
 
 _AS_INEXACT_AS_POW = literal(1 + POWER_ROUNDINGS * UNIT, t.ONE)
 
@@ -93,7 +93,8 @@ def _rounded_constant(term: Term, dtype: str) -> Term | None:
 def evaluate(op: Op, operands: Sequence[Term], time: int) -> Term:
     source, target = op.operands[0].type.element, op.results[0].type.element
     if op.name in opcodes.EXACT:
-        return marked(_OVER_THE_REALS[op.name](*operands), time)
+        exact = marked(_OVER_THE_REALS[op.name](*operands), time)
+        return rounded(exact, "f32") if op.attrs.get("libdevice") else exact  # which flushes subnormals
     value = operands[0]
     if op.name is Opcode.CONVERTF:
         if FLOAT_BITS[source] < FLOAT_BITS[target]:
@@ -103,8 +104,11 @@ def evaluate(op: Op, operands: Sequence[Term], time: int) -> Term:
         once = rounded(value, target)  # toward zero, it loses as much as two roundings
         return once if once is value else make(TermOp.ROUND, Sort.REAL, (once,), target)
     if op.name in _OVER_THE_REALS:
+        is_a_sum = op.name in (Opcode.ADDF, Opcode.SUBF)
+        if is_a_sum and target != "f32":
+            operands = [rounded_unless_fused(operand, f"{time} {side}") for side, operand in enumerate(operands)]
         value = _OVER_THE_REALS[op.name](*operands)
-        if op.name in (Opcode.ADDF, Opcode.SUBF) and may_be_fused(*operands):
+        if is_a_sum and may_be_fused(*operands):
             value = made_by(Made(str(time)), value)
         elif "spelling" in op.attrs or op.name not in _PLAIN:
             value = made_by(Made(op.attrs.get("spelling", op.name)), value)

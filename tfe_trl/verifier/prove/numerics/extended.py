@@ -86,7 +86,8 @@ class Extended:
         if op is TermOp.ROUND and FORMATS[term.data].saturates:
             return Number(value, nan=a.infinite)
         if op is TermOp.ROUND:
-            return a if _is_representable(a.value, term.data, self._goal) else a._replace(value=value)
+            is_idle = term.data != "f32" and _is_representable(a.value, term.data, self._goal)  # one to fp32 may flush
+            return a if is_idle else a._replace(value=value)
         if a.infinite is t.FALSE and b.infinite is t.FALSE:
             return Number(value)
         match op:

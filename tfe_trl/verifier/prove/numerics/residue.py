@@ -103,7 +103,7 @@ class _Drifts:
                     *operands[0]
                 )
                 return _Drift(0, length_of(term) * each)
-            case TermOp.ROUND | TermOp.MODELLED if drifts[0] == _Drift() or _is_one_product(term.operand):
+            case TermOp.ROUND | TermOp.MODELLED if drifts[0] == _Drift() or _rounds_one_product(term):
                 return _Drift()  # the algebra takes it as it is, so it counts only if its operand may differ
             case TermOp.ROUND | TermOp.MODELLED:
                 kind = FORMATS[term.data]
@@ -175,8 +175,11 @@ def _shifts_exactly(term: Term) -> bool:
     return term.op is TermOp.MUL and any(map(is_a_power_of_two, term.args))
 
 
-def _is_one_product(term: Term) -> bool:
-    return term.op is TermOp.MUL and all(is_exact(factor) or TermOp.READ not in factor.ops for factor in term.args)
+def _rounds_one_product(rounding: Term) -> bool:
+    """And surely does, which it need not in fp64, or where the product is marked as one that may be fused."""
+    product = rounding.operand
+    is_sure = product.op is TermOp.MUL and rounding.data != "f64" and not (product.data and product.data.site)
+    return is_sure and all(is_exact(factor) or TermOp.READ not in factor.ops for factor in product.args)
 
 
 @memoised

@@ -42,6 +42,8 @@ class Sharpener:
         """Where it may not fit: x / √mean(x²), however it is computed, is as small as that part of the spec."""
         if self._search.busy or scope.outer is not None or interval.trouble or interval.fits(dtype):
             return interval
+        if dtype not in ("f32", self._state.goal.candidate.problem.dtype):
+            return interval  # the errors that the formula allows need not fit
         parts = [node for node in unbound_subterms(self._expected) if node.sort is Sort.REAL and TermOp.SUM in node.ops]
         sizes = {part: size for part in parts if (size := self._size(part)) < FORMATS[dtype].largest}
         cases = by_cases(self._state.solver, scope, lambda case: self._size_of_equal(term, sizes, case))

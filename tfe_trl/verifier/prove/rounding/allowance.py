@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Term, TermOp
+from tfe_trl.terms.term import Sort, Term, TermOp, unbound_subterms
 from tfe_trl.verifier.intervals import FORMATS, factors, is_exact
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import is_shift
@@ -27,7 +27,7 @@ from tfe_trl.verifier.prove.rounding.formula import (
     most_roundings,
     with_constants_apart,
 )
-from tfe_trl.verifier.prove.rounding.matching import growth, instances, scale_between, worst_case
+from tfe_trl.verifier.prove.rounding.matching import growth, instances, scale_between, without_shifts, worst_case
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.equality import Equality
 
@@ -37,6 +37,7 @@ _SHARE_OF_THE_LARGEST_RESULT = 2.0**-120  # the model's own factors underflow to
 _SPACINGS = 4  # of the output's subnormals
 _MOST_RESIDUE = 11  # past it, a weight would overflow in fp16
 _GROWTH_OF_A_ROUNDED_OPERAND = 2
+_LEAST_SCALE = 1 / 8  # of an exponent, to the formula's
 _CANCELS = "{} may cancel where the formula does not, and leave its operands' rounding errors"
 _TOO_MANY = "{} is rounded too often, or amplifies its rounding errors"
 
@@ -56,16 +57,32 @@ class Allowance:
         spacing = kind.least_normal * 2.0 ** (1 - kind.significand_bits)
         if not error.underflow <= max(LEAST_RESULT, flushed, _SPACINGS * spacing):
             raise NoBound(value, "a step of {} may underflow, overflow or be cut off where that matters")
+        self._check(value, error, scope, [result])
+
+    def check_part(self, value: Term, error: Error, scope: Scope) -> None:
+        """For a step that equals one of the formula's, whatever becomes of its error later."""
+        parts = [
+            node for node in unbound_subterms(self._formula.result) if node.sort is Sort.REAL and TermOp.SUM in node.ops
+        ]
+        self._check(value, error, scope, parts)
+
+    def _check(self, value: Term, error: Error, scope: Scope, steps: list[Term]) -> None:
+        """Against whichever of these it equals."""
         error = error.without_offset()
-        factor = error.terms is not t.ZERO and worst_case(
-            self._normal, scope, lambda case: self._growth(error, result, t.ONE, case)
-        )
-        if not self._roundings(value, error, factor, most_roundings(result)) <= MOST_ROUNDINGS:
+
+        def least(case: Scope) -> float:
+            equal = (step for step in steps if len(steps) == 1 or not self._normal.gap(value, step, case))
+            return min((self._growth(error, step, t.ONE, case) for step in equal), default=math.inf)
+
+        factor = error.terms is not t.ZERO and worst_case(self._normal, scope, least)
+        if not self._roundings(value, error, factor, max(map(most_roundings, steps))) <= MOST_ROUNDINGS:
             raise NoBound(value, _TOO_MANY)
 
     def of_operand(self, operand: Term, error: Error, scope: Scope) -> float:
         """The roundings that a divisor, or the operand of a root or a logarithm, has on the formula's like step."""
-        candidates = list(instances(self._formula.operands, operand))
+        candidates = (
+            [] if error.is_narrowed and error.terms is not t.ZERO else list(instances(self._formula.operands, operand))
+        )
 
         def least(case: Scope) -> float:
             scales = ((step, scale_between(self._normal, operand, step.value, case)) for step in candidates)
@@ -103,22 +120,34 @@ class Allowance:
         factor = worst_case(self._normal, scope, least)
         most = max((most_roundings(step.value) for step in exponents), default=0)
         roundings = self._roundings(exponent, error._replace(relative=0), factor, most)
-        # A dot has errors of this kind wherever it is used, and `Exponentials` sees that they are the same.
-        if all(TermOp.SUM in step.value.ops for step in exponents) or self._is_one_of(exponent, exponents, scope):
+        if self._is_one_of(exponent, error.terms, exponents, scope, is_moot):
             return roundings, 0
-        return roundings, roundings * max(self._ranges.anywhere(size).magnitude for size in sizes)
+        in_all = roundings * max((self._ranges.anywhere(size).magnitude for size in sizes), default=0)
+        own_terms = self._ranges.anywhere(error.terms)
+        return roundings, in_all if own_terms.trouble else min(in_all, error.depth * own_terms.magnitude)
 
-    def _is_one_of(self, exponent: Term, steps: list[Step], scope: Scope) -> bool:
-        """But for a scale, a sign and clamps."""
-        subject, _ = unscaled(exponent)
-        candidates = [step.value for step in instances(steps, subject)]
+    def _is_one_of(
+        self, exponent: Term, terms: Term, steps: list[Step], scope: Scope, is_moot: Callable[[Scope], bool]
+    ) -> bool:
+        """But for a sign, clamps and a scale that is not small. Its error then only moves the formula's exponent."""
+        subject, _, gain = unscaled(exponent)
+        # A dot has errors of this kind whatever is taken from it, and `Exponentials` sees that they are the same.
+        is_a_dot = all(TermOp.SUM in step.value.ops for step in steps)
+        if is_shift(subject) and not is_a_dot:
+            return False
+        candidates = [step.value for step in instances(steps, terms if is_a_dot else subject)]
+
+        def is_large(scale: Term | None) -> bool:
+            return bool(scale and self._ranges.anywhere(t.mul(gain, scale)).least_magnitude >= _LEAST_SCALE)
 
         def is_none(case: Scope) -> bool:
-            return not any(scale_between(self._normal, subject, step, case) for step in candidates)
+            own = without_shifts(self._normal, subject, case) if is_a_dot else subject
+            found = any(is_large(scale_between(self._normal, own, step, case)) for step in candidates)
+            return not found and bool(self._normal.of(terms, case)) and not is_moot(case)
 
-        return not is_shift(subject) and (
-            not worst_case(self._normal, scope, is_none)
-            or not all(any(Equality(self._normal, subject, unscaled(s)[0]).differences(scope)) for s in candidates)
+        return not worst_case(self._normal, scope, is_none) or any(
+            is_large(t.div(1, step.gain)) and not any(Equality(self._normal, subject, step.subject).differences(scope))
+            for step in map(unscaled, candidates)
         )
 
     def _growth(self, error: Error, step: Term, scale: Term, case: Scope) -> float:
@@ -140,7 +169,7 @@ class Allowance:
         It does if it is a weight's, less a maximum, or if every exponential of those tensors is a power of one float.
         """
         steps = [step for step in self._formula.exponents if tensors(step.value) & tensors(exponent)]
-        if is_shift(unscaled(exponent)[0]):
+        if is_shift(unscaled(exponent).subject):
             return any(step.variables for step in steps) and roundings <= MOST_WITHOUT_A_SUM
         is_normalised = any(TermOp.SQRT in step.value.ops and TermOp.SUM in step.value.ops for step in steps)
         is_alone = len(self._spellings.get(tensors(exponent), ())) == 1

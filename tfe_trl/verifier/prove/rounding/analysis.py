@@ -16,6 +16,7 @@ from tfe_trl.terms.term import Term, TermOp, memoised
 from tfe_trl.verifier.intervals import LARGEST_DIVISOR, Interval
 from tfe_trl.verifier.prove.constants import LOG_2, is_constant
 from tfe_trl.verifier.prove.made import is_peak
+from tfe_trl.verifier.prove.numerics.forms import only_form, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.arithmetic import NEGLIGIBLE, NOTHING, Arithmetic, Where, refuse_stray, sign_of
@@ -36,16 +37,20 @@ class Analysis(Arithmetic):
     def __init__(self, ranges: Ranges, allowance: Allowance, flushes: bool) -> None:
         super().__init__(ranges, allowance, flushes)
         self._exponentials = Exponentials(ranges)
+        self._spellings: dict[frozenset[str], Term] = {}  # of the operands that may have cancelled, by their tensors
 
     def check_presumed(self) -> None:
         """What the ranges took to be near its real value, also where only its being a number matters."""
         presumed = self._ranges.sharpener.presumed
-        analysed = {(as_written(term), where.scope) for term, where in self._done}
         for (term, scope), is_a_divisor in list(presumed.items()):
             if is_a_divisor:
                 self._settled(term, self._ranges.away_from_zero(term, scope), Where(scope))
-            elif (term, scope) not in analysed:
+                continue
+            uses = [(step, where) for step, where in self._done if where.scope == scope and as_written(step) is term]
+            if not uses:
                 raise NoBound(term, "{} may overflow")
+            for step, where in uses:
+                self._allowance.check_part(step, self.of(step, where), scope)
 
     def on_div(self, term: Term, where: Where) -> Error:
         if term.left is t.ZERO:
@@ -64,6 +69,10 @@ class Analysis(Arithmetic):
         error = self.of(operand, where)
         error = self._as_relative(error._replace(underflow=error.underflow + FLUSHED), interval, MOST_WITHOUT_A_SUM)
         if not error.is_relative:
+            # Such an error may be many times the value, so two ways to compute it would not cancel.
+            spelling = only_form(with_places(operand)) or as_written(operand)
+            if self._spellings.setdefault(tensors(operand), spelling) is not spelling:
+                raise NoBound(operand, "{} may cancel, and is also computed in another way")
             roundings = self._allowance.of_operand(operand, error.without_offset(), where.scope)
             error = error._replace(relative=roundings, depth=0, terms=t.ZERO, offset=0, is_centred=True)
         if not error.relative * UNIT + error.coarse <= _MOST_IN_A_DIVISOR:
@@ -135,7 +144,8 @@ class Analysis(Arithmetic):
             error, offset = error._replace(steps=error.steps + in_all / _PER_STEP), error.offset + roundings
         else:
             error = error._replace(steps=error.steps + offset - error.offset)
-        offset += error.underflow / UNIT if term.op is TermOp.EXP else 0
+        if term.op is TermOp.EXP:
+            error, offset = error._replace(steps=error.steps + error.underflow / UNIT), offset + error.underflow / UNIT
         return error._replace(depth=0, terms=t.ZERO, offset=offset, underflow=0, bias=0, is_centred=True, inexact=None)
 
     def _underflows(self, term: Term, case: Scope) -> bool:

@@ -190,7 +190,9 @@ class Arithmetic(TermInterpreter):
             return NOTHING
         (variable,), count, roundings = inner.variables, length_of(term), roundings_onto(term) or roundings_of_sum(term)
         each = self._summand(body, Where(inner))
-        picks_one = self._has_one_term(body, inner)
+        picks_one, has_one_sign = self._has_one_term(body, inner), all(variable not in x.free for x in each.sign.odd)
+        if has_one_sign or picks_one:  # no `terms` would carry a rounded operand's error
+            each = self.of(body, Where(inner))
         roundings *= not (picks_one or (_is_a_count(body) and count <= 2**20))
         # Only data can make a long sum's roundings as bad as they count, and then the formula's are too.
         steps = each.steps * (count if each.offset else 1) + (roundings if TermOp.READ not in each.size.ops else 0)
@@ -200,7 +202,6 @@ class Arithmetic(TermInterpreter):
 
         error = each._replace(size=total(each.size), offset=each.offset * count, steps=steps, inexact=None)
         error = error._replace(underflow=(each.underflow + self._least) * count)
-        has_one_sign = all(variable not in factor.free for factor in each.sign.odd)
         if has_one_sign or picks_one:
             sign = each.sign if has_one_sign else sign_of(term)
             return error._replace(sign=sign, relative=each.relative + roundings, terms=total(each.terms))
@@ -233,6 +234,8 @@ class Arithmetic(TermInterpreter):
         return self._product(term, self.of(term.left, where), self.of(term.right, where), where)
 
     def _product(self, term: Term, a: Error, b: Error, where: Where) -> Error:
+        if a.is_narrowed and b.is_narrowed and t.ZERO not in (a.terms, b.terms):
+            raise NoBound(term, "{} multiplies the errors of dots whose operands are rounded")
         error = self._scaled(a, b, *(self._largest(arg, where) for arg in term.args))
         if term.left is term.right and a.underflow:  # 2·|x|·e ≤ UNIT·x² + e²/UNIT, whatever the range of x
             error = error._replace(relative=error.relative + 1, underflow=2 * a.underflow * a.underflow / UNIT)

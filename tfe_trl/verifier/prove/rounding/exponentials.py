@@ -72,22 +72,30 @@ class Exponentials:
         return self._solver.possible(a.scope.facts, t.and_(substitute(b.scope.facts, other), *same))
 
 
-def unscaled(exponent: Term) -> tuple[Term, tuple[Term, ...]]:
-    """Without signs, clamps and constant factors; and those of the factors that round."""
+class Unscaled(NamedTuple):
+    subject: Term  # an exponent without signs, clamps and constant factors
+    rounding_factors: tuple[Term, ...] = ()
+    gain: Term = t.ONE  # of all the factors
+
+
+def unscaled(exponent: Term) -> Unscaled:
     varying = [arg for arg in exponent.real_args if not is_constant(arg)]
     is_outer = exponent.op in (TermOp.NEG, TermOp.ABS, TermOp.MIN, TermOp.MAX, TermOp.MUL) and not is_peak(exponent)
     if len(varying) != 1 or not (is_outer or (exponent.op is TermOp.DIV and varying == [exponent.left])):
-        return exponent, ()
-    subject, scales = unscaled(varying[0])
-    factors = exponent.args if exponent.op in (TermOp.MUL, TermOp.DIV) else ()
-    return subject, (*scales, *(arg for arg in factors if is_constant(arg) and not is_a_power_of_two(arg)))
+        return Unscaled(exponent)
+    inner = unscaled(varying[0])
+    if exponent.op not in (TermOp.MUL, TermOp.DIV):
+        return inner
+    rounding = tuple(arg for arg in exponent.args if is_constant(arg) and not is_a_power_of_two(arg))
+    gain = t.rebuild(exponent, [inner.gain if arg in varying else arg for arg in exponent.args])
+    return Unscaled(inner.subject, inner.rounding_factors + rounding, gain)
 
 
 def spellings_of_exponents(value: Term) -> dict[frozenset[str], set[object]]:
     """By their tensors, apart from weights. Two of one spelling differ by an exact factor."""
     found: dict[frozenset[str], set[object]] = defaultdict(set)
     for exponent in (node.operand for node in subterms(value) if node.op is TermOp.EXP):
-        subject, scales = unscaled(exponent)
+        subject, scales, _ = unscaled(exponent)
         if not is_shift(subject):
             found[tensors(exponent)].add((only_form(with_places(subject)) or subject, scales))
     return dict(found)

@@ -14,6 +14,7 @@ from tfe_trl.terms.term import Sort, Term, TermOp, subterms
 from tfe_trl.terms.term_ops import EXTREMA
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import is_constant
+from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.rounding.error import number, size_of
 from tfe_trl.verifier.prove.rounding.formula import Step, clamped, in_squares
 from tfe_trl.verifier.prove.scope import Scope, by_cases
@@ -64,6 +65,15 @@ def scale_between(normal: Normaliser, value: Term, step: Term, case: Scope) -> T
             if not normal.gap(value, t.mul(scale, step), case):
                 return scale
     return None
+
+
+def without_shifts(normal: Normaliser, exponent: Term, case: Scope) -> Term:
+    """Less its constants, maxima and logarithms, as a normal form."""
+
+    def is_own(monomial: Monomial) -> bool:
+        return any(base.op is not TermOp.LOG and not is_peak(base) for base, _ in _varying(monomial))
+
+    return to_term({m: c for m, c in normal.algebra.proper(normal.of(exponent, case)).items() if is_own(m)})
 
 
 def _varying(monomial: Monomial) -> Monomial:
