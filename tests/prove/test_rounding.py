@@ -1,7 +1,10 @@
 """The rounding bound: spellings that it must allow, and their neighbours that it must refuse. The prover runs alone."""
 
+from dataclasses import replace
+
 import pytest
-from rounding_frames import ONLINE, attempt, source_of, translated
+from node_contracts import changed
+from rounding_frames import FRAMES, ONLINE, attempt, source_of, translated
 
 from tfe_trl.verifier.engine import judge
 
@@ -233,6 +236,15 @@ def test_an_accurate_spelling_is_proved(frame, arithmetic):
 def test_an_inaccurate_spelling_is_not(frame, arithmetic, reason):
     refused = attempt(frame, arithmetic)
     assert refused.leads and reason in refused.leads[0].message
+
+
+@pytest.mark.parametrize(("length", "has_a_bound"), [(2**18, True), (2**21, False)])
+def test_a_dots_accumulator_may_have_a_rounding_for_each_term(monkeypatch, length, has_a_bound):
+    spec, text = FRAMES["linear"]
+    few_rows = replace(spec, domains={"M": replace(spec.domains["M"], hi=128, timing=128)})
+    monkeypatch.setitem(FRAMES, "linear", (changed(few_rows, K=length, N=128), text))
+    messages = [lead.message for lead in attempt("linear", "y += tl.dot(x, w)").leads]
+    assert ["too often" in message for message in messages] == ([] if has_a_bound else [True])
 
 
 def test_the_step_at_fault_is_named_with_its_line():

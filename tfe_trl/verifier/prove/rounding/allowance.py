@@ -75,7 +75,8 @@ class Allowance:
             return min((self._growth(error, step, t.ONE, case) for step in equal), default=math.inf)
 
         factor = error.terms is not t.ZERO and worst_case(self._normal, scope, least)
-        if not self._roundings(value, error, factor, max(map(most_roundings, steps))) <= MOST_ROUNDINGS:
+        most = max(map(most_roundings, steps))
+        if not self._roundings(value, error, factor, most) <= max(most, MOST_ROUNDINGS):
             raise NoBound(value, _TOO_MANY)
 
     def of_operand(self, operand: Term, error: Error, scope: Scope) -> float:

@@ -18,6 +18,7 @@ from tfe_trl.verifier.prove.rounding.error import plus, size_of, size_of_clamp, 
 # The roundings that a step may have on its magnitude: at most, with a function or a division, or with neither.
 MOST_ROUNDINGS, MOST_WITHOUT_A_SUM, MOST_AMONG_INPUTS = 2.0**17, 2.0**9, 24.0
 _PER_TERM = 8  # more for each term of its sums, which leaves room for padding and for rescaling
+_PER_TERM_OF_A_LONG_SUM, _MOST_OF_A_LONG_SUM = 9 / 8, 2.0**20  # the model's own accumulator has one
 # A logarithm's absolute error is its operand's relative one.
 _LOGARITHM, _LOGARITHM_OF_A_SUM = t.real(4), t.real(2048)
 # How many times its operand each takes the exponential of, or would if it were computed that way.
@@ -34,7 +35,8 @@ class Step(NamedTuple):
 def most_roundings(step: Term) -> float:
     if (summed := _summed_where_it_cancels(step)) is None:
         return MOST_AMONG_INPUTS
-    return min(MOST_ROUNDINGS, MOST_WITHOUT_A_SUM + _PER_TERM * summed)
+    of_a_long_sum = min(_PER_TERM_OF_A_LONG_SUM * summed, _MOST_OF_A_LONG_SUM)
+    return max(min(MOST_ROUNDINGS, MOST_WITHOUT_A_SUM + _PER_TERM * summed), of_a_long_sum)
 
 
 @memoised
