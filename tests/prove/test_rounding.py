@@ -32,6 +32,19 @@ CAPPED = "z = tl.dot(q, k) * scale / 50\n" + ONLINE.replace("tl.dot(q, k) * scal
 CONSTANT_DOT = """one = tl.clamp(tl.load(V + d).to(tl.float32), 1.0, 1.0)
 p = tl.sum(bf16(1.00390625 + 0 * one) * one, 1, keep_dims=True) / 128.5
 """
+TWO_MEANS = """d, e = tl.where(live, x - tl.sum(x) / H, 0.0), tl.where(live, x - tl.sum(x) * (1 / H), 0.0)
+s = tl.sqrt(tl.sum(d * d) / H + eps)
+"""
+AS_IF_A_DOT = """y, t = acc / total, tl.arange(0, 4)[None, None, :]
+sign = tl.where(t < 2, 1.0, -1.0)
+again = tl.where(tl.load(V) > 0, tl.where(t <= 1, 1.0, -1.0), tl.where(t // 2 == 0, 1.0, -1.0))
+"""
+OTHER_FACTORS = """s = tl.dot(q, tl.load(K + ((M - 1) * KV_HEADS + head // (HEADS // KV_HEADS)) * D + d.T + 0 * d))
+s, y = s * scale, acc / total
+m = tl.max(s, 1, keep_dims=True)
+u, v = tl.exp(tl.load(V).to(tl.float32) / 4096), tl.exp(tl.load(V + 1).to(tl.float32) / 4096)
+g = (1 + tl.sigmoid(s * u / u * 0.5 - m * 0.5)) / (1 + tl.sigmoid(s * v / v * 0.5 - m * 0.5))
+y = tl.where(first + 2 * BLOCK_M < M, y / g, y)"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -108,6 +121,7 @@ ALLOWED = [
 ]  # fmt: skip
 
 STRAY, CANCELS, UNDERFLOWS, UNEQUAL = "as the model does not", "may cancel where", "underflow", "the spec"
+FOREIGN = "that the formula has no use for"
 REFUSED = [
     ("swiglu", "y = x * u * tl.sigmoid(bf16(x * 0.7) / 0.7)", STRAY),
     ("swiglu", "y = bf16(bf16(bf16(bf16(bf16(x * 0.7) * u) / 0.7) * bf16(tl.sigmoid(x))) * 1.1) / 1.1", "too often"),
@@ -220,6 +234,20 @@ REFUSED = [
     ("layer_norm", "d, e = tl.where(live, x - tl.sum(x) / H, 0.0), tl.where(live, x - tl.sum(x) * (1 / H), 0.0)\n"
                    "y = (d * w + b * tl.sqrt(tl.sum(e * e) / H + eps)) * tl.rsqrt(tl.sum(d * d) / H + eps)",
      "in another way"),
+    ("sigmoid", "p = x * 0.7\ny = tl.sigmoid(x) + tl.where(p >= 7.0, 0 * tl.sqrt(p - 7.0), 0.0)", "negative"),
+    ("sigmoid", "a = tl.maximum(tl.abs(x), 1.0)\nm = tl.minimum(fp16(a), a * (2 + tl.exp(x - 2e5)))\n"
+                "y = tl.sigmoid(x) * tl.where(x > 0, tl.where(m < 1e9, m / a, 1.0), 1.0)", "compared with a larger"),
+    ("layer_norm", TWO_MEANS + "y = (d * w + b * tl.sqrt(tl.sum(e * e) / H + eps + 0 * w)) / s", "in another way"),
+    ("layer_norm", TWO_MEANS + "k = tl.exp(x * 2.0**-18)\nn = (e * k) / (s * k)\nz = n * 2.0**-90 * w\n"
+                   "y = d / s * w + b + (z - z) + 0 * tl.sqrt(40.0 - tl.abs(n))", "negative"),
+    ("attention's end", AS_IF_A_DOT + "y = tl.sum(bf16(y[:, :, None] * 257 * sign) * again, 2) / 1028\n" * 2, STRAY),
+    ("attention's end", OTHER_FACTORS, "otherwise"),
+    ("attention's end", "g = 2 + tl.sigmoid(tl.sum(q.to(tl.float32) * 0.7 * tl.load(K + d), 1, keep_dims=True))\n"
+                        "y = acc / total * g / g", "between threads"),
+    ("sigmoid", "y = tl.sigmoid(x) * (1 + tl.abs(x)) / (1 + tl.abs(x))", FOREIGN),
+    ("sigmoid", "y = tl.sigmoid(x) + 0 * tl.sqrt(tl.abs(x))", FOREIGN),
+    ("sigmoid", "y = tl.where(tl.log(1 + tl.abs(x)) > 1, tl.sigmoid(x), 1 / (1 + tl.exp(-x)))", FOREIGN),
+    ("plain norm", RSTD + "y = x * r * w + 0 * tl.max(tl.sigmoid(w))", FOREIGN),
     ("capped attention", CAPPED.format("(2 * tl.sigmoid(z) - 1)"), UNEQUAL),
     ("capped attention", CAPPED.format("(2 * bf16(tl.sigmoid(2 * z)) - 1)"), ""),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
@@ -236,6 +264,17 @@ def test_an_accurate_spelling_is_proved(frame, arithmetic):
 def test_an_inaccurate_spelling_is_not(frame, arithmetic, reason):
     refused = attempt(frame, arithmetic)
     assert refused.leads and reason in refused.leads[0].message
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "reason"),
+    [
+        ("y = tl.where(tl.sum(w * 0.7) > 0, y, x * w * r)", "threads may decide differently"),
+        ("y += 0 * x.to(tl.float16, fp_downcast_rounding='rtz')", "toward zero"),
+    ],
+)
+def test_a_float_that_its_term_does_not_describe_has_no_rule(arithmetic, reason):
+    assert reason in attempt("plain norm", RSTD + "y = x * r * w\n" + arithmetic).unsupported
 
 
 @pytest.mark.parametrize(("length", "has_a_bound"), [(2**18, True), (2**21, False)])

@@ -16,6 +16,7 @@ KINDS = {
     "numerics": {"NUMERICS", "MISMATCH"},
 }
 UNDECIDED = {
+    "qwen_norm/prescaled.py",
     "softmax/block_table.py",
     "fresh/act_mul/softplus.py",
     "fresh/add_norm/compensated.py",

@@ -98,7 +98,7 @@ def after_overflow(op: TermOp, operands: Sequence[Interval], result: Interval) -
         other = operands[place - 1]
         if op is TermOp.DIV and place == 1:
             continue  # the rounding bound charges what the quotient loses
-        if op in EXTREMA and other.is_finite and other.magnitude > x.onset:
+        if op in EXTREMA and other.magnitude > x.onset:
             return troubled(f"{OVERFLOW}, and then be compared with a larger one")
         elif op in (TermOp.ADD, TermOp.SUB):
             y = negate(other) if op is TermOp.SUB else other

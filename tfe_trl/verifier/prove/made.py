@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfe_trl.terms.build import rebuild
+from tfe_trl.spec.problem import Input
+from tfe_trl.terms.build import ZERO, rebuild
+from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
 from tfe_trl.terms.term_ops import ARITHMETIC, EXTREMA, FUNCTIONS
-from tfe_trl.verifier.intervals import is_exact
+from tfe_trl.verifier.intervals import FORMATS, is_exact
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 
 
@@ -102,6 +105,37 @@ def may_be_fused(*operands: Term) -> bool:
     """
     joins_a_dot = any(map(_is_a_dot, operands)) and all(term.uses(TermOp.READ, TermOp.HOLE) for term in operands)
     return joins_a_dot or any(map(_may_be_a_product, operands))
+
+
+def differs_between_threads(term: Term, inputs: Mapping[str, Input]) -> bool:
+    """In a reduction, each of two threads may fuse its own product and add the other's rounded."""
+
+    def is_short(factor: Term) -> bool:
+        if factor.op is TermOp.READ:
+            return DTYPES[inputs[factor.name].dtype].significand_bits <= 12
+        if factor.op is TermOp.ROUND:
+            return FORMATS[factor.data].significand_bits <= 12
+        if factor.op is TermOp.REAL:
+            return factor is ZERO or is_a_power_of_two(factor)
+        return factor.op in (TermOp.ITE, TermOp.NEG, TermOp.ABS, *EXTREMA) and all(map(is_short, factor.real_args))
+
+    def rounds(element: Term) -> bool:
+        if element.op in (TermOp.ITE, TermOp.NEG):
+            return any(map(rounds, element.real_args))
+        return (
+            element.op in (TermOp.MUL, TermOp.DIV)
+            and not all(map(is_short, element.args))
+            and _may_be_a_product(element)
+        )
+
+    return any(total.data and total.data.by == "reduce" and rounds(total.body) for total in _sums_outside_peaks(term))
+
+
+@memoised
+def _sums_outside_peaks(term: Term) -> frozenset[Term]:
+    if TermOp.SUM not in term.ops or is_peak(term):
+        return frozenset()
+    return frozenset([term] if term.op is TermOp.SUM else []).union(*map(_sums_outside_peaks, term.real_args))
 
 
 @memoised

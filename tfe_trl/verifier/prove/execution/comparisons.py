@@ -16,7 +16,9 @@ from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make, memoised
 from tfe_trl.triton_ir.program import Op, Value
 from tfe_trl.verifier import intervals
 from tfe_trl.verifier.intervals import Interval, is_exact
+from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution.trace import Identity
+from tfe_trl.verifier.prove.made import differs_between_threads
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -32,7 +34,11 @@ def compare(op: Op, a: Term, b: Term, workspace: Workspace, identity: Identity) 
             return t.or_(holds("lt", x, y), holds("lt", y, x))
         if relation in ("gt", "ge"):
             return holds("l" + relation[1], y, x)
-        return _relation(TermOp(relation), x, y, workspace, one_value) or _guess(TermOp(relation), x, y, identity)
+        if found := _relation(TermOp(relation), x, y, workspace, one_value):
+            return found
+        if any(differs_between_threads(side, workspace.goal.candidate.inputs) for side in (x, y)):
+            raise Unsupported("a comparison of a sum of rounded products, which threads may decide differently")
+        return _guess(TermOp(relation), x, y, identity)
 
     predicate = op.attrs["predicate"]
     if predicate in ("ord", "uno"):

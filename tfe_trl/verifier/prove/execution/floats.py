@@ -101,6 +101,8 @@ def evaluate(op: Op, operands: Sequence[Term], time: int) -> Term:
             return value
         if op.attrs["rounding"] == "rtne":
             return _rounded_constant(value, target) or rounded(value, target)
+        if target not in ("f32", "bf16"):
+            raise Unsupported(f"a rounding to {target} toward zero, which does not overflow to infinity")
         once = rounded(value, target)  # toward zero, it loses as much as two roundings
         return once if once is value else make(TermOp.ROUND, Sort.REAL, (once,), target)
     if op.name in _OVER_THE_REALS:

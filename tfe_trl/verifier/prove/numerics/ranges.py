@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.accuracy import UNIT
+from tfe_trl.terms.accuracy import FLUSHED, UNIT
 from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make, memoised, subterms
 from tfe_trl.verifier import intervals
@@ -232,6 +232,8 @@ class Ranges(IntervalInterpreter):
         small, large = comparison.args[::-1] if negated else comparison.args
         ceiling, floor = self._of(large, scope, known).hi, self._of(small, scope, known).lo
         pairs = [(small, Interval(-math.inf, ceiling)), (large, Interval(floor, math.inf))]
+        # Another use may leave out the last rounding of what was compared, as a fused multiply-add does.
+        pairs = [(x, bound if is_exact(x) or is_peak(x) else _widened(bound)) for x, bound in pairs]
         if all(is_exact(side) or is_peak(side) for side in comparison.args):
             pairs += [(t.sub(small, large), _HALVES[0]), (t.sub(large, small), _HALVES[1])]
         pairs += [(small.operand, Interval(-ceiling, ceiling))] if small.op is TermOp.ABS else []
@@ -253,6 +255,10 @@ class Ranges(IntervalInterpreter):
         slack = max(_SUM_SLACK, _drift(roundings_onto(term)))
         counts = Interval(max(fewest * (1 - slack), min(fewest, 1 - _SUM_SLACK), 0), max(most, 0) * (1 + slack))
         return intervals.multiply(element, counts)
+
+
+def _widened(bound: Interval) -> Interval:
+    return intervals.rounded(bound.lo - FLUSHED, bound.hi + FLUSHED)
 
 
 def _drift(roundings: float) -> float:

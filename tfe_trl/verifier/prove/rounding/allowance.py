@@ -11,8 +11,8 @@ from tfe_trl.terms.term import Sort, Term, TermOp, unbound_subterms
 from tfe_trl.verifier.intervals import FORMATS, factors, is_exact
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import is_shift
-from tfe_trl.verifier.prove.numerics.forms import tensors
-from tfe_trl.verifier.prove.numerics.ranges import Ranges
+from tfe_trl.verifier.prove.numerics.forms import only_form, tensors, with_places
+from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.numerics.residue import residue_within
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
 from tfe_trl.verifier.prove.rounding.exponentials import spellings_of_exponents, unscaled
@@ -46,6 +46,7 @@ class Allowance:
     def __init__(self, ranges: Ranges, formula: Formula, dtype: str, value: Term = t.ZERO) -> None:
         """`dtype` is the task's, and `value` the kernel's."""
         self._spellings = spellings_of_exponents(value)
+        self._operands: dict[frozenset[str], Term] = {}  # how the kernel computes those of the formula that may cancel
         self._ranges, self._normal, self._formula, self._dtype = ranges, ranges.normal, formula, dtype
 
     def check_result(self, value: Term, error: Error, scope: Scope, dtype: str) -> None:
@@ -84,11 +85,15 @@ class Allowance:
         candidates = (
             [] if error.is_narrowed and error.terms is not t.ZERO else list(instances(self._formula.operands, operand))
         )
+        spelling = only_form(with_places(operand)) or as_written(operand)
 
         def least(case: Scope) -> float:
-            scales = ((step, scale_between(self._normal, operand, step.value, case)) for step in candidates)
-            found = (self._growth(error, step.value, size_of(c), case) for step, c in scales if c is not None)
-            return min(found, default=math.inf)
+            scales = {step.value: scale_between(self._normal, operand, step.value, case) for step in candidates}
+            matched = {step: scale for step, scale in scales.items() if scale is not None}
+            # Such an error may be many times the value, so two ways to compute it would not cancel.
+            if any(self._operands.setdefault(tensors(step), spelling) is not spelling for step in matched):
+                raise NoBound(operand, "{} may cancel, and is also computed in another way")
+            return min((self._growth(error, step, size_of(c), case) for step, c in matched.items()), default=math.inf)
 
         # A square has its base's roundings twice.
         most = max((most_roundings(step.value) * (1 + is_a_variance(step.value)) for step in candidates), default=0)
@@ -173,7 +178,7 @@ class Allowance:
         if is_shift(unscaled(exponent).subject):
             return any(step.variables for step in steps) and roundings <= MOST_WITHOUT_A_SUM
         is_normalised = any(TermOp.SQRT in step.value.ops and TermOp.SUM in step.value.ops for step in steps)
-        is_alone = len(self._spellings.get(tensors(exponent), ())) == 1
+        is_alone = sum(len(ways) for names, ways in self._spellings.items() if names & tensors(exponent)) == 1
         return bool(steps) and is_alone and roundings <= (MOST_ROUNDINGS if is_normalised else MOST_WITHOUT_A_SUM)
 
     def as_it_enters_a_dot(self, operand: Term, other: Term, scope: Scope) -> float | None:

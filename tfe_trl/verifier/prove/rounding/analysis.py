@@ -16,7 +16,6 @@ from tfe_trl.terms.term import Term, TermOp, memoised
 from tfe_trl.verifier.intervals import LARGEST_DIVISOR, Interval
 from tfe_trl.verifier.prove.constants import LOG_2, is_constant
 from tfe_trl.verifier.prove.made import is_peak
-from tfe_trl.verifier.prove.numerics.forms import only_form, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.arithmetic import NEGLIGIBLE, NOTHING, Arithmetic, Where, refuse_stray, sign_of
@@ -37,7 +36,6 @@ class Analysis(Arithmetic):
     def __init__(self, ranges: Ranges, allowance: Allowance, flushes: bool) -> None:
         super().__init__(ranges, allowance, flushes)
         self._exponentials = Exponentials(ranges)
-        self._spellings: dict[frozenset[str], Term] = {}  # of the operands that may have cancelled, by their tensors
 
     def check_presumed(self) -> None:
         """What the ranges took to be near its real value, also where only its being a number matters."""
@@ -69,10 +67,6 @@ class Analysis(Arithmetic):
         error = self.of(operand, where)
         error = self._as_relative(error._replace(underflow=error.underflow + FLUSHED), interval, MOST_WITHOUT_A_SUM)
         if not error.is_relative:
-            # Such an error may be many times the value, so two ways to compute it would not cancel.
-            spelling = only_form(with_places(operand)) or as_written(operand)
-            if self._spellings.setdefault(tensors(operand), spelling) is not spelling:
-                raise NoBound(operand, "{} may cancel, and is also computed in another way")
             roundings = self._allowance.of_operand(operand, error.without_offset(), where.scope)
             error = error._replace(relative=roundings, depth=0, terms=t.ZERO, offset=0, is_centred=True)
         if not error.relative * UNIT + error.coarse <= _MOST_IN_A_DIVISOR:

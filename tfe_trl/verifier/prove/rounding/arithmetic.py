@@ -272,8 +272,10 @@ class Arithmetic(TermInterpreter):
         return error._replace(underflow=underflow)
 
     def _entering_a_dot(self, rounding: Term, where: Where, share_of_underflow: float) -> Error:
-        self.entering_dots.add(as_written(rounding))
         error = self.of(rounding.operand, where)
+        if error.is_narrowed and error.terms is not t.ZERO:  # such a dot's result, whose error would then compound
+            return self.of(rounding, where)
+        self.entering_dots.add(as_written(rounding))
         underflow = error.underflow + share_of_underflow * _underflow_of(rounding.data)
         return error._replace(is_narrowed=True, underflow=underflow, inexact=None)
 

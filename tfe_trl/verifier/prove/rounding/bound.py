@@ -16,6 +16,7 @@ from tfe_trl.verifier.prove.rounding.arithmetic import Where
 from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.modelled import with_the_models_roundings
+from tfe_trl.verifier.prove.rounding.vocabulary import refuse_foreign_steps
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -37,12 +38,14 @@ def allowances(workspace: Workspace, value: Term, scope: Scope, tensor: str, ind
         step, trouble = ranges.first_trouble(value, scope)
         raise NoBound(step, f"in {{}}, {trouble}")
     formula = Formula(workspace.goal.as_modelled(tensor, index))
+    written = value
     try:
         analysis = _bounded(workspace, value, formula, scope, cases, dtype)
     except NoBound:
         if not (found := with_the_models_roundings(workspace.normal, value, formula, scope)):
             raise
         value, analysis = found[0], _bounded(workspace, found[0], Formula(found[1]), scope, cases, dtype)
+    refuse_foreign_steps(workspace.normal, written, formula, scope)
     ranges.sharpener.presumed.clear()
     entering = {outline(rounding) for rounding in analysis.entering_dots}
     return [words for step in subterms(value) if (words := _in_words(step, entering))]

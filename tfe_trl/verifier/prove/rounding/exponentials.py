@@ -14,14 +14,15 @@ from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term, TermOp, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 from tfe_trl.verifier.prove.goal import twins
-from tfe_trl.verifier.prove.made import is_peak, is_shift
-from tfe_trl.verifier.prove.numerics.forms import core, ingredients, only_form, tensors, with_places
+from tfe_trl.verifier.prove.made import differs_between_threads, is_peak, is_shift
+from tfe_trl.verifier.prove.numerics.forms import core, ingredients, is_score, only_form, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import residue
 from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.scope import Scope
 
 _HARMLESS_RESIDUE = 2.0**-8
+_MODEST_TERMS = 2.0**13  # a few roundings of which are such a residue
 
 
 class _Use(NamedTuple):
@@ -33,11 +34,17 @@ class _Use(NamedTuple):
 class Exponentials:
     def __init__(self, ranges: Ranges) -> None:
         self._ranges, self._solver = ranges, ranges.normal.state.solver
+        self._inputs = ranges.normal.state.goal.candidate.inputs
         self._uses: list[_Use] = []
 
     def note(self, power: Term, terms: Term, scope: Scope) -> None:
         """`terms` are those on which its exponent errs. Raises `NoBound`."""
         use = _Use(power.operand, scope, defaultdict(set))
+        if (
+            differs_between_threads(power.operand, self._inputs)
+            and self._ranges.anywhere(terms).magnitude > _MODEST_TERMS
+        ):
+            raise NoBound(power, "{} has a sum of rounded products, which may differ between threads")
         for guard, read in _reads(terms):
             for axis, index in enumerate(read.indices):
                 if index.free <= terms.free:
@@ -48,7 +55,9 @@ class Exponentials:
         self._uses.append(use)
 
     def _err_alike(self, a: _Use, b: _Use) -> bool:
-        if core(with_places(a.exponent)) is core(with_places(b.exponent)):
+        is_one_shape = core(with_places(a.exponent)) is core(with_places(b.exponent))
+        # A shape forgets which elements were read, and a factor may be of others than the score's.
+        if is_one_shape and (_is_linear(a.exponent) or unscaled(a.exponent).subject is unscaled(b.exponent).subject):
             return True
         sources = [{each.form for member in ingredients(use.exponent) for each in member} for use in (a, b)]
         if sources[0] != sources[1]:
@@ -99,6 +108,15 @@ def spellings_of_exponents(value: Term) -> dict[frozenset[str], set[object]]:
         if not is_shift(subject):
             found[tensors(exponent)].add((only_form(with_places(subject)) or subject, scales))
     return dict(found)
+
+
+@memoised
+def _is_linear(exponent: Term) -> bool:
+    """In its scores and inputs, but for functions of one of them."""
+    if is_peak(exponent) or is_score(exponent) or exponent.op is TermOp.LOG:
+        return True
+    is_a_product = exponent.op in (TermOp.MUL, TermOp.DIV) and not any(map(is_constant, exponent.args))
+    return not is_a_product and all(map(_is_linear, exponent.real_args))
 
 
 @memoised
