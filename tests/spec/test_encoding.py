@@ -74,7 +74,7 @@ def test_every_field_of_a_spec_is_stored():
     stored = {Input: set(data["inputs"]["X"]), Output: set(data["outputs"]["Y"])}
     assert {kind: {field.name for field in fields(kind)} for kind in stored} == stored
     whole = {field.name for kind in (Problem, Launch) for field in fields(kind)}
-    assert whole == {*data, "offered", "tiles", "scratch"} - {"format"}
+    assert whole == {*data, "offered", "tiles", "scratch", "module"} - {"format"}
 
 
 def test_a_solution_cannot_reach_past_its_problems_domain_or_change_its_constants():

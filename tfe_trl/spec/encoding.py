@@ -11,7 +11,9 @@ from math import prod
 from typing import Any
 
 from tfe_trl.errors import TfeError
+from tfe_trl.spec.fields import plain_name, record, sequence, whole_number
 from tfe_trl.spec.keys import Key
+from tfe_trl.spec.module_encoding import module_data, read_module
 from tfe_trl.spec.problem import (
     KERNEL_NAME,
     Dimension,
@@ -25,22 +27,24 @@ from tfe_trl.spec.problem import (
 )
 from tfe_trl.spec.solution import Candidate, Solution
 from tfe_trl.terms import build as t
-from tfe_trl.terms.dtypes import DTYPES, INPUT_DTYPES, INTEGER_BITS, OUTPUT_DTYPES
-from tfe_trl.terms.json_form import MAX_INTEGER, brief, decode, decode_fraction, decode_places, encode, is_name, places
+from tfe_trl.terms.dtypes import ADDED_DTYPES, DTYPES, INPUT_DTYPES, INTEGER_BITS, OUTPUT_DTYPES
+from tfe_trl.terms.graph_form import decode_graph, encode_graph
+from tfe_trl.terms.json_form import MAX_INTEGER, brief, decode, decode_fraction, decode_places, encode, places
 from tfe_trl.terms.term import Sort, Term
 from tfe_trl.terms.term_ops import FUNCTIONS
 
-FORMAT = 3  # 2 adds scratch tensors; 3 adds the steps that the model rounds
-MAX_CHARACTERS = 200_000
-MAX_PARAMETERS = 64
-MAX_RANK = 6
+FORMAT = 3  # 2 adds scratch tensors; 3 adds the steps that the model rounds, and added tasks
+MAX_CHARACTERS = 1_000_000
+MAX_PARAMETERS = 256
+MAX_RANK = 8
 MAX_DIMENSIONS = 6
 INT32_MAX = 2**31 - 1
 
 _LAUNCH_FIELDS = "parameters sizes grid num_warps num_stages scratch"
 _FIELDS = f"key family domains constexprs scalars inputs outputs least_work {_LAUNCH_FIELDS}"
 _OPTIONAL: dict[str, Any] = {"scratch": {}, "least_work": 0}  # the second is checked, and now follows from the domain
-_RESERVED = {KERNEL_NAME, "tl", "triton", "tfe", "libdevice", "sum", "min", "max", "pi", *FUNCTIONS}
+_NO_LAUNCH: dict[str, Any] = {"sizes": {}, "grid": [], "num_warps": 4, "num_stages": 3}
+RESERVED = {KERNEL_NAME, "tl", "triton", "tfe", "libdevice", "sum", "min", "max", "pi", *FUNCTIONS}
 
 
 def dumps(spec: Problem) -> str:
@@ -97,7 +101,8 @@ def check_format(data: Any, newest: int, what: str) -> None:
 
 
 def to_data(spec: Problem) -> dict[str, Any]:
-    return _data(Candidate.plain(spec))
+    data = _data(Candidate.plain(spec))
+    return data if spec.module is None else {name: part for name, part in data.items() if name not in _NO_LAUNCH}
 
 
 def _data(candidate: Candidate) -> dict[str, Any]:
@@ -122,14 +127,21 @@ def _data(candidate: Candidate) -> dict[str, Any]:
             for name, x in spec.inputs.items()
         },
         "outputs": {
-            name: {"shape": each(y.shape), "dtype": y.dtype, "index": each(y.index), **_formula(y)}
+            name: {"shape": each(y.shape), "dtype": y.dtype, "index": each(y.index), **_formula(y, spec)}
             for name, y in spec.outputs.items()
         },
         **({"scratch": scratch} if scratch else {}),
+        **({"module": module_data(spec.module)} if spec.module else {}),
     }
 
 
-def _formula(output: Output) -> dict[str, Any]:
+def _formula(output: Output, spec: Problem) -> dict[str, Any]:
+    if spec.module:
+        steps, numbers = encode_graph(output.value)
+        return {
+            "value": steps,
+            **({"narrow": sorted(map(numbers.__getitem__, output.narrow))} if output.narrow else {}),
+        }
     value = encode(output.value)
     if not output.narrow:
         return {"value": value}
@@ -139,18 +151,24 @@ def _formula(output: Output) -> dict[str, Any]:
 
 def from_data(data: Any) -> Problem:
     """The inverse of `to_data`. Raises ValueError."""
-    data = record(_OPTIONAL | data if isinstance(data, dict) else data, "a spec", _FIELDS)
+    is_added = isinstance(data, dict) and "module" in data
+    defaults = _OPTIONAL | _NO_LAUNCH if is_added else _OPTIONAL
+    data = record(defaults | data if isinstance(data, dict) else data, "a spec", _FIELDS + " module" * is_added)
     sequence(data["parameters"], "parameters", 1, MAX_PARAMETERS)
     whole_number(data["least_work"], "least_work", 0)
     domains = {name: _dimension(name, value) for name, value in _named(data, "domains").items()}
     constexprs = {n: whole_number(value, n, 0, INT32_MAX) for n, value in _named(data, "constexprs").items()}
     scalars = {name: decode_fraction(value) for name, value in _named(data, "scalars").items()}
     integers = dict.fromkeys([*domains, *constexprs], Sort.INT)
-    inputs = {name: _input(name, value, integers) for name, value in _named(data, "inputs").items()}
+    inputs = {name: _input(name, value, integers, is_added) for name, value in _named(data, "inputs").items()}
     scope = integers | dict.fromkeys(scalars, Sort.REAL)
-    outputs = {name: _output(name, value, scope, inputs) for name, value in _named(data, "outputs").items()}
-    key, family = _key(data["key"]), _name(data["family"])
-    spec = Problem(key, family, inputs, outputs, scalars, constexprs, domains, _launch(data, integers))
+    outputs = {name: _output(name, value, scope, inputs, is_added) for name, value in _named(data, "outputs").items()}
+    key, family = _key(data["key"]), plain_name(data["family"])
+    if is_added and any(data[name] != default for name, default in defaults.items()):
+        raise ValueError("an added task has no launch")
+    launch = Launch(tuple(map(plain_name, data["parameters"])), ()) if is_added else _launch(data, integers)
+    module = read_module(data["module"], inputs, outputs) if is_added else None
+    spec = Problem(key, family, inputs, outputs, scalars, constexprs, domains, launch, module)
     _check(Candidate.plain(spec))
     return with_tiles_apart(spec)
 
@@ -177,35 +195,13 @@ def read_candidate(spec: Problem, data: dict[str, Any]) -> Candidate:
 
 def _launch(data: dict[str, Any], integers: Mapping[str, Sort]) -> Launch:
     return Launch(
-        parameters=tuple(map(_name, sequence(data["parameters"], "parameters", 1, MAX_PARAMETERS))),
+        parameters=tuple(map(plain_name, sequence(data["parameters"], "parameters", 1, MAX_PARAMETERS))),
         grid=tuple(_extent(axis, integers) for axis in sequence(data["grid"], "grid", 1, 3)),
         sizes={name: _extent(value, integers) for name, value in _named(data, "sizes").items()},
         scratch={name: _scratch(name, value, integers) for name, value in _named(data, "scratch").items()},
         num_warps=whole_number(data["num_warps"], "num_warps", 1, 32),
         num_stages=whole_number(data["num_stages"], "num_stages", 1, 16),
     )
-
-
-def record(data: Any, what: str, fields: str) -> dict[str, Any]:
-    """An object with just these fields."""
-    if not isinstance(data, dict):
-        raise ValueError(f"{what} must be an object")
-    for name in sorted(data.keys() ^ set(fields.split())):
-        raise ValueError(f"{what} has {'an unknown' if name in data else 'no'} field {brief(name)}")
-    return data
-
-
-def sequence(data: Any, what: str, least: int, most: int) -> list[Any]:
-    if not isinstance(data, list) or not least <= len(data) <= most:
-        raise ValueError(f"{what} must be a list of {least} to {most} items")
-    return data
-
-
-def whole_number(data: Any, what: str, lo: int = -MAX_INTEGER, hi: int = MAX_INTEGER) -> int:
-    if type(data) is not int or not lo <= data <= hi:
-        limits = f" in {lo}..{hi}" if hi < MAX_INTEGER else f" of at least {lo}" * (lo > -MAX_INTEGER)
-        raise ValueError(f"{what} must be an integer{limits}, not {brief(data)}")
-    return data
 
 
 def _key(data: Any) -> str:
@@ -215,19 +211,13 @@ def _key(data: Any) -> str:
         raise ValueError(f"{brief(data)} is not a spec key") from None
 
 
-def _name(data: Any) -> str:
-    if not is_name(data):
-        raise ValueError(f"{brief(data)} is not a plain name")
-    return str(data)
-
-
 def _named(data: dict[str, Any], field: str) -> dict[str, Any]:
     """In the order of the parameters, since a formatter may reorder a JSON object."""
     most = MAX_DIMENSIONS if field == "domains" else MAX_PARAMETERS
     if not isinstance(data[field], dict) or len(data[field]) > most:
         raise ValueError(f"{field} must be an object of at most {most} names")
     order = [] if field == "domains" else data["parameters"]
-    names = sorted(map(_name, data[field]), key=lambda name: (order.index(name) if name in order else -1, name))
+    names = sorted(map(plain_name, data[field]), key=lambda name: (order.index(name) if name in order else -1, name))
     return {name: data[field][name] for name in names}
 
 
@@ -255,10 +245,11 @@ def _dtype(name: str, data: Any, allowed: tuple[str, ...]) -> str:
     return str(data)
 
 
-def _input(name: str, data: Any, scope: Mapping[str, Sort]) -> Input:
+def _input(name: str, data: Any, scope: Mapping[str, Sort], is_added: bool) -> Input:
     data = record(data, name, "shape dtype lo hi also")
-    dtype = _dtype(name, data["dtype"], INPUT_DTYPES)
+    dtype = _dtype(name, data["dtype"], ADDED_DTYPES if is_added else INPUT_DTYPES)
     ends = (-int(DTYPES[dtype].largest) - 1, int(DTYPES[dtype].largest)) if dtype in INTEGER_BITS else ()
+    ends = (0, 1) if dtype == "i1" else ends
     lo = whole_number(data["lo"], f"the least value of {name}", *ends)
     hi = whole_number(data["hi"], f"the greatest value of {name}", lo, *ends[1:])
     others = sequence(data["also"], f"the other values of {name}", 0, 8 if ends else 0)
@@ -266,24 +257,28 @@ def _input(name: str, data: Any, scope: Mapping[str, Sort]) -> Input:
     return Input(_shape(name, data["shape"], scope), dtype, lo, hi, also)
 
 
-def _output(name: str, data: Any, scope: Mapping[str, Sort], inputs: Mapping[str, Input]) -> Output:
+def _output(name: str, data: Any, scope: Mapping[str, Sort], inputs: Mapping[str, Input], is_added: bool) -> Output:
     data = record({"narrow": []} | data if isinstance(data, dict) else data, name, "shape dtype index value narrow")
     shape = _shape(name, data["shape"], scope)
-    index = [_name(axis) for axis in sequence(data["index"], f"the index of {name}", len(shape), len(shape))]
-    if len(set(index) - scope.keys() - inputs.keys() - _RESERVED) < len(index):
+    index = [plain_name(axis) for axis in sequence(data["index"], f"the index of {name}", len(shape), len(shape))]
+    if len(set(index) - scope.keys() - inputs.keys() - RESERVED) < len(index):
         raise ValueError(f"the index of {name} must have a new name for each axis")
     tensors = {tensor: (given.sort, len(given.shape)) for tensor, given in inputs.items()}
     scope = {**scope, **dict.fromkeys(index, Sort.INT)}
-    value = decode(data["value"], scope, tensors)
+    steps = decode_graph(data["value"], scope, tensors) if is_added else []
+    value = steps[-1] if is_added else decode(data["value"], scope, tensors)
     if value.sort is not Sort.REAL:
         raise ValueError(f"the value of {name} must be real")
-    narrow = () if data["narrow"] == [] else _narrow(name, data["narrow"], decode_places(data["value"], scope, tensors))
-    return Output(shape, _dtype(name, data["dtype"], OUTPUT_DTYPES), tuple(map(t.var, index)), value, narrow)
+    narrow: tuple[Term, ...] = ()
+    if data["narrow"] != []:
+        narrow = _narrow(name, data["narrow"], value, steps or decode_places(data["value"], scope, tensors))
+    dtype = _dtype(name, data["dtype"], ADDED_DTYPES if is_added else OUTPUT_DTYPES)
+    return Output(shape, dtype, tuple(map(t.var, index)), value, narrow)
 
 
-def _narrow(name: str, data: Any, terms: list[Term]) -> tuple[Term, ...]:
+def _narrow(name: str, data: Any, value: Term, terms: list[Term]) -> tuple[Term, ...]:
     """`terms` are those at each place of the output's value."""
-    left, narrow = set(steps_of(terms[0]) if terms else ()), []
+    left, narrow = set(steps_of(value)), []
     for place in sequence(data, f"the narrow steps of {name}", 0, len(left)):
         step = terms[whole_number(place, f"a narrow step of {name}", 0, len(terms) - 1)]
         if step not in left:
@@ -309,7 +304,7 @@ def _check_names(spec: Problem, launch: Launch) -> None:
     declared += [*launch.scratch, *launch.sizes, *launch.tiles]
     if sorted(declared) != sorted(set(launch.parameters)) or len(launch.parameters) != len(declared):
         raise ValueError("each parameter must be declared once, as a tensor, size, scalar or constexpr")
-    for name in sorted(_RESERVED.intersection([*declared, *spec.domains])):
+    for name in sorted(RESERVED.intersection([*declared, *spec.domains])):
         raise ValueError(f"the name {name} is reserved")
     for name in spec.domains:
         if name in declared and launch.sizes.get(name) is not t.var(name):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tfe_trl.errors import TfeError
-from tfe_trl.spec import encoding, keys
+from tfe_trl.spec import encoding, fields, keys
 from tfe_trl.spec.problem import Problem
 from tfe_trl.spec.settings import NAME, PULL_DTYPES, Range, Settings, Span
 from tfe_trl.terms.json_form import brief
@@ -136,8 +136,8 @@ def _layout(data: Any, indent: str) -> str:
     line = json.dumps(data)
     if not isinstance(data, dict) or len(line) <= _LINE_WIDTH:
         return line
-    fields = (f"{indent} {json.dumps(name)}: {_layout(value, indent + ' ')}" for name, value in data.items())
-    return "{\n" + ",\n".join(fields) + f"\n{indent}}}"
+    lines = (f"{indent} {json.dumps(name)}: {_layout(value, indent + ' ')}" for name, value in data.items())
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
 def _parse(content: bytes, path: Path, only: str | None = None) -> Lock:
@@ -151,7 +151,7 @@ def _readers(content: bytes, path: Path) -> dict[str, Callable[[], dict[str, Rel
         raise ValueError("it holds an unresolved merge conflict")
     data = encoding.parse_json(content)
     encoding.check_format(data, FORMAT, str(path))
-    models = _table(encoding.record(data, "the lock", "format models")["models"], keys.MODEL)
+    models = _table(fields.record(data, "the lock", "format models")["models"], keys.MODEL)
     return {model: cache(partial(_versions, model, found)) for model, found in models.items()}
 
 
@@ -178,14 +178,14 @@ def _text(data: Any, pattern: str) -> str:
 
 def _release(model: str, version: str, data: Any) -> Release:
     has_settings = isinstance(data, dict) and "settings" in data
-    data = encoding.record(data, f"{model}@{version}", "nodes skipped" + " settings" * has_settings)
+    data = fields.record(data, f"{model}@{version}", "nodes skipped" + " settings" * has_settings)
     nodes = {n: _node(keys.Key(model, version, n), node) for n, node in _table(data["nodes"], keys.NODE).items()}
     skipped = {name: _text(why, r"[^\x00-\x1f]*") for name, why in _table(data["skipped"], keys.NODE).items()}
     return Release(nodes, skipped, _settings(data["settings"]) if has_settings else Settings())
 
 
 def _settings(data: Any) -> Settings:
-    data = encoding.record(
+    data = fields.record(
         {"ranges": {}} | data if isinstance(data, dict) else data, "the settings", "dtype domains ranges"
     )
     domains = {name: Span.parse(span) for name, span in sorted(_table(data["domains"], NAME).items())}
@@ -195,12 +195,12 @@ def _settings(data: Any) -> Settings:
 
 def _node(key: keys.Key, data: Any) -> Node:
     try:
-        data = encoding.record(data, "a node", "modules layers spec")
-        modules, layers = (encoding.sequence(data[part], part, 0, _MOST_ITEMS) for part in ("modules", "layers"))
+        data = fields.record(data, "a node", "modules layers spec")
+        modules, layers = (fields.sequence(data[part], part, 0, _MOST_ITEMS) for part in ("modules", "layers"))
         return Node(
             encoding.from_data({**_table(data["spec"], r"\w+"), "key": str(key)}),
             tuple(_text(module, keys.NODE) for module in modules),
-            tuple(encoding.whole_number(layer, "a layer", 0) for layer in layers),
+            tuple(fields.whole_number(layer, "a layer", 0) for layer in layers),
         )
     except ValueError as error:
         raise ValueError(f"in {key}, {error}") from None

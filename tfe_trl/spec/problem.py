@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cache
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from tfe_trl.spec import text
 from tfe_trl.terms import build as t
@@ -49,7 +49,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Output:
-    """A tensor whose element at `index`, one variable per axis, must equal `value`."""
+    """A tensor whose element at `index`, one variable per axis, must equal `value`, a real whatever the dtype."""
 
     shape: tuple[Term, ...]
     dtype: str
@@ -106,6 +106,29 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class TensorRef:
+    """One of the problem's tensors, as the module's own code sees it."""
+
+    name: str
+    is_0d: bool = False  # torch gives it no axis, and the problem gives it one of length 1
+
+
+Plain: TypeAlias = "bool | int | float | str | TensorRef | tuple[Plain, ...] | list[Plain] | dict[str, Plain] | None"
+
+
+@dataclass(frozen=True)
+class Module:
+    """How the PyTorch code of an added task is built and called. Every input of the problem appears here once."""
+
+    source: str  # for the prompt; it is never run
+    constructor: tuple[Plain, ...] | None  # its arguments, which hold no tensor; None where they are not known
+    arguments: Mapping[str, Plain]  # the forward's, in order
+    parameters: Mapping[str, TensorRef]  # and buffers, by dotted name in order of creation, read or not
+    returns: Plain  # an output, or tuples, lists and dicts of them
+    buffers: tuple[str, ...] = ()  # those of `parameters` that are no `nn.Parameter`
+
+
+@dataclass(frozen=True)
 class Problem:
     """Terms name dimensions and `constexprs` as `t.var(name)`, and `scalars` as `t.var(name, Sort.REAL)`."""
 
@@ -117,6 +140,7 @@ class Problem:
     constexprs: Mapping[str, int]  # integer constants, such as a width
     domains: Mapping[str, Dimension]
     offered: Launch  # what the prompt offers a kernel that brings no launch of its own
+    module: Module | None = None  # only an added task has one; its `offered` then lists the tensors and has no grid
 
     @property
     def tensors(self) -> dict[str, Input | Output]:
@@ -156,7 +180,7 @@ class Problem:
     def dtype(self) -> str:
         """The task's own: the coarsest of its tensors of floats."""
         floats = (tensor.dtype for tensor in self.tensors.values() if DTYPES[tensor.dtype].is_float)
-        return min(floats, key=lambda name: DTYPES[name].significand_bits)
+        return min(floats, key=lambda name: DTYPES[name].significand_bits, default="f32")
 
     @property
     def all_in_fp32(self) -> Problem:

@@ -43,6 +43,7 @@ TF32 = Dtype("tf32", 19, "tf32", "", "", 11, 2.0**128 - 2.0**117, 2.0**-126)  # 
 
 INPUT_DTYPES = tuple(row.name for row in _ROWS if row.input)
 OUTPUT_DTYPES = tuple(row.name for row in _ROWS if row.output)
+ADDED_DTYPES = (*INPUT_DTYPES, "i1")  # an added task may read or write any of these
 FLOAT_BITS = {row.name: row.bits for row in _ROWS if row.is_float}
 INTEGER_BITS = {row.name: row.bits for row in _ROWS if not row.is_float}
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import keyword
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -49,6 +49,15 @@ def brief(data: Any) -> str:
 
 
 def encode(term: Term) -> Any:
+    return encode_over(term, encode)
+
+
+def encode_over(term: Term, encode: Callable[[Term], Any]) -> Any:
+    """Its outermost operation, on what `encode` makes of the arguments."""
+
+    def unordered(terms: tuple[Term, ...]) -> list[Any]:
+        return sorted(map(encode, terms), key=json.dumps)
+
     op = term.op
     if op is TermOp.VAR:
         return term.name
@@ -60,17 +69,13 @@ def encode(term: Term) -> Any:
         return [op.value, term.name, *map(encode, term.indices)]
     if op in POLYNOMIALS:
         constant, monomials = linear_parts(term)
-        parts = [_chain(TermOp.MUL, [c] * (c != 1) + _unordered(factors_of(m))) for m, c in monomials.items()]
+        parts = [_chain(TermOp.MUL, [c] * (c != 1) + unordered(factors_of(m))) for m, c in monomials.items()]
         return _chain(TermOp.ADD, sorted(parts, key=json.dumps) + [constant] * (constant != 0))
     if op in CONNECTIVES or (op in EXTREMA and term.sort is Sort.INT):
-        return _chain(op, _unordered(term.args))
+        return _chain(op, unordered(term.args))
     if op.group.takes:
         return [op.value, *map(encode, term.args)]
     raise ValueError(f"a spec cannot hold the operation {op}")
-
-
-def _unordered(terms: tuple[Term, ...]) -> list[Any]:
-    return sorted(map(encode, terms), key=json.dumps)
 
 
 def _chain(op: TermOp, parts: list[Any]) -> Any:
@@ -84,17 +89,17 @@ def places(data: Any) -> list[Any]:
 
 def decode(data: Any, variables: Mapping[str, Sort], tensors: Mapping[str, tuple[Sort, int]]) -> Term:
     """The term over these variables and tensors, each with its sort and rank. Raises ValueError on anything else."""
-    return _Decoder(tensors).term(data, variables, 0)
+    return Decoder(tensors).term(data, variables, 0)
 
 
 def decode_places(data: Any, variables: Mapping[str, Sort], tensors: Mapping[str, tuple[Sort, int]]) -> list[Term]:
     """The term at each of its `places`."""
-    decoder = _Decoder(tensors)
+    decoder = Decoder(tensors)
     decoder.term(data, variables, 0)
     return [decoder.decoded[id(place)] for place in places(data)]
 
 
-class _Decoder:
+class Decoder:
     def __init__(self, tensors: Mapping[str, tuple[Sort, int]]) -> None:
         self.tensors = tensors
         self.nodes = 0
