@@ -16,7 +16,7 @@ from tfe_trl.project import cache_folder
 from tfe_trl.reward.latency import NoLatency, Perf, Stopwatch, TooLate
 from tfe_trl.runs.scores import Latency, Rollout, Score, scored
 from tfe_trl.spec.problem import Problem
-from tfe_trl.spec.solution import Candidate
+from tfe_trl.spec.solution import Candidate, WholeProgram
 from tfe_trl.spec.tuning import spelled
 from tfe_trl.workers import Report, sample, verify_all
 from tfe_trl.workers.batch import heed_alarms, verify_configs
@@ -61,12 +61,23 @@ class Gate:
         self.folder = cache_folder().absolute()
         self.stopwatch = None if perf is None else Stopwatch(perf, self.folder)
 
+    def check_timeable(self, spec: Problem, is_program: bool) -> None:
+        """Raises if answers are to be timed, and those of this task and form cannot be."""
+        if self.stopwatch and spec.module:
+            raise TfeError(
+                f"{spec.key} is an added task, which has no baseline and cannot be timed yet; leave perf out."
+            )
+        if self.stopwatch and is_program:
+            raise TfeError(f'A program for {spec.key} cannot be timed yet; leave perf out, or use the form "kernel".')
+
     def score(self, rollouts: Sequence[Rollout]) -> list[Score]:
         """A finite reward for each rollout, in order. Equal rollouts are verified and timed once."""
         start, allowed = time.monotonic(), self.deadline_s or math.inf
+        for rollout in rollouts:
+            self.check_timeable(rollout.spec, rollout.is_program)
         if self.stopwatch:
             self.stopwatch.start()
-        keys = [(rollout.source, rollout.baseline, id(rollout.spec)) for rollout in rollouts]
+        keys = [(rollout.source, rollout.baseline, id(rollout.spec), rollout.is_program) for rollout in rollouts]
         deadline = self.deadline_s and start + self.deadline_s * (VERIFYING_SHARE if self.stopwatch else 1)
         distinct = dict(zip(keys, rollouts, strict=True))
         entries = self._verified(list(distinct.values()), deadline)
@@ -92,8 +103,8 @@ class Gate:
         """Baselines come first, since a whole group needs each. They are only yardsticks, so Lean is not asked."""
         verify = partial(verify_configs, folder=self.folder, deadline=deadline)
         baselines = {(r.baseline, id(r.spec)): r.spec for r in rollouts if r.baseline is not None}
-        first = [Candidate.plain(spec, source) for (source, _), spec in baselines.items()]
-        kernels = [Candidate.plain(rollout.spec, rollout.source) for rollout in rollouts]
+        first: list[Candidate | WholeProgram] = [Candidate.plain(spec, text) for (text, _), spec in baselines.items()]
+        kernels = [rollout.to_verify for rollout in rollouts]
         batches = {"quick": first + kernels} if self.level == "quick" else {"quick": first, self.level: kernels}
         reports = (each for level, batch in batches.items() for each in verify(batch, level=level))
         of_baseline: dict[tuple[str | None, int], list[Report]] = {key: next(reports) for key in baselines}

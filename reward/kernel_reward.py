@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -18,6 +19,7 @@ from tfe_trl.reward.trainer import find_trainer, generated, is_evaluating, train
 from tfe_trl.runs.journal.writer import record
 from tfe_trl.runs.scores import Rollout, Score, costs
 from tfe_trl.spec import Problem, resolve
+from tfe_trl.spec.calls import PROGRAM, form_of
 from tfe_trl.verdicts import Kind, Verdict
 
 _NAME = "kernel_reward"
@@ -42,6 +44,7 @@ class KernelReward:
         deadline_s: The seconds that one call may take. What is not verified or timed by then earns 0.
 
     A row's `spec` is a spec string, a key or a spec; without that column, its `key` is used.
+    Its `form`, if it has one, is "kernel" or "program". An added task takes only programs.
     Each call is added to a journal, for `tfe-trl report` and `tfe-trl export`.
 
     Example, after `tfe-trl dataset tasks`:
@@ -99,8 +102,11 @@ class KernelReward:
         count = len(completions := list(completions))
         tasks, ids = self._tasks(columns, count), columns.get("completion_ids")
         prompts, tokens = _optional(prompts, "prompts", count), _optional(ids, "completion_ids", count)
-        answers = [read_answer(generated(completions[row], prompts[row], tokens[row], trainer)) for row in tasks]
-        rollouts = [Rollout(answer.source, *task) for answer, task in zip(answers, tasks.values(), strict=True)]
+        answers = [
+            read_answer(generated(completions[row], prompts[row], tokens[row], trainer), task.is_program)
+            for row, task in tasks.items()
+        ]
+        rollouts = [replace(task, source=answer.source) for answer, task in zip(answers, tasks.values(), strict=True)]
         scores = [score.excused(each.excuse) for score, each in zip(self._gate.score(rollouts), answers, strict=True)]
 
         known = peers.rewards_among(getattr(trainer, "reward_funcs", None), KernelReward)
@@ -118,20 +124,25 @@ class KernelReward:
                 log_extra(f"{prefix}{name}", [score and cell(score) for score in rows])
         return [None if score is None else score.reward for score in rows]
 
-    def _tasks(self, columns: dict[str, Any], count: int) -> dict[int, tuple[Problem, str | None]]:
-        """The spec and the baseline by row number, for the rows that have a task."""
+    def _tasks(self, columns: dict[str, Any], count: int) -> dict[int, Rollout]:
+        """By row number, for the rows that have a task, a rollout that still lacks its source."""
         specs = _column(columns.get("spec", columns.get("key")), "spec", count)
-        baselines = _column(columns.get("baseline"), "baseline", count) if self._by_speedup else [None] * count
+        forms = _optional(columns.get("form"), "form", count)
         tasks, read_once = {}, cache(resolve)
-        for row, (spec, baseline) in enumerate(zip(specs, baselines, strict=True)):
-            if spec is None:
+        for row, (named, form) in enumerate(zip(specs, forms, strict=True)):
+            if named is None:
                 continue
-            if not isinstance(spec, str | Problem):
+            if not isinstance(named, str | Problem):
                 raise TfeError("The `spec` column must hold keys, specs, or the strings that `tfe-trl dataset` writes.")
-            if self._by_speedup and not isinstance(baseline, str):
-                raise TfeError('score="speedup" needs a kernel\'s source in the `baseline` of every row with a task.')
-            tasks[row] = (read_once(spec) if isinstance(spec, str) else spec, baseline)
-        return tasks
+            spec = read_once(named) if isinstance(named, str) else named
+            tasks[row] = Rollout("", spec, is_program=form_of(spec, form) == PROGRAM)
+            self._gate.check_timeable(spec, tasks[row].is_program)
+        if not self._by_speedup:
+            return tasks
+        baselines = _column(columns.get("baseline"), "baseline", count)
+        if not all(isinstance(baselines[row], str) for row in tasks):
+            raise TfeError('score="speedup" needs a kernel\'s source in the `baseline` of every row with a task.')
+        return {row: replace(task, baseline=baselines[row]) for row, task in tasks.items()}
 
 
 def _optional(values: Sequence[Any] | None, name: str, count: int) -> Sequence[Any]:

@@ -31,7 +31,7 @@ def compute_score(
 
     Args:
         ground_truth: The task's spec string or key.
-        extra_info: Holds the task's `baseline`, for score="speedup".
+        extra_info: Holds the task's `baseline`, for score="speedup", and the `form` of its answer.
         starts_thinking: Whether the chat template opens the thinking. verl does not pass the prompt.
         reward_router_address, reward_model_tokenizer: Unused. verl passes them if it has a reward model.
         settings: The arguments of `KernelReward`, from verl's `reward_kwargs`.
@@ -51,6 +51,7 @@ def compute_score(
             completions=[solution_str],
             spec=[ground_truth],
             baseline=[(extra_info or {}).get("baseline")],
+            form=[(extra_info or {}).get("form")],
             log_extra=logged.__setitem__,
         )
     (verdict,), (kind,) = logged["verdict"], logged["kind"]

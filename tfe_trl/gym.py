@@ -16,6 +16,7 @@ from tfe_trl.reward.trainer import find_trainer, is_evaluating
 from tfe_trl.runs.journal.writer import record
 from tfe_trl.runs.scores import Rollout, Score
 from tfe_trl.spec import resolve
+from tfe_trl.spec.calls import KERNEL, PROGRAM, entry_of, form_of
 from tfe_trl.spec.problem import KERNEL_NAME, Problem
 from tfe_trl.spec.prompt import prompt
 from tfe_trl.terms.targets import TARGET, TARGETS
@@ -38,6 +39,7 @@ class Task:
     annotation: str
     spec: Problem = field(repr=False)
     prompt: str = field(repr=False)
+    form: str = KERNEL
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ class StepResult:
             "level": level,
             **fields,
             **{name: getattr(report, name) for name in _REPORTED_IN_RAW},
-            "source": report.text and annotated(report.text, spec.annotation),
+            # The text of a program's launch is right for that launch only, so it must not carry the annotation.
+            "source": report.text if report.launch else report.text and annotated(report.text, spec.annotation),
             "timer": latency and latency.timer,
             "card": latency and latency.card,
             "configs": [
@@ -79,8 +82,14 @@ class StepResult:
                     "latency_us": timed and timed.microseconds,
                 }
                 for each, timed in score.configs
+                if not each.launch
             ],
         }
+        if launches := [(each.launch, each) for each, _ in score.configs if each.launch]:
+            raw["launches"] = [
+                {"launch": launch["call"], "when": launch["when"], "kind": each.kind, "certificate": each.certificate}
+                for launch, each in launches
+            ]
         # Strict JSON has no NaN or Infinity, so they become strings.
         return cls(**fields, raw=json.loads(json.dumps(raw), parse_constant=str))
 
@@ -97,8 +106,9 @@ class Env:
 
     def step(self, source: str | list[dict[str, Any]]) -> StepResult:
         """Judge bare source or a whole completion. None of its Python is run."""
-        answer = read_answer(Completion(source))
-        rollout = Rollout(answer.source, self._task.spec)
+        is_program = self._task.form == PROGRAM
+        answer = read_answer(Completion(source), is_program)
+        rollout = Rollout(answer.source, self._task.spec, is_program=is_program)
         score = self._gate.score([rollout])[0].excused(answer.excuse)
         record(self._gate.folder, [rollout], [score], evaluation=is_evaluating(find_trainer()))
         return StepResult.of(score, self._gate.level)
@@ -111,8 +121,12 @@ def make(
     level: str = "quick",
     unsafe_reward: float = 0.0,
     perf: Perf = None,
+    form: str | None = None,
 ) -> Env:
-    """The environment of a task: a key, a spec string or a spec. The last three arguments are as for `KernelReward`.
+    """The environment of a task: a key, a spec string or a spec.
+
+    `level`, `unsafe_reward` and `perf` are as for `KernelReward`. With form="program" an answer has host code and
+    launches its own kernel. A pulled task's default is "kernel", and an added task takes only programs.
 
     Example, after `tfe-trl pull openai-community/gpt2`:
 
@@ -126,5 +140,8 @@ def make(
         raise TfeError(f'There is no language {lang!r}; use lang="triton".')
     gate = Gate(level, unsafe_reward, perf)
     spec = resolve(key)
-    task = Task(spec.key, target, lang, KERNEL_NAME, spec.signature, spec.annotation, spec, prompt(spec, target, lang))
-    return Env(task, gate)
+    form = form_of(spec, form)
+    gate.check_timeable(spec, form == PROGRAM)
+    name, signature = entry_of(spec) if form == PROGRAM else (KERNEL_NAME, spec.signature)
+    text = prompt(spec, target, lang, form)
+    return Env(Task(spec.key, target, lang, name, signature, spec.annotation, spec, text, form), gate)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+OVER_SHARED_MEMORY = "over_shared_memory"  # in the details of an outcome
+
 
 class Verdict(StrEnum):
     PASS = "PASS"

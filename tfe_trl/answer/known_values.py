@@ -14,6 +14,10 @@ from tfe_trl.spec import allowed
 Lookup = Callable[[str], Any]
 
 
+class List(tuple[Any, ...]):
+    """A list in a program, where it matters that no list equals a tuple."""
+
+
 @dataclass(frozen=True)
 class Dtype:
     path: str
@@ -74,7 +78,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, Constexpr):
         return plain(value.value)
     if isinstance(value, tuple):
-        return tuple(map(plain, value))
+        return type(value)(map(plain, value))
     return (isinstance(value, Library) and library_constant(value.spelling)) or value
 
 

@@ -13,14 +13,16 @@ from tfe_trl.answer.binding.modules import Module, read_source
 from tfe_trl.answer.binding.places import Mistake
 from tfe_trl.answer.binding.plain import doubt
 from tfe_trl.answer.binding.plan import Plan, plan
+from tfe_trl.answer.program.recognising import annotated_key, is_program
 from tfe_trl.checking.launch_verdicts import candidates, judge
 from tfe_trl.errors import TfeError
 from tfe_trl.gym import StepResult
 from tfe_trl.reward.gate import Gate
 from tfe_trl.runs.scores import Rollout, scored
 from tfe_trl.spec import get, resolve
+from tfe_trl.spec.calls import KERNEL, PROGRAM, check_form, form_of
 from tfe_trl.spec.problem import KERNEL_NAME, Problem
-from tfe_trl.spec.solution import Candidate
+from tfe_trl.spec.solution import Candidate, WholeProgram
 from tfe_trl.verdicts import Kind
 from tfe_trl.workers.batch import verify_configs
 from tfe_trl.workers.report import Report, gravity, pointed, summary
@@ -44,6 +46,9 @@ class _Plain:
     module: Module | None  # unless it is not Python
 
 
+_Kernel = _Plain | Plan | WholeProgram
+
+
 def verify(
     source: str | os.PathLike[str],
     key: str | Problem | None = None,
@@ -52,6 +57,7 @@ def verify(
     kernel: str | None = None,
     grid: str | None = None,
     args: str | None = None,
+    form: str | None = None,
 ) -> StepResult:
     """What `tfe-trl verify` finds in a file or in source text, which is never run. No run is recorded.
 
@@ -64,21 +70,27 @@ def verify(
         raise TfeError(f"tfe.verify takes source text or a path, not {type(source).__name__}.")
     is_text = isinstance(source, str) and ("\n" in source or not (source.endswith(".py") or os.path.isfile(source)))
     options = Options(None, kernel, grid, args)
-    (found,) = check_files([str(source) if is_text else Path(source)], key, options, level, logger.warning)
+    (found,) = check_files([str(source) if is_text else Path(source)], key, options, level, logger.warning, form)
     if isinstance(found, TfeError):
         raise found
     return overall(found)
 
 
 def check_files(
-    files: Sequence[Path | str], key: str | Problem | None, options: Options, level: str, warn: Callable[[str], None]
+    files: Sequence[Path | str],
+    key: str | Problem | None,
+    options: Options,
+    level: str,
+    warn: Callable[[str], None],
+    form: str | None = None,
 ) -> list[list[Checked] | TfeError]:
     """For each path or source text, its kernels in order, or the mistake in it. All are verified in one batch."""
+    check_form(form)
     folder, task = Gate(level, 0.0, None).folder, None if key is None else resolve(key)
-    found: list[list[_Plain | Plan] | TfeError] = []
+    found: list[list[_Kernel] | TfeError] = []
     for file in files:
         try:
-            found.append(_kernels(file, task, replace(options, key=task.key if task else None), warn))
+            found.append(_kernels(file, task, replace(options, key=task.key if task else None), warn, form))
         except TfeError as error:
             found.append(error)
     batch = [job for kernels in found if isinstance(kernels, list) for each in kernels for job in _jobs(each)]
@@ -97,21 +109,39 @@ def overall(checked: Sequence[Checked]) -> StepResult:
 
 
 def _kernels(
-    file: Path | str, task: Problem | None, options: Options, warn: Callable[[str], None]
-) -> list[_Plain | Plan]:
+    file: Path | str, task: Problem | None, options: Options, warn: Callable[[str], None], form: str | None
+) -> list[_Kernel]:
     path, source = (file, _read(file)) if isinstance(file, Path) else (Path("<source>"), file.removeprefix("\ufeff"))
     try:
         module = Module(path, source)
     except ValueError as error:
         if options.bind or task is None:
             raise TfeError(f"{path} is not valid Python: {error}.") from None
-        return [_Plain(task, source, None)]
+        return [WholeProgram(task, source) if form_of(task, form) == PROGRAM else _Plain(task, source, None)]
+    if program := _program(module, source, task, options, form):
+        return [program]
     for stray in strays(module) if options == Options() else ():
         if not has_annotations(module):
             raise stray
         warn(str(stray))
     chosen = [(binding, task or _annotated_task(binding)) for binding in bindings(module, options)]
     return [_Plain(spec, source, module) if binding.is_plain else plan(binding, spec) for binding, spec in chosen]
+
+
+def _program(
+    module: Module, source: str, task: Problem | None, options: Options, form: str | None
+) -> WholeProgram | None:
+    if task is None and (key := annotated_key(module)):
+        task = get(key)
+    if task is None:
+        if form == PROGRAM:
+            raise TfeError(f'{module.path} names no task; give --key, or put @tfe.implements("KEY") above its entry.')
+        return None
+    if form_of(task, form) == KERNEL and (form or options.bind or not is_program(module, task)):
+        return None
+    if options.bind:
+        raise TfeError("A program makes its own launch, so it takes no --kernel, --grid or --args.")
+    return WholeProgram(task, source)
 
 
 def _read(file: Path) -> str:
@@ -123,16 +153,19 @@ def _read(file: Path) -> str:
 
 def _annotated_task(binding: Binding) -> Problem:
     try:
-        return get(binding.key)
+        form_of(task := get(binding.key), KERNEL)
+        return task
     except TfeError as error:
         raise Mistake(binding.where, str(error)) from None
 
 
-def _jobs(kernel: _Plain | Plan) -> list[Candidate]:
+def _jobs(kernel: _Kernel) -> Sequence[Candidate | WholeProgram]:
+    if isinstance(kernel, WholeProgram):
+        return [kernel]
     return candidates(kernel) if isinstance(kernel, Plan) else [Candidate.plain(kernel.spec, kernel.source)]
 
 
-def _checked(kernel: _Plain | Plan, reports: Iterator[list[Report]], level: str) -> Checked:
+def _checked(kernel: _Kernel, reports: Iterator[list[Report]], level: str) -> Checked:
     """Takes the reports on the kernel's `_jobs`."""
     if isinstance(kernel, Plan):
         score, binding = judge(kernel, map(summary, reports))
@@ -141,7 +174,11 @@ def _checked(kernel: _Plain | Plan, reports: Iterator[list[Report]], level: str)
         result.raw.update(source=score.report.text, kernel=name, binding=binding)
         return Checked(name, result, score.candidate)
     configs = next(reports)
+    if isinstance(kernel, WholeProgram):
+        rollout = Rollout(kernel.source, kernel.problem, is_program=True)
+        score = scored(configs, rollout, float(summary(configs).verdict == "PASS"))
+        return Checked(PROGRAM, StepResult.of(score, level), score.candidate)
     if kernel.module and summary(configs).verdict == "PASS" and (found := doubt(kernel.module, kernel.spec)):
         configs = [pointed(Report(Kind.UNSUPPORTED, *found), kernel.source)]
     score = scored(configs, Rollout(kernel.source, kernel.spec), float(summary(configs).verdict == "PASS"))
-    return Checked(KERNEL_NAME, StepResult.of(score, level), *_jobs(kernel))
+    return Checked(KERNEL_NAME, StepResult.of(score, level), Candidate.plain(kernel.spec, kernel.source))

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tfe_trl.answer.binding.places import Place, Refusal
 from tfe_trl.answer.binding.plan import Part, Plan
-from tfe_trl.answer.binding.shapes import Box, merged
+from tfe_trl.answer.binding.shapes import Box, region_of
 from tfe_trl.runs.scores import Score
 from tfe_trl.spec.problem import Problem
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.verdicts import Kind
 from tfe_trl.workers import Report
-from tfe_trl.workers.report import QUOTED_CHARACTERS, gravity, with_costs
-
-_BOUND = re.compile(r"(\w+) (>=|<=|==) \d+")
+from tfe_trl.workers.report import QUOTED_CHARACTERS, gravity, unquoted, with_costs
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,7 @@ def _judged(part: Part, reports: Iterator[Report]) -> _Judged:
     if isinstance(part.job, Refusal):
         return _Judged(part, Report(part.job.kind, str(part.job)), part.job.place)
     report = next(reports)
-    message = report.message.rpartition(f"\nLine {report.line}: ")[0] or report.message
-    return _Judged(part, replace(report, message=message), part.job[0].places.get(report.line or 0))
+    return _Judged(part, unquoted(report), part.job[0].places.get(report.line or 0))
 
 
 def judge(plan: Plan, reports: Iterator[Report]) -> tuple[Score, dict[str, Any]]:
@@ -82,7 +78,7 @@ def _explained(told: _Judged, reading: list[_Judged], launches: int, plan: Plan)
     if report.verdict == "PASS":
         return replace(report, message=report.message + f" That holds for all {launches} launches." * (launches > 1))
     whole, alike = Box.of(plan.task), [judged for judged in reading if _failure(judged) == _failure(told)]
-    region, message = _region(alike, whole), report.message
+    region, message = region_of([(each.part.box, each.report.holds_when) for each in alike], whole), report.message
     if report.counterexample is None and region != "True":
         message = f"When {region}: {message}"
     if told.part.config:
@@ -103,21 +99,3 @@ def _explained(told: _Judged, reading: list[_Judged], launches: int, plan: Plan)
 def _failure(judged: _Judged) -> tuple[Any, ...]:
     fault = judged.report.counterexample and judged.report.counterexample["fault"]
     return judged.part.config, judged.report.kind, judged.place, fault or judged.report.message
-
-
-def _region(failures: list[_Judged], whole: Box) -> str:
-    """Where any of them fails, as a Python expression."""
-    boxes: dict[str, list[Box]] = {}
-    for judged in failures:
-        boxes.setdefault(judged.report.holds_when or "True", []).append(judged.part.box)
-    return " or ".join(_both(box.condition(whole), inside) for inside, same in boxes.items() for box in merged(same))
-
-
-def _both(box: str, region: str) -> str:
-    """`region` was found within `box`, so its own bound on a dimension is the tighter one."""
-    if "True" in (box, region):
-        return box if region == "True" else region
-    own = [] if " or " in region else region.split(" and ")
-    bounded = {(match[1], match[2]) for part in own if (match := _BOUND.fullmatch(part))}
-    kept = [part for part in box.split(" and ") if not {tuple(part.split()[:2]), (part.split()[0], "==")} & bounded]
-    return " and ".join([*kept, *(own or [f"({region})"])])

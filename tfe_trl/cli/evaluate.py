@@ -22,6 +22,7 @@ from tfe_trl.printable import printable
 from tfe_trl.reward.gate import Gate
 from tfe_trl.runs.journal.reader import counted
 from tfe_trl.runs.journal.writer import record_file
+from tfe_trl.spec.calls import check_form
 from tfe_trl.store.table import fingerprint
 
 _JSON_FORMAT = 1
@@ -35,6 +36,9 @@ def evaluate(
     level: Annotated[str, typer.Option(help="quick, or proof to have Lean check it too.")] = "quick",
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as one JSON object.")] = False,
     out: Annotated[Path | None, typer.Option(help="Write each row's result here, and resume from it.")] = None,
+    form: Annotated[
+        str | None, typer.Option(help="kernel or program, for rows without `form`. Default: the task's.")
+    ] = None,
 ) -> None:
     """Score a file of completions, by task and family. Exits with 2 if a row is bad, after scoring the others."""
     from tfe_trl.evaluation.scoring import score_all  # which would have every command load NumPy
@@ -42,8 +46,9 @@ def evaluate(
     ks = _ks(k)
     if perf is not None and not re.fullmatch(r"none|gpu(:.+)?", perf):
         raise TfeError(f"--perf must be gpu, gpu:N or none, not {perf!r}.")
+    check_form(form)
     gate = Gate(level, 0.0, None if perf == "none" else perf)
-    rows = read_rows(file)
+    rows = read_rows(file, form)
     bad_rows = [row for row in rows if isinstance(row, BadRow)]
     for row in bad_rows:
         _tell(f"Error: {file}, line {row.row}: {row.fault}")

@@ -33,11 +33,12 @@ def verify(
     kernel: Annotated[str | None, typer.Option(help="The function to check. Default: every annotated one.")] = None,
     grid: Annotated[str | None, typer.Option(help="Its grid, such as '(M,)'. Default: the task's.")] = None,
     args: Annotated[str | None, typer.Option(help="Its arguments, such as 'X, X.stride(0), Y, BLOCK=512'.")] = None,
+    form: Annotated[str | None, typer.Option(help="kernel or program. Default: as the task and the file show.")] = None,
 ) -> None:
     """Verify kernels. Exits with 2 for any mistake, else 1 if one is FAILED, 3 if one is UNKNOWN, and 0 for PASS."""
     if script is not None:
         _check_replaceable(script)
-    results = check_files(files, key or None, Options(None, kernel, grid, args), level, _warn)
+    results = check_files(files, key or None, Options(None, kernel, grid, args), level, _warn, form)
     if len(files) == 1 and isinstance(results[0], TfeError):
         raise results[0]
     found = dict(zip(map(str, files), results, strict=True))
@@ -83,14 +84,20 @@ def _as_text(checked: list[tuple[str, Checked]], mistakes: int, is_several: bool
 def _described(checked: Checked, prefix: str, is_named: bool) -> str:
     raw, binding = checked.result.raw, checked.result.raw.get("binding")
     lines = [prefix + raw["key"] + f"  {checked.name}" * (is_named or binding is not None), raw["message"]]
-    launches = binding["launches"] if binding and raw["verdict"] == "PASS" else [raw]
+    launches = (binding or raw).get("launches", [raw]) if raw["verdict"] == "PASS" else [raw]
     lines += [f"Certificate: {launch['certificate']}" for launch in launches if launch["certificate"]]
     if binding and binding["launch"]:
         lines += _table("Binding", _binding_facts(binding))
+    if "launches" in raw:
+        lines += ["", "Launches" if len(raw["launches"]) > 1 else "Launch", *map(_launch_line, raw["launches"])]
     if raw["counterexample"] is not None:
         lines += _table("Counterexample", _facts(raw["counterexample"], raw["holds_when"]))
     heading = typer.style(f"{raw['verdict']} {raw['kind']}", fg=_COLOURS[raw["verdict"]], bold=True)
     return f"{heading}  " + printable("\n".join(lines))
+
+
+def _launch_line(launch: dict[str, Any]) -> str:
+    return f"  {launch['launch']}" + f"  when {launch['when']}" * (launch["when"] != "True")
 
 
 def _table(title: str, facts: dict[str, Any]) -> list[str]:
@@ -110,7 +117,7 @@ def _binding_facts(binding: dict[str, Any]) -> dict[str, Any]:
 def _facts(counterexample: dict[str, Any], holds_when: str | None) -> dict[str, Any]:
     tensor, index, inputs = (counterexample.get(name) for name in ("tensor", "index", "inputs"))
     return {
-        "shape": ", ".join(f"{name} = {size}" for name, size in counterexample["shape"].items()),
+        "shape": ", ".join(f"{name} = {size}" for name, size in counterexample["shape"].items()) or None,
         "inputs": inputs if inputs is None or isinstance(inputs, str) else json.dumps(inputs),
         "at": f"{tensor}{list(index)}" if tensor and isinstance(index, list) else tensor,
         "expected": counterexample.get("expected"),

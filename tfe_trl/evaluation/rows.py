@@ -15,6 +15,7 @@ from tfe_trl.errors import TfeError
 from tfe_trl.reward.trainer import generated
 from tfe_trl.runs.journal.records import task_name
 from tfe_trl.spec import Problem, resolve
+from tfe_trl.spec.calls import PROGRAM, form_of
 from tfe_trl.store.table import fingerprint
 
 _FORM = "Give UTF-8 text with one JSON object on each line, which has `key` and `completion`."
@@ -33,6 +34,7 @@ class Sample:
     task: Task
     answer: Answer
     digest: str  # of the whole completion, which is not kept, and of what was read from it
+    is_program: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ class BadRow:
     fault: str
 
 
-def read_rows(path: Path) -> list[Sample | BadRow]:
-    """Raises unless at least one can be scored."""
+def read_rows(path: Path, form: str | None = None) -> list[Sample | BadRow]:
+    """Raises unless at least one can be scored. `form` is for the rows that name none."""
     rows: list[Sample | BadRow] = []
     look_up = cache(_task)  # each lookup reads the lock
     try:
@@ -57,7 +59,7 @@ def read_rows(path: Path) -> list[Sample | BadRow]:
                 if not rows and _OPEN_ARRAY.fullmatch(text):  # its last item would pass for a row
                     raise TfeError(f"{path} is a JSON array. {_FORM}")
                 if text:
-                    rows.append(_row(number, text, look_up))
+                    rows.append(_row(number, text, look_up, form))
     except OSError as error:
         raise TfeError(f"Cannot read {path}: {error.strerror}.") from None
     if not any(isinstance(row, Sample) for row in rows):
@@ -75,7 +77,7 @@ def _task(named: str) -> Task | str:
     return Task(spec, task_name(spec))
 
 
-def _row(number: int, text: str, look_up: Callable[[str], Task | str]) -> Sample | BadRow:
+def _row(number: int, text: str, look_up: Callable[[str], Task | str], form: str | None) -> Sample | BadRow:
     try:
         fields = json.loads(text)
     except json.JSONDecodeError as error:
@@ -91,8 +93,13 @@ def _row(number: int, text: str, look_up: Callable[[str], Task | str]) -> Sample
         return BadRow(number, None, task)
     if not _is_completion(completion):
         return BadRow(number, task, "It has no `completion` that is a string or a list of chat messages.")
-    answer = read_answer(generated(completion, fields.get("prompt"), None, None))
-    return Sample(number, task, answer, fingerprint(json.dumps(completion), answer.source, str(answer.excuse)))
+    try:
+        is_program = form_of(task.spec, form if fields.get("form") is None else fields["form"]) == PROGRAM
+    except TfeError as error:
+        return BadRow(number, task, str(error))
+    answer = read_answer(generated(completion, fields.get("prompt"), None, None), is_program)
+    digest = fingerprint(json.dumps(completion), answer.source, str(answer.excuse), *[PROGRAM] * is_program)
+    return Sample(number, task, answer, digest, is_program)
 
 
 def _is_completion(value: Any) -> bool:

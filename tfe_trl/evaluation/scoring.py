@@ -42,6 +42,8 @@ class Scored(NamedTuple):
 def score_all(samples: Sequence[Sample], gate: Gate, out: ResultsFile | None) -> list[Scored]:
     """In their order. Each batch is in `out` before the next begins."""
     specs = {sample.task.name: sample.task.spec for sample in samples}
+    for sample in samples:
+        gate.check_timeable(sample.task.spec, sample.is_program)
     judge = _judge(gate)
     baselines = _baselines(specs, gate) if gate.stopwatch else {}
     settings = {name: fingerprint(judge, dumps(spec), baselines.get(name, "")) for name, spec in specs.items()}
@@ -52,7 +54,8 @@ def score_all(samples: Sequence[Sample], gate: Gate, out: ResultsFile | None) ->
 
     done, waiting = {}, []
     for sample, inputs in zip(samples, all_inputs, strict=True):
-        rollout = Rollout(sample.answer.source, specs[sample.task.name], baselines.get(sample.task.name))
+        name = sample.task.name
+        rollout = Rollout(sample.answer.source, specs[name], baselines.get(name), sample.is_program)
         if result := earlier.get(inputs):
             done[sample.row] = Scored(rollout, results.as_score(result, rollout), result | {"row": sample.row}, True)
         else:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
+from tfe_trl.spec.encoding import read_candidate
 from tfe_trl.spec.problem import Problem
-from tfe_trl.spec.solution import Candidate
+from tfe_trl.spec.solution import Candidate, WholeProgram
 from tfe_trl.verdicts import Kind
 from tfe_trl.workers import Report
 from tfe_trl.workers.report import summary
@@ -20,6 +21,11 @@ class Rollout:
     source: str
     spec: Problem
     baseline: str | None = None  # given to score by speed-up
+    is_program: bool = False
+
+    @property
+    def to_verify(self) -> Candidate | WholeProgram:
+        return WholeProgram(self.spec, self.source) if self.is_program else Candidate.plain(self.spec, self.source)
 
 
 @dataclass(frozen=True)
@@ -32,10 +38,12 @@ class Latency:
 @dataclass(frozen=True)
 class Score:
     report: Report
-    candidate: Candidate  # with the config that `report` is about
+    candidate: Candidate  # with the config, or the launch of a program, that `report` is about
     reward: float
     latency: Latency | None = None
-    configs: tuple[tuple[Report, Latency | None], ...] = ()  # each config of an autotuned kernel
+    configs: tuple[
+        tuple[Report, Latency | None], ...
+    ] = ()  # each config of an autotuned kernel, or launch of a program
 
     def excused(self, excuse: tuple[Kind, str] | None) -> Score:
         """With the real reason for a fault that a completion's missing end would cause."""
@@ -49,6 +57,8 @@ def scored(reports: list[Report], rollout: Rollout, reward: float, latencies: Se
     configs = tuple(zip_longest(reports, latencies))
     fastest, latency = min(configs, key=lambda config: config[1].microseconds) if latencies else (None, None)
     report = summary(reports, fastest)
+    if report.launch:
+        return Score(report, read_candidate(rollout.spec, report.launch["solution"]), reward, latency, configs)
     candidate = Candidate.plain(rollout.spec, rollout.source, report.config)
     return Score(report, candidate, reward, latency, configs if report.config else ())
 

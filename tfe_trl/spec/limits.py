@@ -1,4 +1,4 @@
-"""The stated limits on a kernel. Past any of them it is INVALID."""
+"""The stated limits. Past any of them a kernel is INVALID, and host code is UNSUPPORTED."""
 
 from tfe_trl.terms.targets import TARGET
 
@@ -17,3 +17,8 @@ MAX_TILE_ELEMENTS = 262_144
 MAX_SHARED_BYTES = TARGET.shared_bytes
 MAX_DESCRIPTOR_BYTES = 2**31  # over the whole grid; Triton finds a program's share with 32-bit arithmetic
 MAX_WORK_FACTOR = 1000  # times the spec's work
+
+MAX_HOST_STEPS = 100_000  # expressions and statements worked out; in a program, over all its boxes together
+MAX_BOXES = 64  # of shapes, in each of which the launch has one form
+MAX_PROGRAM_CONFIGS = 32
+MAX_PROGRAM_LAUNCHES = 128  # to verify: one for each box and config

@@ -6,17 +6,17 @@ from functools import cache
 from importlib.metadata import version
 
 from tfe_trl.spec import allowed, limits
-from tfe_trl.spec.problem import Input, Output, Problem
+from tfe_trl.spec.calls import CLASS_NAME, KERNEL, PROGRAM, entry_of, form_of, module_of
+from tfe_trl.spec.problem import Input, Module, Output, Plain, Problem, TensorRef
 from tfe_trl.spec.text import grid, listed, with_roundings
 from tfe_trl.spec.tuning import MAX_CONFIGS, decorator_for, ranges
 from tfe_trl.terms.printing import formula
 from tfe_trl.terms.targets import TARGET
 
 RULES = """\
-Write a {lang} {release} kernel for {target}, in one Python code block. It is paid only if it is proved right for \
+Write a {lang} {release} {form} for {target}, in one Python code block. It is paid only if it is proved right for \
 every shape and input in the domain; faster is better. Rules:
-- Write no launcher: the task launches `kernel` once, as stated below. Only `kernel`, its @triton.jit helpers and \
-constants are kept.
+{launching}
 - Write every output element, equal to the formula over the reals, each step to a relative 2^-17. Inputs are read-only.
 - No access out of bounds, race, int32 overflow (cast large offsets to tl.int64), endless loop or use of a masked lane \
 without `other`.
@@ -33,50 +33,112 @@ warp_specialize.
 {MAX_TILE_ELEMENTS} elements a tile, {MAX_SHARED_BYTES} bytes of shared memory, \
 {MAX_WORK_FACTOR} times the formula's work."""
 
-_IMPORTS = "\n".join([*(allowed.IMPORTS[name] for name in ("triton", "tl", "libdevice")), "import tfe_trl as tfe"])
+_LAUNCHING = {
+    KERNEL: """\
+- Write no launcher: the task launches `kernel` once, as stated below. Only `kernel`, its @triton.jit helpers and \
+constants are kept.""",
+    PROGRAM: f"""\
+- Write the kernel and the host code that allocates the outputs, launches it once and returns them. The host code is \
+read, never run: it may use shapes, strides, views, torch.empty, `if` on shapes, loops of fixed length, helpers, grid \
+lambdas, triton.heuristics and triton.autotune with up to {limits.MAX_PROGRAM_CONFIGS} configs.
+- A second launch, or a copy, cast or computation in torch, is not paid. Keep no state between calls, read no tensor's \
+values on the host, and refuse no shape of the domain. At most {limits.MAX_BOXES} ranges of shapes may differ in their \
+constexprs or branches.""",
+}
+_IMPORTS = "\n".join(allowed.IMPORTS[name] for name in ("triton", "tl", "libdevice"))
 
 
-def prompt(spec: Problem, target: str = TARGET.name, lang: str = "triton") -> str:
-    return f"{_rules(target, lang)}\n\n{describe(spec)}"
+def prompt(spec: Problem, target: str = TARGET.name, lang: str = "triton", form: str | None = None) -> str:
+    return f"{_rules(target, lang, form_of(spec, form))}\n\n{describe(spec, form)}"
 
 
 @cache
-def _rules(target: str, lang: str) -> str:
+def _rules(target: str, lang: str, form: str) -> str:
     """For the Triton that is installed, since that is the one which compiles the answer."""
     major, minor = map(int, version("triton").split(".")[:2])
     removed = [name for name, release in allowed.REMOVED_IN.items() if (major, minor) >= release]
+    forbidden = [name for name in allowed.FORBIDDEN if form == KERNEL or name != "triton.heuristics"]
     return RULES.format(
+        form=form,
+        launching=_LAUNCHING[form],
         lang=lang.capitalize(),
         release=f"{major}.{minor}",
         target=target,
-        refused=", ".join([*removed, *(f"tl.{name}" for name in allowed.UNMODELLED), *allowed.FORBIDDEN]),
+        refused=", ".join([*removed, *(f"tl.{name}" for name in allowed.UNMODELLED), *forbidden]),
         options=", ".join([*allowed.UNMODELLED_OPTIONS, *allowed.FIXED_OPTIONS]),
         libdevice=", ".join(allowed.MODELLED_LIBDEVICE),
         **vars(limits),
     )
 
 
-def describe(spec: Problem) -> str:
+def describe(spec: Problem, form: str | None = None) -> str:
     """The task without the rules."""
-    launch, axes = spec.offered, grid(spec.offered.grid, spec.offered.sizes)
+    lines = [f"Operation: {spec.key.rpartition(':')[2]} ({spec.family})"]
+    lines += _code(spec.module) if spec.module else _formulas(spec)
+    is_program = form_of(spec, form) == PROGRAM
+    lines.append(f"Tensors ({'on the GPU' if is_program else 'pointers'}; contiguous, row-major, 16-byte aligned):")
+    lines += [_tensor(_called(name, spec), tensor) for name, tensor in spec.tensors.items()]
     domains = ", ".join(f"{name} in {d.lo}..{d.hi} (timed at {d.timing})" for name, d in spec.domains.items())
-    decorators = f"{spec.annotation}  # optional\n{decorator_for(launch).rstrip()}  # optional\n@triton.jit"
-    return "\n".join(
-        [
-            f"Operation: {spec.key.rpartition(':')[2]} ({spec.family})",
-            f"Formula:\n{spec.formula}",
-            _roundings(spec),
-            f"The same in Lean:\n```lean\n{spec.lean}\n```",
-            "Tensors (pointers; contiguous, row-major, 16-byte aligned):",
-            *(_tensor(name, tensor) for name, tensor in spec.tensors.items()),
-            f"Domain: {domains}",
-            f"Other arguments: {', '.join(_argument(n, spec) for n in launch.parameters if n not in spec.tensors)}",
-            f"Launch: grid {axes}, num_warps {launch.num_warps}, num_stages {launch.num_stages}",
-            _choices(spec),
-            "Keep this signature and this order of decorators:",
-            f"```python\n{_IMPORTS}\n\n{decorators}\n{spec.signature}\n    ...\n```\n",
-        ]
+    lines.append(f"Domain: {domains or 'these shapes only'}")
+    return "\n".join([*lines, *(_program(spec) if is_program else _kernel(spec))])
+
+
+def _formulas(spec: Problem) -> list[str]:
+    return [f"Formula:\n{spec.formula}", _roundings(spec), f"The same in Lean:\n```lean\n{spec.lean}\n```"]
+
+
+def _code(module: Module) -> list[str]:
+    lines = [f"The formula is what this computes over the reals:\n```python\n{module.source.strip()}\n```"]
+    if module.constructor:
+        lines.append(f"It is constructed with ({', '.join(map(_spelled, module.constructor))}).")
+    arguments = ", ".join(
+        name if value == TensorRef(name) else f"{name}={_spelled(value)}" for name, value in module.arguments.items()
     )
+    return [*lines, f"It is called with ({arguments}), and returns {_spelled(module.returns)}."]
+
+
+def _spelled(value: Plain) -> str:
+    match value:
+        case TensorRef(name, is_0d):
+            return f"{name}[0]" if is_0d else name
+        case tuple():
+            return f"({', '.join(map(_spelled, value))}{',' * (len(value) == 1)})"
+        case list():
+            return f"[{', '.join(map(_spelled, value))}]"
+        case dict():
+            return f"{{{', '.join(f'{key!r}: {_spelled(item)}' for key, item in value.items())}}}"
+    return repr(value)
+
+
+def _called(name: str, spec: Problem) -> str:
+    """With the name that a parameter has in the module."""
+    return name + "".join(f" (self.{own})" for own, x in module_of(spec).parameters.items() if x.name == name)
+
+
+def _kernel(spec: Problem) -> list[str]:
+    launch, axes = spec.offered, grid(spec.offered.grid, spec.offered.sizes)
+    decorators = f"{spec.annotation}  # optional\n{decorator_for(launch).rstrip()}  # optional\n@triton.jit"
+    return [
+        f"Other arguments: {', '.join(_argument(n, spec) for n in launch.parameters if n not in spec.tensors)}",
+        f"Launch: grid {axes}, num_warps {launch.num_warps}, num_stages {launch.num_stages}",
+        _choices(spec),
+        "Keep this signature and this order of decorators:",
+        f"```python\n{_IMPORTS}\nimport tfe_trl as tfe\n\n{decorators}\n{spec.signature}\n    ...\n```\n",
+    ]
+
+
+def _program(spec: Problem) -> list[str]:
+    name, signature = entry_of(spec)
+    constants = ", ".join(
+        _argument(n, spec) for n in spec.offered.parameters if n in spec.scalars or n in spec.constexprs
+    )
+    if name == CLASS_NAME:
+        task = f"Define {name}, with the same constructor and parameters, and a `forward` that returns the same:"
+    else:
+        task = f"Define `{name}`, which returns {_spelled(module_of(spec).returns)}:"
+    imports = "\n".join(["import torch", *["import torch.nn as nn"] * (name == CLASS_NAME), _IMPORTS])
+    outline = f"```python\n{imports}\n\n{signature}\n    ...\n```\n"
+    return [*[f"Constants: {constants}"] * bool(constants), task, outline]
 
 
 def _roundings(spec: Problem) -> str:

@@ -21,6 +21,14 @@ class Solution:
 
 
 @dataclass(frozen=True)
+class WholeProgram:
+    """An answer with host code of its own. Reading that gives a `Solution` for each box of shapes and config."""
+
+    problem: Problem
+    source: str
+
+
+@dataclass(frozen=True)
 class Candidate:
     """The pair that is verified, timed and exported. Its properties are the world as that kernel finds it."""
 

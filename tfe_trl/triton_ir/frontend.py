@@ -8,7 +8,7 @@ from typing import Any
 
 from triton._C.libtriton import passes
 
-from tfe_trl.answer.kernel.refusals import InvalidKernel, UnsupportedKernel
+from tfe_trl.answer.kernel.refusals import InvalidKernel, OverSharedMemory, UnsupportedKernel
 from tfe_trl.answer.kernel.source import CleanKernel
 from tfe_trl.spec import limits
 from tfe_trl.spec.solution import Candidate
@@ -75,7 +75,7 @@ def lower(translation: Translation) -> dict[str, Any]:
         if name == "ttgir" and "warp_specialize" in kernel.text and "ttg.warp_specialize(" in module.str_nodebug():
             refuse_false_splits(optimised, candidate.launch.num_warps, was_split=True)
         if (shared := facts.get("shared", 0)) > TARGET.shared_bytes:
-            raise InvalidKernel(
+            raise OverSharedMemory(
                 f"The kernel needs {shared:,} bytes of shared memory; {TARGET.name} has {TARGET.shared_bytes:,}."
             )
     _check_scratch(facts.get("global_scratch_size") or 0, candidate)

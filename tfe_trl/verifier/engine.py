@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-from tfe_trl.answer.kernel.refusals import InvalidKernel, UnsupportedKernel
+from tfe_trl.answer.kernel.refusals import InvalidKernel, OverSharedMemory, UnsupportedKernel
 from tfe_trl.triton_ir.frontend import Translation, lower
-from tfe_trl.verdicts import Kind, Outcome
+from tfe_trl.verdicts import OVER_SHARED_MEMORY, Kind, Outcome
 from tfe_trl.verifier.leads import Attempt
 from tfe_trl.verifier.prove.lemmas import Lemmas
 from tfe_trl.verifier.prove.prover import prove
@@ -51,6 +51,7 @@ def _lowered(translation: Translation, attempt: Attempt) -> Outcome:
     except (InvalidKernel, UnsupportedKernel) as error:
         positions = (op.position for op in translation.program.walk() if error.line and op.line == error.line)
         kind = Kind.INVALID if isinstance(error, InvalidKernel) else Kind.UNSUPPORTED
-        return Outcome(kind, str(error), next(positions, None))
+        remark = {OVER_SHARED_MEMORY: True} if isinstance(error, OverSharedMemory) else {}
+        return Outcome(kind, str(error), next(positions, None), details=remark)
     details = {"rules": list(attempt.rules), "allowed": list(attempt.allowed), "binary": binary}
     return Outcome(Kind.QUICK, "Proved equal to the spec for every shape and input in the domain.", details=details)

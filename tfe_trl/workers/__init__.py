@@ -2,6 +2,7 @@
 
 - `batch` makes a `Job` of it, and hands that to a thread here or to a `cluster`.
 - `attempts` takes each of its configs to a worker of the `pool`, and again after an accident.
+- `programs` does the same for each launch of a whole program, once a worker has read its host code.
 - `fork_server` is that worker. It forks a child with limits, in which `judging` reads the kernel and judges it.
 - `proving` takes a PASS on to Lean at the proof level. At the quick level `background_lean` does, for the hub's sake.
 """

@@ -21,6 +21,7 @@ from tfe_trl.workers.background_lean import backlog, hub_key
 from tfe_trl.workers.cores import default_workers, free_core, has_spare_core
 from tfe_trl.workers.job import Caches, Job
 from tfe_trl.workers.pool import Worker, borrowed_worker
+from tfe_trl.workers.programs import verify_program
 from tfe_trl.workers.proving import early_proof, proved
 from tfe_trl.workers.report import LATE, Report, pointed
 
@@ -39,6 +40,8 @@ def verify_job(job: Job) -> list[Report]:
 
     Only a worker parses a source. So a first job learns the configs, and judges the job's own launch if it is one.
     """
+    if job.launch is None:
+        return verify_program(job, _verify_launch)
     first = _verify_launch(job)
     if not first.written_configs:
         return [first]

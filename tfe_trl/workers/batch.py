@@ -17,7 +17,7 @@ from typing import Any
 
 from tfe_trl.errors import TfeError
 from tfe_trl.project import cache_folder
-from tfe_trl.spec.solution import Candidate
+from tfe_trl.spec.solution import Candidate, WholeProgram
 from tfe_trl.store import alarms
 from tfe_trl.store.results import chosen_capacity
 from tfe_trl.verdicts import Kind
@@ -30,15 +30,19 @@ from tfe_trl.workers.report import LATE, Report, summary
 logger = logging.getLogger(__name__)
 
 
-def verify_all(candidates: Sequence[Candidate], **options: Any) -> list[Report]:
+def verify_all(candidates: Sequence[Candidate | WholeProgram], **options: Any) -> list[Report]:
     """A report for each candidate, in order. The options are those of `verify_configs`."""
     return [summary(reports) for reports in verify_configs(candidates, **options)]
 
 
 def verify_configs(
-    candidates: Sequence[Candidate], *, level: str = "quick", folder: Path | None = None, deadline: float | None = None
+    candidates: Sequence[Candidate | WholeProgram],
+    *,
+    level: str = "quick",
+    folder: Path | None = None,
+    deadline: float | None = None,
 ) -> list[list[Report]]:
-    """For each candidate, a report for each config. `folder` holds the caches.
+    """For each candidate, a report for each config, or each launch of a program. `folder` holds the caches.
 
     What is unfinished when `time.monotonic()` reaches `deadline` is a TIMEOUT.
     """

@@ -54,7 +54,7 @@ def serve(trainer: Channel, handler_name: str, limits: Limits) -> None:
         unreaped = [pid for pid in (*unreaped, child.pid) if not os.waitpid(pid, os.WNOHANG)[0]]
         _empty(Path(os.environ["TMPDIR"]))
         if answer.report.kind not in (Kind.TIMEOUT, Kind.ERROR):
-            job.candidate()  # so that later children inherit its problem and launch, decoded and validated
+            _ = job.candidate() if job.launch else job.task  # so that later children inherit it, decoded and validated
 
 
 class _Child(Channel):

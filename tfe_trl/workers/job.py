@@ -12,7 +12,8 @@ from typing import Any
 
 from tfe_trl.certify.theorem import Theorem
 from tfe_trl.spec.encoding import dumps, loads, read_candidate, solution_data
-from tfe_trl.spec.solution import Candidate
+from tfe_trl.spec.problem import Problem
+from tfe_trl.spec.solution import Candidate, WholeProgram
 from tfe_trl.store.hub import Lemma
 from tfe_trl.verdicts import Kind
 from tfe_trl.workers.report import Report
@@ -34,21 +35,30 @@ class Job:
 
     source: str
     problem: str
-    launch: str
+    launch: str | None  # None for a whole program, whose launches a worker is to find
     caches: Caches
     level: str = "quick"  # a worker judges at "quick", and at "proof" writes the theorem of a kernel that has passed
     deadline: float = math.inf  # by `time.monotonic()`
     is_alone: bool = False  # it may use other cores too
 
     @staticmethod
-    def of(candidate: Candidate, caches: Caches, level: str = "quick", deadline: float = math.inf) -> Job:
+    def of(
+        candidate: Candidate | WholeProgram, caches: Caches, level: str = "quick", deadline: float = math.inf
+    ) -> Job:
+        if isinstance(candidate, WholeProgram):
+            return Job(candidate.source, dumps(candidate.problem), None, caches, level, deadline)
         launch = json.dumps(solution_data(candidate.rewritten("")))
         return Job(candidate.solution.source, dumps(candidate.problem), launch, caches, level, deadline)
 
     def for_another(self, candidate: Candidate) -> Job:
         return Job.of(candidate, self.caches, self.level, self.deadline)
 
+    @property
+    def task(self) -> Problem:
+        return loads(self.problem)
+
     def candidate(self) -> Candidate:
+        assert self.launch is not None
         return _decoded(self.problem, self.launch).rewritten(self.source)
 
 

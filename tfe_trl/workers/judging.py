@@ -28,6 +28,7 @@ from tfe_trl.verifier.prove.lemmas import Lemmas
 from tfe_trl.workers import sample
 from tfe_trl.workers.job import Answer, Caches, Job
 from tfe_trl.workers.outline import outline
+from tfe_trl.workers.programs import read_program
 from tfe_trl.workers.report import Report, pointed
 from tfe_trl.workers.spare_core import on_spare_core
 
@@ -46,6 +47,8 @@ def warm_up() -> None:
 
 
 def handle(job: Job) -> Answer:
+    if job.launch is None:
+        return Answer(read_program(job))
     candidate, caches = job.candidate(), job.caches
     if job.level == "proof":
         return _theorem(candidate)

@@ -35,6 +35,8 @@ class Report:
     seconds: float = 0.0
     config: dict[str, int] | None = None  # of an autotuned kernel: the launch that this report is about
     written_configs: list[dict[str, Any]] = field(default_factory=list)  # the `values` and `line` of each in the source
+    launch: dict[str, Any] | None = None  # of a program: the `Launched` that this report is about
+    planned: list[dict[str, Any]] = field(default_factory=list)  # every `Launched` of a program that has just been read
 
     @property
     def verdict(self) -> Verdict:
@@ -55,13 +57,19 @@ def pointed(report: Report, source: str) -> Report:
     return replace(report, message=f"{report.message}\nLine {report.line}: {quoted}")
 
 
+def unquoted(report: Report) -> Report:
+    """Without the line that `pointed` added to its message."""
+    return replace(report, message=report.message.rpartition(f"\nLine {report.line}: ")[0] or report.message)
+
+
 def summary(reports: Sequence[Report], chosen: Report | None = None) -> Report:
     """The report of the gravest failure, or else of `chosen` or the first config, with the costs of them all."""
     failures = sorted((report for report in reports if report.verdict != "PASS"), key=lambda each: gravity(each.kind))
     report = failures[0] if failures else chosen or reports[0]
     if len(reports) == 1:
         return report
-    message = report.message if failures else f"{report.message} That holds for all {len(reports)} configs."
+    every = f"all {len(reports)} {'launches' if report.launch else 'configs'}"
+    message = report.message if failures else f"{report.message} That holds for {every}."
     return with_costs(replace(report, message=message), reports)
 
 

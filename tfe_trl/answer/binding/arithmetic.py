@@ -87,7 +87,7 @@ def unary(op: ast.unaryop, value: Any) -> Any:
 
 def binary(op: ast.operator, a: Any, b: Any) -> Any:
     if _vary([a, b]) and type(op) in _OPERATORS:
-        return simplest(_OPERATORS[type(op)](a, b))
+        return simplest(_OPERATORS[type(op)](*(int(x) if isinstance(x, bool) else x for x in (a, b))))
     return _folded(ast.BinOp(_constant(a), op, _constant(b)))
 
 

@@ -103,7 +103,7 @@ class _Globals(ast.NodeTransformer):
 
     def __init__(self, assembly: Assembly, function: Function, names: Names) -> None:
         self._assembly, self._module = assembly, function.module
-        self._lookup, self._variables = names.lookup(function.module, function.module.table), variables(function.node)
+        self._lookup, self._variables = names.in_kernel(function.module), variables(function.node)
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.AST:
         root, attributes = dotted(node)

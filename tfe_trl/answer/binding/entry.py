@@ -14,7 +14,7 @@ from tfe_trl.answer.binding.assembly import Assembly, Source, unused_name
 from tfe_trl.answer.binding.host_launch import HostLaunch, spelled
 from tfe_trl.answer.binding.modules import Function
 from tfe_trl.answer.binding.names import Names
-from tfe_trl.answer.binding.places import Mistake, Refusal, Unreadable, as_mistake
+from tfe_trl.answer.binding.places import NotUnderstood, Refusal, Unreadable, as_mistake
 from tfe_trl.answer.binding.shapes import Box, fixed, settled, unbounded
 from tfe_trl.answer.binding.signature import Parameter, Signature
 from tfe_trl.answer.binding.tensors import DTYPES, Size, Storage, Tensor
@@ -58,7 +58,7 @@ def job(launch: HostLaunch, signature: Signature, task: Problem, box: Box, names
     try:
         read_candidate(task, solution_data(candidate))
     except ValueError as error:
-        raise Mistake(signature.function.place, f"this launch cannot be verified, since {error}") from None
+        raise NotUnderstood(signature.function.place, f"this launch cannot be verified, since {error}") from None
     (definition,) = quietly_parsed(f"{candidate.signature} pass").body
     definition.body = [ast.Expr(call, lineno=1)]
     source = entry.assembly.source(definition)
@@ -97,7 +97,8 @@ class _Entry:
         if isinstance(value, tuple) and dtype is None:
             return ast.Tuple([self.argument(item, Parameter(name)) for item in value], ast.Load())
         if isinstance(value, Tensor) and dtype in (None, parameter.is_pointer and DTYPES[value.storage.dtype]):
-            return expression(self._pointer(value.storage, name))
+            offset = f" + {self._integer(value.offset, Parameter(name, dtype='int64'))}" if value.offset != 0 else ""
+            return expression(self._pointer(value.storage, name) + offset)
         if isinstance(value, Term | int | float) and not parameter.is_pointer:
             if "float" in (dtype or type(value).__name__):
                 return expression(self._float(value if isinstance(value, float) else fixed(value), dtype or "float32"))

@@ -13,7 +13,6 @@ from tfe_trl.answer.python_text import unpacked
 from tfe_trl.spec import limits
 from tfe_trl.terms.term import Term
 
-_MOST_STEPS = 100_000
 _MOST_ITEMS = 1024
 _MOST_TEXT = 10_000
 TRITON_DEFAULTS = {"num_warps": 4, "num_stages": 3}
@@ -33,10 +32,16 @@ class Evaluator:
 
     steps = 0  # taken so far, of a budget
 
-    def value(self, node: ast.expr, lookup: Lookup) -> Any:
+    def step(self) -> None:
         self.steps += 1
-        if self.steps > _MOST_STEPS:
-            raise Unreadable("it takes too long to compute")
+        if self.steps > limits.MAX_HOST_STEPS:
+            raise Unreadable(f"it takes too long to compute (more than {limits.MAX_HOST_STEPS:,} steps)")
+
+    def iterated(self, value: Any, node: ast.expr) -> tuple[Any, ...]:
+        return tuple(_of_type(tuple, value, node))
+
+    def value(self, node: ast.expr, lookup: Lookup) -> Any:
+        self.step()
 
         def operand(part: ast.expr) -> Any:
             return plain(self.value(part, lookup))
@@ -61,7 +66,7 @@ class Evaluator:
                         entries |= _of_type(dict, operand(item), item)
                 return entries
             case ast.ListComp(item, loops):
-                return _bounded(tuple(self.value(item, inner) for inner in self._trips(loops, lookup)))
+                return bounded(tuple(self.value(item, inner) for inner in self._trips(loops, lookup)))
             case ast.Subscript(container, ast.Slice(start, stop, None)):
                 return _part(operand(container), [end and operand(end) for end in (start, stop)], node)
             case ast.Subscript(container, index):
@@ -74,7 +79,7 @@ class Evaluator:
                 if isinstance(op, ast.Add) and isinstance(a, str) and isinstance(b, str):
                     return _joined([a, b], node)
                 if isinstance(op, ast.Add) and isinstance(a, tuple) and isinstance(b, tuple):
-                    return _bounded(a + b)
+                    return bounded(a + b)
                 return _like([a, b], arithmetic.binary(op, plain(a), plain(b)))
             case ast.Compare(left, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
                 return _is_none(self.value(left, lookup), node) == isinstance(op, ast.Is)
@@ -114,24 +119,24 @@ class Evaluator:
         items: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                items += _of_type(tuple, self.value(node.value, lookup), node.value)
+                items += self.iterated(self.value(node.value, lookup), node.value)
             else:
                 items.append(self.value(node, lookup))
-        return _bounded(tuple(items))
+        return bounded(tuple(items))
 
     def _trips(self, loops: Sequence[ast.comprehension], lookup: Lookup) -> Iterator[Lookup]:
         if not loops:
             yield lookup
             return
         loop = loops[0]
-        for item in _of_type(tuple, self.value(loop.iter, lookup), loop.iter):
+        for item in self.iterated(self.value(loop.iter, lookup), loop.iter):
             names = unpacked(loop.target, item, lambda target: Unreadable(f"{quoted(target)} cannot be assigned to"))
             inner = within(names, lookup)
             if all(arithmetic.truth(plain(self.value(test, inner))) for test in loop.ifs):
                 yield from self._trips(loops[1:], inner)
 
 
-def _bounded(items: tuple[Any, ...]) -> tuple[Any, ...]:
+def bounded(items: tuple[Any, ...]) -> tuple[Any, ...]:
     """Lists that share their parts could double in size with every line."""
 
     def length(value: Any) -> int:
@@ -157,7 +162,7 @@ def _joined(parts: Sequence[Any], node: ast.expr) -> str:
 def _part(container: Any, ends: Sequence[Any], node: ast.expr) -> tuple[Any, ...]:
     if not isinstance(container, tuple) or not all(isinstance(end, int | None) for end in ends):
         raise Unreadable(f"{quoted(node)} has no value, since only a list can be sliced")
-    return container[slice(*ends)]
+    return type(container)(container[slice(*ends)])
 
 
 def _like(operands: Sequence[Any], result: Any) -> Any:

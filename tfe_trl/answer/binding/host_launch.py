@@ -55,6 +55,8 @@ def spelled(value: Any) -> str:
             return formula(unbounded(value))
         case tuple():
             return f"({', '.join(map(spelled, value))}{',' * (len(value) == 1)})"
+        case Tensor(storage, offset=offset) if offset != 0:
+            return f"{spelled(Tensor.of(storage))} + {spelled(offset)}"
         case Tensor(storage=Storage(name, shape, dtype)):
             return name or f"scratch({', '.join(map(spelled, shape))}, dtype=tl.{tensors.DTYPES[dtype]})"
         case Function(node):
@@ -68,16 +70,16 @@ def work_out(
     binding: Binding, signature: Signature, config: Config | None, task: Problem, box: Box, names: Names
 ) -> HostLaunch:
     """Raises `Mistake` or `Refusal`."""
-    return _Host(binding, signature, task, box, names).launch(config)
+    return Host(binding, signature, task, box, names).launch(config)
 
 
-class _Host:
+class Host:
     """Stands in for the code that launches the kernel."""
 
     def __init__(self, binding: Binding, signature: Signature, task: Problem, box: Box, names: Names) -> None:
         self._binding, self._signature, self._task, self._box, self._names = binding, signature, task, box, names
         self._arguments = binding.arguments or Arguments(signature.function.place)
-        self._of_task = _names_of(task, box)
+        self._of_task = names_of(task, box)
         self._tiles = list(task.offered.tiles)
         self._given: dict[str, Given] = {}
         self._values: dict[str, Any] = {}
@@ -92,12 +94,16 @@ class _Host:
         for name, (heuristic, place) in self._signature.heuristics.items():
             self._check_known(name, place)
             with as_unsupported(place):
-                self._values[name] = self._names.evaluator.call(heuristic, [dict(self._values)], {})
+                self._values[name] = self._names.evaluator.call(heuristic, [self._shown_to(name)], {})
             self._given[name] = Given(None, place)
         if plain(self._values.get("num_ctas", 1)) != 1:
             raise Refusal(Kind.UNSUPPORTED, "Clusters of programs (`num_ctas`) are not modelled.")
         arguments = {name: Given(self._values[name], self._given[name].where) for name in self._signature.parameters}
         return HostLaunch(self._grid(), arguments, self._option("num_warps"), self._option("num_stages"))
+
+    def _shown_to(self, heuristic: str | None) -> Any:
+        """What the lambda of a heuristic, or of the grid, is called with."""
+        return dict(self._values) if heuristic else self._of_task | self._values
 
     def _take_named(self, config: Config | None) -> None:
         for name, value in config.settings.items() if config else ():
@@ -146,7 +152,9 @@ class _Host:
                 missing.append(f"`{name}`")
         if missing:
             wanted = f"args has no value for {', '.join(missing)} of `{self._binding.name}`"
-            raise Mistake(self._arguments.where, f"{wanted}; the task has {', '.join(self._of_task)}")
+            raise Mistake(
+                self._arguments.where, wanted + f"; the task has {', '.join(self._of_task)}" * bool(self._of_task)
+            )
 
     def _value_of(self, name: str) -> Any:
         if name not in self._values:
@@ -177,7 +185,7 @@ class _Host:
                 self._names.evaluator.value(given.value, lookup) if isinstance(given.value, ast.expr) else given.value
             )
             if is_grid and isinstance(value, Closure):
-                return self._names.evaluator.call(value, [self._of_task | self._values], {})
+                return self._names.evaluator.call(value, [self._shown_to(None)], {})
             return value
 
     def _grid(self) -> tuple[Size, ...]:
@@ -211,7 +219,7 @@ def _size(term: Term, task: Problem, box: Box) -> Size:
     return simplest(box.bounded(task.bind(term)))
 
 
-def _names_of(task: Problem, box: Box) -> dict[str, Any]:
+def names_of(task: Problem, box: Box) -> dict[str, Any]:
     names: dict[str, Any] = {}
     for name, tensor in task.tensors.items():
         names[name] = Tensor.of(Storage(name, tuple(_size(axis, task, box) for axis in tensor.shape), tensor.dtype))

@@ -61,7 +61,14 @@ class Opaque:
     line: int
 
 
-Definition = Function | Import | Assigned | StarImport | Either | Opaque
+@dataclass(frozen=True, eq=False)
+class Known:
+    """In a program, whose top level is worked out statement by statement."""
+
+    value: Any
+
+
+Definition = Function | Import | Assigned | StarImport | Either | Opaque | Known
 
 
 def definition(table: Table, name: str) -> Definition | None:
@@ -97,8 +104,8 @@ class Module:
         self._read_later: set[str] = set()  # by a lambda or a function, whenever that is called
         self._captured: set[str] = set()  # by a decorator, which sees a list grow
         try:
-            self.changed = dict(changes(self.tree))
-            self.table = self._run(self.tree.body, {})
+            self.changed: dict[str, int] = {}
+            self.table = self._top_level()
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
 
@@ -113,6 +120,10 @@ class Module:
         """What the statements after a function bind its name to."""
         made = [each for name, each in self._bound if name == function.node.name]
         return made[made.index(function) + 1 :]
+
+    def _top_level(self) -> Table:
+        self.changed |= changes(self.tree)
+        return self._run(self.tree.body, {})
 
     def _run(self, statements: Sequence[ast.stmt], table: Table) -> Table:
         for statement in statements:

@@ -79,6 +79,10 @@ class Names:
         """The value of a decorator's argument, a default or an annotation."""
         return self.evaluator.value(node, self.lookup(function.module, function.table))
 
+    def in_kernel(self, module: Module) -> Lookup:
+        """For the body of a jit function, which is compiled once the whole file has run."""
+        return self.lookup(module, module.table)
+
     def member(self, stem: Path, name: str) -> Any:
         module, found = self._module(stem), _ABSENT
         if module and modules.definition(module.table, name) and (stem, name) not in self._importing:
@@ -106,6 +110,8 @@ class Names:
             case Function(node):
                 result = sole_result(node)
                 return Closure(node.args, result, self.lookup(module, module.table)) if result else definition
+            case modules.Known(value):
+                return value
             case modules.Assigned(value, table):
                 return self.evaluator.value(value, self.lookup(module, table))
             case Import(_, member):

@@ -31,6 +31,11 @@ class Mistake(TfeError):
 
     def __init__(self, where: Place | str, clause: str) -> None:
         super().__init__(f"{where}: {clause}{'' if clause.endswith(('.', '?')) else '.'}")
+        self.clause = clause
+
+
+class NotUnderstood(Mistake):
+    """One that may be no fault in Python, which matters where the launch is a program's own."""
 
 
 class Refusal(Exception):
@@ -42,7 +47,7 @@ class Refusal(Exception):
 
 
 def as_mistake(where: Place | str) -> AbstractContextManager[None]:
-    return _unreadable_as(lambda reason: Mistake(where, reason))
+    return _unreadable_as(lambda reason: NotUnderstood(where, reason))
 
 
 def as_unsupported(place: Place) -> AbstractContextManager[None]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 from tfe_trl.answer.binding.places import Refusal
+from tfe_trl.spec.limits import MAX_BOXES
 from tfe_trl.spec.problem import Problem, Shape
 from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import formula
@@ -15,8 +17,7 @@ from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term
 from tfe_trl.verdicts import Kind
 
-MOST_BOXES = 64
-
+_BOUND = re.compile(r"(\w+) (>=|<=|==) \d+")
 _Class = TypeVar("_Class", bound=Hashable)
 _Result = TypeVar("_Result")
 
@@ -71,6 +72,24 @@ def merged(boxes: Iterable[Box]) -> list[Box]:
     return joined
 
 
+def region_of(failures: Iterable[tuple[Box, str | None]], whole: Box) -> str:
+    """Where any of them fails, as a Python expression. Each is a box, with the part that fails if that is known."""
+    boxes: dict[str, list[Box]] = {}
+    for box, inside in failures:
+        boxes.setdefault(inside or "True", []).append(box)
+    return " or ".join(_both(box.condition(whole), inside) for inside, same in boxes.items() for box in merged(same))
+
+
+def _both(box: str, region: str) -> str:
+    """`region` was found within `box`, so its own bound on a dimension is the tighter one."""
+    if "True" in (box, region):
+        return box if region == "True" else region
+    own = [] if " or " in region else region.split(" and ")
+    bounded = {(match[1], match[2]) for part in own if (match := _BOUND.fullmatch(part))}
+    kept = [part for part in box.split(" and ") if not {tuple(part.split()[:2]), (part.split()[0], "==")} & bounded]
+    return " and ".join([*kept, *(own or [f"({region})"])])
+
+
 def unbounded(term: Term) -> Term:
     """As a spec holds it."""
     return substitute(term, {variable: t.var(variable.name) for variable in term.free})
@@ -106,11 +125,11 @@ def cover(whole: Box, work: Callable[[Box], _Result]) -> list[_Result]:
         except _Cut as cut:
             lo, hi = box.ranges[cut.name]
             pending += [Box({**box.ranges, cut.name: part}) for part in ((cut.last + 1, hi), (lo, cut.last))]
-            if len(done) + len(pending) > MOST_BOXES:
+            if len(done) + len(pending) > MAX_BOXES:
                 names = " and ".join(sorted(variable.name for variable in cut.term.free))
                 raise Refusal(
                     Kind.UNSUPPORTED,
-                    f"The launch takes more than {MOST_BOXES} forms as {names} varies, and each needs a proof of its "
+                    f"The launch takes more than {MAX_BOXES} forms as {names} varies, and each needs a proof of its "
                     f"own: it turns on `{formula(unbounded(cut.term))}`.",
                 ) from None
     return done

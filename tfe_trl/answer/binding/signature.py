@@ -40,6 +40,7 @@ class Signature:
     parameters: dict[str, Parameter] = field(default_factory=dict)
     configs: tuple[Config, ...] = ()
     heuristics: dict[str, tuple[Closure, Place]] = field(default_factory=dict)  # in the order in which they run
+    before_tuning: frozenset[str] = frozenset()  # the heuristics that run before a config is chosen
 
 
 def read_signature(function: Function, names: Names) -> Signature:
@@ -61,8 +62,12 @@ def read_signature(function: Function, names: Names) -> Signature:
                     raise Unreadable("`do_not_specialize` is not a list")
             elif name == "autotune":
                 signature.configs = _configs(call, signature, names)
+                signature.before_tuning = frozenset(signature.heuristics)
             else:
-                signature.heuristics |= _heuristics(_argument(call, "values", function, names, 0), place)
+                heuristics = _heuristics(_argument(call, "values", function, names, 0), place)
+                for name in heuristics.keys() & signature.heuristics.keys():
+                    raise Unreadable(f"two heuristics set `{name}`")
+                signature.heuristics |= heuristics
     if unspecialised is None:
         raise Refusal(Kind.INVALID, f"`{function.node.name}` needs `@triton.jit`.", function.place)
     with as_unsupported(function.place):

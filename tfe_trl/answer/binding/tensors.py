@@ -35,12 +35,13 @@ class Tensor(Members):
     storage: Storage
     shape: tuple[Size, ...]
     strides: tuple[Size, ...]
+    offset: Size = 0  # in elements, from the start of the storage
     is_tensor = True
 
     @staticmethod
     def of(storage: Storage, shape: tuple[Size, ...] | None = None) -> Tensor:
-        shape = shape or storage.shape
-        return Tensor(storage, shape, tuple(_product(shape[axis + 1 :]) for axis in range(len(shape))))
+        shape = storage.shape if shape is None else shape
+        return Tensor(storage, shape, tuple(product(shape[axis + 1 :]) for axis in range(len(shape))))
 
     def member(self, name: str) -> Any:
         match name:
@@ -51,19 +52,19 @@ class Tensor(Members):
             case "ndim":
                 return len(self.shape)
             case "T":
-                return self._permuted(range(len(self.shape))[::-1])
+                return self.permuted(range(len(self.shape))[::-1])
             case "size" | "stride" | "numel" | "view" | "reshape" | "contiguous" | "t" | "transpose" | "permute":
                 return partial(self._call, name)
         raise Unreadable(f"a tensor has no `{name}` here, only {_MEMBERS}")
 
     def _call(self, method: str, arguments: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
-        match method, _unpacked(arguments) if not named else None:
+        match method, spread(arguments) if not named else None:
             case "size" | "stride", ():
                 return self.shape if method == "size" else self.strides
             case "size" | "stride", (axis,):
-                return (self.shape if method == "size" else self.strides)[self._axis(axis)]
+                return (self.shape if method == "size" else self.strides)[self.axis_at(axis)]
             case "numel", ():
-                return _product(self.shape)
+                return product(self.shape)
             case "contiguous", ():
                 return self._viewed(self.shape)
             case "view" | "reshape", (_, *_) as shape:
@@ -71,36 +72,40 @@ class Tensor(Members):
             case "t", () if len(self.shape) <= 2:
                 return self.member("T")
             case "transpose", (first, second):
-                a, b = self._axis(first), self._axis(second)
-                return self._permuted([{a: b, b: a}.get(axis, axis) for axis in range(len(self.shape))])
-            case "permute", tuple(axes) if sorted(map(self._axis, axes)) == list(range(len(self.shape))):
-                return self._permuted(axes)
+                a, b = self.axis_at(first), self.axis_at(second)
+                return self.permuted([{a: b, b: a}.get(axis, axis) for axis in range(len(self.shape))])
+            case "permute", tuple(axes) if sorted(map(self.axis_at, axes)) == list(range(len(self.shape))):
+                return self.permuted(axes)
         raise Unreadable(f"these are not the arguments of a tensor's `{method}`")
 
-    def _axis(self, axis: Any) -> int:
+    def axis_at(self, axis: Any) -> int:
         rank = len(self.shape)
         if type(axis) is not int or not -rank <= axis < rank:
             raise Unreadable(f"{self.storage.name or 'the scratch tensor'} has no such axis; it has {rank}")
         return axis % rank
 
-    def _permuted(self, axes: Sequence[int]) -> Tensor:
+    def permuted(self, axes: Sequence[int]) -> Tensor:
         return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
 
     def _viewed(self, shape: Sequence[Any]) -> Tensor:
         if self != Tensor.of(self.storage, self.shape):
             raise Unreadable("a tensor that is transposed would have to be copied")
-        known, whole = _sizes([size for size in shape if size != -1]), _product(self.shape)
+        return Tensor.of(self.storage, self.inferred(shape))
+
+    def inferred(self, shape: Sequence[Any]) -> tuple[Size, ...]:
+        """The shape of a view, with its -1 worked out."""
+        known, whole = positive_sizes([size for size in shape if size != -1]), product(self.shape)
         if len(known) == len(shape) - 1:
-            rest = arithmetic.binary(ast.FloorDiv(), whole, _product(known))
+            rest = _cancelled(self.shape, known)
             known = tuple(rest if size == -1 else size for size in shape)
-        if len(known) != len(shape) or _product(known) != whole:
+        if len(known) != len(shape) or product(known) != whole:
             raise Unreadable("a view must have as many elements as its tensor, at every shape")
-        return Tensor.of(self.storage, known)
+        return known
 
 
 def scratch(arguments: tuple[Any, ...], named: Mapping[str, Any]) -> Tensor:
     """As `torch.empty`, but fp32 by default."""
-    shape = _sizes(_unpacked(arguments))
+    shape = positive_sizes(spread(arguments))
     if not 1 <= len(shape) <= MAX_RANK or not named.keys() <= {"dtype"}:
         raise Unreadable("a scratch tensor is written as `scratch(M, H)` or `scratch(M, dtype=tl.bfloat16)`")
     given = named.get("dtype", Dtype("tl.float32"))
@@ -111,15 +116,23 @@ def scratch(arguments: tuple[Any, ...], named: Mapping[str, Any]) -> Tensor:
     raise Unreadable("the dtype of a scratch tensor must be float32, bfloat16 or float16")
 
 
-def _unpacked(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+def _cancelled(whole: Sequence[Size], part: Sequence[Size]) -> Size:
+    """The product of `whole` over that of `part`."""
+    left, divisors = list(whole), []
+    for size in part:
+        left.remove(size) if size in left else divisors.append(size)
+    return arithmetic.binary(ast.FloorDiv(), product(left), product(divisors))  # type: ignore[no-any-return]
+
+
+def spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple) else arguments
 
 
-def _sizes(values: Sequence[Any]) -> tuple[Size, ...]:
+def positive_sizes(values: Sequence[Any]) -> tuple[Size, ...]:
     if not all((isinstance(x, Term) or type(x) is int) and arithmetic.compare(ast.Gt(), x, 0) for x in values):
         raise Unreadable("the sizes of a tensor must be positive integers, at every shape")
     return tuple(values)
 
 
-def _product(sizes: Sequence[Size]) -> Size:
+def product(sizes: Sequence[Size]) -> Size:
     return arithmetic.simplest(reduce(t.mul, sizes, t.integer(1)))

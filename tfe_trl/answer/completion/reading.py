@@ -13,6 +13,7 @@ from tfe_trl.answer.completion.statements import Statement, unfolded
 from tfe_trl.answer.completion.thinking import said
 from tfe_trl.answer.kernel.host import LAUNCHED_ELSEWHERE
 from tfe_trl.answer.python_text import with_plain_newlines
+from tfe_trl.spec.calls import CLASS_NAME, FUNCTION_NAME
 from tfe_trl.spec.problem import KERNEL_NAME
 from tfe_trl.verdicts import Kind
 
@@ -23,6 +24,8 @@ _CUT_THINKING = "The completion was cut off while thinking, and a draft is no an
 _CUT_ANSWER = "The completion was cut off before the end of a kernel."
 _STORE = re.compile(r"\b(?:store|atomic_\w+) *\(")
 _KERNEL = re.compile(rf"\b{KERNEL_NAME}\b")
+_RETURN = re.compile(r"\breturn\b")
+_ENTRY = re.compile(rf"(?:def[ \t]+{FUNCTION_NAME}|class[ \t]+{CLASS_NAME})\b")
 _DOTS = re.compile(r"\.\.\.$")
 _ELISION = re.compile(r"^\s*+#\s*+(?:\.\.\.|…)")
 
@@ -42,7 +45,7 @@ class Answer:
     excuse: tuple[Kind, str] | None = None  # the real reason, if the source turns out to be no whole kernel
 
 
-def read_answer(completion: Completion) -> Answer:
+def read_answer(completion: Completion, is_program: bool = False) -> Answer:
     texts, ends_thinking = _said(completion)
     if sum(map(len, texts)) > MAX_CHARACTERS or sum(1 + text.count("\n") for text in texts) > MAX_LINES:
         return Answer("", (Kind.TRUNCATED if completion.is_cut else Kind.INVALID, _TOO_LONG))
@@ -53,10 +56,13 @@ def read_answer(completion: Completion) -> Answer:
 
     last = ending.statements[-1] if ending and ending.fence != "closed" else None
     may_be_cut = in_fence if completion.is_cut is None else completion.is_cut
-    block, kernel = _chosen(blocks, last if may_be_cut else None)
-    source = _assembled(blocks, block, kernel)
-
-    is_written = bool(kernel.function) and not kernel.is_outline and _holds(_STORE, *block.statements)
+    if is_program:
+        block, kernel = _entry(blocks, last if may_be_cut else None)
+        source, is_written = _whole(blocks, block, kernel), _is_entry(kernel) and _holds(_RETURN, kernel)
+    else:
+        block, kernel = _chosen(blocks, last if may_be_cut else None)
+        source = _assembled(blocks, block, kernel)
+        is_written = bool(kernel.function) and not kernel.is_outline and _holds(_STORE, *block.statements)
     is_cut = completion.is_cut
     if is_cut is None:
         is_cut = ends_thinking or (in_fence and (kernel.is_continued or not is_written))
@@ -128,6 +134,33 @@ def _assembled(blocks: list[Block], own: Block, kernel: Statement) -> str:
     launch = re.compile(rf"\b{kernel.function}\[")
     if any(_holds(launch, *block.statements) for block in blocks[here + 1 :]):
         texts.append(LAUNCHED_ELSEWHERE)
+    return _joined(texts)
+
+
+def _is_entry(statement: Statement) -> bool:
+    return bool(_ENTRY.match(statement.head))
+
+
+def _entry(blocks: list[Block], cut: Statement | None) -> tuple[Block, Statement]:
+    """The last `forward` or `ModelNew` that has a real body, or that was cut off. Failing that, what comes nearest."""
+
+    def rank(pair: tuple[Block, Statement]) -> tuple[bool, ...]:
+        each = pair[1]
+        has_body = each is cut or (_holds(_RETURN, each) and not each.has_dots)
+        return _is_entry(each), has_body, pair[0].fence != "none"
+
+    pairs = [(block, each) for block in blocks for each in block.statements if each.code]
+    return max(reversed(pairs), key=rank, default=(Block([], "none"), Statement()))
+
+
+def _whole(blocks: list[Block], own: Block, entry: Statement) -> str:
+    """All of the entry's block, amid what that needs from other blocks."""
+    needed = _needed(blocks, blocks.index(own) if own in blocks else 0, entry, with_host_code=True)
+    kept = (each for block in blocks for each in block.statements if block is own or each in needed)
+    return _joined([unfolded("".join(statement.lines)) for statement in kept])
+
+
+def _joined(texts: list[str]) -> str:
     texts = list(filter(None, texts))
     return "".join([*(text if text.endswith("\n") else f"{text}\n" for text in texts[:-1]), *texts[-1:]])
 
@@ -138,14 +171,16 @@ def _is_harmless(statement: Statement) -> bool:
     return statement.is_whole and not may_be_formula and statement.function != KERNEL_NAME
 
 
-def _needed(blocks: list[Block], here: int, kernel: Statement) -> set[Statement]:
+def _needed(blocks: list[Block], here: int, kernel: Statement, with_host_code: bool = False) -> set[Statement]:
     """The kernel, and the helpers, constants and imports that it reaches."""
     binders: dict[str, dict[int, list[Statement]]] = defaultdict(lambda: defaultdict(list))
+    entries = {FUNCTION_NAME, CLASS_NAME} if with_host_code else {KERNEL_NAME}
     for number, block in enumerate(blocks):
         for statement in block.statements:
-            is_host_function = statement.function and not statement.code[0].startswith("@")
+            is_host_function = not with_host_code and statement.function and not statement.code[0].startswith("@")
             if number == here or not (is_host_function or statement.is_outline or statement.is_continued):
-                for name in statement.binds() - {KERNEL_NAME, "range"}:
+                names = statement.binds() | statement.classes if with_host_code else statement.binds()
+                for name in names - entries - {"range"}:
                     binders[name][number].append(statement)
     names_kernel = [_holds(_KERNEL, *block.statements) for block in blocks]
 

@@ -27,6 +27,7 @@ _NEVER_PYTHON = rf"""
 _NOT_PYTHON = re.compile(_NEVER_PYTHON, re.VERBOSE)
 _LIKE_PROSE = re.compile(rf"{_NEVER_PYTHON} | [^\w\x00-\x7f] | [^\d.]\.$ | ^(?:[-*]|\d+\.)[ ]", re.VERBOSE)
 _DEFINITION = re.compile(r"def[ \t]+(\w+)[ \t]*\(")
+_CLASS = re.compile(r"^class[ \t]+(\w+)")
 _MEANT_AS_PYTHON = re.compile(r"def |@|\w+ *=")  # in a fence, so that a slip in it is reported
 _CLAUSE = re.compile(r"(?:else|elif|except|finally)\b")
 _NO_BODY = re.compile(r"pass|return|\(\)|@.*|def .*(?::|\.\.\.|pass)")
@@ -76,15 +77,26 @@ class Statement:
         )
 
     @property
+    def head(self) -> str:
+        """Its first line after any decorators."""
+        return next((self.code[start] for start in self.starts if not self.code[start].startswith("@")), "")
+
+    @property
     def function(self) -> str | None:
-        head = next((self.code[start] for start in self.starts if not self.code[start].startswith("@")), "")
-        return match[1] if (match := _DEFINITION.match(head)) else None
+        return match[1] if (match := _DEFINITION.match(self.head)) else None
+
+    @property
+    def classes(self) -> set[str]:
+        return set(_CLASS.findall(self.head))
+
+    @property
+    def has_dots(self) -> bool:
+        return "..." in self._logical_lines()
 
     @property
     def is_outline(self) -> bool:
         """Whether it is a function that leaves out some or all of its body."""
-        lines = self._logical_lines()
-        return bool(self.function) and ("..." in lines or all(map(_NO_BODY.fullmatch, lines)))
+        return bool(self.function) and (self.has_dots or all(map(_NO_BODY.fullmatch, self._logical_lines())))
 
     @property
     def is_assignment(self) -> bool:

@@ -26,7 +26,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{path: getattr(math, path.removeprefix("math.")) for path in allowed.MATH_FUNCTIONS},
     **{function.__name__: function for function in (float, int, bool, abs, len, min, max)},
     "tl.constexpr": lambda value: value,
-    "triton.cdiv": lambda a, b: -(-operator.index(a) // b),
+    "triton.cdiv": lambda a, b: (operator.index(a) + b - 1) // b,
     "triton.next_power_of_2": lambda n: 1 << (n - 1).bit_length() if n > 0 else 0,
 }
 

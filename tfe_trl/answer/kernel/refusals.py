@@ -11,5 +11,9 @@ class InvalidKernel(KernelError):
     """No kernel, another signature, forbidden Python, past a limit, or it does not compile."""
 
 
+class OverSharedMemory(InvalidKernel):
+    """The one fault for which a program's config is dropped."""
+
+
 class UnsupportedKernel(KernelError):
     """Valid Triton that is not modelled."""

@@ -52,11 +52,17 @@ def choices(run: Run, lock: Lock) -> list[Choice]:
     for task in sorted([*run.tasks, *_lost_tasks(run, lock)], key=lambda task: (task.key, -task.rollouts)):
         if task.task in kernels:
             try:
-                found.append(Choice(task.key, *_spec(task, lock, taken), kernels[task.task]))
+                found.append(Choice(task.key, *_spec(task, lock, taken), _exportable(kernels[task.task])))
                 taken.add(task.key)
             except TfeError as error:
                 found.append(Choice(task.key, objection=str(error)))
     return found
+
+
+def _exportable(kernels: list[Kernel]) -> list[Kernel]:
+    if plain := [kernel for kernel in kernels if not kernel.is_program]:
+        return plain
+    raise TfeError("Only whole programs passed, and those cannot be exported yet. The run keeps them.")
 
 
 def _lost_tasks(run: Run, lock: Lock) -> list[RecordedTask]:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tfe_trl.answer.python_text import lines_of
-from tfe_trl.runs.journal.records import task_name
+from tfe_trl.runs.journal.records import OF_PROGRAM, task_name
 from tfe_trl.runs.scores import Rollout, Score, costs
 from tfe_trl.spec.encoding import dumps
 from tfe_trl.spec.problem import Problem
@@ -114,17 +114,20 @@ def _add_kernel(database: sqlite3.Connection, step: int, task: str, rollout: Rol
             baseline_us = coalesce(baseline_us, excluded.baseline_us)""",
             (*group, math.log(microseconds), microseconds, baseline_us),
         )
+    identity, text = score.report.identity, score.report.text
+    if rollout.is_program:  # its kernel's text would lose the launch
+        identity, text = f"{OF_PROGRAM}{identity}", _storable(rollout.source)
     # A perf function sees the source, and may give two sources of one kernel two latencies.
     database.execute(
         """INSERT INTO kernels VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
         latency_us = excluded.latency_us, step = excluded.step, text = excluded.text
         WHERE excluded.latency_us < latency_us""",
-        (*group, score.report.identity, microseconds, step, score.report.text),
+        (*group, identity, microseconds, step, text),
     )
     database.execute(
         """DELETE FROM kernels WHERE rowid IN (SELECT rowid FROM kernels WHERE task = ? AND timer = ? AND card = ?
-        ORDER BY latency_us, step DESC LIMIT -1 OFFSET ?)""",
-        (*group, KERNELS_PER_TASK),
+        AND (identity LIKE ?) = ? ORDER BY latency_us, step DESC LIMIT -1 OFFSET ?)""",
+        (*group, f"{OF_PROGRAM}%", rollout.is_program, KERNELS_PER_TASK),
     )
 
 

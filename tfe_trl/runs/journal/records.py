@@ -12,6 +12,7 @@ from tfe_trl.spec.solution import Candidate
 from tfe_trl.store.table import fingerprint
 from tfe_trl.verdicts import Kind
 
+OF_PROGRAM = "program:"  # starts the identity of a whole program, whose text is as it was written
 LARGEST_LOGARITHM, _LATEST_TIME = 300, 1e11
 
 
@@ -96,6 +97,10 @@ class Kernel(NamedTuple):
 
     def is_possible(self) -> bool:
         return self.latency_us is None or self.latency_us > 0
+
+    @property
+    def is_program(self) -> bool:
+        return self.identity.startswith(OF_PROGRAM)
 
     def rank(self) -> tuple[float, int]:
         return self.latency_us or 0, -self.step

@@ -1,0 +1,116 @@
+"""How a task calls a program: its entry, its arguments, its parameters and what it must return."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfe_trl.answer.binding.host_launch import names_of, spelled
+from tfe_trl.answer.binding.places import Refusal, Unreadable
+from tfe_trl.answer.binding.shapes import Box, fixed
+from tfe_trl.answer.binding.tensors import Storage, Tensor, product
+from tfe_trl.answer.known_values import List
+from tfe_trl.answer.program import views
+from tfe_trl.answer.program.layers import named_tensors
+from tfe_trl.answer.program.statements import Reader
+from tfe_trl.answer.program.steps import Stage, invalid
+from tfe_trl.answer.program.values import Class, Initial, Instance, Routine, torch_dtype
+from tfe_trl.spec.calls import CLASS_NAME, FUNCTION_NAME, free_sizes, module_of
+from tfe_trl.spec.problem import Plain, Problem, TensorRef
+from tfe_trl.verdicts import Kind
+
+_Form = tuple[tuple[int, ...], str]  # a shape without its axes of size 1, and a dtype
+
+
+class Caller:
+    """The constructor is worked out once, since no call can change what it made."""
+
+    def __init__(self, task: Problem, reader: Reader) -> None:
+        self._task, self._reader, self._module = task, reader, module_of(task)
+        self._matches: dict[Initial, str] = {}
+        made, function = (reader.top.values.get(name) for name in (CLASS_NAME, FUNCTION_NAME))
+        if isinstance(made, Class):
+            if self._module.constructor is None and (self._module.parameters or "__init__" in made.members):
+                raise Unreadable(f"this task does not know its constructor's arguments; define `{FUNCTION_NAME}`")
+            reader.trace.stage = Stage.CONSTRUCTOR
+            self._entry = reader.call(made, self._given(self._module.constructor or (), {}), {})
+            self._matches = self._matched(self._entry)
+        elif isinstance(function, Routine):
+            self._entry = function
+        else:
+            raise invalid(f"There is no program. Expected `def {FUNCTION_NAME}` or `class {CLASS_NAME}`.")
+        reader.trace.stage = Stage.FORWARD
+
+    def call(self, box: Box) -> dict[Storage, str]:
+        """The storage that is returned as each output. The steps are in the reader's trace."""
+        names, module, reader = names_of(self._task, box), self._module, self._reader
+        reader.trace.steps = []
+        reader.parameters = {own: Tensor.of(names[name].storage, own.shape) for own, name in self._matches.items()}
+        arguments = [*self._given(tuple(module.arguments.values()), names), *map(names.get, free_sizes(self._task))]
+        if isinstance(self._entry, Routine):
+            arguments += self._given(tuple(module.parameters.values()), names)
+        outputs: dict[Storage, str] = {}
+        for name, wanted, found in self._paired(module.returns, reader.call(self._entry, arguments, {}), names):
+            if outputs.setdefault(_whole(name, wanted, found), name) != name:
+                raise Unreadable("two outputs share their memory")
+        return outputs
+
+    def _given(self, value: Plain, names: Mapping[str, Any]) -> Any:
+        match value:
+            case TensorRef(name, is_0d):
+                return Tensor.of(names[name].storage, () if is_0d else None)
+            case tuple() | list():
+                return (List if isinstance(value, list) else tuple)(self._given(item, names) for item in value)
+            case dict():
+                return {key: self._given(item, names) for key, item in value.items()}
+        return value
+
+    def _paired(self, wanted: Plain, found: Any, names: Mapping[str, Any]) -> Iterator[tuple[str, Tensor, Tensor]]:
+        match wanted:
+            case TensorRef(name) if isinstance(found, Tensor):
+                yield name, self._given(wanted, names), found
+            case tuple() | list() if isinstance(found, tuple) and len(found) == len(wanted):
+                for pair in zip(wanted, found, strict=True):
+                    yield from self._paired(*pair, names)
+            case dict() if isinstance(found, dict) and found.keys() == wanted.keys():
+                for key, item in wanted.items():
+                    yield from self._paired(item, found[key], names)
+            case _:
+                raise invalid(f"The program must return {', '.join(self._task.outputs)}, as the task does.")
+
+    def _matched(self, instance: Instance) -> dict[Initial, str]:
+        """By name, and then by order of creation among those of one shape, if both sides have as many."""
+        module, names = self._module, names_of(self._task, Box.of(self._task))
+        tensors = {dotted: names[tensor.name] for dotted, tensor in module.parameters.items()}
+        forms = {dotted: _form(tuple(map(fixed, x.shape)), x.storage.dtype) for dotted, x in tensors.items()}
+        own, matches = list(named_tensors(instance, set())), dict[Initial, str]()
+        for dotted, tensor in own:
+            if forms.get(dotted) == _form(tensor.shape, tensor.dtype) and matches.setdefault(tensor, dotted) != dotted:
+                raise Unreadable(f"`{dotted}` and `{matches[tensor]}` are one tensor here, and two in the task")
+        left: dict[tuple[_Form, bool], tuple[list[Initial], list[str]]] = defaultdict(lambda: ([], []))
+        for tensor in sorted({tensor for _, tensor in own} - matches.keys(), key=lambda tensor: tensor.order):
+            left[_form(tensor.shape, tensor.dtype), tensor.role == "buffer"][0].append(tensor)
+        taken = {dotted for dotted, _ in own}
+        for dotted in (dotted for dotted in forms if dotted not in taken):
+            left[forms[dotted], dotted in module.buffers][1].append(dotted)
+        for ours, theirs in left.values():
+            matches |= zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ()
+        return {tensor: module.parameters[dotted].name for tensor, dotted in matches.items()}
+
+
+def _form(shape: tuple[int, ...], dtype: str) -> _Form:
+    return tuple(size for size in shape if size != 1), dtype
+
+
+def _whole(name: str, wanted: Tensor, found: Tensor) -> Storage:
+    """The storage of a result that is laid out just as the task's output."""
+    same_shape = len(found.shape) == len(wanted.shape) and all(map(views.same, found.shape, wanted.shape))
+    if not same_shape or found.storage.dtype != wanted.storage.dtype:
+        seen, due = (f"{torch_dtype(x.storage.dtype).path} of shape {spelled(x.shape)}" for x in (found, wanted))
+        raise invalid(f"The program returns {seen} for {name}, which is {due}.")
+    is_all = views.same(product(found.shape), product(found.storage.shape)) and views.same(found.offset, 0)
+    if found.storage.name is None and not (is_all and views.is_contiguous(found)):
+        message = f"It returns a transposed, expanded or partial view for {name}; only a whole tensor is verified yet."
+        raise Refusal(Kind.UNSUPPORTED, message)
+    return found.storage

@@ -1,0 +1,277 @@
+"""The bindings' evaluator, grown to the expressions of host code. What it does not know exactly, it refuses."""
+
+from __future__ import annotations
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from tfe_trl.answer.binding.expressions import Evaluator, bounded, quoted, within
+from tfe_trl.answer.binding.modules import Function
+from tfe_trl.answer.binding.places import Unreadable
+from tfe_trl.answer.binding.tensors import Tensor
+from tfe_trl.answer.known_values import Constexpr, Foreign, Library, List, Lookup, plain
+from tfe_trl.answer.program import layers, values, views
+from tfe_trl.answer.program.launching import OnGrid, ProgramNames, launched
+from tfe_trl.answer.program.steps import Stage, Trace, invalid
+from tfe_trl.answer.program.torch_calls import Torch
+from tfe_trl.answer.program.values import Class, Device, Initial, Instance, Meta, Native, Routine
+from tfe_trl.spec import limits
+from tfe_trl.spec.problem import Problem
+from tfe_trl.terms.term import Term
+
+_LEFT, _RIGHT = ast.Name("left"), ast.Name("right")
+
+
+class HostEvaluator(Evaluator, ABC):
+    """Lists and dicts are never changed in place, so no two names can share a change."""
+
+    def __init__(self, task: Problem, trace: Trace) -> None:
+        self.task, self.trace, self.names = task, trace, ProgramNames()
+        self.names.evaluator = self
+        self.parameters: Mapping[Initial, Tensor] = {}  # those of the module that are the task's
+        self._torch, self._layers, self._depth = Torch(trace), layers.Layers(), 0
+
+    @abstractmethod
+    def run_body(self, routine: Routine, arguments: dict[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def set_attribute(self, owner: Any, name: Any, value: Any) -> None: ...
+
+    def iterated(self, value: Any, node: ast.expr) -> tuple[Any, ...]:
+        return values.items_of(value)
+
+    def value(self, node: ast.expr, lookup: Lookup) -> Any:
+        found = self._value(node, lookup)
+        if not isinstance(found, Initial) or self.trace.stage is not Stage.FORWARD:
+            return found
+        if found.role is None:
+            raise Unreadable(f"{quoted(node)} is a tensor that is kept between calls, and no parameter")
+        if found not in self.parameters:
+            raise Unreadable(f"{quoted(node)} matches no one parameter of the task, by name or by order and shape")
+        return self.parameters[found]
+
+    def _value(self, node: ast.expr, lookup: Lookup) -> Any:
+        self.step()
+        match node:
+            case ast.Attribute(owner, name):
+                return self.attribute(self.value(owner, lookup), name, node)
+            case ast.Subscript(container, index):
+                return self._subscript(self.value(container, lookup), self._index(index, lookup), node)
+            case ast.BinOp(left, op, right):
+                return self.binary(op, self.value(left, lookup), self.value(right, lookup), node)
+            case ast.UnaryOp(op, operand):
+                if isinstance(found := self.value(operand, lookup), Tensor) and not isinstance(op, ast.Not):
+                    raise self.trace.computing(quoted(node))
+                return self._inherited(ast.UnaryOp(op, _RIGHT), None, found)
+            case ast.Compare(left, ops, rights):
+                a = self.value(left, lookup)
+                for test, right in zip(ops, rights, strict=True):
+                    if not plain(result := self._compare(test, a, a := self.value(right, lookup), node)):
+                        break
+                return result
+            case ast.Lambda(parameters, body):
+                return Routine(parameters, body, lookup, self.defaults(parameters, lookup))
+            case ast.Call():
+                return self._call(node, lookup)
+            case ast.List():
+                return List(super().value(node, lookup))
+            case ast.ListComp():
+                if any(isinstance(part, ast.Lambda) for part in ast.walk(node)):  # each would see the last trip's
+                    raise Unreadable("a comprehension holds a lambda")
+                return List(super().value(node, lookup))
+        return super().value(node, lookup)
+
+    def _inherited(self, node: ast.expr, left: Any, right: Any) -> Any:
+        """A binding's meaning of an operator, on operands that are worked out."""
+        return super().value(node, {_LEFT.id: left, _RIGHT.id: right}.__getitem__)
+
+    def defaults(self, parameters: ast.arguments, lookup: Lookup) -> dict[str, Any]:
+        positional = [*parameters.posonlyargs, *parameters.args]
+        pairs = [*zip(positional[len(positional) - len(parameters.defaults) :], parameters.defaults, strict=True)]
+        named = zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True)
+        return {name.arg: self.value(default, lookup) for name, default in [*pairs, *named] if default}
+
+    def attribute(self, owner: Any, name: str, node: ast.expr) -> Any:
+        match owner:
+            case _ if name.startswith("__"):
+                pass
+            case Tensor():
+                return self._torch.member(owner, name)
+            case Initial():
+                return layers.member(owner, name)
+            case Device() if name == "type":
+                return "cuda"
+            case Instance(attributes=attributes) if name in attributes:
+                return attributes[name]
+            case Instance(Class(members=members)) if name in members:
+                if isinstance(member := members[name], Routine) and not member.is_static:
+                    return Native(name, lambda *given, **named: self.call(member, [owner, *given], named))
+                return member
+            case Instance(Class()) if name in ("register_buffer", "register_parameter"):
+                return Native(name, partial(self._register, owner, name.removeprefix("register_")))
+            case Class(members=members) if name in members:
+                return members[name]
+            case Library() | Foreign():
+                return owner.member(name)
+            case Constexpr(value) if name == "value":
+                return value
+        raise Unreadable(f"{quoted(node)} is not modelled")
+
+    def _register(self, owner: Instance, role: str, name: Any, tensor: Any) -> None:
+        if role == "parameter" and tensor is not None and getattr(tensor, "role", None) != role:
+            raise Unreadable("only an `nn.Parameter` can be registered as one")
+        self.set_attribute(
+            owner, name, self._layers.registered(tensor, role) if tensor and role == "buffer" else tensor
+        )
+
+    def _index(self, node: ast.expr, lookup: Lookup) -> Any:
+        match node:
+            case ast.Slice(start, stop, step):
+                return slice(*(end and plain(self.value(end, lookup)) for end in (start, stop, step)))
+            case ast.Tuple(items) if not any(isinstance(item, ast.Starred) for item in items):
+                return tuple(self._index(item, lookup) for item in items)
+            case ast.Constant(value) if value is ...:
+                return value
+        return self.value(node, lookup)
+
+    def _subscript(self, container: Any, index: Any, node: ast.expr) -> Any:
+        match container, plain(index):
+            case Function(), _:
+                return OnGrid(container, index)
+            case Tensor(), key:
+                return views.indexed(container, key)
+            case ((Meta(entries) | dict(entries)), str(key)) if key in entries:
+                return entries[key]
+            case tuple(), int(key) if -len(container) <= key < len(container):
+                return container[key]
+            case tuple(), slice(start=start, stop=stop, step=step) as part if step != 0:
+                if all(isinstance(end, int | None) for end in (start, stop, step)):
+                    return type(container)(container[part])
+        raise Unreadable(f"{quoted(node)} has no known value")
+
+    def binary(self, op: ast.operator, a: Any, b: Any, node: ast.AST) -> Any:
+        if isinstance(a, Tensor) or isinstance(b, Tensor):
+            raise self.trace.computing(quoted(node))
+        for tensor, factor in ((a, b), (b, a)):  # as in `torch.randn(n) * 0.02`
+            if isinstance(tensor, Initial) and isinstance(factor, int | float) and "f" in tensor.dtype:
+                return Initial(tensor.shape, tensor.dtype)
+        match op, a, b:
+            case ast.Add(), tuple(), tuple() if type(a) is type(b):
+                return bounded(type(a)((*a, *b)))
+            case (ast.Mult(), tuple(items), int(times)) | (ast.Mult(), int(times), tuple(items)):
+                if 0 <= times <= limits.MAX_SEQUENCE_LENGTH:
+                    return bounded(type(items)(items * times))
+            case _ if not isinstance(plain(a), tuple) and not isinstance(plain(b), tuple):
+                return self._inherited(ast.BinOp(_LEFT, op, _RIGHT), a, b)
+        raise Unreadable(f"{quoted(node)} has no known value")
+
+    def _compare(self, op: ast.cmpop, a: Any, b: Any, node: ast.expr) -> Any:
+        if isinstance(op, ast.Is | ast.IsNot):
+            return _identical(a, b) == isinstance(op, ast.Is)
+        if isinstance(a, Tensor) or isinstance(b, Tensor):
+            raise self.trace.computing(quoted(node))
+        if isinstance(op, ast.In | ast.NotIn):
+            members = tuple(b) if isinstance(b, dict) else values.items_of(b)
+            return any(values.equal(a, member) for member in members) == isinstance(op, ast.In)
+        if all(isinstance(plain(x), Term) or type(plain(x)) in (int, float) for x in (a, b)):
+            return self._inherited(ast.Compare(_LEFT, [op], [_RIGHT]), a, b)
+        if not isinstance(op, ast.Eq | ast.NotEq):
+            raise Unreadable("only numbers can be put in order")
+        return values.equal(a, b) == isinstance(op, ast.Eq)
+
+    def _call(self, node: ast.Call, lookup: Lookup) -> Any:
+        callee = self.value(node.func, lookup)
+        match node.args:
+            case [ast.GeneratorExp(item, loops)] if isinstance(callee, Library) and callee.path in values.EAGER:
+                with self.trace.without_steps("a generator"):
+                    arguments: tuple[Any, ...] = (self.value(ast.ListComp(item, loops), lookup),)
+            case _:
+                arguments = self._items(node.args, lookup)
+        named: dict[str, Any] = {}
+        for keyword in node.keywords:
+            given = self.value(keyword.value, lookup)
+            entries = {keyword.arg: given} if keyword.arg else given
+            if not isinstance(entries, dict) or entries.keys() & named.keys():
+                raise Unreadable(f"{quoted(keyword)} is no dict of further arguments")
+            named |= entries
+        return self.call(callee, arguments, named)
+
+    def call(self, callee: Any, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        match callee:
+            case Routine() if arguments and isinstance(arguments[0], Meta):
+                with self.trace.without_steps("a grid or a heuristic"):
+                    return self._routine(callee, arguments, named)
+            case Routine():
+                return self._routine(callee, arguments, named)
+            case OnGrid():
+                return self.trace.add(launched(callee, arguments, named, self.task, self.names, self.trace.place))
+            case Class(members=members) if self.trace.stage is Stage.CONSTRUCTOR:
+                made = Instance(callee, is_initialised="__init__" not in members)
+                if "__init__" in members:
+                    self.call(members["__init__"], [made, *arguments], named)
+                elif arguments or named:
+                    raise invalid(f"`{callee.name}` has no constructor, but is given arguments.")
+                if not made.is_initialised:
+                    raise invalid(f"The constructor of `{callee.name}` does not call `super().__init__()`.")
+                return made
+            case Instance(None):
+                raise self.trace.computing("A layer's call")
+            case Instance(Class(members=members)) if isinstance(members.get("forward"), Routine):
+                return self.call(self.attribute(callee, "forward", _LEFT), arguments, named)
+            case Library("isinstance") if len(arguments) == 2 and not named:
+                return values.is_instance(*arguments)
+            case Library(path) if path in values.BUILTINS:
+                return super().call(values.BUILTINS[path], arguments, named)
+            case Foreign(path):
+                arguments, named = plain(tuple(arguments)), {name: plain(value) for name, value in named.items()}
+                is_built = self.trace.stage is Stage.CONSTRUCTOR
+                built = self._layers.function(path, arguments, named) if is_built else None
+                return self._torch.function(path, arguments, named) if built is None else built
+            case Native():
+                return callee(arguments, named)
+            case Library() | partial():
+                return super().call(callee, arguments, named)
+        raise Unreadable("this call is not modelled")
+
+    def _routine(self, routine: Routine, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        given = _bound(routine, arguments, named)
+        if self._depth >= limits.MAX_CALL_DEPTH:
+            raise Unreadable(f"calls are nested more than {limits.MAX_CALL_DEPTH} deep")
+        self._depth += 1
+        try:
+            if routine.definition:
+                return self.run_body(routine, given)
+            return self.value(routine.body, within(given, routine.lookup))
+        finally:
+            self._depth -= 1
+
+
+def _identical(a: Any, b: Any) -> bool:
+    if values.dtype_of(a) and values.dtype_of(b):
+        return values.equal(a, b)
+    # What a library's name or a tensor's unknown attribute holds may be None.
+    if any(isinstance(x, Foreign | Library | Native) and not values.dtype_of(x) for x in (a, b)):
+        raise Unreadable("`is` compares something whose value is not known")
+    if not any(isinstance(x, bool | None) for x in (a, b)):
+        raise Unreadable("`is` may only compare with None, True, False or a dtype")
+    return a is b
+
+
+def _bound(routine: Routine, arguments: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+    signature = routine.parameters
+    positional = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
+    by_name = [parameter.arg for parameter in (*signature.args, *signature.kwonlyargs)]
+    given = dict(zip(positional, arguments, strict=False))
+    rest, others = tuple(arguments[len(positional) :]), {n: x for n, x in named.items() if n not in by_name}
+    is_twice = any(name in given for name in named if name in by_name)
+    given = {**routine.defaults, **given, **{name: named[name] for name in by_name if name in named}}
+    is_extra = (rest and not signature.vararg) or (others and not signature.kwarg)
+    if is_twice or is_extra or given.keys() != {*positional, *by_name}:
+        name = routine.definition.name if routine.definition else "lambda"
+        raise invalid(f"The host code would fail: `{name}({ast.unparse(signature)[:120]})` does not fit its call.")
+    for parameter, value in ((signature.vararg, rest), (signature.kwarg, others)):
+        given |= {parameter.arg: value} if parameter else {}
+    return given

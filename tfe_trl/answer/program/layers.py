@@ -1,0 +1,205 @@
+"""What a constructor may ask of torch: layers and parameters, of which only shapes and settings are kept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import count
+from typing import Any
+
+from tfe_trl.answer.binding.places import Unreadable
+from tfe_trl.answer.binding.tensors import spread
+from tfe_trl.answer.program.values import Initial, Instance, Native, dtype_of, torch_dtype
+
+# A class or an instance that replaced one of these could change what a call does.
+MODULE_MEMBERS = frozenset(
+    """T_destination _apply _backward_hooks _backward_pre_hooks _buffers _call_impl _compiled_call_impl _forward_hooks
+    _forward_hooks_always_called _forward_hooks_with_kwargs _forward_pre_hooks _forward_pre_hooks_with_kwargs
+    _get_backward_hooks _get_backward_pre_hooks _get_name _is_full_backward_hook _load_from_state_dict
+    _load_state_dict_post_hooks _load_state_dict_pre_hooks _maybe_warn_non_full_backward_hook _modules _named_members
+    _non_persistent_buffers_set _parameters _register_load_state_dict_pre_hook _register_state_dict_hook
+    _replicate_for_data_parallel _save_to_state_dict _slow_forward _state_dict_hooks _state_dict_pre_hooks _version
+    _wrapped_call_impl add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches
+    eval float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules mtia
+    named_buffers named_children named_modules named_parameters parameters register_backward_hook register_buffer
+    register_forward_hook register_forward_pre_hook register_full_backward_hook register_full_backward_pre_hook
+    register_load_state_dict_post_hook register_load_state_dict_pre_hook register_module register_parameter
+    register_state_dict_post_hook register_state_dict_pre_hook requires_grad_ set_extra_state set_submodule share_memory
+    state_dict to to_empty train training type xpu zero_grad""".split()
+)
+_FACTORIES = frozenset(f"torch.{name}" for name in "empty zeros ones rand randn Tensor FloatTensor".split())
+_SET_VALUES = frozenset("uniform_ normal_ zero_ fill_ copy_ mul_ add_ div_ clamp_".split())
+_WITHOUT_PARAMETERS = frozenset(
+    """ReLU LeakyReLU GELU SiLU ELU Mish Sigmoid Tanh Hardswish Hardsigmoid Hardtanh Softplus Softmax LogSoftmax Dropout
+    Identity Flatten""".split()
+    + [f"{kind}Pool{rank}d" for kind in ("Max", "Avg", "AdaptiveMax", "AdaptiveAvg") for rank in (1, 2, 3)]
+)
+_Layer = dict[str, Any]  # its attributes
+
+
+class Layers:
+    def __init__(self) -> None:
+        self._created = count()
+
+    def function(self, path: str, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        """None if it is no function of constructors."""
+        package, _, name = path.rpartition(".")
+        if path in _FACTORIES:
+            return Native(path, _tensor)(arguments, named)
+        if package == "torch.nn.init" and name == "_calculate_fan_in_and_fan_out":
+            return Native(path, _fans)(arguments, named)
+        if package == "torch.nn.init" and name.endswith("_") and arguments and isinstance(arguments[0], Initial):
+            return arguments[0]
+        if path in ("torch.nn.Parameter", "torch.nn.parameter.Parameter"):
+            return Native(path, lambda data, requires_grad=True: self.registered(data, "parameter"))(arguments, named)
+        if package == "torch.nn" and name in _WITHOUT_PARAMETERS:
+            return Instance(None)
+        if package != "torch.nn" or name not in _LAYERS:
+            return None
+        settings = {key: value for key, value in named.items() if key not in ("dtype", "device")}
+        attributes = Native(path, _LAYERS[name])(arguments, settings)
+        for key, shape in attributes.items():
+            if key in ("weight", "bias", "running_mean", "running_var") and shape is not None:
+                role = "buffer" if key.startswith("running") else "parameter"
+                attributes[key] = self.registered(_tensor(shape, dtype=named.get("dtype")), role)
+        return Instance(None, attributes)
+
+    def registered(self, data: Any, role: str) -> Initial:
+        if not isinstance(data, Initial) or data.is_shared:
+            raise Unreadable(f"a {role} must be made from a new tensor")
+        data.is_shared = True
+        return Initial(data.shape, data.dtype, role, True, next(self._created))
+
+
+def member(x: Initial, name: str) -> Any:
+    alias = Initial(x.shape, x.dtype, is_shared=True)
+    methods: dict[str, Callable[..., Any]] = {
+        "size": lambda dim=None: x.shape if dim is None else _size(x, dim),
+        "dim": lambda: len(x.shape),
+        "numel": lambda: math.prod(x.shape),
+        "detach": lambda: alias,
+        "clone": lambda: Initial(x.shape, x.dtype),
+        **dict.fromkeys(_SET_VALUES, lambda *_, **__: x),
+    }
+    facts = {"shape": x.shape, "ndim": len(x.shape), "dtype": torch_dtype(x.dtype), "data": alias}
+    if name not in facts and name not in methods:
+        raise Unreadable(f"a tensor's `{name}` is not modelled in a constructor")
+    return facts[name] if name in facts else Native(name, methods[name])
+
+
+def named_tensors(instance: Instance, seen: set[Instance]) -> Iterator[tuple[str, Initial]]:
+    """The parameters and buffers that a module holds, by dotted name."""
+    seen.add(instance)
+    for name, value in instance.attributes.items():
+        if isinstance(value, Initial) and value.role:
+            yield name, value
+        elif isinstance(value, Instance) and value not in seen:
+            yield from ((f"{name}.{inner}", tensor) for inner, tensor in named_tensors(value, seen))
+
+
+def _size(x: Initial, dim: Any) -> int:
+    if type(dim) is not int or not -len(x.shape) <= dim < len(x.shape):
+        raise Unreadable("a tensor has no such axis")
+    return x.shape[dim]
+
+
+def _whole(*sizes: Any) -> tuple[int, ...]:
+    if not all(type(size) is int and size > 0 for size in sizes):
+        raise Unreadable("the sizes of a parameter must be positive integers")
+    return sizes
+
+
+def _tensor(first: Any, /, *sizes: Any, dtype: Any = None, device: Any = None) -> Initial:
+    if not (name := "f32" if dtype is None else dtype_of(dtype)):
+        raise Unreadable("this is none of the dtypes of torch that are modelled")
+    return Initial(_whole(*spread((first, *sizes))), name)
+
+
+def _fans(tensor: Any) -> tuple[int, int]:
+    if not isinstance(tensor, Initial) or len(tensor.shape) < 2:
+        raise Unreadable("only a tensor with two axes or more has a fan")
+    return math.prod(tensor.shape[1:]), tensor.shape[0] * math.prod(tensor.shape[2:])
+
+
+def _if(flag: Any, shape: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    if not isinstance(flag, int | None):
+        raise Unreadable("a layer's flag must be True or False")
+    return shape if flag else None
+
+
+def _each(rank: int, value: Any) -> Any:
+    return tuple(value) if isinstance(value, tuple) else value if isinstance(value, str) else (value,) * rank
+
+
+def _linear(in_features: Any, out_features: Any, bias: Any = True) -> _Layer:
+    sizes = {"in_features": in_features, "out_features": out_features}
+    return sizes | {"weight": (out_features, in_features), "bias": _if(bias, (out_features,))}
+
+
+def _conv(
+    rank: int, /, in_channels: Any, out_channels: Any, kernel_size: Any, stride: Any = 1, padding: Any = 0,
+    dilation: Any = 1, groups: Any = 1, bias: Any = True, padding_mode: Any = "zeros",
+) -> _Layer:  # fmt: skip
+    _whole(in_channels, out_channels, groups)
+    windows = {"kernel_size": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
+    return {
+        **{"in_channels": in_channels, "out_channels": out_channels, "groups": groups, "padding_mode": padding_mode},
+        **{name: _each(rank, value) for name, value in windows.items()},
+        "weight": (out_channels, in_channels // groups, *_each(rank, kernel_size)),
+        "bias": _if(bias, (out_channels,)),
+    }
+
+
+def _transposed(
+    rank: int, /, in_channels: Any, out_channels: Any, kernel_size: Any, stride: Any = 1, padding: Any = 0,
+    output_padding: Any = 0, groups: Any = 1, bias: Any = True, dilation: Any = 1,
+) -> _Layer:  # fmt: skip
+    layer = _conv(rank, in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias)
+    weight = (in_channels, out_channels // groups, *layer["kernel_size"])
+    return layer | {"weight": weight, "output_padding": _each(rank, output_padding)}
+
+
+def _layer_norm(normalized_shape: Any, eps: Any = 1e-5, elementwise_affine: Any = True, bias: Any = True) -> _Layer:
+    weight = _if(elementwise_affine, shape := _each(1, normalized_shape))
+    return {"normalized_shape": shape, "eps": eps, "weight": weight, "bias": weight and _if(bias, shape)}
+
+
+def _rms_norm(normalized_shape: Any, eps: Any = None, elementwise_affine: Any = True) -> _Layer:
+    shape = _each(1, normalized_shape)
+    return {"normalized_shape": shape, "eps": eps, "weight": _if(elementwise_affine, shape)}
+
+
+def _group_norm(num_groups: Any, num_channels: Any, eps: Any = 1e-5, affine: Any = True) -> _Layer:
+    settings = {"num_groups": num_groups, "num_channels": num_channels, "eps": eps, "affine": affine}
+    return settings | dict.fromkeys(("weight", "bias"), _if(affine, (num_channels,)))
+
+
+def _batch_norm(
+    num_features: Any, eps: Any = 1e-5, momentum: Any = 0.1, affine: Any = True, track_running_stats: Any = True
+) -> _Layer:
+    return {
+        **{"num_features": num_features, "eps": eps, "momentum": momentum, "affine": affine},
+        **dict.fromkeys(("weight", "bias"), _if(affine, (num_features,))),
+        **dict.fromkeys(("running_mean", "running_var"), _if(track_running_stats, (num_features,))),
+    }
+
+
+def _instance_norm(
+    num_features: Any, eps: Any = 1e-5, momentum: Any = 0.1, affine: Any = False, track_running_stats: Any = False
+) -> _Layer:
+    return _batch_norm(num_features, eps, momentum, affine, track_running_stats)
+
+
+def _embedding(num_embeddings: Any, embedding_dim: Any) -> _Layer:
+    return {"num_embeddings": num_embeddings, "embedding_dim": embedding_dim, "weight": (num_embeddings, embedding_dim)}
+
+
+_LAYERS: dict[str, Callable[..., _Layer]] = {
+    **{"Linear": _linear, "LayerNorm": _layer_norm, "RMSNorm": _rms_norm, "GroupNorm": _group_norm},
+    **{f"Conv{rank}d": partial(_conv, rank) for rank in (1, 2, 3)},
+    **{f"ConvTranspose{rank}d": partial(_transposed, rank) for rank in (1, 2, 3)},
+    **{f"BatchNorm{rank}d": _batch_norm for rank in (1, 2, 3)},
+    **{f"InstanceNorm{rank}d": _instance_norm for rank in (1, 2, 3)},
+    "Embedding": _embedding,
+}

@@ -1,0 +1,199 @@
+"""The statements of host code, worked out in Python's order for one box of shapes."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from typing import Any
+
+from tfe_trl.answer.binding import arithmetic
+from tfe_trl.answer.binding.expressions import bounded, quoted
+from tfe_trl.answer.binding.places import Unreadable
+from tfe_trl.answer.binding.tensors import Tensor
+from tfe_trl.answer.known_values import Foreign, Library, List, plain
+from tfe_trl.answer.program import definitions
+from tfe_trl.answer.program.expressions import HostEvaluator
+from tfe_trl.answer.program.layers import MODULE_MEMBERS
+from tfe_trl.answer.program.scopes import Scope, TopLevel
+from tfe_trl.answer.program.steps import Stage, invalid, refusing_at, tensors_among
+from tfe_trl.answer.program.torch_calls import NO_EFFECT
+from tfe_trl.answer.program.values import Initial, Instance, Routine, items_of
+from tfe_trl.answer.rebinding import bound_names
+
+_FOREIGN = frozenset({"torch", "numpy", "tfe_trl", *sys.stdlib_module_names})
+
+
+class _Exit(Enum):
+    RETURN = auto()
+    BREAK = auto()
+    CONTINUE = auto()
+
+
+class Reader(HostEvaluator):
+    top: TopLevel
+
+    def read_top_level(self, top: TopLevel) -> None:
+        self.top = top
+        self.block(top.module.tree.body, top)
+
+    def run_body(self, routine: Routine, arguments: dict[str, Any]) -> Any:
+        assert routine.definition
+        body = routine.definition.body
+        scope = Scope(arguments, {name for part in body for name, _ in bound_names(part)}, routine.lookup)
+        scope.function = routine.definition
+        for node in ast.walk(routine.definition):  # these change a function even where they are never reached
+            self.step()
+            if isinstance(node, ast.Global | ast.Nonlocal | ast.Yield | ast.YieldFrom):
+                raise Unreadable(f"`{routine.definition.name}` uses `{type(node).__name__.lower()}`")
+        self.block(body, scope)
+        return scope.result
+
+    def block(self, statements: Iterable[ast.stmt], scope: Scope) -> _Exit | None:
+        outer = self.trace.place
+        for statement in statements:
+            self.trace.place = self.top.module.place(statement.lineno)
+            with refusing_at(self.trace.place):
+                self.step()
+                leaving = self._statement(statement, scope)
+            self.trace.place = outer
+            if leaving:
+                return leaving
+        return None
+
+    def _holds(self, test: ast.expr, scope: Scope) -> bool:
+        if isinstance(found := plain(self.value(test, scope.lookup)), Tensor):
+            raise invalid(f"{quoted(test)} reads a tensor's values on the host.")
+        return arithmetic.truth(found)
+
+    def _statement(self, statement: ast.stmt, scope: Scope) -> _Exit | None:
+        match statement:
+            case ast.Return(value):
+                scope.result = value and self.value(value, scope.lookup)
+                return _Exit.RETURN
+            case ast.Break() | ast.Continue():
+                return _Exit.BREAK if isinstance(statement, ast.Break) else _Exit.CONTINUE
+            case ast.If(test, body, otherwise):
+                return self.block(body if self._holds(test, scope) else otherwise, scope)
+            case ast.For(target, source, body, []):
+                for item in items_of(self.value(source, scope.lookup)):
+                    self._assign(target, item, scope)
+                    if (leaving := self.block(body, scope)) in (_Exit.RETURN, _Exit.BREAK):
+                        return leaving if leaving is _Exit.RETURN else None
+            case ast.While(test, body, []):
+                while self._holds(test, scope):
+                    if (leaving := self.block(body, scope)) in (_Exit.RETURN, _Exit.BREAK):
+                        return leaving if leaving is _Exit.RETURN else None
+            case ast.With([ast.withitem(context, None)], body) if self.value(context, scope.lookup) is NO_EFFECT:
+                return self.block(body, scope)
+            case _:
+                self._simple(statement, scope)
+        return None
+
+    def _simple(self, statement: ast.stmt, scope: Scope) -> None:
+        match statement:
+            case ast.Pass() | ast.Expr(ast.Constant()):
+                pass
+            case ast.Assert(test) if self._holds(test, scope):
+                pass
+            case ast.Assert() | ast.Raise():
+                raise invalid("The program refuses a call that the task allows.")
+            case ast.Expr(ast.Call(ast.Attribute(ast.Call(ast.Name("super")) as parent, "__init__"), [], [])):
+                self._initialise(parent, scope)
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append"), [item], [])):
+                added = self.value(item, scope.lookup)
+                scope.change(name, List, lambda items: bounded(List((*items, added))))
+            case ast.Expr(value):
+                self.value(value, scope.lookup)
+            case ast.Assign(targets, value):
+                found = self.value(value, scope.lookup)
+                for target in targets:
+                    self._assign(target, found, scope)
+                if len(targets) == 1 and isinstance(value, ast.List | ast.ListComp | ast.Dict):
+                    scope.unshared |= {target.id} if isinstance(target, ast.Name) else set()
+            case ast.AnnAssign(target, annotation, ast.expr() as value):
+                definitions.check_annotation(annotation)
+                self._assign(target, self.value(value, scope.lookup), scope)
+            case ast.AugAssign(ast.Name(name), op, value):
+                if isinstance(old := self.value(ast.Name(name), scope.lookup), List | Initial):
+                    raise Unreadable(f"`{name}` is changed in place")
+                scope.bind(name, self.binary(op, old, self.value(value, scope.lookup), statement))
+            case ast.Import(aliases):
+                for alias in aliases:
+                    package = alias.name.partition(".")[0]
+                    scope.bind(alias.asname or package, _imported(alias.name if alias.asname else package))
+            case ast.ImportFrom("__future__", [ast.alias("annotations", None)]):
+                self.top.postpone_annotations()
+            case ast.ImportFrom(str(module), aliases, 0) if aliases[0].name != "*" and module != "__future__":
+                for alias in aliases:
+                    scope.bind(alias.asname or alias.name, _imported(f"{module}.{alias.name}"))
+            case ast.FunctionDef(name):
+                scope.bind(name, definitions.function(statement, scope, self))
+            case ast.ClassDef(name) if scope is self.top:
+                scope.bind(name, definitions.module_class(statement, self))
+            case _:
+                raise Unreadable(f"this use of `{type(statement).__name__.lower()}` is not modelled")
+
+    def _initialise(self, parent: ast.Call, scope: Scope) -> None:
+        """`super().__init__()`, or with the class and the instance spelled out."""
+        function = scope.function
+        own = scope.lookup(function.args.args[0].arg) if function and function.args.args else None
+        is_first = isinstance(own, Instance) and own.of and not own.is_initialised and not parent.keywords
+        if is_first and scope.lookup("super") == Library("super"):
+            assert isinstance(own, Instance) and own.of
+            given = self._items(parent.args, scope.lookup)
+            is_own = getattr(own.of.members["__init__"], "definition", None) is function
+            if is_own and given in ((), (own.of, own)) and not own.attributes:
+                own.is_initialised = True
+                return
+        raise Unreadable("`super().__init__()` must come once, before a constructor sets any attribute")
+
+    def _assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
+        match target:
+            case ast.Name(name):
+                scope.bind(name, value)
+            case ast.Tuple(targets) | ast.List(targets):
+                for part, item in zip(targets, _shared_out(items_of(value), targets), strict=True):
+                    self._assign(part.value if isinstance(part, ast.Starred) else part, item, scope)
+            case ast.Attribute(owner, name):
+                self.set_attribute(self.value(owner, scope.lookup), name, value)
+            case ast.Subscript(ast.Name(name), index) if name in scope.unshared:
+                if not isinstance(key := self.value(index, scope.lookup), str):
+                    raise Unreadable("only a dict's entry can be assigned to, by a string")
+                scope.change(name, dict, lambda entries: entries | {key: value})
+            case ast.Subscript(ast.Attribute() as owner) if isinstance(self.value(owner, scope.lookup), dict | List):
+                raise self._kept(value)
+            case _:
+                raise Unreadable(f"{quoted(target)} is changed in place")
+
+    def set_attribute(self, owner: Any, name: Any, value: Any) -> None:
+        if self.trace.stage is not Stage.CONSTRUCTOR:
+            raise self._kept(value)
+        if not isinstance(owner, Instance) or owner.of is None or not isinstance(name, str):
+            raise Unreadable("a constructor may set the attributes only of the program's own modules")
+        is_taken = name in MODULE_MEMBERS or name in owner.of.members or name.startswith("__")
+        if is_taken or not name.isidentifier() or isinstance(owner.attributes.get(name), Initial | Instance):
+            raise Unreadable(f"the attribute `{name[:60]}` is replaced")
+        owner.attributes[name] = value
+
+    def _kept(self, value: Any) -> Exception:
+        if any(tensor.storage.name is None for tensor in tensors_among(value)):
+            return invalid("The program keeps a tensor between calls.")
+        return Unreadable("only a constructor may set an attribute")
+
+
+def _imported(path: str) -> Library | Foreign:
+    package = path.partition(".")[0]
+    if package not in ("triton", "math", *_FOREIGN):
+        raise Unreadable(f"`{package}` is imported, and only running it would tell what it does")
+    return Library(path) if package in ("triton", "math") else Foreign(path)
+
+
+def _shared_out(items: tuple[Any, ...], targets: Sequence[ast.expr]) -> tuple[Any, ...]:
+    for at, target in enumerate(targets):
+        if isinstance(target, ast.Starred) and (end := len(items) - len(targets) + at + 1) >= at:
+            return (*items[:at], List(items[at:end]), *items[end:])
+    if len(items) != len(targets):
+        raise invalid(f"The host code would fail: {len(items)} values are unpacked into {len(targets)} names.")
+    return items

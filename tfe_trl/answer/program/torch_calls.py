@@ -1,0 +1,203 @@
+"""What `forward` may ask of torch: views and questions, which cost nothing, and allocations, fills and copies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tfe_trl.answer.binding.places import Unreadable
+from tfe_trl.answer.binding.tensors import Size, Storage, Tensor, positive_sizes, product, spread
+from tfe_trl.answer.known_values import Foreign
+from tfe_trl.answer.program import views
+from tfe_trl.answer.program.steps import Copy, Fill, Stage, Trace, invalid, tensors_among
+from tfe_trl.answer.program.values import Device, Native, dtype_of, torch_dtype
+from tfe_trl.spec.encoding import MAX_RANK
+from tfe_trl.terms.dtypes import DTYPES, byte_width
+from tfe_trl.terms.term import Term
+
+NO_EFFECT = Foreign("torch.no_grad()")  # what the allowed contexts and decorators come to
+IMPLEMENTS = Foreign("tfe_trl.implements")
+_CONTIGUOUS = Foreign("torch.contiguous_format")
+_CASTS = {"float": "f32", "half": "f16", "bfloat16": "bf16", "double": "f64", "int": "i32", "long": "i64", "bool": "i1"}
+_FILLS = {"empty": None, "zeros": 0, "ones": 1}
+_ALSO_FUNCTIONS = "reshape flatten squeeze unsqueeze movedim chunk transpose permute t numel clone".split()
+_READS_VALUES = frozenset("item tolist numpy cpu".split())
+# These compute nothing, so a program that uses one is only not understood.
+_NOT_MODELLED = frozenset(
+    """as_strided as_tensor atleast_1d atleast_2d atleast_3d broadcast_tensors broadcast_to byte cat char concat
+    concatenate copy_ data_ptr diagonal empty_strided flip get_device hstack is_complex is_floating_point is_pinned
+    is_tensor moveaxis narrow new new_tensor pad pin_memory ravel record_stream repeat repeat_interleave requires_grad_
+    resize_ roll select set_ short split squeeze_ stack storage swapaxes swapdims t_ tensor tile transpose_ type unbind
+    unflatten unfold unsqueeze_ untyped_storage vstack""".split()
+)
+
+
+class Torch:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    def function(self, path: str, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        package, _, name = path.rpartition(".")
+        if path == IMPLEMENTS.path:
+            return NO_EFFECT
+        if known := self._functions().get(path.removeprefix("torch.")) if path.startswith("torch.") else None:
+            return Native(path, known)(arguments, named)
+        if package == "torch" and name in _ALSO_FUNCTIONS and arguments and isinstance(arguments[0], Tensor):
+            return self.member(arguments[0], name)(arguments[1:], named)
+        is_operation = package in ("torch", "torch.nn.functional", "torch.linalg", "torch.special")
+        if is_operation and name not in _NOT_MODELLED and any(tensors_among((*arguments, *named.values()))):
+            raise self._trace.computing(f"`{path}`")
+        raise Unreadable(f"`{path}` is not modelled")
+
+    def member(self, x: Tensor, name: str) -> Any:
+        if name in ("shape", "ndim", "T", "t", "transpose", "permute", "numel"):
+            return x.member(name)
+        facts = {"dtype": torch_dtype(x.storage.dtype), "device": Device(True), "is_cuda": True, "data": x}
+        if name in facts:
+            return facts[name]
+        if method := self._methods(x).get(name):
+            return Native(name, method)
+        return Native(name, partial(self._unknown_method, name))
+
+    def _unknown_method(self, name: str, /, *arguments: Any, **named: Any) -> None:
+        if name in _READS_VALUES:
+            raise invalid(f"`.{name}()` reads a tensor's values on the host.")
+        if name in _NOT_MODELLED:
+            raise Unreadable(f"a tensor's `{name}` is not modelled")
+        raise self._trace.computing(f"`.{name}()`")
+
+    def _functions(self) -> dict[str, Callable[..., Any]]:
+        return {
+            **{name: partial(self._new, value) for name, value in _FILLS.items()},
+            **{f"{name}_like": partial(self._like, value) for name, value in _FILLS.items()},
+            "full": lambda size, fill_value, **options: self._new(_number(fill_value), size, **_typed(options)),
+            "full_like": lambda x, fill_value, **options: self._like(_number(fill_value), x, **options),
+            "device": lambda device, /: _gpu(device),
+            "no_grad": lambda: NO_EFFECT,
+            "inference_mode": lambda: NO_EFFECT,
+            "cuda.device": lambda device, /: _gpu(device) and NO_EFFECT,
+            "cuda.is_available": lambda: True,
+        }
+
+    def _methods(self, x: Tensor) -> dict[str, Callable[..., Any]]:
+        own = {"dtype": torch_dtype(x.storage.dtype), "device": Device(True)}
+
+        def new(value: Any, /, *sizes: Any, **options: Any) -> Tensor:
+            return self._new(value, *sizes, **own | {n: given for n, given in options.items() if given is not None})
+
+        def view(*sizes: Any) -> Tensor:
+            if (found := views.reshaped(x, *sizes)) is None:
+                raise invalid("The host code would fail: a tensor with these strides has no such `view`.")
+            return found
+
+        def reshape(*sizes: Any) -> Tensor:
+            return views.reshaped(x, *sizes) or Tensor.of(self._copy(x).storage, x.inferred(spread(sizes)))
+
+        def flatten(start_dim: Any = 0, end_dim: Any = -1) -> Tensor:
+            shape = views.flattened_shape(x, start_dim, end_dim)
+            return x if len(shape) == len(x.shape) else reshape(shape)
+
+        return {
+            "size": lambda dim=None: x.shape if dim is None else x.shape[x.axis_at(dim)],
+            "stride": lambda dim=None: x.strides if dim is None else x.strides[x.axis_at(dim)],
+            **dict.fromkeys(("dim", "ndimension"), lambda: len(x.shape)),
+            "nelement": lambda: product(x.shape),
+            "element_size": lambda: byte_width(x.storage.dtype),
+            "storage_offset": lambda: x.offset,
+            "is_contiguous": lambda: views.is_contiguous(x),
+            "is_floating_point": lambda: DTYPES[x.storage.dtype].is_float,
+            **{f.__name__: partial(f, x) for f in (views.squeeze, views.unsqueeze, views.movedim, views.expand)},
+            "chunk": partial(views.chunk, x),
+            "view": view,
+            "reshape": reshape,
+            "flatten": flatten,
+            "view_as": lambda other: view(_tensor(other).shape),
+            "reshape_as": lambda other: reshape(_tensor(other).shape),
+            "expand_as": lambda other: views.expand(x, _tensor(other).shape),
+            **dict.fromkeys(("detach", "cuda"), lambda: x),
+            "contiguous": lambda: x if views.is_contiguous(x) else self._copy(x),
+            "clone": lambda: self._copy(x, strides=views.strides_like(x)),
+            "to": partial(self._to, x),
+            "type_as": lambda other: self._to(x, _tensor(other)),
+            **{name: partial(self._to, x, torch_dtype(dtype)) for name, dtype in _CASTS.items()},
+            **{f"new_{name}": partial(new, value) for name, value in _FILLS.items()},
+            "new_full": lambda size, fill_value, **options: new(_number(fill_value), size, **options),
+            "zero_": lambda: self._filled(x, 0),
+            "fill_": lambda value: self._filled(x, _number(value)),
+        }
+
+    def _new(self, value: Any, /, *sizes: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
+        sizes = (options.pop("size"),) if "size" in options and not sizes else sizes
+        if options not in ({}, {"requires_grad": False}) or not sizes:
+            raise Unreadable("a new tensor takes a shape, `dtype` and `device`")
+        if self._trace.stage is not Stage.FORWARD:
+            raise Unreadable("only a constructor or `forward` may make a tensor")
+        _gpu(device)
+        if len(shape := positive_sizes(spread(sizes))) > MAX_RANK:
+            raise Unreadable(f"a tensor has more than {MAX_RANK} axes")
+        made = Tensor.of(Storage(None, shape or (1,), "f32" if dtype is None else _dtype(dtype)), shape)
+        return made if value is None else self._filled(made, value)
+
+    def _like(
+        self, value: Any, x: Any, /, *, dtype: Any = None, device: Any = None, memory_format: Any = None
+    ) -> Tensor:
+        dtype = torch_dtype(_tensor(x).storage.dtype) if dtype is None else dtype
+        if memory_format not in (None, _CONTIGUOUS):
+            raise Unreadable("only the contiguous `memory_format` is modelled")
+        made = self._new(value, _tensor(x).shape, dtype=dtype, device=Device(True) if device is None else device)
+        return made if memory_format else replace(made, strides=views.strides_like(x))
+
+    def _filled(self, x: Tensor, value: Any) -> Tensor:
+        if x.storage.name:
+            raise invalid(f"It fills {x.storage.name}, but inputs are read-only.")
+        self._trace.add(Fill(x, value, self._trace.place))
+        return x
+
+    def _to(self, x: Tensor, /, *targets: Any, dtype: Any = None, device: Any = None) -> Tensor:
+        dtypes = []
+        for target in (each for each in (*targets, dtype, device) if each is not None):
+            if isinstance(target, Tensor) or dtype_of(target):
+                dtypes.append(target.storage.dtype if isinstance(target, Tensor) else _dtype(target))
+            else:
+                _gpu(target)
+        if len(dtypes) > 1:
+            raise Unreadable("a cast has two dtypes")
+        return x if dtypes in ([], [x.storage.dtype]) else self._copy(x, dtypes[0], views.strides_like(x))
+
+    def _copy(self, x: Tensor, dtype: str | None = None, strides: tuple[Size, ...] | None = None) -> Tensor:
+        made = Tensor.of(Storage(None, x.shape or (1,), dtype or x.storage.dtype), x.shape)
+        made = replace(made, strides=strides or made.strides)
+        self._trace.add(Copy(x, made, self._trace.place))
+        return made
+
+
+def _gpu(device: Any) -> Device:
+    if not isinstance(device, Device) and device != "cuda":
+        raise Unreadable('a tensor must be on the device of an input, or on "cuda"')
+    return device if isinstance(device, Device) else Device(False)
+
+
+def _dtype(value: Any) -> str:
+    if (dtype := dtype_of(value)) is None:
+        raise Unreadable("this is none of the dtypes of torch that are modelled")
+    return dtype
+
+
+def _typed(options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("dtype") is None:  # torch would go by the type of the value
+        raise Unreadable("`torch.full` needs its `dtype`")
+    return options
+
+
+def _tensor(value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise Unreadable("a tensor is expected")
+    return value
+
+
+def _number(value: Any) -> Any:
+    if not isinstance(value, Term | int | float):
+        raise Unreadable("a tensor can be filled only with a number")
+    return value

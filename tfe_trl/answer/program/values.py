@@ -1,0 +1,198 @@
+"""What a program's names may stand for besides `known_values`, and Python's built-in functions on them."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from typing import Any
+
+from tfe_trl.answer.binding import arithmetic
+from tfe_trl.answer.binding.places import Unreadable
+from tfe_trl.answer.binding.shapes import fixed
+from tfe_trl.answer.binding.tensors import Tensor
+from tfe_trl.answer.known_values import Closure, Foreign, Library, List, is_literal, plain
+from tfe_trl.spec import limits
+from tfe_trl.terms.dtypes import DTYPES
+from tfe_trl.terms.term import Term
+
+_DTYPES = {f"torch.{row.torch}": name for name, row in DTYPES.items()}
+_DTYPES |= {"torch.float": "f32", "torch.half": "f16", "torch.double": "f64", "torch.int": "i32", "torch.long": "i64"}
+
+
+@dataclass(frozen=True, eq=False)
+class Routine(Closure):
+    """A lambda, or a plain function with its `definition`."""
+
+    defaults: Mapping[str, Any]
+    definition: ast.FunctionDef | None = None
+    is_static: bool = False
+
+
+@dataclass(frozen=True)
+class Native:
+    """A function of ours that stands for one of Python's or torch's, and takes the same arguments."""
+
+    name: str
+    function: Callable[..., Any]
+
+    def __call__(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        try:
+            inspect.signature(self.function).bind(*arguments, **named)
+        except TypeError:
+            raise Unreadable(f"`{self.name}` is not known with these arguments") from None
+        return self.function(*arguments, **named)
+
+
+@dataclass(frozen=True, eq=False)
+class Meta:
+    """The dict that Triton hands to a lambda. It may lack entries that Triton's has, so it can only be indexed."""
+
+    values: Mapping[str, Any]
+
+
+@dataclass(eq=False)
+class Lazy:
+    """A range or an iterator. It is no tuple, and an iterator is good for one use."""
+
+    items: tuple[Any, ...] | None
+    is_range: bool = False
+
+
+@dataclass(frozen=True)
+class Device:
+    is_indexed: bool  # a tensor's own is, and so differs from `torch.device("cuda")`
+
+
+@dataclass(eq=False)
+class Initial:
+    """A tensor that a constructor makes. Its values never matter, since a parameter gets those of the task's."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    role: str | None = None  # "parameter" or "buffer"
+    is_shared: bool = False  # its memory is that of a parameter or a buffer
+    order: int = 0  # of creation
+
+
+@dataclass(frozen=True, eq=False)
+class Class:
+    name: str
+    members: Mapping[str, Any]
+
+
+@dataclass(eq=False)
+class Instance:
+    """An `nn.Module`: one of the program's own classes, or without `of` one of torch's layers."""
+
+    of: Class | None
+    attributes: dict[str, Any] = field(default_factory=dict)
+    is_initialised: bool = True
+
+
+def dtype_of(value: Any) -> str | None:
+    """The project's name for one of torch's dtypes."""
+    return _DTYPES.get(value.path) if isinstance(value, Foreign) else None
+
+
+def torch_dtype(name: str) -> Foreign:
+    return Foreign(f"torch.{DTYPES[name].torch}")
+
+
+def items_of(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, tuple):
+        return tuple(value)
+    if not isinstance(value, Lazy) or value.items is None:
+        raise Unreadable("only a list, a tuple, a range or an unused iterator can be run over")
+    items, value.items = value.items, value.items if value.is_range else None
+    return items
+
+
+def equal(a: Any, b: Any) -> bool:
+    a, b = plain(a), plain(b)
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return isinstance(a, List) == isinstance(b, List) and len(a) == len(b) and all(map(equal, a, b))
+    if dtype_of(a) and dtype_of(b):
+        return dtype_of(a) == dtype_of(b)
+    if isinstance(a, Device) and isinstance(b, Device):
+        return a == b
+    if all(isinstance(x, Term | tuple) or is_literal(x) for x in (a, b)):
+        are_numbers = all(isinstance(x, Term | int | float) for x in (a, b))
+        return (
+            arithmetic.compare(ast.Eq(), *(int(x) if x is True or x is False else x for x in (a, b)))
+            if are_numbers
+            else a == b
+        )
+    raise Unreadable("only numbers, strings, shapes, dtypes and devices can be compared")
+
+
+def _range(*bounds: Any) -> Lazy:
+    ends = [fixed(end) if isinstance(end, Term) else end for end in bounds]
+    if not 1 <= len(ends) <= 3 or not all(type(end) is int for end in ends) or ends[2:] == [0]:
+        raise Unreadable("this is not a valid `range`")
+    if len(numbers := range(*ends)[: limits.MAX_SEQUENCE_LENGTH + 1]) > limits.MAX_SEQUENCE_LENGTH:
+        raise Unreadable(f"a `range` has more than {limits.MAX_SEQUENCE_LENGTH} items")
+    return Lazy(tuple(numbers), is_range=True)
+
+
+def _length(value: Any, /) -> Any:
+    if isinstance(value, Tensor | Initial) and value.shape:
+        return value.shape[0]
+    if not isinstance(value, tuple | str | dict):
+        raise Unreadable("this has no known length")
+    return len(value)
+
+
+def _extreme(name: str, *values: Any) -> Any:
+    values = items_of(values[0]) if len(values) == 1 else values
+    if not all(isinstance(x, Term) or type(x) in (int, float) for x in values):
+        raise Unreadable(f"`{name}` is known only of numbers")
+    return values[0] if len(values) == 1 else arithmetic.call(name, values)
+
+
+def _reversed(value: Any, /) -> Lazy:
+    if isinstance(value, Lazy) and not value.is_range:
+        raise Unreadable("an iterator cannot be reversed")
+    return Lazy(items_of(value)[::-1])
+
+
+def is_instance(value: Any, kinds: Any) -> bool:
+    if isinstance(kinds, tuple):
+        return any(is_instance(value, kind) for kind in kinds)
+    own = {Term: "int", Tensor: "torch.Tensor", List: "list", bool: "bool int", type(None): ""}
+    own |= {kind: kind.__name__ for kind in (int, float, str, tuple, dict)}
+    names = next((own[kind] for kind in type(value).__mro__ if kind in own), None)
+    if names is None or not isinstance(kinds, Library | Foreign) or kinds.path not in " ".join(own.values()).split():
+        raise Unreadable("`isinstance` is known only for numbers, strings, tuples, lists, dicts and tensors")
+    return kinds.path in names.split()
+
+
+_BUILTINS: dict[str, Callable[..., Any]] = {
+    "range": _range,
+    "len": _length,
+    "min": partial(_extreme, "min"),
+    "max": partial(_extreme, "max"),
+    "int": lambda x, /: x if isinstance(x, Term) else arithmetic.call("int", [x]),
+    "bool": lambda x, /: arithmetic.truth(x),
+    "tuple": lambda x=(), /: items_of(x),
+    "list": lambda x=(), /: List(items_of(x)),
+    "sum": lambda x, /: reduce(partial(arithmetic.binary, ast.Add()), _integers(x), 0),
+    "math.prod": lambda x, /: reduce(partial(arithmetic.binary, ast.Mult()), _integers(x), 1),
+    "all": lambda x, /: all(map(arithmetic.truth, items_of(x))),
+    "any": lambda x, /: any(map(arithmetic.truth, items_of(x))),
+    "zip": lambda *each: Lazy(tuple(zip(*map(items_of, each), strict=False))),
+    "enumerate": lambda x, /: Lazy(tuple(enumerate(items_of(x)))),
+    "reversed": _reversed,
+}
+BUILTINS = {name: Native(name, function) for name, function in _BUILTINS.items()}
+EAGER = frozenset({"min", "max", "tuple", "list", "sum", "math.prod", "all", "any"})  # they use a generator at once
+
+
+def _integers(value: Any) -> tuple[Any, ...]:
+    """How Python sums floats depends on its release."""
+    items = items_of(value)
+    if not all(isinstance(x, Term | int) for x in items):
+        raise Unreadable("only integers can be summed or multiplied together")
+    return items

@@ -1,0 +1,153 @@
+"""Views of a tensor, with the very strides that torch gives them, even on axes of size 1."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from tfe_trl.answer.binding import arithmetic
+from tfe_trl.answer.binding.places import Unreadable
+from tfe_trl.answer.binding.tensors import Size, Tensor, positive_sizes, product, spread
+from tfe_trl.answer.known_values import List
+from tfe_trl.terms.term import Term
+
+_plus, _minus = partial(arithmetic.binary, ast.Add()), partial(arithmetic.binary, ast.Sub())
+_less, same = partial(arithmetic.compare, ast.Lt()), partial(arithmetic.compare, ast.Eq())
+_Axis = tuple[Size, Size]  # a size and its stride
+
+
+def _axes(x: Tensor) -> list[_Axis]:
+    return list(zip(x.shape, x.strides, strict=True))
+
+
+def _with(x: Tensor, axes: Sequence[_Axis]) -> Tensor:
+    return replace(x, shape=tuple(size for size, _ in axes), strides=tuple(stride for _, stride in axes))
+
+
+def _packed(x: Tensor) -> tuple[Size, ...]:
+    return Tensor.of(x.storage, x.shape).strides
+
+
+def is_contiguous(x: Tensor) -> bool:
+    pairs = zip(_axes(x), _packed(x), strict=True)
+    return all(stride == packed or same(size, 1) or same(stride, packed) for (size, stride), packed in pairs)
+
+
+def strides_like(x: Tensor) -> tuple[Size, ...]:
+    """Of a new tensor that preserves the memory format of `x`."""
+    if is_contiguous(x):
+        return x.strides
+    if all(_less(b, a) for a, b in pairwise((*x.strides, 0))):
+        return _packed(x)
+    raise Unreadable("a tensor is made like one that is transposed or expanded; give its shape instead")
+
+
+def reshaped(x: Tensor, *sizes: Any) -> Tensor | None:
+    """None if it takes a copy. Each run of axes that is contiguous may be cut up anew."""
+    shape = x.inferred(spread(sizes))
+    if x.strides == _packed(x):
+        return replace(Tensor.of(x.storage, shape), offset=x.offset)
+    left, axes, run = list(shape), list[_Axis](), list[_Axis]()
+    for axis in reversed(range(len(x.shape))):
+        run.append(_axes(x)[axis])
+        whole, step = product([size for size, _ in run]), run[0][1]
+        if axis == 0 or not (same(x.strides[axis - 1], product([whole, step])) or same(x.shape[axis - 1], 1)):
+            taken: Size = 1
+            while left and (same(left[-1], 1) or (taken != whole and _less(taken, whole))):
+                axes.insert(0, (left[-1], product([taken, step])))
+                taken = product([taken, left.pop()])
+            if not same(taken, whole):
+                return None
+            run = []
+    return None if left else _with(x, axes)
+
+
+def flattened_shape(x: Tensor, start_dim: Any = 0, end_dim: Any = -1) -> tuple[Size, ...]:
+    if (first := x.axis_at(start_dim)) > (last := x.axis_at(end_dim)):
+        raise Unreadable("`flatten` ends before it starts")
+    return (*x.shape[:first], product(x.shape[first : last + 1]), *x.shape[last + 1 :])
+
+
+def unsqueeze(x: Tensor, dim: Any) -> Tensor:
+    axes, at = _axes(x), replace(x, shape=(*x.shape, 1)).axis_at(dim)
+    axes.insert(at, (1, product(axes[at]) if at < len(axes) else 1))
+    return _with(x, axes)
+
+
+def squeeze(x: Tensor, dim: Any = ...) -> Tensor:
+    chosen = range(len(x.shape)) if dim is ... else list(map(x.axis_at, spread((dim,))))
+    return _with(x, [axis for at, axis in enumerate(_axes(x)) if at not in chosen or not same(axis[0], 1)])
+
+
+def movedim(x: Tensor, source: Any, destination: Any) -> Tensor:
+    axes = _axes(x)
+    axes.insert(x.axis_at(destination), axes.pop(x.axis_at(source)))
+    return _with(x, axes)
+
+
+def expand(x: Tensor, *sizes: Any) -> Tensor:
+    wanted, old, axes = spread(sizes), _axes(x), list[_Axis]()
+    if len(wanted) < len(old) or not old:
+        raise Unreadable("these are not the arguments of a tensor's `expand`")
+    for target in reversed(wanted):
+        keeps = target == -1 and bool(old)
+        size, stride = old.pop() if old else (1, product(axes[0]))
+        (target,) = positive_sizes([size if keeps else target])
+        if not same(size, target) and not same(size, 1):
+            raise Unreadable("only an axis of size 1 can be expanded")
+        axes.insert(0, (target, stride if same(size, target) else 0))
+    return _with(x, axes)
+
+
+def chunk(x: Tensor, chunks: Any, dim: Any = 0) -> tuple[Tensor, ...]:
+    at = x.axis_at(dim)
+    if type(chunks) is not int or not 1 <= chunks <= 16:
+        raise Unreadable("a tensor can be cut into 1 to 16 chunks")
+    width = arithmetic.call("triton.cdiv", [x.shape[at], chunks])
+    starts = [start for start in (product([width, k]) for k in range(chunks)) if _less(start, x.shape[at])]
+    return tuple(_sliced(x, at, slice(start, _plus(start, width))) for start in starts)
+
+
+def indexed(x: Tensor, index: Any) -> Tensor:
+    """By integers, slices, None and `...`."""
+    items = list(index) if isinstance(index, tuple) and not isinstance(index, List) else [index]
+    spare, at = len(x.shape) - sum(item is not None and item is not ... for item in items), 0
+    if spare < 0 or sum(item is ... for item in items) > 1:
+        raise Unreadable("a tensor has fewer axes than its index")
+    for item in items:
+        if item is ...:
+            at += spare
+        elif item is None:
+            x, at = unsqueeze(x, at), at + 1
+        elif isinstance(item, slice):
+            x, at = _sliced(x, at, item), at + 1
+        else:
+            axes, position = _axes(x), _position(item, x.shape[at])
+            size, stride = axes.pop(at)
+            if _less(position, 0) or not _less(position, size):
+                raise Unreadable("an index lies outside its tensor")
+            x = replace(_with(x, axes), offset=_plus(x.offset, product([position, stride])))
+    return x
+
+
+def _position(index: Any, size: Size) -> Size:
+    if not (isinstance(index, Term) or type(index) is int):
+        raise Unreadable("a tensor can be indexed only by integers, slices, None and `...`")
+    return _plus(index, size) if _less(index, 0) else index  # type: ignore[no-any-return]
+
+
+def _sliced(x: Tensor, at: int, part: slice) -> Tensor:
+    def clamped(index: Any) -> Any:
+        position = _position(index, size)
+        return 0 if _less(position, 0) else size if _less(size, position) else position
+
+    axes = _axes(x)
+    (size, stride), (step,) = axes[at], positive_sizes([1 if part.step is None else part.step])
+    start, stop = 0 if part.start is None else clamped(part.start), size if part.stop is None else clamped(part.stop)
+    (length,) = positive_sizes([arithmetic.call("triton.cdiv", [_minus(stop, start), step])])
+    axes[at] = length, product([stride, step])
+    return replace(_with(x, axes), offset=_plus(x.offset, product([start, stride])))

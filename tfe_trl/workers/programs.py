@@ -1,0 +1,131 @@
+"""A whole program: a worker reads its host code, each launch is verified as a kernel, and one verdict is told."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from tfe_trl.answer.binding.places import Refusal
+from tfe_trl.answer.binding.shapes import Box, region_of
+from tfe_trl.answer.program.plan import Planned, plan_program
+from tfe_trl.spec.encoding import read_candidate, solution_data
+from tfe_trl.verdicts import OVER_SHARED_MEMORY, Kind
+from tfe_trl.workers.cores import default_workers
+from tfe_trl.workers.job import Job
+from tfe_trl.workers.report import Report, gravity, pointed, unquoted, with_costs
+
+_FAULTS_THAT_A_FILL_MENDS = ("unwritten", "undefined")
+
+
+@dataclass(frozen=True)
+class Launched:
+    """A `Planned` launch as JSON data. Its lines are those of the program."""
+
+    solution: dict[str, Any]
+    call: str
+    when: str
+    config: str
+    lines: list[tuple[int, int]]  # for each statement of the solution's source
+    line: int
+    fill_line: int | None
+
+    @staticmethod
+    def of(planned: Planned) -> Launched:
+        lines = [(line, place.line) for line, place in planned.source.places.items()]
+        when = planned.box.condition(Box.of(planned.candidate.problem))
+        fill_line = planned.fill.line if planned.fill else None
+        solution = solution_data(planned.candidate)
+        return Launched(solution, planned.launch, when, planned.config, lines, planned.place.line, fill_line)
+
+
+def read_program(job: Job) -> Report:
+    """In a worker's child: the launches to verify, or why there are none."""
+    try:
+        planned = plan_program(job.source, job.task)
+    except Refusal as refusal:
+        return pointed(Report(refusal.kind, str(refusal), refusal.place.line if refusal.place else None), job.source)
+    return Report(Kind.UNPROVED, "No launch is verified yet.", planned=[asdict(Launched.of(each)) for each in planned])
+
+
+def verify_program(job: Job, verify: Callable[[Job], Report]) -> list[Report]:
+    """A report for each launch if they all pass, and otherwise one."""
+    reading = verify(replace(job, level="quick"))
+    if not reading.planned:
+        return [reading]
+    by_box: dict[str, list[Launched]] = {}
+    for data in reading.planned:
+        by_box.setdefault(data["when"], []).append(Launched(**data))
+    # A fault in one config is mostly in all, so the others wait for the first of each box.
+    reports = _verified([configs[0] for configs in by_box.values()], job, verify, (Kind.TIMEOUT, Kind.ERROR))
+    if not any(map(_is_failure, reports)):
+        reports += _verified([each for configs in by_box.values() for each in configs[1:]], job, verify, tuple(Kind))
+    served = {_launch(report).when for report in reports if report.verdict == "PASS"}
+    unserved = [report for report in reports if _launch(report).when not in served]
+    if failures := list(filter(_is_failure, reports)) or unserved:
+        return [with_costs(_told(failures, job), [reading, *reports])]
+    passed = [report for report in reports if report.verdict == "PASS"]
+    assert served == by_box.keys() and len(reports) == len(reading.planned)
+    dropped = [report for report in reports if report.verdict != "PASS"]
+    return [with_costs(passed[0], [passed[0], replace(reading, cache_hit=True), *dropped]), *passed[1:]]
+
+
+def _launch(report: Report) -> Launched:
+    assert report.launch
+    return Launched(**report.launch)
+
+
+def _is_failure(report: Report) -> bool:
+    """Triton's autotuner too passes over a config that does not fit in shared memory."""
+    return report.verdict != "PASS" and not report.details.get(OVER_SHARED_MEMORY)
+
+
+def _verified(
+    launches: list[Launched], job: Job, verify: Callable[[Job], Report], final: tuple[Kind, ...]
+) -> list[Report]:
+    """No launch is begun after a failure of a `final` kind."""
+    stopped = threading.Event()
+
+    def judged(launch: Launched) -> Report | None:
+        if stopped.is_set():
+            return None
+        own = job.for_another(read_candidate(job.task, launch.solution))
+        report = _placed(verify(replace(own, is_alone=job.is_alone)), launch)
+        if _is_failure(report) and report.kind in final:
+            stopped.set()
+        return report
+
+    with ThreadPoolExecutor(default_workers() if job.is_alone else 1) as threads:
+        return list(filter(None, threads.map(judged, launches)))
+
+
+def _placed(report: Report, launch: Launched) -> Report:
+    """In the program's own lines. A fault that has no line in a kernel is the launch's."""
+    line = None if report.verdict == "PASS" else dict(launch.lines).get(report.line or 0, launch.line)
+    report = replace(unquoted(report), line=line, launch=asdict(launch))
+    if launch.fill_line and report.counterexample and report.counterexample["fault"] in _FAULTS_THAT_A_FILL_MENDS:
+        message = f"The kernel may rely on this fill, which is not verified yet. Without it: {report.message}"
+        return replace(
+            report, kind=Kind.UNSUPPORTED, message=message, line=launch.fill_line, counterexample=None, holds_when=None
+        )
+    return report
+
+
+def _told(failures: list[Report], job: Job) -> Report:
+    """The gravest, at the smallest shapes, with every shape at which the same goes wrong."""
+
+    def failure(report: Report) -> tuple[Any, ...]:
+        fault = report.counterexample and report.counterexample["fault"]
+        return _launch(report).config, report.kind, report.line, fault or report.message
+
+    report, whole = min(failures, key=lambda each: gravity(each.kind)), Box.of(job.task)
+    alike = [each for each in failures if failure(each) == failure(report)]
+    region = region_of(
+        [(Box({**whole.ranges, **_launch(each).solution["box"]}), each.holds_when) for each in alike], whole
+    )
+    message = report.message if report.counterexample or region == "True" else f"When {region}: {report.message}"
+    if config := _launch(report).config:
+        message = f"With {config}: {message}"
+    return pointed(replace(report, message=message, holds_when=region if report.counterexample else None), job.source)
