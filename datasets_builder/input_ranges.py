@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from tfe_trl.datasets_builder.no_task import Untraceable
@@ -37,7 +37,7 @@ def narrowed(spec: Problem, kept: Collection[str] = ()) -> Problem:
     The inputs widen in turn, and each stops where it must. So the W of `exp(W) * X` costs X nothing.
     """
     halves = [name for name, tensor in floats(spec).items() if tensor.dtype == "f16"]
-    spec = _capped(spec, dict.fromkeys(halves, FP16_INPUT))
+    spec = capped(spec, dict.fromkeys(halves, FP16_INPUT))
     for name, tensor in floats(spec).items():
         if tensor.lo > tensor.hi or limits(tensor)[0] > limits(tensor)[1]:
             raise Untraceable(f"the range of its input {name} holds no {tensor.dtype} number")
@@ -45,22 +45,27 @@ def narrowed(spec: Problem, kept: Collection[str] = ()) -> Problem:
         return spec
     floor = 1 if halves else _LEAST_CEILING
     ceilings = {name: floor for name in floats(spec) if name not in kept}
-    if excess := _excess(_capped(spec, ceilings)):
+    if excess := _excess(capped(spec, ceilings)):
         given = ", ".join(f"{n} in {x.lo}..{x.hi}" for n, x in floats(spec).items() if n in kept)
         rest = f"every {'other ' * bool(given)}input within ±{floor}" * bool(ceilings)
         raise Untraceable(f"{excess}, {'even ' * (not given)}with {' and '.join(filter(None, [given, rest]))}")
-    widening = list(ceilings)
-    for ceiling in (c for c in _CEILINGS if c > floor):
+    return widened(spec, ceilings, _excess)
+
+
+def widened(spec: Problem, floors: Mapping[str, int], excess: Callable[[Problem], str | None]) -> Problem:
+    """From these magnitudes up, as far towards the spec's own ranges as there is no excess."""
+    ceilings, widening = dict(floors), list(floors)
+    for ceiling in (c for c in _CEILINGS if c > max(floors.values(), default=0)):
         for name in list(widening):
             is_whole = ceilings[name] >= max(-spec.inputs[name].lo, spec.inputs[name].hi)
-            if is_whole or _excess(_capped(spec, ceilings | {name: ceiling})):
+            if is_whole or excess(capped(spec, ceilings | {name: ceiling})):
                 widening.remove(name)
             else:
                 ceilings[name] = ceiling
-    return _capped(spec, ceilings)
+    return capped(spec, ceilings)
 
 
-def _capped(spec: Problem, ceilings: Mapping[str, int]) -> Problem:
+def capped(spec: Problem, ceilings: Mapping[str, int]) -> Problem:
     ends = {n: Range(max(spec.inputs[n].lo, -most), min(spec.inputs[n].hi, most)) for n, most in ceilings.items()}
     return with_ranges(spec, ends)
 

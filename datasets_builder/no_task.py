@@ -7,6 +7,16 @@ from contextlib import contextmanager
 class Untraceable(Exception):
     """The node does something that a spec cannot say."""
 
+    place = ""  # in the user's code
+
+    def at(self, place: str) -> "Untraceable":
+        """The first place that is given is the nearest to the cause."""
+        self.place = self.place or place
+        return self
+
+    def __str__(self) -> str:
+        return super().__str__() + f" ({self.place})" * bool(self.place)
+
 
 class Absent(Untraceable):
     """There is no such node, which is worth saying only if no layer has one."""

@@ -28,7 +28,7 @@ class AtenOp:
     function: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    module: str  # the path of the innermost module that was running
+    module: str  # the path of the innermost module that was running; in a user's own code, the line
 
     @cached_property
     def inputs(self) -> list[Value]:

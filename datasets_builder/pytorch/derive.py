@@ -9,7 +9,14 @@ from math import prod
 
 from tfe_trl.datasets_builder.input_ranges import narrowed
 from tfe_trl.datasets_builder.no_task import Untraceable
-from tfe_trl.datasets_builder.pytorch import layout_rules, naming, pointwise_rules, reduction_rules
+from tfe_trl.datasets_builder.pytorch import (
+    layout_rules,
+    naming,
+    norm_rules,
+    pointwise_rules,
+    reduction_rules,
+    window_rules,
+)
 from tfe_trl.datasets_builder.pytorch.contract import Contract, ContractOf
 from tfe_trl.datasets_builder.pytorch.dataflow import Site, Value
 from tfe_trl.datasets_builder.pytorch.elements import MASKED, Index, Interpreter
@@ -22,7 +29,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term
 
-RULES = layout_rules.RULES | pointwise_rules.RULES | reduction_rules.RULES
+RULES = layout_rules.RULES | pointwise_rules.RULES | reduction_rules.RULES | norm_rules.RULES | window_rules.RULES
 
 
 def recorded_shape(spec: Problem, run: Run) -> dict[str, int]:

@@ -7,13 +7,15 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from inspect import signature
-from itertools import count
 from typing import Any
 
+import torch
+
 from tfe_trl.datasets_builder.no_task import Untraceable
-from tfe_trl.datasets_builder.pytorch.dataflow import Value
+from tfe_trl.datasets_builder.pytorch.dataflow import AtenOp, Value
 from tfe_trl.datasets_builder.pytorch.rounding_marks import rounded
 from tfe_trl.datasets_builder.pytorch.stand_ins import RandomPool
+from tfe_trl.datasets_builder.pytorch.symbolic_sizes import term_of
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term
 from tfe_trl.terms.term_ops import Sort, TermOp
@@ -28,13 +30,14 @@ _OF_THE_DTYPE = {sys.float_info.epsilon, sys.float_info.min, sys.float_info.max}
 
 
 class Interpreter:
-    def __init__(self, rules: Rules, lengths: Mapping[int, Term], pool: RandomPool) -> None:
+    def __init__(self, rules: Rules, lengths: Mapping[int, Term], pool: RandomPool | None) -> None:
         self.rules, self.pool = rules, pool
         self.lengths = lengths  # each free dimension, by its length in the recording
         self.leaves: dict[Value, Callable[[Index], Term]] = {}
         self.extents: dict[Term, Term] = {}  # of each index variable
         self._known: dict[tuple[Value, Index], Term] = {}
-        self._numbers = count()
+        self._variables: dict[tuple[AtenOp | None, int, Term], Term] = {}
+        self._place: tuple[AtenOp | None, int] = None, 0  # the operation in hand, and how many variables it has taken
 
     def size(self, length: int) -> Term:
         for recorded, dimension in self.lengths.items():
@@ -46,19 +49,44 @@ class Interpreter:
         return tuple(map(self.size, value.shape))
 
     def variable(self, extent: Term) -> Term:
-        variable = t.var(f"#{next(self._numbers)}", lo=0, hi=extent.hi - 1)
+        """An operation takes the same ones for each of its elements, so that a chain of sums stays a small graph."""
+        op, taken = self._place
+        self._place = op, taken + 1
+        fresh = t.var(f"#{len(self._variables)}", lo=0, hi=extent.hi - 1)
+        variable = self._variables.setdefault((op, taken, extent), fresh)
         self.extents[variable] = extent
         return variable
 
+    def position(self, chosen: Term, extent: Term, ignored: int | None = None) -> Term:
+        """Where a tensor of integers points along an axis. A family's contract keeps it inside, or `ignored`."""
+        return chosen
+
+    def start(self, x: Value, axis: int, start: Any, end: Any) -> Term:
+        """Of a slice."""
+        longest = self.shape(x)[axis].hi
+        if any(limit is not None and x.shape[axis] < abs(limit) < longest for limit in (start, end)):
+            raise Untraceable("it cuts the tokens at a fixed length, which the recorded runs do not reach")
+        return self.size(slice(start, end).indices(x.shape[axis])[0])
+
     def over(self, op: TermOp, extent: Term, body: Callable[[Term], Term]) -> Term:
         """The sum or the maximum of `body` along an axis."""
+        if extent is t.integer(1):
+            return t.to_real(numeric(body(t.integer(0))))
         variable = self.variable(extent)
-        return t.binder(op, variable, extent, body(variable))
+        return t.binder(op, variable, extent, t.to_real(numeric(body(variable))))
+
+    def over_each(self, op: TermOp, extents: Sequence[Term], body: Callable[[Index], Term]) -> Term:
+        """Along several axes, the first outermost."""
+        if not extents:
+            return t.to_real(numeric(body(())))
+        return self.over(op, extents[0], lambda k: self.over_each(op, extents[1:], lambda rest: body((k, *rest))))
 
     def at(self, value: Value, index: Sequence[Term]) -> Term:
-        index = tuple(t.integer(0) if n == 1 else i for i, n in zip(index, value.shape, strict=True))
+        index = tuple(t.integer(0) if n is t.integer(1) else i for i, n in zip(index, self.shape(value), strict=True))
         if (value, index) not in self._known:
+            outer, self._place = self._place, (value.op, 0)
             self._known[value, index] = self._compute(value, index)
+            self._place = outer
         return self._known[value, index]
 
     def broadcast(self, operand: Any, index: Index) -> Term:
@@ -71,7 +99,9 @@ class Interpreter:
         if value in self.leaves:
             return self.leaves[value](index)
         is_scalar = value.kind == "given" and not value.shape and value.data.is_floating_point()
-        if is_scalar and not self.pool.holds(value.data):  # a literal, or a buffer that was given no random value
+        if (
+            is_scalar and self.pool and not self.pool.holds(value.data)
+        ):  # a literal, or a buffer that was given no random value
             return number(value.data.item())
         if value.op is None:
             raise Untraceable(f"it reads a {'parameter' if value.kind == 'parameter' else 'buffer'} of another kind")
@@ -90,8 +120,10 @@ def check_arguments(rule: Callable[..., Term], value: Value, /, *args: Any, **kw
         raise Untraceable(f"it uses a form of {value.kind} that specs cannot express yet") from None
 
 
-def number(value: bool | int | float) -> Term:
+def number(value: bool | int | float | torch.SymInt | torch.SymFloat) -> Term:
     """A float stands for the shortest decimal that prints as it."""
+    if isinstance(value, torch.SymInt | torch.SymFloat):
+        return term_of(value)
     if isinstance(value, bool):
         return t.TRUE if value else t.FALSE
     if isinstance(value, int):
@@ -106,7 +138,7 @@ def number(value: bool | int | float) -> Term:
 
 
 def _as_dtype(term: Term, value: Value) -> Term:
-    """Torch promotes booleans to integers, and those to floats."""
+    """Torch promotes booleans to integers, and those to floats. A count or an argmax stays a real, which is whole."""
     dtype = value.data.dtype
     if dtype.is_complex and term.op is TermOp.COMPLEX:
         return term
@@ -115,12 +147,20 @@ def _as_dtype(term: Term, value: Value) -> Term:
         dtype.is_complex
         or TermOp.COMPLEX in term.ops
         or (sort is Sort.REAL and dtype.itemsize == 1)
-        or (term.sort is Sort.REAL and sort is Sort.INT)
+        or (term.sort is Sort.REAL and sort is Sort.INT and not _is_whole(value))
     ):
         raise Untraceable(f"it converts to {dtype}, which specs cannot express yet")
     if sort is Sort.BOOL:
         return term if term.sort is Sort.BOOL else t.not_(t.eq(term, 0))
     return t.to_real(numeric(term)) if sort is Sort.REAL else numeric(term)
+
+
+def _is_whole(value: Value) -> bool:
+    assert value.op
+    has_floats = any(isinstance(x, float) for x in value.op.args) or any(
+        x.data.is_floating_point() for x in value.inputs
+    )
+    return value.kind in ("argmax", "argmin", "max", "min") or not has_floats
 
 
 def numeric(term: Term) -> Term:

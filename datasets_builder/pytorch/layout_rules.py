@@ -93,16 +93,12 @@ def _slice(
     end: Any = None,
     step: int = 1,
 ) -> Term:
-    longest = it.shape(x)[axis].hi
-    if any(limit is not None and x.shape[axis] < abs(limit) < longest for limit in (start, end)):
-        raise Untraceable("it cuts the tokens at a fixed length, which the recorded runs do not reach")
-    first = slice(start, end).indices(x.shape[axis])[0]
-    return it.at(x, with_axis(index, axis, t.add(it.size(first), t.mul(step, index[axis]))))
+    return it.at(x, with_axis(index, axis, t.add(it.start(x, axis, start, end), t.mul(step, index[axis]))))
 
 
 def _select(it: Interpreter, out: Value, index: Index, x: Value, axis: int, position: int) -> Term:
     axis %= len(x.shape)
-    chosen = t.add(it.shape(x)[axis] if position < 0 else 0, position)
+    chosen = t.add(it.shape(x)[axis] if position < 0 else 0, number(position))
     return it.at(x, (*index[:axis], chosen, *index[axis:]))
 
 
@@ -115,7 +111,7 @@ def _split(it: Interpreter, out: Value, index: Index, x: Value, sizes: int | Seq
 
 
 def _cat(it: Interpreter, out: Value, index: Index, parts: Sequence[Value], axis: int = 0) -> Term:
-    first, *rest = [part for part in parts if part.size]
+    first, *rest = [part for part in parts if ZERO not in it.shape(part)]
     if not rest:
         return it.at(first, index)
     length = it.shape(first)[axis]
@@ -136,7 +132,7 @@ def _stack(it: Interpreter, out: Value, index: Index, parts: Sequence[Value], ax
 def _pad(it: Interpreter, out: Value, index: Index, x: Value, widths: Sequence[int], filler: float = 0) -> Term:
     tests = []
     for axis, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True), 1):
-        position = t.sub(index[-axis], before)
+        position = t.sub(index[-axis], number(before))
         index = with_axis(index, -axis, position)
         tests += [t.le(0, position)] * (before > 0) + [t.lt(position, it.shape(x)[-axis])] * (after > 0)
     return t.ite(t.and_(*tests), it.at(x, index), number(filler))
@@ -147,17 +143,66 @@ def _repeat(it: Interpreter, out: Value, index: Index, x: Value, counts: Sequenc
     return it.at(x, [position if count == 1 else t.mod(position, size) for position, size, count in axes][::-1])
 
 
+def _flip(it: Interpreter, out: Value, index: Index, x: Value, axes: Sequence[int]) -> Term:
+    for axis in axes if index else ():
+        index = with_axis(index, axis, t.sub(t.sub(it.shape(x)[axis], 1), index[axis]))
+    return it.at(x, index)
+
+
+def _diagonal(it: Interpreter, out: Value, index: Index, x: Value, offset: int = 0, a: int = 0, b: int = 1) -> Term:
+    rank, rest = len(x.shape), list(index[:-1])
+    along = {a % rank: t.add(index[-1], max(-offset, 0)), b % rank: t.add(index[-1], max(offset, 0))}
+    return it.at(x, [along[axis] if axis in along else rest.pop(0) for axis in range(rank)])
+
+
+def _copy(it: Interpreter, out: Value, index: Index, x: Value, source: Value, *_: Any) -> Term:
+    return it.broadcast(source, index)
+
+
+def _slice_scatter(
+    it: Interpreter,
+    out: Value,
+    index: Index,
+    x: Value,
+    part: Value,
+    axis: int = 0,
+    start: Any = None,
+    end: Any = None,
+    step: int = 1,
+) -> Term:
+    offset = t.sub(index[axis], it.start(x, axis, start, end))
+    position = t.floordiv(offset, step)
+    is_written = t.and_(t.below(position, it.shape(part)[axis]), t.eq(t.mod(offset, step), 0))
+    if is_written is t.TRUE or it.shape(part)[axis] is it.shape(x)[axis]:
+        return it.at(part, with_axis(index, axis, position))
+    return t.ite(is_written, it.at(part, with_axis(index, axis, position)), it.at(x, index))
+
+
+def _select_scatter(it: Interpreter, out: Value, index: Index, x: Value, part: Value, axis: int, position: int) -> Term:
+    axis %= len(index)
+    chosen = t.add(it.shape(x)[axis] if position < 0 else 0, number(position))
+    return t.ite(t.eq(index[axis], chosen), it.at(part, index[:axis] + index[axis + 1 :]), it.at(x, index))
+
+
 def _index(it: Interpreter, out: Value, index: Index, x: Value, positions: Sequence[Value | None]) -> Term:
-    """With a tensor of positions for each of the first axes."""
-    rank = len(index) - len(x.shape) + len(positions)
-    chosen = [it.broadcast(position, index[:rank]) for position in positions if position is not None]
-    if len(chosen) < len(positions) or any(i.sort is not Sort.INT or i.lo < 0 for i in chosen):
+    """The axes of the tensors of positions take the place of those that they index if these adjoin, else come first."""
+    given = {axis: position for axis, position in enumerate(positions) if position is not None}
+    rank = len(index) - len(x.shape) + len(given)
+    first = min(given) if max(given) - min(given) < len(given) else 0
+    chosen = {axis: it.broadcast(position, index[first : first + rank]) for axis, position in given.items()}
+    if any(i.sort is not Sort.INT or i.lo < 0 for i in chosen.values()):
         raise Untraceable("it uses a form of index that specs cannot express yet")
-    return it.at(x, (*chosen, *index[rank:]))
+    rest = [*index[:first], *index[first + rank :]]
+    return it.at(x, [it.position(chosen[a], n) if a in chosen else rest.pop(0) for a, n in enumerate(it.shape(x))])
+
+
+def _gather(it: Interpreter, out: Value, index: Index, x: Value, axis: int, positions: Value, **_: Any) -> Term:
+    chosen = it.broadcast(positions, index if out.kind == "gather" else (index[axis],))
+    return it.at(x, with_axis(index, axis, it.position(chosen, it.shape(x)[axis])))
 
 
 def _embedding(it: Interpreter, out: Value, index: Index, table: Value, ids: Value, *_: Any) -> Term:
-    return it.at(table, (it.at(ids, index[:-1]), index[-1]))
+    return it.at(table, (it.position(it.at(ids, index[:-1]), it.shape(table)[0]), index[-1]))
 
 
 RULES: Rules = {
@@ -175,6 +220,13 @@ RULES: Rules = {
     "stack": _stack,
     "constant_pad_nd": _pad,
     "repeat": _repeat,
+    "flip": _flip,
+    "diagonal": _diagonal,
+    "copy": _copy,
+    "slice_scatter": _slice_scatter,
+    "select_scatter": _select_scatter,
     "index": _index,
+    "gather": _gather,
+    "index_select": _gather,
     "embedding": _embedding,
 }

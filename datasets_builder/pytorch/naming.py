@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from fractions import Fraction
 from functools import cache
 
-from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch.rounding_marks import unmarked
 from tfe_trl.datasets_builder.pytorch.simplify import at_each_node, bottom_up
 from tfe_trl.terms import build as t
@@ -89,9 +88,7 @@ def name_bound_variables(term: Term) -> Term:
     def rule(node: Term) -> Term | None:
         if node.op not in BINDERS:
             return None
-        if node.height > len(BOUND_NAMES):
-            raise Untraceable("its sums nest too deeply")
-        named = t.var(BOUND_NAMES[node.height - 1])
+        named = t.var(BOUND_NAMES[node.height - 1] if node.height <= len(BOUND_NAMES) else f"k{node.height}")
         return t.binder(node.op, named, node.count, substitute(node.body, {node.variable: named}))
 
     return at_each_node(term, rule)

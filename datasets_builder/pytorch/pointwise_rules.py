@@ -10,13 +10,21 @@ from typing import Any
 
 from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch.dataflow import Value
-from tfe_trl.datasets_builder.pytorch.elements import Index, Interpreter, Rules, check_arguments, number, numeric
+from tfe_trl.datasets_builder.pytorch.elements import (
+    MASKED,
+    Index,
+    Interpreter,
+    Rules,
+    check_arguments,
+    number,
+    numeric,
+)
 from tfe_trl.datasets_builder.pytorch.rounding_marks import rounded
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term, make
 from tfe_trl.terms.term_ops import FUNCTIONS, Sort, TermOp
 
-MAX_POWER = 4
+MAX_POWER = 8
 SOFTPLUS_THRESHOLD = 20
 
 
@@ -34,6 +42,8 @@ def _power(x: Term, exponent: Term) -> Term:
         return t.div(1, _power(x, t.real(-value)))
     if value == Fraction(1, 2):
         return t.unary(TermOp.SQRT, x)
+    if x.op in (TermOp.INT, TermOp.REAL) and x.data > 0 and exponent.sort is Sort.REAL and exponent.args:
+        return t.exp(t.mul(exponent, t.log(x)))
     if value not in range(1, MAX_POWER + 1):
         raise Untraceable("it uses a power that specs cannot express yet")
     return reduce(t.mul, [x] * int(value))
@@ -50,9 +60,32 @@ def _gelu(x: Term, approximate: str = "none") -> Term:
 
 def _softplus(x: Term, beta: Term | None = None, threshold: Term | None = None) -> Term:
     """In the form that cannot overflow. Past its threshold torch drops the second term, which is then under 3e-9."""
-    if (beta is not None and beta.data != 1) or (threshold is not None and threshold.data < SOFTPLUS_THRESHOLD):
+    if threshold is not None and threshold.data < SOFTPLUS_THRESHOLD:
         raise Untraceable("it uses a form of softplus that specs cannot express yet")
+    if beta is not None and beta.data != 1:
+        return t.div(_softplus(t.mul(x, beta)), beta)
     return t.add(t.maximum(x, 0), t.unary(TermOp.LOG, t.add(1, t.unary(TermOp.EXP, t.neg(t.unary(TermOp.ABS, x))))))
+
+
+def _elu(x: Term, alpha: Term = t.ONE, scale: Term = t.ONE, input_scale: Term = t.ONE) -> Term:
+    """The minimum keeps the arm that is not taken from overflowing."""
+    below = t.mul(alpha, t.sub(t.exp(t.mul(t.minimum(x, 0), input_scale)), 1))
+    return t.mul(scale, t.ite(t.lt(0, x), x, below))
+
+
+def _divided(a: Term, b: Term, *, rounding_mode: str | None = None) -> Term:
+    if rounding_mode is None:
+        return t.div(numeric(a), numeric(b))
+    if rounding_mode != "floor" and a.lo < 0:
+        raise Untraceable("it rounds a quotient in a way that specs cannot express yet")
+    return _on_integers(t.floordiv)(a, b)
+
+
+def _never(x: Term) -> Term:
+    """Whether it is NaN or infinite. A task's ranges keep it finite."""
+    if MASKED in x.free:
+        raise Untraceable("it tests for the −∞ of a mask")
+    return t.FALSE
 
 
 def _on_integers(function: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Term]:
@@ -85,7 +118,7 @@ _FUNCTIONS: Rules = {
     "sub": lambda a, b, *, alpha=None: t.sub(numeric(a), _scaled(b, alpha)),
     "rsub": lambda a, b, alpha=None: t.sub(numeric(b), _scaled(a, alpha)),
     "mul": lambda a, b: t.mul(numeric(a), numeric(b)),
-    "div": t.div,
+    "div": _divided,
     "reciprocal": lambda x: t.div(1, x),
     "rsqrt": _rsqrt,
     "pow": _power,
@@ -95,6 +128,14 @@ _FUNCTIONS: Rules = {
     "leaky_relu": lambda x, slope=None: t.add(t.maximum(x, 0), t.mul(t.minimum(x, 0), slope or t.real("0.01"))),
     "softplus": _softplus,
     "mish": lambda x: t.mul(x, t.unary(TermOp.TANH, _softplus(x))),
+    "elu": _elu,
+    "xlogy": lambda x, y: t.ite(t.eq(x, 0), 0, t.mul(x, t.log(y))),
+    "sign": lambda x: t.ite(t.lt(0, x), 1, t.ite(t.lt(x, 0), -1, 0)),
+    "exp2": lambda x: t.exp(t.mul(x, t.log(2))),
+    "log2": lambda x: t.div(t.log(x), t.log(2)),
+    "log10": lambda x: t.div(t.log(x), t.log(10)),
+    "isnan": _never,
+    "isinf": _never,
     "expm1": lambda x: t.sub(t.unary(TermOp.EXP, x), 1),
     "log1p": lambda x: t.unary(TermOp.LOG, t.add(1, x)),
     "floor_divide": _on_integers(t.floordiv),
@@ -115,13 +156,14 @@ _FUNCTIONS: Rules = {
     "ne": lambda a, b: t.not_(t.eq(numeric(a), numeric(b))),
     **dict.fromkeys(("bitwise_and", "logical_and"), _logical(t.and_)),
     **dict.fromkeys(("bitwise_or", "logical_or"), _logical(t.or_)),
+    **dict.fromkeys(("bitwise_xor", "logical_xor"), _logical(lambda a, b: t.ite(a, t.not_(b), b))),
     **dict.fromkeys(("bitwise_not", "logical_not"), _logical(t.not_)),
 }
 
 
 def _pointwise(it: Interpreter, out: Value, index: Index, *args: Any, **kwargs: Any) -> Term:
     def element(operand: Any) -> Any:
-        if out.kind == "clamp" and operand in (math.inf, -math.inf):
+        if out.kind == "clamp" and isinstance(operand, float) and math.isinf(operand):
             return None
         return operand if isinstance(operand, str | None) else it.broadcast(operand, index)
 
@@ -139,7 +181,7 @@ def _raised(it: Interpreter, out: Value, index: Index, x: Any, exponent: Any) ->
 
 
 def _filled(it: Interpreter, out: Value, index: Index, *args: Any, **_: Any) -> Term:
-    return number(0 if "zeros" in out.kind else 1 if "ones" in out.kind else args[-1])
+    return it.broadcast(0 if "zeros" in out.kind else 1 if "ones" in out.kind else args[-1], index)
 
 
 def _arange(it: Interpreter, out: Value, index: Index, *args: Any, **_: Any) -> Term:
@@ -187,7 +229,7 @@ def _multiply(it: Interpreter, out: Value, index: Index, *operands: Any) -> Term
     return _pair(t.sub(t.mul(a, c), t.mul(b, d)), t.add(t.mul(a, d), t.mul(b, c)))
 
 
-_FILLS = "zeros ones full scalar_tensor zeros_like ones_like full_like new_zeros new_ones new_full"
+_FILLS = "zeros ones full scalar_tensor zeros_like ones_like full_like new_zeros new_ones new_full fill"
 
 RULES: Rules = {
     **dict.fromkeys(_FUNCTIONS, _pointwise),

@@ -82,7 +82,7 @@ class Recorder(TorchDispatchMode):
         if self.is_limited:
             self._check_limit()
         as_called = args, kwargs or {}
-        args, kwargs = map_leaves(_widen, as_called)  # over the reals, a cast is nothing
+        args, kwargs = map_leaves(widen, as_called)  # over the reals, a cast is nothing
         name = func.overloadpacket.__name__
         if name == "polar":  # so that the cosines and sines are values of their own
             with self:
@@ -205,7 +205,7 @@ def _storage(tensor: torch.Tensor) -> int:
     return int((tensor.meta if isinstance(tensor, Dataless) else tensor).untyped_storage()._cdata)
 
 
-def _widen(argument: Any) -> Any:
+def widen(argument: Any) -> Any:
     if isinstance(argument, torch.dtype) and argument.is_floating_point and argument.itemsize > 1:
         return torch.float64
     return argument

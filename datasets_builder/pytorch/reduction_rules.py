@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch.dataflow import COPIES, Value, flatten
-from tfe_trl.datasets_builder.pytorch.elements import Index, Interpreter, Rules, number
-from tfe_trl.datasets_builder.pytorch.layout_rules import with_axis
+from tfe_trl.datasets_builder.pytorch.elements import Index, Interpreter, Rules, number, numeric
+from tfe_trl.datasets_builder.pytorch.layout_rules import ONE, with_axis
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term
 from tfe_trl.terms.term_ops import TermOp
@@ -22,81 +23,116 @@ def _row(it: Interpreter, x: Value, index: Index, axis: int) -> tuple[Row, Term]
     return lambda k: it.at(x, with_axis(index, axis, k)), it.shape(x)[axis]
 
 
-def _mean(it: Interpreter, row: Row, count: Term) -> Term:
-    return t.div(it.over(TermOp.SUM, count, row), count)
-
-
 def _squares(row: Row) -> Row:
     return lambda k: t.mul(row(k), row(k))
 
 
-def _reduced_row(it: Interpreter, x: Value, index: Index, dim: Sequence[int], keepdim: bool) -> tuple[Row, Term]:
-    if not dim or len(dim) > 1:
-        raise Untraceable("it reduces over several axes at once")
-    axis = dim[0] % len(x.shape)
-    return _row(it, x, index if keepdim else (*index[:axis], t.integer(0), *index[axis:]), axis)
+class _Reduced:
+    """The elements of `x` that one element of a reduction over the axes `dim` is made of."""
+
+    def __init__(self, it: Interpreter, x: Value, index: Index, dim: int | Sequence[int] | None) -> None:
+        rank, rest = len(x.shape), list(index)
+        named = [dim] if isinstance(dim, int) else dim or range(rank)
+        self._it, self._x, self._axes = it, x, sorted({axis % rank for axis in named} if rank else ())
+        self._index = index if len(index) == rank else [None if a in self._axes else rest.pop(0) for a in range(rank)]
+        self.extents = [it.shape(x)[axis] for axis in self._axes]
+        self.count = reduce(t.mul, self.extents, t.integer(1))
+
+    def at(self, place: Index) -> Term:
+        chosen: dict[int, Any] = dict(enumerate(self._index)) | dict(zip(self._axes, place, strict=True))
+        return t.to_real(numeric(self._it.at(self._x, list(chosen.values()))))
+
+    def over(self, op: TermOp, function: Row = lambda x: x) -> Term:
+        return self._it.over_each(op, self.extents, lambda place: function(self.at(place)))
+
+    def mean(self) -> Term:
+        return t.div(self.over(TermOp.SUM), self.count)
+
+    def extreme(self, is_least: bool) -> Term:
+        if is_least and self.count is not t.integer(1):
+            return t.neg(self.over(TermOp.MAXOF, t.neg))
+        return self.over(TermOp.MAXOF)
+
+    def first_extreme(self, is_least: bool) -> Term:
+        """Its row-major position. Of equal elements torch takes the first."""
+        extreme = self.extreme(is_least)
+
+        def negated(place: Index) -> Term:
+            axes = zip(place, self.extents, strict=True)
+            position = reduce(lambda total, axis: t.add(t.mul(total, axis[1]), axis[0]), axes, t.integer(0))
+            is_extreme = t.le(self.at(place), extreme) if is_least else t.le(extreme, self.at(place))
+            return t.ite(is_extreme, t.neg(t.to_real(position)), t.neg(t.to_real(self.count)))
+
+        return t.neg(self._it.over_each(TermOp.MAXOF, self.extents, negated))
 
 
 def _reduce(
-    it: Interpreter, out: Value, index: Index, x: Value, dim: Sequence[int], keepdim: bool = False, dtype: Any = None
+    it: Interpreter, out: Value, index: Index, x: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Term:
-    row, count = _reduced_row(it, x, index, dim, keepdim)
-    if out.kind == "mean":
-        return _mean(it, row, count)
-    return it.over(TermOp.SUM if out.kind == "sum" else TermOp.MAXOF, count, row)
+    if isinstance(dim, Value):
+        raise Untraceable(f"it uses a form of {out.kind} that specs cannot express yet")
+    elements = _Reduced(it, x, index, dim)
+    match out.kind:
+        case "mean":
+            return elements.mean()
+        case "sum":
+            return elements.over(TermOp.SUM)
+        case "logsumexp":
+            return elements.over(TermOp.SUM) if elements.count is ONE else t.log(elements.over(TermOp.SUM, t.exp))
+        case "any":
+            return t.lt(0, elements.over(TermOp.MAXOF, t.absolute))
+    is_position = out.kind.startswith("arg") or out.slot
+    return (elements.first_extreme if is_position else elements.extreme)(out.kind.endswith("min"))
 
 
 def _spread(
-    it: Interpreter, out: Value, index: Index, x: Value, dim: Any, *, correction: Any = None, keepdim: bool = False
+    it: Interpreter,
+    out: Value,
+    index: Index,
+    x: Value,
+    dim: Any = None,
+    *,
+    correction: Any = None,
+    keepdim: bool = False,
 ) -> Term:
-    """The variance, or its root."""
-    row, count = _reduced_row(it, x, index, dim, keepdim)
-    mean = _mean(it, row, count)
-    total = it.over(TermOp.SUM, count, _squares(lambda k: t.sub(row(k), mean)))
-    variance = t.div(total, t.sub(count, number(1 if correction is None else correction)))
-    return t.unary(TermOp.SQRT, variance) if out.kind == "std" else variance
+    """The variance or its root, and as a second result the mean."""
+    elements = _Reduced(it, x, index, dim)
+    mean = elements.mean()
+    if out.slot:
+        return mean
+    total = elements.over(TermOp.SUM, _squares(lambda element: t.sub(element, mean)))
+    variance = t.div(total, t.sub(elements.count, number(1 if correction is None else correction or 0)))
+    return t.sqrt(variance) if out.kind.startswith("std") else variance
 
 
 def _length(
-    it: Interpreter, out: Value, index: Index, x: Value, order: float = 2, dim: Any = None, keepdim: bool = False
+    it: Interpreter,
+    out: Value,
+    index: Index,
+    x: Value,
+    order: float = 2,
+    dim: Any = None,
+    keepdim: bool = False,
+    dtype: Any = None,
 ) -> Term:
-    if order != 2:
-        raise Untraceable("it uses a vector norm other than the Euclidean one")
-    row, count = _reduced_row(it, x, index, dim, keepdim)
-    return t.unary(TermOp.SQRT, it.over(TermOp.SUM, count, _squares(row)))
+    elements = _Reduced(it, x, index, dim)
+    if order == 2:
+        return t.sqrt(elements.over(TermOp.SUM, _squares(lambda element: element)))
+    if order not in (1, math.inf):
+        raise Untraceable("it uses a vector norm of an order other than 1, 2 or ∞")
+    return elements.over(TermOp.SUM if order == 1 else TermOp.MAXOF, t.absolute)
 
 
-def _normalised(it: Interpreter, index: Index, row: Row, count: Term, eps: float, weight: Value | None) -> Term:
-    result = t.div(row(index[-1]), t.unary(TermOp.SQRT, t.add(_mean(it, _squares(row), count), number(eps))))
-    return result if weight is None else t.mul(result, it.broadcast(weight, index))
-
-
-def _last_axis(it: Interpreter, out: Value, index: Index, x: Value, shape: Sequence[int]) -> tuple[Row, Term]:
-    if len(shape) > 1 or out.slot:
-        raise Untraceable("it normalises over several axes, or uses a norm's statistics")
-    return _row(it, x, index, -1)
-
-
-def _layer_norm(
-    it: Interpreter, out: Value, index: Index, x: Value, shape: Sequence[int], weight: Any, bias: Any, eps: float
-) -> Term:
-    row, count = _last_axis(it, out, index, x, shape)
-    mean = _mean(it, row, count)
-    result = _normalised(it, index, lambda k: t.sub(row(k), mean), count, eps, weight)
-    return result if bias is None else t.add(result, it.broadcast(bias, index))
-
-
-def _rms_norm(
-    it: Interpreter, out: Value, index: Index, x: Value, shape: Sequence[int], weight: Any, eps: float | None
-) -> Term:
-    if eps is None:
-        raise Untraceable("its epsilon depends on the dtype")
-    return _normalised(it, index, *_last_axis(it, out, index, x, shape), eps, weight)
+def _running(it: Interpreter, out: Value, index: Index, x: Value, axis: int, dtype: Any = None) -> Term:
+    if out.slot:
+        raise Untraceable(f"it uses the indices of {out.kind}, which specs cannot express yet")
+    row, count = _row(it, x, index, axis)[0], t.add(index[axis], 1)
+    if out.kind == "cummin":
+        return t.neg(it.over(TermOp.MAXOF, count, lambda k: t.neg(row(k))))
+    return it.over(TermOp.SUM if out.kind == "cumsum" else TermOp.MAXOF, count, row)
 
 
 def _exponentials(it: Interpreter, row: Row, count: Term) -> Term:
-    if count is t.integer(1):
-        return t.unary(TermOp.EXP, row(t.integer(0)))
     return it.over(TermOp.SUM, count, lambda k: t.unary(TermOp.EXP, row(k)))
 
 
@@ -116,7 +152,7 @@ def _unshifted(it: Interpreter, x: Value, axis: int) -> Value:
     return x
 
 
-def _softmax(it: Interpreter, out: Value, index: Index, x: Value, axis: int, widen: bool) -> Term:
+def _softmax(it: Interpreter, out: Value, index: Index, x: Value, axis: int, widen: Any = None) -> Term:
     x = _unshifted(it, x, axis)
     parts = x.inputs if x not in it.leaves and _is_along(x, "cat", axis) else [x]  # such as the scores and a sink
     total = reduce(t.add, (_exponentials(it, *_row(it, part, index, axis)) for part in parts))
@@ -128,10 +164,25 @@ def _softmax(it: Interpreter, out: Value, index: Index, x: Value, axis: int, wid
 def _negative_log_likelihood(
     it: Interpreter, out: Value, index: Index, x: Value, targets: Value, weights: Any, reduction: int, ignored: int
 ) -> Term:
-    if weights is not None or reduction or out.slot:
-        raise Untraceable("it weighs or reduces the tokens' losses")
-    target = it.at(targets, index)
-    return t.ite(t.eq(target, ignored), 0, t.neg(it.at(x, (*index, target))))
+    """`reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+
+    def weighted(place: Index, is_loss: bool) -> Term:
+        target = it.at(targets, place)
+        chosen = it.position(target, it.shape(x)[min(len(place), 1)], ignored)
+        weight = t.ONE if weights is None else it.at(weights, (chosen,))
+        if not is_loss:
+            return t.ite(t.eq(target, ignored), 0, weight)
+        loss = t.neg(it.at(x, (*place[:1], chosen, *place[1:])))
+        return t.ite(t.eq(target, ignored), 0, loss if weights is None else t.mul(loss, weight))
+
+    if out.slot:
+        raise Untraceable("it uses the total weight of a loss")
+    if not reduction:
+        return weighted(index, True)
+    total, weight = (it.over_each(TermOp.SUM, it.shape(targets), partial(weighted, is_loss=b)) for b in (True, False))
+    if TermOp.READ not in weight.ops:
+        weight = reduce(t.mul, it.shape(targets), ONE)
+    return t.div(total, weight) if reduction == 1 else total
 
 
 def _product(it: Interpreter, out: Value, index: Index, a: Value, b: Value) -> Term:
@@ -146,35 +197,16 @@ def _product_plus(
     return t.add(product, t.mul(it.broadcast(bias, index), number(beta))) if beta else product
 
 
-def _convolution(it: Interpreter, out: Value, index: Index, x: Value, weight: Value, bias: Any, *settings: Any) -> Term:
-    stride, padding, dilation, transposed, _, groups = settings
-    if len(index) != 3 or transposed or list(stride) != [1] or not groups == x.shape[1] == out.shape[1]:
-        raise Untraceable("it is a convolution other than one of each channel by itself along the tokens")
-    batch, channel, place = index
-
-    def tap(k: Term) -> Term:
-        position = t.sub(t.add(place, t.mul(dilation[0], k)), padding[0])
-        term = t.mul(it.at(x, (batch, channel, position)), it.at(weight, (channel, t.integer(0), k)))
-        is_causal = padding[0] == dilation[0] * (weight.shape[-1] - 1) and place in it.extents
-        before_end = is_causal and it.extents[place] is it.shape(x)[-1]  # position ≤ place < the length
-        if not padding[0]:
-            return term
-        return t.ite(t.and_(t.le(0, position), t.TRUE if before_end else t.lt(position, it.shape(x)[-1])), term, 0)
-
-    total = it.over(TermOp.SUM, t.integer(weight.shape[-1]), tap)
-    return total if bias is None else t.add(total, it.at(bias, (channel,)))
-
-
 RULES: Rules = {
-    **dict.fromkeys(("sum", "mean", "amax"), _reduce),
-    **dict.fromkeys(("var", "std"), _spread),
+    **dict.fromkeys("sum mean amax amin max min argmax argmin logsumexp any".split(), _reduce),
+    **dict.fromkeys(("var", "std", "var_mean", "std_mean"), _spread),
+    **dict.fromkeys(("cumsum", "cummax", "cummin"), _running),
     "linalg_vector_norm": _length,
-    "convolution": _convolution,
-    "native_layer_norm": _layer_norm,
-    "_fused_rms_norm": _rms_norm,
     "_softmax": _softmax,
+    "_safe_softmax": _softmax,
     "_log_softmax": _softmax,
     "nll_loss_forward": _negative_log_likelihood,
+    "nll_loss2d_forward": _negative_log_likelihood,
     "mm": _product,
     "bmm": _product,
     "addmm": _product_plus,

@@ -34,7 +34,7 @@ def test_a_function_and_a_module_become_problems_whose_baselines_pass(tmp_path):
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
-        (lambda x: x.cumsum(-1), "it uses cumsum"),
+        (lambda x: x.sin(), "it uses sin"),
         (lambda x: x * len(x), "changes with the number of tokens"),
         (lambda x: x * 2 if len(x) > 1000 else x * 3, "it is another at 65537"),
         (lambda x: x * 2 if x.sum() > 0 else x, "it reads the values of a tensor"),

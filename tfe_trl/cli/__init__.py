@@ -24,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # keys such as layers[*] would be read as markup
 )
 _COMMANDS: list[Callable[..., None]] = [
-    models.pull, models.tasks, models.show, models.dataset, verify.verify, lemma_hub.lemmas,
+    models.pull, models.add, models.tasks, models.show, models.dataset, verify.verify, lemma_hub.lemmas,
     runs.runs, runs.report, runs.export, doctor.doctor,
 ]  # fmt: skip
 for command in _COMMANDS:

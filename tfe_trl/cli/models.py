@@ -1,4 +1,4 @@
-"""The commands that turn models into tasks: pull, tasks, show and dataset."""
+"""The commands that turn models into tasks: pull, add, tasks, show and dataset."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import typer
 
 from tfe_trl.cli import listing
 from tfe_trl.errors import TfeError
+from tfe_trl.printable import printable
 from tfe_trl.project import lock_path
 from tfe_trl.spec.lock import read_lock
 from tfe_trl.spec.lookup import get
@@ -60,6 +61,36 @@ def pull(
             typer.echo(f"  {pulled.replaces} does not say which steps the model rounds, so it pays fewer kernels.")
     if len(every) > 1:
         typer.echo("`tfe-trl tasks MODEL` lists a model's tasks, and what none covers.")
+
+
+def add(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="Files with Model, get_inputs and get_init_inputs, or folders."),
+    ],
+    name: Annotated[str, typer.Option(help="The first part of each key, NAME@VERSION:STEM.")] = "local",
+    library: Annotated[
+        Several, typer.Option(metavar="OPS|all", help="The aten operations that an answer may leave to torch.")
+    ] = None,
+    tf32: Annotated[
+        bool, typer.Option("--tf32", help="Let dots and convolutions round their operands to tf32.")
+    ] = False,
+) -> None:
+    """Lock your own PyTorch code as tasks, and print their keys. The files are run.
+
+    A file that gives no task is named with its reason, and stops no other. The status is then 1.
+    """
+    from tfe_trl.datasets_builder.added.adding import add_files
+
+    refused = []
+
+    def refuse(path: Path, why: str) -> None:
+        refused.append(path)
+        print(printable(f"No task for {path}: {why}."), file=sys.stderr)
+
+    for spec in add_files(paths, name, library, tf32, refuse):
+        typer.echo(spec.key)
+    raise typer.Exit(int(bool(refused)))
 
 
 def tasks(

@@ -11,7 +11,7 @@ from math import prod
 from typing import Any
 
 from tfe_trl.errors import TfeError
-from tfe_trl.spec.fields import plain_name, record, sequence, whole_number
+from tfe_trl.spec.fields import plain_name, real_number, record, sequence, whole_number
 from tfe_trl.spec.keys import Key
 from tfe_trl.spec.module_encoding import module_data, read_module
 from tfe_trl.spec.problem import (
@@ -250,8 +250,9 @@ def _input(name: str, data: Any, scope: Mapping[str, Sort], is_added: bool) -> I
     dtype = _dtype(name, data["dtype"], ADDED_DTYPES if is_added else INPUT_DTYPES)
     ends = (-int(DTYPES[dtype].largest) - 1, int(DTYPES[dtype].largest)) if dtype in INTEGER_BITS else ()
     ends = (0, 1) if dtype == "i1" else ends
-    lo = whole_number(data["lo"], f"the least value of {name}", *ends)
-    hi = whole_number(data["hi"], f"the greatest value of {name}", lo, *ends[1:])
+    end: Any = real_number if is_added and not ends else whole_number
+    lo = end(data["lo"], f"the least value of {name}", *ends)
+    hi = end(data["hi"], f"the greatest value of {name}", lo, *ends[1:])
     others = sequence(data["also"], f"the other values of {name}", 0, 8 if ends else 0)
     also = tuple(whole_number(value, "a value", *ends) for value in others)
     return Input(_shape(name, data["shape"], scope), dtype, lo, hi, also)

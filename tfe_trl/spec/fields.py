@@ -29,6 +29,12 @@ def whole_number(data: Any, what: str, lo: int = -MAX_INTEGER, hi: int = MAX_INT
     return data
 
 
+def real_number(data: Any, what: str, lo: float = -MAX_INTEGER) -> float:
+    if type(data) not in (int, float) or not lo <= data <= MAX_INTEGER:
+        raise ValueError(f"{what} must be a number in {lo}..{MAX_INTEGER}, not {brief(data)}")
+    return data  # type: ignore[no-any-return]
+
+
 def plain_name(data: Any) -> str:
     if not is_name(data):
         raise ValueError(f"{brief(data)} is not a plain name")

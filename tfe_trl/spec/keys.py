@@ -13,7 +13,7 @@ from tfe_trl.terms.json_form import brief
 # A key is written into prompts, Python strings and commands, so it holds no quote, space or backslash.
 MODEL = r"[A-Za-z0-9_][A-Za-z0-9_.+/-]{0,199}"
 VERSION = r"[0-9]{1,6}\.[0-9]{1,6}"
-NODE = r"[A-Za-z_][A-Za-z0-9_.*\[\]]{0,199}"
+NODE = r"[A-Za-z0-9_][A-Za-z0-9_.*\[\]-]{0,199}"
 
 _KEY = re.compile(rf"({MODEL})(?:@({VERSION}))?:({NODE})")
 _LAYER = re.compile(r"\[([0-9]+)\]|\.([0-9]+)(?=\.)")

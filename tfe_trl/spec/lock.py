@@ -38,6 +38,11 @@ class Release:
     skipped: Mapping[str, str]  # node: why it has no spec
     settings: Settings = field(default_factory=Settings)
 
+    @property
+    def is_added(self) -> bool:
+        """Whether its tasks are the user's own code, and no model's."""
+        return any(node.spec.module for node in self.nodes.values())
+
 
 Lock = Mapping[str, Mapping[str, Release]]
 """By model, then by version, oldest first."""
@@ -53,13 +58,17 @@ def read_lock(path: Path, only: str | None = None) -> Lock:
         raise TfeError(f"{path} is damaged ({error}): restore it, or delete it and pull again.") from None
 
 
-def add_releases(path: Path, found: Mapping[str, Release]) -> dict[str, tuple[str, Release]]:
-    """Lock all that a pull found, or nothing: as a new version where a spec changes or goes, else as the latest one."""
+def add_releases(path: Path, found: Mapping[str, Release], extend: bool = False) -> dict[str, tuple[str, Release]]:
+    """Lock all that a pull found, or nothing: as a new version where a spec changes or goes, else as the latest one.
+
+    With `extend`, the tasks that were added under a name before stay.
+    """
     try:
         with exclusive(path.parent):
             before = read_lock(path) if path.exists() else {}
             lock, added = dict(before), {}
             for model, release in found.items():
+                release = _extended(model, lock.get(model, {}), release) if extend else release
                 version = _version_for(model, lock.get(model, {}), release)
                 added[model] = version, _keyed(model, version, release)
                 lock[model] = {**lock.get(model, {}), version: added[model][1]}
@@ -69,6 +78,16 @@ def add_releases(path: Path, found: Mapping[str, Release]) -> dict[str, tuple[st
     except OSError as error:
         raise TfeError(f"Cannot write {path}: {error.strerror}.") from None
     return added
+
+
+def _extended(model: str, versions: Mapping[str, Release], release: Release) -> Release:
+    check_open_to_adding(model, versions)
+    return replace(release, nodes={**(versions[latest(versions)].nodes if versions else {}), **release.nodes})
+
+
+def check_open_to_adding(model: str, versions: Mapping[str, Release]) -> None:
+    if versions and not versions[latest(versions)].is_added:
+        raise TfeError(f"{model} is a pulled model: add tasks under another name.")
 
 
 def _check_readable(lock: Lock, path: Path) -> None:

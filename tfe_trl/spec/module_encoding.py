@@ -26,6 +26,8 @@ def module_data(module: Module) -> dict[str, Any]:
         "parameters": _pairs(module.parameters),
         "buffers": list(module.buffers),
         "returns": _data(module.returns),
+        "library": list(module.library),
+        "tf32": module.tf32,
     }
 
 
@@ -50,7 +52,7 @@ def _data(value: Plain) -> Any:
 
 def read_module(data: Any, inputs: Mapping[str, Input], outputs: Mapping[str, Output]) -> Module:
     """The inverse of `module_data`. Raises ValueError."""
-    data = record(data, "a module", "source constructor arguments parameters buffers returns")
+    data = record(data, "a module", "source constructor arguments parameters buffers returns library tf32")
     source = data["source"]
     if not isinstance(source, str) or len(source) > MAX_SOURCE or not re.sub(r"\s", "", source).isprintable():
         raise ValueError(f"a module's source must be printable text of at most {MAX_SOURCE} characters")
@@ -64,7 +66,10 @@ def read_module(data: Any, inputs: Mapping[str, Input], outputs: Mapping[str, Ou
     _check_tensors("its constructor must take no tensor", constructor, {})
     _check_tensors("each input must be one argument or parameter", [*arguments.values(), *named.values()], inputs)
     _check_tensors("each output must be returned once", returns, outputs)
-    return Module(source, constructor, arguments, parameters, returns, buffers)
+    library = tuple(_text(name, _ARGUMENT) for name in sequence(data["library"], "library", 0, MAX_ITEMS))
+    if not isinstance(data["tf32"], bool):
+        raise ValueError("tf32 must be true or false")
+    return Module(source, constructor, arguments, parameters, returns, buffers, library, data["tf32"])
 
 
 def tensors_in(value: Plain) -> Iterator[TensorRef]:

@@ -15,6 +15,7 @@ from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, make, subterms
 
 KERNEL_NAME = "kernel"
+EVERY_CALL = "all"
 
 Shape = Mapping[str, int]
 """A value for each free dimension, such as {"M": 3}."""
@@ -38,8 +39,8 @@ class Input:
 
     shape: tuple[Term, ...]
     dtype: str  # as in `tfe_trl.triton_ir.program.Type`
-    lo: int
-    hi: int
+    lo: float  # whole, except perhaps for the floats of an added task
+    hi: float
     also: tuple[int, ...] = ()
 
     @property
@@ -126,6 +127,8 @@ class Module:
     parameters: Mapping[str, TensorRef]  # and buffers, by dotted name in order of creation, read or not
     returns: Plain  # an output, or tuples, lists and dicts of them
     buffers: tuple[str, ...] = ()  # those of `parameters` that are no `nn.Parameter`
+    library: tuple[str, ...] = ()  # the aten operations that an answer may leave to torch, or just EVERY_CALL
+    tf32: bool = False  # whether the operands of dots and convolutions may be rounded to it
 
 
 @dataclass(frozen=True)

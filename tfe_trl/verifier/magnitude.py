@@ -31,11 +31,11 @@ def largest_exponent(spec: Problem) -> float:
 
 
 def _magnitude(spec: Problem, output: str, part: Term) -> float:
-    interval = _Bounds(spec, output).of(spec.bind(part))
+    interval = Bounds(spec, output).of(spec.bind(part))
     return math.inf if interval.trouble else interval.magnitude
 
 
-class _Bounds(IntervalInterpreter):
+class Bounds(IntervalInterpreter):
     covers = IntervalInterpreter.covers - {TermOp.VAR}  # a formula's scalars are put in first
 
     def __init__(self, spec: Problem, output: str) -> None:

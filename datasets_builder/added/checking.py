@@ -1,0 +1,211 @@
+"""Holding a spec against what torch computes from the same graph in float64.
+
+The graph is that of a fresh trace at fixed sizes, with its operations as the code called them, undecomposed. Where even
+the least sizes are large, a twin on small tensors is checked, and its formula must have the outline of the spec's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import chain, combinations
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+
+from tfe_trl.datasets_builder.added.call import Call
+from tfe_trl.datasets_builder.added.formula import problem_of
+from tfe_trl.datasets_builder.added.outline import outline
+from tfe_trl.datasets_builder.added.shrinking import elements, smaller
+from tfe_trl.datasets_builder.added.tracing import Trace, trace
+from tfe_trl.datasets_builder.no_task import Untraceable, summary
+from tfe_trl.datasets_builder.pytorch.dataflow import AtenOp, Value, flatten, map_leaves
+from tfe_trl.datasets_builder.pytorch.recorder import widen
+from tfe_trl.datasets_builder.pytorch.symbolic_sizes import term_of
+from tfe_trl.spec.problem import Input, Output, Problem, Shape
+from tfe_trl.terms.evaluate import Array, evaluate, operation_count
+from tfe_trl.terms.term import Sort, Term, TermOp, subterms
+
+TOLERANCE = 1e-8  # of the largest element; torch's softplus is off by 2e-9 at its threshold
+NOISE = 1e-9  # the most that is put down to cancellation, where all elements are tiny
+USUAL_WORK, MOST_WORK = 10**6, 5 * 10**7  # elements and operations
+_FREE_SIZES = (7, 5, 11, 3, 13, 9)  # different, so that a mix-up shows
+_FEWEST_POSITIONS = 3  # along an axis, unless a check would cost too much
+
+
+def check(spec: Problem, call: Call) -> None:
+    """Raises Untraceable. Torch's symbolic sizes are never 1, so the dimensions that may be are traced as 1 too."""
+    usual = {n: min(max(size, d.lo), d.hi) for (n, d), size in zip(spec.domains.items(), _FREE_SIZES, strict=False)}
+    singles = [name for name, d in spec.domains.items() if d.lo == 1 < d.hi]
+    for ones in chain.from_iterable(combinations(singles, number) for number in range(len(singles) + 1)):
+        fixed = dict.fromkeys(ones, 1)
+        try:
+            if 0 < len(fixed) < len(usual):
+                trace(call.at(fixed))  # for its decisions on the other dimensions
+            _check_at(spec, call, usual | fixed, is_edge=bool(fixed))
+        except Untraceable as error:
+            if not fixed:
+                raise
+            raise Untraceable(f"where {' = '.join(fixed)} = 1, {error}") from None
+
+
+def _check_at(spec: Problem, call: Call, shape: Shape, is_edge: bool) -> None:
+    call = call.at(shape)
+    traced, spec = trace(call), _at(spec, shape)
+    _check_shapes(spec, traced)
+    if _work(spec, traced) > (MOST_WORK if shape else USUAL_WORK):
+        spec, traced = _twin(spec, call, traced, is_edge)
+    compared = 0
+    for inputs in _draws(spec):
+        for (name, output), computed in zip(spec.outputs.items(), _replay(traced, inputs), strict=True):
+            compared += _compare(name, output, inputs, computed)
+    if not compared:
+        raise Untraceable(
+            "torch gives no finite result on the inputs that were tried, so its formula cannot be checked"
+        )
+
+
+def _at(spec: Problem, shape: Shape) -> Problem:
+    def fixed(tensor: Any) -> Any:
+        return replace(tensor, shape=tuple(spec.bind(extent, shape) for extent in tensor.shape))
+
+    outputs = {name: replace(fixed(y), value=spec.bind(y.value, shape)) for name, y in spec.outputs.items()}
+    return replace(spec, inputs={name: fixed(x) for name, x in spec.inputs.items()}, outputs=outputs, domains={})
+
+
+def _check_shapes(spec: Problem, traced: Trace) -> None:
+    assert spec.module
+    claimed = [() if y.is_0d else spec.outputs[y.name].shape for y in flatten(spec.module.returns)]
+    if claimed != [tuple(map(term_of, value.shape)) for value in traced.outputs]:
+        raise Untraceable("its results have other shapes than at other sizes")
+
+
+def _twin(spec: Problem, call: Call, traced: Trace, is_edge: bool) -> tuple[Problem, Trace]:
+    """At an edge, the spec has sums of one term that the twin lacks. So it is the operations that must be the same."""
+    best = spec, traced
+    for twin, again in smaller(call, traced):
+        if elements(again) <= MOST_WORK:
+            small = problem_of(twin, again, _integers_within(spec, twin, call))
+            if is_edge or _outlines(small) == _outlines(spec):
+                best = small, again
+                if _work(*best) <= USUAL_WORK:
+                    break
+    if _work(*best) > MOST_WORK:
+        raise Untraceable("it is too large to check against torch, and does not run the same on smaller tensors")
+    return best
+
+
+def _integers_within(spec: Problem, twin: Call, call: Call) -> dict[str, Input]:
+    """Positions along an axis shrink with it."""
+    pairs = (zip(x.shape, twin.tensors[name].shape, strict=True) for name, x in call.tensors.items())
+    sizes = {old.data: new.data for old, new in chain.from_iterable(pairs)}
+    used = {i.name for y in spec.outputs.values() for x in _reads(y.value) for k in x.indices for i in _reads(k)}
+    ends = {n: min(new for old, new in sizes.items() if old > spec.inputs[n].hi or old == max(sizes)) - 1 for n in used}
+    return {n: replace(x, lo=min(x.lo, 0), hi=min(x.hi, ends[n])) if n in used else x for n, x in spec.inputs.items()}
+
+
+def _reads(term: Term) -> Iterator[Term]:
+    return (part for part in subterms(term) if part.op is TermOp.READ)
+
+
+def _outlines(spec: Problem) -> list[int]:
+    return [outline(y.value) for y in spec.outputs.values()]
+
+
+def _work(spec: Problem, traced: Trace) -> int:
+    return elements(traced) + sum(_cost(y, _positions(y)) for y in spec.outputs.values())
+
+
+def _cost(output: Output, counts: list[int]) -> int:
+    largest = {index: extent.data - 1 for index, extent in zip(output.index, output.shape, strict=True)}
+    return operation_count(output.value, dict(zip(output.index, counts, strict=True)), largest)
+
+
+def _positions(output: Output) -> list[int]:
+    """How many are compared along each axis: all, if that is cheap."""
+    counts = [extent.data for extent in output.shape]
+    while max(counts) > _FEWEST_POSITIONS and max(prod(counts), _cost(output, counts)) > USUAL_WORK // 2:
+        counts[counts.index(max(counts))] = max(max(counts) // 2, _FEWEST_POSITIONS)
+    return counts
+
+
+def _draws(spec: Problem) -> Iterator[dict[str, Array]]:
+    """Values near 1, which saturate nothing; of every magnitude, which reach the clamps; and whole ones, which tie."""
+    random = np.random.default_rng(0)
+    for style in ("small", "wide", "whole"):
+        yield {name: _draw(x, spec.extents(x.shape, {}), style, random) for name, x in spec.inputs.items()}
+
+
+def _draw(tensor: Input, shape: tuple[int, ...], style: str, random: np.random.Generator) -> Array:
+    lo, hi = tensor.lo, tensor.hi
+    if tensor.sort is Sort.INT:
+        values = random.integers(int(lo), int(hi), shape, endpoint=True)
+        return np.where(random.random(shape) < 0.25, random.choice([lo, hi], shape), values)
+    middle, reach = (
+        min(max(0, lo), hi),
+        {"small": 1, "wide": max(hi - lo, 1) ** random.random(shape), "whole": 2}[style],
+    )
+    values = random.uniform(np.maximum(lo, middle - reach), np.minimum(hi, middle + reach), shape)
+    return np.clip(values.round() if style == "whole" else values, lo, hi)
+
+
+def _replay(traced: Trace, inputs: Mapping[str, Array]) -> list[Array]:
+    tensors = dict(traced.constants)
+    for name, value in traced.inputs.items():
+        tensors[value] = torch.tensor(inputs[name], dtype=widen(value.data.dtype)).reshape(value.shape)
+    results: dict[AtenOp, list[Any]] = {}
+
+    def tensor(value: Any) -> Any:
+        if not isinstance(value, Value):
+            return widen(value)
+        if value not in tensors:
+            op, slot = traced.called[value]
+            if op not in results:
+                args, kwargs = map_leaves(tensor, (op.args, op.kwargs))
+                results[op] = list(flatten(op.function(*args, **kwargs)))
+            tensors[value] = results[op][slot]
+        return tensors[value]
+
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        return [tensor(value).double().numpy() for value in traced.outputs]
+    except (RuntimeError, IndexError) as error:
+        raise Untraceable(f"it fails on inputs within its ranges ({summary(error)})") from None
+    finally:
+        torch.set_default_dtype(default)
+
+
+def _compare(name: str, output: Output, inputs: Mapping[str, Array], computed: Array) -> bool:
+    """Whether there was a finite element to compare."""
+    computed, random = np.atleast_1d(computed), np.random.default_rng(0)
+    grid = np.ix_(*map(partial(_spread, random), computed.shape, _positions(output)))
+
+    def read(tensor: str, index: tuple[Array, ...]) -> Array:
+        """Outside a tensor lies what spoils any value that uses it."""
+        data = inputs[tensor]
+        inside = tuple(np.clip(i, 0, n - 1) for i, n in zip(index, data.shape, strict=True))
+        is_outside = sum(i != j for i, j in zip(index, inside, strict=True))
+        return (
+            np.where(is_outside, np.nan, data[inside])
+            if data.dtype.kind == "f" and np.any(is_outside)
+            else data[inside]
+        )
+
+    claimed, error = evaluate(output.value, dict(zip(output.index, grid, strict=True)), read)
+    is_finite = np.isfinite(computed[grid])
+    truth, claimed, error = (part[is_finite] for part in (computed[grid], claimed, error))
+    gaps = np.abs(claimed - truth)
+    if not (gaps <= TOLERANCE * np.abs(truth).max(initial=0) + np.minimum(error / 2**10, NOISE)).all():
+        raise Untraceable(f"the formula that was traced for {name} differs from torch's result by {gaps.max():.1e}")
+    return bool(is_finite.any())
+
+
+def _spread(random: np.random.Generator, length: int, count: int) -> Array:
+    """Both ends, and others at random."""
+    if count >= length:
+        return np.arange(length)
+    return np.array([0, *(1 + random.choice(length - 2, count - 2, replace=False)), length - 1])

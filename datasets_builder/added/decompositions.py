@@ -1,0 +1,43 @@
+"""An aten operation that has no rule, as others: by torch's own decompositions, unless kernels take another way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, decomposition_table
+
+
+def decomposition(func: Any, has_rule: bool) -> Callable[..., Any] | None:
+    if func in _OWN:
+        return _OWN[func]
+    return None if has_rule else _core().get(func) or decomposition_table.get(func)
+
+
+_core = cache(lambda: dict(core_aten_decompositions().items()))
+
+
+def _attention(
+    q: Any, k: Any, v: Any, dropout: float = 0, is_causal: bool = False, *, attn_mask: Any = None, scale: Any = None
+) -> tuple[Any, Any]:
+    """Torch's scales the queries and the keys, each by a root."""
+    dtype, (q, k, v) = q.dtype, (x.float() for x in (q, k, v))
+    if k.shape[1] != q.shape[1]:
+        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q @ k.transpose(-1, -2) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    if is_causal:
+        scores = scores.masked_fill(torch.arange(q.shape[2])[:, None] < torch.arange(k.shape[2]), -math.inf)
+    if attn_mask is not None:
+        scores = scores + attn_mask
+    return (scores.softmax(-1) @ v).to(dtype), scores.logsumexp(-1)
+
+
+_aten = torch.ops.aten
+_OWN: dict[Any, Callable[..., Any]] = {
+    _aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,
+    _aten.mv.default: lambda matrix, vector: (matrix @ vector[:, None])[:, 0],
+    _aten.dot.default: lambda a, b: (a[None] @ b[:, None])[0, 0],
+}

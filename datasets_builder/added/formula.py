@@ -1,0 +1,136 @@
+"""From a traced call to its problem, by the rules that `pull` uses too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import torch
+
+from tfe_trl.datasets_builder.added.call import Call, dtype_name, new_name
+from tfe_trl.datasets_builder.added.tracing import Trace
+from tfe_trl.datasets_builder.no_task import Untraceable
+from tfe_trl.datasets_builder.pytorch import naming
+from tfe_trl.datasets_builder.pytorch.dataflow import Value, map_leaves
+from tfe_trl.datasets_builder.pytorch.derive import RULES
+from tfe_trl.datasets_builder.pytorch.elements import MASKED, Index, Interpreter, number, numeric
+from tfe_trl.datasets_builder.pytorch.layout_rules import reindex
+from tfe_trl.datasets_builder.pytorch.rounding_marks import narrow_steps, rounded, unmarked
+from tfe_trl.datasets_builder.pytorch.simplify import simplify
+from tfe_trl.datasets_builder.pytorch.symbolic_sizes import term_of
+from tfe_trl.spec.problem import Input, Launch, Module, Output, Problem, TensorRef
+from tfe_trl.terms import build as t
+from tfe_trl.terms.substitute import rewrite, substitute
+from tfe_trl.terms.term import Sort, Term, TermOp
+
+_NO_AXIS = (t.integer(1),)
+_FAMILIES = {  # the first that one of its operations belongs to
+    "attention": ("_scaled_dot_product",),
+    "conv": ("convolution",),
+    "matmul": ("mm", "bmm", "addmm", "baddbmm", "mv", "dot"),
+    "loss": ("nll_loss", "mse_loss", "huber_loss", "smooth_l1_loss", "binary_cross_entropy"),
+    "norm": ("native_batch_norm", "native_group_norm", "native_layer_norm", "_fused_rms_norm"),
+    "softmax": ("_softmax", "_safe_softmax", "_log_softmax"),
+    "pooling": ("max_pool", "avg_pool", "_adaptive_avg_pool", "adaptive_max_pool"),
+    "scan": ("cum", "logcumsumexp"),
+    "embedding": ("embedding", "index", "gather"),
+}
+
+
+def problem_of(call: Call, traced: Trace, ranges: Mapping[str, Input]) -> Problem:
+    """It has no key yet, and its module no source. Raises Untraceable."""
+    it = _Interpreter(call, traced, ranges)
+    plain = {t.var(name, lo=d.lo, hi=d.hi): t.var(name) for name, d in call.domains.items()}
+    outputs: dict[str, Output] = {}
+
+    def output(value: Value) -> TensorRef:
+        name = new_name("Y", {*ranges, *outputs, *call.domains})
+        dtype, shape = dtype_name(value.data.dtype, "its result"), it.shape(value) or _NO_AXIS
+        index, named = tuple(map(it.variable, shape)), tuple(t.var(f"i{axis}") for axis in range(len(shape)))
+        term = simplify(t.to_real(numeric(it.at(value, index[: len(value.shape)]))), it.extents)
+        if MASKED in term.free:
+            raise Untraceable("it uses −∞ other than as the mask of a softmax")
+        term = naming.name_bound_variables(substitute(term, plain | dict(zip(index, named, strict=True))))
+        term = naming.name_constants(rewrite(term, TermOp.READ, lambda x: t.read(x.name, x.indices, x.sort)))
+        narrow = narrow_steps(rounded(term) if value.is_narrow else term)
+        outputs[name] = Output(tuple(substitute(n, plain) for n in shape), dtype, named, unmarked(term), narrow)
+        return TensorRef(name, not value.shape)
+
+    returns = map_leaves(output, traced.result)
+    inputs = {name: replace(ranges[name], shape=given.shape or _NO_AXIS) for name, given in call.tensors.items()}
+    own = {path: call.tensors[ref.name].example for path, ref in call.parameters.items()}
+    buffers = tuple(path for path, tensor in own.items() if not isinstance(tensor, torch.nn.Parameter))
+    module = Module("", None, call.arguments, call.parameters, returns, buffers)
+    launch = Launch((*inputs, *outputs), ())
+    return Problem("", _family(traced, outputs), inputs, outputs, {}, {}, call.domains, launch, module)
+
+
+def _family(traced: Trace, outputs: Mapping[str, Output]) -> str:
+    names = {traced.called[value][0].name for value in traced.values if value in traced.called}
+    for family, starts in _FAMILIES.items():
+        if any(name.startswith(starts) for name in names):
+            return family
+    return "reduction" if any(y.value.height for y in outputs.values()) else "elementwise"
+
+
+class _Interpreter(Interpreter):
+    """Sizes are what they are, and integers are held to their dtypes and to the axes that they point along."""
+
+    def __init__(self, call: Call, traced: Trace, ranges: Mapping[str, Input]) -> None:
+        super().__init__(RULES, {}, None)
+        self._shapes: dict[Value, Index] = {}
+        self.leaves |= {value: _reader(name, ranges[name]) for name, value in traced.inputs.items()}
+        self.leaves |= {value: self._table(value, data) for value, data in traced.constants.items()}
+
+    def size(self, length: Any) -> Term:
+        return term_of(length)
+
+    def shape(self, value: Value) -> Index:
+        if value not in self._shapes:
+            self._shapes[value] = super().shape(value)
+        return self._shapes[value]
+
+    def start(self, x: Value, axis: int, start: Any, end: Any) -> Term:
+        first, length = term_of(start or 0), self.shape(x)[axis]
+        return t.ite(t.lt(first, 0), t.maximum(t.add(first, length), 0), t.minimum(first, length))
+
+    def position(self, chosen: Term, extent: Term, ignored: int | None = None) -> Term:
+        is_just_below = ignored == chosen.lo == -1
+        if chosen.sort is not Sort.INT:
+            raise Untraceable("it indexes by a position that it computes from floats or sums")
+        if not ((chosen.lo >= 0 or is_just_below) and t.lt(chosen, extent) is t.TRUE):
+            raise Untraceable(
+                f"an index in {chosen.lo}..{chosen.hi} may lie outside an axis of {extent.lo}: give a range"
+            )
+        return chosen
+
+    def _compute(self, value: Value, index: Index) -> Term:
+        try:
+            term = super()._compute(value, index)
+            if term.sort is Sort.INT and value.op and value.data.dtype.itemsize < 8:
+                limits = torch.iinfo(value.data.dtype)
+                if not limits.min <= term.lo <= term.hi <= limits.max:
+                    raise Untraceable(f"its {value.kind} may overflow {value.data.dtype}")
+        except Untraceable as error:
+            raise error.at(value.module) from None
+        return term
+
+    def _table(self, value: Value, data: torch.Tensor) -> Callable[[Index], Term]:
+        def element(index: Index) -> Term:
+            *others, last = map(number, data.flatten().tolist())
+            place = reindex(index, self.shape(value), (t.integer(data.numel()),))[0]
+            return reduce(lambda rest, x: t.ite(t.eq(place, x[0]), x[1], rest), reversed([*enumerate(others)]), last)
+
+        return element
+
+
+def _reader(name: str, tensor: Input) -> Callable[[Index], Term]:
+    def element(index: Index) -> Term:
+        if tensor.sort is Sort.REAL:
+            return t.read(name, index or (0,))
+        whole = t.read(name, index or (0,), Sort.INT, (tensor.lo, tensor.hi))
+        return t.not_(t.eq(whole, 0)) if tensor.dtype == "i1" else whole
+
+    return element

@@ -1,0 +1,193 @@
+"""Recording a call on tensors without data, whose free dimensions are torch's symbolic sizes.
+
+Torch turns writes into pure operations, and decomposes those that have no rule. Wherever the code takes a decision on
+a size, torch notes the condition, and that must hold over the whole domain.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tfe_trl.datasets_builder.added.call import Call
+from tfe_trl.datasets_builder.added.decompositions import decomposition
+from tfe_trl.datasets_builder.added.user_code import OnCpu, as_refusal, current_line
+from tfe_trl.datasets_builder.no_task import Untraceable
+from tfe_trl.datasets_builder.pytorch.dataflow import AtenOp, Value, cone, flatten, map_leaves
+from tfe_trl.datasets_builder.pytorch.derive import RULES
+from tfe_trl.datasets_builder.pytorch.stand_ins import needs_data
+from tfe_trl.datasets_builder.pytorch.symbolic_sizes import Sizes
+
+
+@dataclass
+class Trace:
+    inputs: dict[str, Value]
+    result: Any  # a value, or tuples, lists and dicts of them
+    constants: dict[Value, torch.Tensor]  # written in the code, with floats at their decimal value
+    called: dict[Value, tuple[AtenOp, int]]  # the operation and the slot that gave each before it was decomposed
+
+    @property
+    def outputs(self) -> list[Value]:
+        return list(flatten(self.result))
+
+    @property
+    def values(self) -> list[Value]:
+        """All that the outputs depend on, in the order of their making."""
+        return sorted({value for output in self.outputs for value in cone(output)}, key=lambda value: value.serial)
+
+
+def trace(call: Call) -> Trace:
+    """Raises Untraceable."""
+    sizes = Sizes(call.domains)
+    recorder, calls = _Recorder(_narrow_dtype(call)), _Calls(sizes)
+
+    def run(tensors: dict[str, torch.Tensor]) -> Any:
+        with calls:
+            result = call.run(tensors)
+        calls.blame("")
+        if not all(isinstance(x, torch.Tensor) for x in flatten(result)) or not list(flatten(result)):
+            raise Untraceable("it must return a tensor, or tuples, lists and dicts of tensors")
+        return map_leaves(lambda x: x, result)
+
+    with _quietly(), FakeTensorMode(allow_non_fake_inputs=True, shape_env=sizes.environment), torch.no_grad():
+        given = {n: torch.empty([*map(sizes.of, x.shape)], dtype=x.example.dtype) for n, x in call.tensors.items()}
+        inputs = {name: recorder.add(tensor) for name, tensor in given.items()}
+        with as_refusal("its forward"), enable_python_dispatcher(), recorder:
+            result = map_leaves(recorder.value, torch.func.functionalize(run)(given))
+    traced = Trace(inputs, result, recorder.constants, recorder.called)
+    for name in (name for name, value in inputs.items() if value in recorder.written):
+        if not call.tensors[name].is_held:
+            raise Untraceable(f"it writes to its input {call.tensors[name].path}")
+        if inputs[name] in traced.values:
+            raise Untraceable(f"it keeps state between calls, in {call.tensors[name].path}")
+    return traced
+
+
+def _narrow_dtype(call: Call) -> torch.dtype | None:
+    """The task's own, if that is coarser than fp32."""
+    dtypes = {given.example.dtype for given in call.tensors.values()}
+    return next((dtype for dtype in (torch.bfloat16, torch.float16) if dtype in dtypes), None)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Torch logs a traceback for each error that it then raises."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+class _Calls(OnCpu):
+    """Sees the code's calls of torch, and so can tell its own decisions on sizes from torch's."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self._sizes = sizes
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if "dropout" in name and _drops(func, args, kwargs or {}):
+            raise Untraceable(f"it uses {name} in training mode, whose result is random")
+        if name in ("tolist", "numpy", "__array__"):
+            raise Untraceable(f"it reads a tensor's values in Python, by {name}")
+        self.blame("")
+        result = super().__torch_function__(func, types, args, kwargs)
+        self.blame(name)
+        return result
+
+    def blame(self, function: str) -> None:
+        if (condition := self._sizes.unsure_condition()) is not None:
+            who = function or "its Python code"
+            raise Untraceable(f"{who} needs {condition}, which is not known to hold for all of the domain")
+
+
+def _drops(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    named = dict(zip(("input", "p", "training"), args, strict=False)) | dict(kwargs)
+    return bool(named.get("p") and named.get("training", named.get("train")))
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, narrow: torch.dtype | None) -> None:
+        super().__init__()
+        self._narrow = narrow
+        self._values: dict[int, Value] = {}  # by the id of its tensor, which it keeps alive
+        self._serial = 0
+        self._decomposing: list[str] = []
+        self.constants: dict[Value, torch.Tensor] = {}
+        self.called: dict[Value, tuple[AtenOp, int]] = {}
+        self.written: set[Value] = set()
+
+    def add(self, tensor: torch.Tensor, op: AtenOp | None = None, slot: int = 0) -> Value:
+        self._serial += 1
+        value = self._values[id(tensor)] = Value(tensor, self._serial, op, slot, 1, tensor.dtype is self._narrow)
+        return value
+
+    def value(self, tensor: Any) -> Any:
+        if not isinstance(tensor, torch.Tensor):
+            return tensor
+        if id(tensor) not in self._values:
+            if isinstance(tensor, FakeTensor) or type(tensor) is not torch.Tensor or tensor.numel() > MOST_CONSTANTS:
+                raise Untraceable("it uses a tensor that is no argument, parameter or buffer")
+            self.constants[self.add(tensor)] = _as_written(tensor)
+        return self._values[id(tensor)]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.overloadpacket.__name__
+        if func.namespace == "prim" or name.startswith(("sym_", "is_")):  # these ask for a device or a size
+            return func(*args, **kwargs)
+        shown = self._decomposing[0] if self._decomposing else name
+        positional, named = map_leaves(self.value, (args, kwargs))
+        op = AtenOp(name, func, positional, named, current_line())
+        if name == "copy_" and positional[0].op is None:  # which is how torch ends, if an input was written to
+            self.written.add(positional[0])
+            return args[0]
+        if needs_data(func):
+            raise Untraceable(f"it reads a tensor's values in Python or takes a shape from them, by {shown}")
+        if torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name:
+            raise Untraceable(f"it uses {shown}, whose result is random")
+        result = NotImplemented
+        if parts := decomposition(func, name in RULES):
+            result = self._decomposed(name, parts, args, kwargs)
+        if result is NotImplemented:
+            if func._schema.is_mutable:
+                raise Untraceable(f"it uses {shown}, which specs cannot express yet")
+            result = func(*args, **kwargs)
+            op.name = name if name in RULES else shown if shown not in RULES else f"a form of {shown}"
+            for slot, tensor in enumerate(flatten(result)):
+                if isinstance(tensor, torch.Tensor):
+                    self.add(tensor, op, slot)
+        for slot, tensor in enumerate(flatten(result)) if not self._decomposing else ():
+            if isinstance(tensor, torch.Tensor) and self.value(tensor) not in op.inputs:
+                self.called[self.value(tensor)] = op, slot
+        return result
+
+    def _decomposed(self, name: str, parts: Any, args: Any, kwargs: Any) -> Any:
+        self._decomposing.append(name)
+        try:
+            with self:
+                return parts(*args, **kwargs)
+        finally:
+            self._decomposing.pop()
+
+
+MOST_CONSTANTS = 32  # elements of a tensor that is written out in the code
+
+
+def _as_written(tensor: torch.Tensor) -> torch.Tensor:
+    """0.1 in fp32 stands for 0.1."""
+    with torch.utils._python_dispatch._disable_current_modes():
+        if not tensor.is_floating_point() or tensor.dtype is torch.float64:
+            return tensor.clone()
+        return torch.from_numpy(tensor.detach().float().numpy().astype(str).astype(np.float64))

@@ -1,0 +1,116 @@
+"""Torch's symbolic sizes for a task's free dimensions, and those sizes as terms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from torch._dynamo.source import ConstantSource
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+
+from tfe_trl.datasets_builder.no_task import Untraceable
+from tfe_trl.spec.problem import Dimension
+from tfe_trl.terms import build as t
+from tfe_trl.terms.evaluate import evaluate
+from tfe_trl.terms.integers import linear_parts
+from tfe_trl.terms.printing import formula
+from tfe_trl.terms.term import Sort, Term
+
+MOST_TRIED = 2**22  # shapes, at each of which a condition is worked out
+
+
+class Sizes:
+    """Each symbol is at least 2, as torch assumes."""
+
+    def __init__(self, domains: Mapping[str, Dimension]) -> None:
+        self.environment: Any = ShapeEnv(duck_shape=False)
+        self.environment.dimensions = {}  # for `term_of`
+        self._sizes: dict[Term, Any] = {}
+        self._seen = 0
+        for name, domain in domains.items():
+            lo, size = max(domain.lo, 2), domain.lo
+            if lo < domain.hi:
+                hint = max(domain.timing, lo)
+                symbol = self.environment.create_symbol(hint, ConstantSource(name), DimDynamic.DYNAMIC)
+                self.environment.constrain_symbol_range(symbol, lo, domain.hi)
+                self.environment.dimensions[symbol] = t.var(name, lo=domain.lo, hi=domain.hi)
+                size = self.environment.create_symintnode(symbol, hint=hint)
+            self._sizes[t.var(name)] = size if lo != domain.hi else lo
+
+    def of(self, extent: Term) -> Any:
+        constant, parts = linear_parts(extent)
+        return sum((factor * self._sizes[name] for name, factor in parts.items()), constant)
+
+    def unsure_condition(self) -> str | None:
+        """One that torch has assumed since this was last asked, and that may fail in the domain."""
+        guards, self._seen = self.environment.guards[self._seen :], len(self.environment.guards)
+        above_one = {s: t.var(x.name, lo=max(x.lo, 2), hi=x.hi) for s, x in self.environment.dimensions.items()}
+        conditions = (from_sympy(guard.expr, above_one) for guard in guards)
+        return next((formula(condition) for condition in conditions if not _always(condition)), None)
+
+
+def _always(condition: Term) -> bool:
+    axes = {x: np.arange(x.lo, x.hi + 1) for x in condition.free if x.hi - x.lo < MOST_TRIED}
+    if len(axes) < len(condition.free) or prod(map(len, axes.values())) > MOST_TRIED:
+        return False
+    grid = dict(zip(axes, np.ix_(*axes.values()), strict=True))
+    return bool(evaluate(t.ite(condition, t.ONE, t.ZERO), grid, lambda *_: 0)[0].all())
+
+
+def term_of(size: int | torch.SymInt | torch.SymFloat) -> Term:
+    if isinstance(size, int):
+        return t.integer(size)
+    return from_sympy(size.node._expr, size.node.shape_env.dimensions)
+
+
+def from_sympy(expression: Any, dimensions: Mapping[Any, Term]) -> Term:
+    if expression in dimensions:
+        return dimensions[expression]
+    if expression.is_Integer:
+        return t.integer(int(expression))
+    if expression.is_Float:
+        return t.real(Fraction(repr(float(expression))))
+    operation = _OPERATIONS.get(type(expression).__name__)
+    if operation is None:
+        raise Untraceable(
+            f"it computes {type(expression).__name__} of a free dimension, which specs cannot express yet"
+        )
+    return operation(*(from_sympy(arg, dimensions) for arg in expression.args))
+
+
+def _folded(operation: Callable[[Term, Term], Term]) -> Callable[..., Term]:
+    return lambda *args: reduce(operation, args)
+
+
+def _by_positive(operation: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Term]:
+    def checked(a: Term, b: Term) -> Term:
+        if a.sort is not Sort.INT or b.sort is not Sort.INT or b.lo < 1:
+            raise Untraceable("it divides by a size that may not be positive")
+        return operation(a, b)
+
+    return checked
+
+
+def _power(base: Term, exponent: Term) -> Term:
+    if exponent in (t.real("1/2"), t.real("-1/2")):
+        return t.sqrt(base) if exponent.data > 0 else t.div(1, t.sqrt(base))
+    if exponent.free or exponent.data not in range(1, 9):
+        raise Untraceable("it uses a power of a free dimension that specs cannot express yet")
+    return reduce(t.mul, [base] * int(exponent.data))
+
+
+_OPERATIONS: dict[str, Callable[..., Term]] = {
+    "Add": _folded(t.add), "Mul": _folded(t.mul), "Min": _folded(t.minimum), "Max": _folded(t.maximum),
+    "FloorDiv": _by_positive(t.floordiv), "CleanDiv": _by_positive(t.floordiv),
+    "Mod": _by_positive(t.mod), "PythonMod": _by_positive(t.mod),
+    "Pow": _power, "PowByNatural": _power, "FloatPow": _power, "OpaqueUnaryFn_sqrt": t.sqrt,
+    "ToFloat": t.to_real, "IntTrueDiv": t.div, "FloatTrueDiv": t.div,
+    "Equality": t.eq, "Unequality": lambda a, b: t.not_(t.eq(a, b)), "And": t.and_, "Or": t.or_, "Not": t.not_,
+    "StrictLessThan": t.lt, "LessThan": t.le,
+    "StrictGreaterThan": lambda a, b: t.lt(b, a), "GreaterThan": lambda a, b: t.le(b, a),
+}  # fmt: skip
