@@ -14,7 +14,9 @@ from torch._decomp import core_aten_decompositions, decomposition_table
 def decomposition(func: Any, has_rule: bool) -> Callable[..., Any] | None:
     if func in _OWN:
         return _OWN[func]
-    return None if has_rule else _core().get(func) or decomposition_table.get(func)
+    if has_rule:
+        return None
+    return func.decompose if func._can_decompose() else _core().get(func) or decomposition_table.get(func)
 
 
 _core = cache(lambda: dict(core_aten_decompositions().items()))

@@ -23,7 +23,7 @@ from tfe_trl.datasets_builder.pytorch.symbolic_sizes import term_of
 from tfe_trl.spec.problem import Input, Launch, Module, Output, Problem, TensorRef
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite, substitute
-from tfe_trl.terms.term import Sort, Term, TermOp
+from tfe_trl.terms.term import Sort, Term, TermOp, subterms
 
 _NO_AXIS = (t.integer(1),)
 _FAMILIES = {  # the first that one of its operations belongs to
@@ -31,7 +31,7 @@ _FAMILIES = {  # the first that one of its operations belongs to
     "conv": ("convolution",),
     "matmul": ("mm", "bmm", "addmm", "baddbmm", "mv", "dot"),
     "loss": ("nll_loss", "mse_loss", "huber_loss", "smooth_l1_loss", "binary_cross_entropy"),
-    "norm": ("native_batch_norm", "native_group_norm", "native_layer_norm", "_fused_rms_norm"),
+    "norm": ("native_batch_norm", "_native_batch_norm", "native_group_norm", "native_layer_norm", "_fused_rms_norm"),
     "softmax": ("_softmax", "_safe_softmax", "_log_softmax"),
     "pooling": ("max_pool", "avg_pool", "_adaptive_avg_pool", "adaptive_max_pool"),
     "scan": ("cum", "logcumsumexp"),
@@ -59,6 +59,9 @@ def problem_of(call: Call, traced: Trace, ranges: Mapping[str, Input]) -> Proble
         return TensorRef(name, not value.shape)
 
     returns = map_leaves(output, traced.result)
+    read = {x.name for y in outputs.values() for x in subterms(y.value) if x.op is TermOp.READ}
+    for name in sorted(read & traced.written):
+        raise Untraceable(f"it keeps state between calls, in {call.tensors[name].path}")
     inputs = {name: replace(ranges[name], shape=given.shape or _NO_AXIS) for name, given in call.tensors.items()}
     own = {path: call.tensors[ref.name].example for path, ref in call.parameters.items()}
     buffers = tuple(path for path, tensor in own.items() if not isinstance(tensor, torch.nn.Parameter))

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from math import prod
 
+import torch
+
 from tfe_trl.datasets_builder.added.call import Call
 from tfe_trl.datasets_builder.added.tracing import Trace, trace
 from tfe_trl.datasets_builder.no_task import Untraceable
@@ -24,10 +26,13 @@ def smaller(call: Call, traced: Trace) -> Iterator[tuple[Call, Trace]]:
     """
     steps = _steps(traced)
     sizes = sorted({n.data for x in call.tensors.values() for n in x.shape if n.op is TermOp.INT}, reverse=True)
+    modules = call.code.modules() if isinstance(call.code, torch.nn.Module) else ()
+    settings = {value for module in modules for value in vars(module).values() if type(value) is int}
+    numbers = sorted({*sizes, *settings}, reverse=True)
     chosen: dict[int, int] = {}
     patched: dict[int, int] = {}
     for size in sizes:
-        for change, in_attributes in _changes(size, sizes, chosen) if size not in chosen else ():
+        for change, in_attributes in _changes(size, numbers, chosen) if size not in chosen else ():
             twin = _resized(call, chosen | change, patched | change if in_attributes else patched)
             with suppress(Untraceable):
                 if _steps(again := trace(twin)) == steps:
@@ -37,7 +42,7 @@ def smaller(call: Call, traced: Trace) -> Iterator[tuple[Call, Trace]]:
 
 
 def _changes(size: int, sizes: list[int], chosen: Mapping[int, int]) -> Iterator[tuple[dict[int, int], bool]]:
-    """The size alone; also in the module's attributes; and in step with a size of which it is a multiple."""
+    """The size alone; also in the module's attributes; and in step with a number of which it is a multiple."""
     taken = {chosen.get(other, other) for other in sizes}
     targets = [n for n in _SMALL if n < size and n not in taken]
     for target in targets:

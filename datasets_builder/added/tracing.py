@@ -34,6 +34,7 @@ class Trace:
     result: Any  # a value, or tuples, lists and dicts of them
     constants: dict[Value, torch.Tensor]  # written in the code, with floats at their decimal value
     called: dict[Value, tuple[AtenOp, int]]  # the operation and the slot that gave each before it was decomposed
+    written: set[str]  # the module's own tensors that it updates, such as running statistics
 
     @property
     def outputs(self) -> list[Value]:
@@ -63,13 +64,10 @@ def trace(call: Call) -> Trace:
         inputs = {name: recorder.add(tensor) for name, tensor in given.items()}
         with as_refusal("its forward"), enable_python_dispatcher(), recorder:
             result = map_leaves(recorder.value, torch.func.functionalize(run)(given))
-    traced = Trace(inputs, result, recorder.constants, recorder.called)
-    for name in (name for name, value in inputs.items() if value in recorder.written):
-        if not call.tensors[name].is_held:
-            raise Untraceable(f"it writes to its input {call.tensors[name].path}")
-        if inputs[name] in traced.values:
-            raise Untraceable(f"it keeps state between calls, in {call.tensors[name].path}")
-    return traced
+    written = {name for name, value in inputs.items() if value in recorder.written}
+    for name in (name for name in written if not call.tensors[name].is_held):
+        raise Untraceable(f"it writes to its input {call.tensors[name].path}")
+    return Trace(inputs, result, recorder.constants, recorder.called, written)
 
 
 def _narrow_dtype(call: Call) -> torch.dtype | None:
@@ -122,16 +120,16 @@ class _Recorder(TorchDispatchMode):
     def __init__(self, narrow: torch.dtype | None) -> None:
         super().__init__()
         self._narrow = narrow
-        self._values: dict[int, Value] = {}  # by the id of its tensor, which it keeps alive
-        self._serial = 0
+        self._values: dict[int, Value] = {}  # by the id of its tensor
+        self._made: list[Value] = []  # which keeps each tensor alive, and so its id unique
         self._decomposing: list[str] = []
         self.constants: dict[Value, torch.Tensor] = {}
         self.called: dict[Value, tuple[AtenOp, int]] = {}
         self.written: set[Value] = set()
 
     def add(self, tensor: torch.Tensor, op: AtenOp | None = None, slot: int = 0) -> Value:
-        self._serial += 1
-        value = self._values[id(tensor)] = Value(tensor, self._serial, op, slot, 1, tensor.dtype is self._narrow)
+        value = self._values[id(tensor)] = Value(tensor, len(self._made), op, slot, 1, tensor.dtype is self._narrow)
+        self._made.append(value)
         return value
 
     def value(self, tensor: Any) -> Any:
@@ -153,6 +151,11 @@ class _Recorder(TorchDispatchMode):
         if name == "copy_" and positional[0].op is None:  # which is how torch ends, if an input was written to
             self.written.add(positional[0])
             return args[0]
+        if func._schema.is_mutable and name.endswith("_") and self._is_alone(positional[0]):  # within torch's own code
+            with self:
+                result = getattr(getattr(torch.ops.aten, name[:-1]), func._overloadname)(*args, **kwargs)
+            self._values[id(args[0])] = self.value(result)
+            return args[0]
         if needs_data(func):
             raise Untraceable(f"it reads a tensor's values in Python or takes a shape from them, by {shown}")
         if torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name:
@@ -161,8 +164,10 @@ class _Recorder(TorchDispatchMode):
         if parts := decomposition(func, name in RULES):
             result = self._decomposed(name, parts, args, kwargs)
         if result is NotImplemented:
-            if func._schema.is_mutable:
+            if func._schema.is_mutable and name not in RULES:
                 raise Untraceable(f"it uses {shown}, which specs cannot express yet")
+            declared = zip(positional, func._schema.arguments, strict=False)  # a batch norm's running statistics
+            self.written.update(x for x, argument in declared if argument.alias_info and argument.alias_info.is_write)
             result = func(*args, **kwargs)
             op.name = name if name in RULES else shown if shown not in RULES else f"a form of {shown}"
             for slot, tensor in enumerate(flatten(result)):
@@ -172,6 +177,11 @@ class _Recorder(TorchDispatchMode):
             if isinstance(tensor, torch.Tensor) and self.value(tensor) not in op.inputs:
                 self.called[self.value(tensor)] = op, slot
         return result
+
+    def _is_alone(self, value: Value) -> bool:
+        """Whether it was computed, and no other tensor shares its memory."""
+        memory = value.data.untyped_storage()._cdata
+        return bool(value.op) and sum(x.data.untyped_storage()._cdata == memory for x in self._made) == 1
 
     def _decomposed(self, name: str, parts: Any, args: Any, kwargs: Any) -> Any:
         self._decomposing.append(name)

@@ -67,12 +67,15 @@ def _group_norm(it: Interpreter, out: Value, index: Index, x: Value, weight: Any
 
 
 def _batch_norm(it: Interpreter, out: Value, index: Index, x: Value, weight: Any, bias: Any, *settings: Any) -> Term:
-    mean, variance, is_training, _, eps = settings
+    """Each form of it ends with the momentum and eps. Before them may come running statistics, and `training`."""
+    *state, _, eps = settings
+    is_training = state[-1] is True
     batch, _, *rest = it.shape(x)
     channel, own = index[1:2], it.at(x, index)
     if is_training or out.slot:
         term = _normalised(it, out, own, lambda place: it.at(x, (place[0], *channel, *place[1:])), (batch, *rest), eps)
     else:
+        mean, variance = state[:2]
         term = t.div(t.sub(own, it.at(mean, channel)), t.sqrt(t.add(it.at(variance, channel), number(eps))))
     return _affine(it, term, channel, weight, bias)
 
@@ -82,4 +85,5 @@ RULES: Rules = {
     "_fused_rms_norm": _rms_norm,
     "native_group_norm": _group_norm,
     "native_batch_norm": _batch_norm,
+    **{f"_native_batch_norm_legit{form}": _batch_norm for form in ("", "_functional", "_no_training")},
 }
