@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from tfe_trl.datasets_builder.no_task import Untraceable
@@ -49,13 +49,15 @@ def narrowed(spec: Problem, kept: Collection[str] = ()) -> Problem:
         given = ", ".join(f"{n} in {x.lo}..{x.hi}" for n, x in floats(spec).items() if n in kept)
         rest = f"every {'other ' * bool(given)}input within ±{floor}" * bool(ceilings)
         raise Untraceable(f"{excess}, {'even ' * (not given)}with {' and '.join(filter(None, [given, rest]))}")
-    return widened(spec, ceilings, _excess)
+    return widened(spec, ceilings, _excess, _CEILINGS)
 
 
-def widened(spec: Problem, floors: Mapping[str, int], excess: Callable[[Problem], str | None]) -> Problem:
+def widened(
+    spec: Problem, floors: Mapping[str, int], excess: Callable[[Problem], str | None], steps: Sequence[int]
+) -> Problem:
     """From these magnitudes up, as far towards the spec's own ranges as there is no excess."""
     ceilings, widening = dict(floors), list(floors)
-    for ceiling in (c for c in _CEILINGS if c > max(floors.values(), default=0)):
+    for ceiling in (c for c in steps if c > max(floors.values(), default=0)):
         for name in list(widening):
             is_whole = ceilings[name] >= max(-spec.inputs[name].lo, spec.inputs[name].hi)
             if is_whole or excess(capped(spec, ceilings | {name: ceiling})):

@@ -142,7 +142,7 @@ def _attributes_kept(root: torch.nn.Module, renumbered: Mapping[int, int]) -> It
         for module, attributes in during.items():
             for name, old in attributes.items():
                 new = vars(module).get(name)
-                if new is not old and not (isinstance(new, int | float | str) and new == old):
+                if new is not old and (isinstance(new, torch.Tensor) or (isinstance(new, int | float) and new != old)):
                     raise Untraceable(f"it keeps state between calls, in {name}")
     finally:
         for module, attributes in before.items():

@@ -143,7 +143,7 @@ def _draw(tensor: Input, shape: tuple[int, ...], style: str, random: np.random.G
     lo, hi = tensor.lo, tensor.hi
     if tensor.sort is Sort.INT:
         values = random.integers(int(lo), int(hi), shape, endpoint=True)
-        return np.where(random.random(shape) < 0.25, random.choice([lo, hi], shape), values)
+        return np.where(random.random(shape) < 0.25, random.choice([lo, hi, *tensor.also], shape), values)
     middle, reach = (
         min(max(0, lo), hi),
         {"small": 1, "wide": max(hi - lo, 1) ** random.random(shape), "whole": 2}[style],

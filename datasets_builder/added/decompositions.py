@@ -37,9 +37,28 @@ def _attention(
     return (scores.softmax(-1) @ v).to(dtype), scores.logsumexp(-1)
 
 
+def _put(x: Any, positions: Any, values: Any, accumulate: bool = False) -> Any:
+    """Only `x[mask] = number`."""
+    mask, *rest = positions
+    if rest or accumulate or mask.dtype is not torch.bool or values.ndim:
+        return NotImplemented
+    return torch.where(mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim)), values.to(x.dtype), x)
+
+
+def _roll(x: Any, shifts: Any, axes: Any = ()) -> Any:
+    if not axes:
+        return _roll(x.flatten(), shifts, [0]).view(x.shape)
+    for shift, axis in zip(shifts, axes, strict=True):
+        x = x.index_select(axis, (torch.arange(x.shape[axis]) - shift) % x.shape[axis])
+    return x
+
+
 _aten = torch.ops.aten
 _OWN: dict[Any, Callable[..., Any]] = {
     _aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,
+    _aten.index_put.default: _put,
+    _aten.roll.default: _roll,
+    _aten.nan_to_num.default: lambda x, *_, **__: x.clone(),  # a task's ranges keep it finite
     _aten.mv.default: lambda matrix, vector: (matrix @ vector[:, None])[:, 0],
     _aten.dot.default: lambda a, b: (a[None] @ b[:, None])[0, 0],
 }

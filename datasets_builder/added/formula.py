@@ -15,7 +15,7 @@ from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch import naming
 from tfe_trl.datasets_builder.pytorch.dataflow import Value, map_leaves
 from tfe_trl.datasets_builder.pytorch.derive import RULES
-from tfe_trl.datasets_builder.pytorch.elements import MASKED, Index, Interpreter, number, numeric
+from tfe_trl.datasets_builder.pytorch.elements import Index, Interpreter, check_is_number, number, numeric
 from tfe_trl.datasets_builder.pytorch.layout_rules import reindex
 from tfe_trl.datasets_builder.pytorch.rounding_marks import narrow_steps, rounded, unmarked
 from tfe_trl.datasets_builder.pytorch.simplify import simplify
@@ -50,8 +50,7 @@ def problem_of(call: Call, traced: Trace, ranges: Mapping[str, Input]) -> Proble
         dtype, shape = dtype_name(value.data.dtype, "its result"), it.shape(value) or _NO_AXIS
         index, named = tuple(map(it.variable, shape)), tuple(t.var(f"i{axis}") for axis in range(len(shape)))
         term = simplify(t.to_real(numeric(it.at(value, index[: len(value.shape)]))), it.extents)
-        if MASKED in term.free:
-            raise Untraceable("it uses −∞ other than as the mask of a softmax")
+        check_is_number(term)
         term = naming.name_bound_variables(substitute(term, plain | dict(zip(index, named, strict=True))))
         term = naming.name_constants(rewrite(term, TermOp.READ, lambda x: t.read(x.name, x.indices, x.sort)))
         narrow = narrow_steps(rounded(term) if value.is_narrow else term)
@@ -59,6 +58,7 @@ def problem_of(call: Call, traced: Trace, ranges: Mapping[str, Input]) -> Proble
         return TensorRef(name, not value.shape)
 
     returns = map_leaves(output, traced.result)
+    traced.sizes.check_conditions()  # a rule may have looked at a size too
     read = {x.name for y in outputs.values() for x in subterms(y.value) if x.op is TermOp.READ}
     for name in sorted(read & traced.written):
         raise Untraceable(f"it keeps state between calls, in {call.tensors[name].path}")
@@ -83,6 +83,7 @@ class _Interpreter(Interpreter):
 
     def __init__(self, call: Call, traced: Trace, ranges: Mapping[str, Input]) -> None:
         super().__init__(RULES, {}, None)
+        self._ranges = ranges
         self._shapes: dict[Value, Index] = {}
         self.leaves |= {value: _reader(name, ranges[name]) for name, value in traced.inputs.items()}
         self.leaves |= {value: self._table(value, data) for value, data in traced.constants.items()}
@@ -96,14 +97,15 @@ class _Interpreter(Interpreter):
         return self._shapes[value]
 
     def start(self, x: Value, axis: int, start: Any, end: Any) -> Term:
-        first, length = term_of(start or 0), self.shape(x)[axis]
+        first, length = term_of(0 if start is None else start), self.shape(x)[axis]
         return t.ite(t.lt(first, 0), t.maximum(t.add(first, length), 0), t.minimum(first, length))
 
     def position(self, chosen: Term, extent: Term, ignored: int | None = None) -> Term:
+        is_apart = chosen.op is TermOp.READ and self._ranges[chosen.name].also == (ignored,)
         is_just_below = ignored == chosen.lo == -1
         if chosen.sort is not Sort.INT:
             raise Untraceable("it indexes by a position that it computes from floats or sums")
-        if not ((chosen.lo >= 0 or is_just_below) and t.lt(chosen, extent) is t.TRUE):
+        if not ((chosen.lo >= 0 or is_apart or is_just_below) and t.lt(chosen, extent) is t.TRUE):
             raise Untraceable(
                 f"an index in {chosen.lo}..{chosen.hi} may lie outside an axis of {extent.lo}: give a range"
             )
@@ -133,7 +135,7 @@ def _reader(name: str, tensor: Input) -> Callable[[Index], Term]:
     def element(index: Index) -> Term:
         if tensor.sort is Sort.REAL:
             return t.read(name, index or (0,))
-        whole = t.read(name, index or (0,), Sort.INT, (tensor.lo, tensor.hi))
+        whole = t.read(name, index or (0,), Sort.INT, (min([tensor.lo, *tensor.also]), tensor.hi))
         return t.not_(t.eq(whole, 0)) if tensor.dtype == "i1" else whole
 
     return element

@@ -5,32 +5,35 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from tfe_trl.datasets_builder.added.call import Call, Given, dtype_name
-from tfe_trl.datasets_builder.added.outline import outline
+from tfe_trl.datasets_builder.added.finiteness import why_not_finite
 from tfe_trl.datasets_builder.added.sampling import LEAST_SAMPLE, Ends
 from tfe_trl.datasets_builder.added.tracing import Trace
-from tfe_trl.datasets_builder.input_ranges import FP16_RESULT, LARGEST_RESULT, capped, floats, widened
+from tfe_trl.datasets_builder.input_ranges import capped, floats, widened
 from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch.dataflow import LAYOUT, SLICES, Value, origin
 from tfe_trl.datasets_builder.pytorch.symbolic_sizes import term_of
 from tfe_trl.spec.keys import did_you_mean
 from tfe_trl.spec.problem import Input, Problem
-from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES
-from tfe_trl.terms.term import Term, TermOp
-from tfe_trl.verifier.intervals import Interval, hull
-from tfe_trl.verifier.magnitude import Bounds
 from tfe_trl.verifier.refute.instance import limits
 
 INPUT, PARAMETER = 100, 4  # the default magnitudes
 _LARGEST_END = 10**18
+_CEILINGS = [digit * 10**power for power in range(19) for digit in range(1, 10)]
 
 Sampled = Callable[[torch.Tensor], Ends | None]
+
+
+class _Axis(NamedTuple):
+    length: int
+    ignored: int | None  # the target that a loss skips
 
 
 class Ranges:
@@ -43,24 +46,24 @@ class Ranges:
         axes = _indexed_axes(traced)
         self.widest = {n: self._widest(n, x, axes.get(traced.inputs[n]), is_exact) for n, x in call.tensors.items()}
 
-    def _widest(self, name: str, x: Given, axis: int | None, is_exact: bool) -> Input:
-        dtype, most, sampled = (
-            dtype_name(x.example.dtype, x.path),
-            PARAMETER if x.is_held else INPUT,
-            self._sampled[name],
-        )
+    def _widest(self, name: str, x: Given, axis: _Axis | None, is_exact: bool) -> Input:
+        dtype, sampled = dtype_name(x.example.dtype, x.path), self._sampled[name]
         is_float, largest = DTYPES[dtype].is_float, min(DTYPES[dtype].largest, _LARGEST_END)
         if name in self._given:
             lo, hi = self._given[name]
-        elif dtype == "i1" or (axis and not (is_exact and sampled)):
-            lo, hi = 0, (axis or 2) - 1
+        elif dtype == "i1":
+            lo, hi = 0, 1
         elif not is_float and is_exact and sampled and sampled[0] < sampled[1]:
             lo, hi = sampled
+        elif axis:
+            lo, hi = min([0, *(sampled or ())]), max([axis.length - 1, *(sampled or ())])
         else:
-            most = max(most, *(math.ceil(abs(end)) for end in sampled or (0,)))
-            lo, hi = -most, most
+            hi = max([PARAMETER if x.is_held else INPUT, *(math.ceil(abs(end)) for end in sampled or ())])
+            lo = -hi
         lo, hi = max(lo, 0 if dtype == "i1" else -largest - (not is_float)), min(hi, largest)
         tensor = Input((), dtype, *(map(_plain, (lo, hi)) if is_float else (math.ceil(lo), math.floor(hi))))
+        if axis and axis.ignored == tensor.lo < -1:
+            tensor = replace(tensor, lo=0, also=(axis.ignored,))
         if tensor.lo > tensor.hi or limits(tensor)[0] > limits(tensor)[1]:
             raise Untraceable(f"the range of {x.path} holds no {dtype} number")
         return tensor
@@ -69,32 +72,35 @@ class Ranges:
         """With both signs if that can be, else with the samples' sign, else undefined only where a norm is 0."""
         free = [name for name in floats(spec) if name not in self._given]
         floors = dict.fromkeys(free, 1)
+
+        def fits(inputs: Mapping[str, Input]) -> bool:
+            return not trouble(capped(replace(spec, inputs=inputs), floors))
+
         for may_vanish in (False, True):
-
-            def trouble(candidate: Problem, may_vanish: bool = may_vanish) -> str | None:
-                return _trouble(candidate, may_vanish)
-
-            def fits(inputs: Mapping[str, Input]) -> bool:
-                return not trouble(capped(replace(spec, inputs=inputs), floors))
-
+            trouble = partial(why_not_finite, may_vanish=may_vanish)
             if not trouble(spec):
                 return spec
-            inputs = {**spec.inputs, **{name: self._signed(name, spec.inputs[name], True) for name in free}}
+            choices = {name: self._choices(name, spec.inputs[name]) for name in free}
+            inputs = {**spec.inputs, **{name: choices[name][-1] for name in free}}
             if not fits(inputs):
                 continue
             for name in free:
-                wider = (spec.inputs[name], self._signed(name, spec.inputs[name], False), inputs[name])
-                inputs[name] = next(tensor for tensor in wider if fits(inputs | {name: tensor}))
-            return widened(replace(spec, inputs=inputs), floors, trouble)
+                inputs[name] = next(tensor for tensor in choices[name] if fits(inputs | {name: tensor}))
+            return widened(replace(spec, inputs=inputs), floors, trouble, _CEILINGS)
         given = [f"{self._paths[name]} in {lo}..{hi}" for name, (lo, hi) in self._given.items()]
         rest = [f"every {'other ' * bool(given)}input within ±1"] * bool(free)
-        why = _trouble(capped(spec, floors), True)
-        raise Untraceable(f"its result may not be finite ({why}) with {' and '.join(given + rest)}: give other ranges")
+        why = trouble(capped(spec, floors))
+        within = f" with {' and '.join(given + rest)}" * bool(given + rest)
+        raise Untraceable(f"its result may not be finite ({why}){within}: give other ranges or sizes")
 
-    def _signed(self, name: str, tensor: Input, is_strict: bool) -> Input:
+    def _choices(self, name: str, tensor: Input) -> list[Input]:
+        """Ever narrower: both signs, the samples' sign, that without 0, and for probabilities without 1 either."""
         lo, hi = self._sampled[name] or (-1, 1)
-        least = _plain(min([LEAST_SAMPLE, *(abs(end) for end in (lo, hi) if end)]) if is_strict else 0)
-        return replace(tensor, lo=least) if lo >= 0 else replace(tensor, hi=-least) if hi <= 0 else tensor
+        least = min([LEAST_SAMPLE, *(abs(end) for end in (lo, hi) if end)])
+        if lo < 0:
+            return [tensor, replace(tensor, hi=0), replace(tensor, hi=-least)] if hi <= 0 else [tensor]
+        positive = [tensor, replace(tensor, lo=0), replace(tensor, lo=least)]
+        return [*positive, replace(tensor, lo=least, hi=1 - LEAST_SAMPLE)] if lo < hi <= 1 else positive
 
 
 def _plain(number: float) -> Any:
@@ -114,15 +120,15 @@ def _read(given: Any, call: Call) -> dict[str, Ends]:
     return {name: tuple(given[x.path]) for name, x in call.tensors.items() if x.path in (given or {})}
 
 
-def _indexed_axes(traced: Trace) -> dict[Value, int]:
-    """For each input that is used as positions, the length of the shortest axis that it points along."""
-    axes: dict[Value, int] = {}
+def _indexed_axes(traced: Trace) -> dict[Value, _Axis]:
+    """For each input that is used as positions, the shortest axis that it points along."""
+    axes: dict[Value, _Axis] = {}
     for value in traced.values:
         args: Any = value.op.args if value.op else ()
         match value.kind:
             case "embedding" | "nll_loss_forward" | "nll_loss2d_forward":
                 uses = [(args[1], 0 if value.kind == "embedding" else min(1, len(args[0].shape) - 1))]
-            case "gather" | "index_select":
+            case "gather" | "index_select" | "scatter_add" | "index_add":
                 uses = [(args[2], args[1])]
             case "index":
                 uses = [(positions, axis) for axis, positions in enumerate(args[1]) if positions is not None]
@@ -130,51 +136,6 @@ def _indexed_axes(traced: Trace) -> dict[Value, int]:
                 uses = []
         for positions, axis in uses:
             source, length = origin(positions, LAYOUT | SLICES), int(term_of(args[0].shape[axis]).lo)
-            axes[source] = min(length, axes.get(source, length))
-    return {value: length for value, length in axes.items() if not value.data.is_floating_point()}
-
-
-def _trouble(spec: Problem, may_vanish: bool) -> str | None:
-    for name, output in spec.outputs.items():
-        bounds = _Bounds(spec, name, may_vanish)
-        for step, dtype in [(output.value, output.dtype), *((step, spec.dtype) for step in output.narrow)]:
-            if step is output.value or dtype == "f16":
-                interval = bounds.of(step)
-                most = FP16_RESULT if dtype == "f16" else min(LARGEST_RESULT, DTYPES[dtype].largest * 1.001)
-                if interval.trouble or interval.magnitude > most:
-                    return interval.trouble or f"a value may overflow {dtype}"
-    return None
-
-
-class _Bounds(Bounds):
-    """Readier than the verifier's to see a softmax or a guard, since a range that is too wide pays no wrong kernel."""
-
-    def __init__(self, spec: Problem, output: str, may_vanish: bool, known: Mapping[Term, Interval] = {}) -> None:
-        super().__init__(spec, output)
-        self._output, self._may_vanish, self._known = output, may_vanish, known
-        self._done.update(known)
-
-    def on_binder(self, term: Term) -> Interval:
-        count = self._bounded(term.count)
-        if count.hi < math.inf:
-            self._limits[term.variable] = t.var(term.variable.name, lo=0, hi=count.hi - 1)
-        return super().on_binder(term)
-
-    def on_ite(self, term: Term) -> Interval:
-        test = term.condition
-        if test.op not in (TermOp.LT, TermOp.LE) or not test.compares_reals or all(x.free for x in test.args):
-            return super().on_ite(term)
-        arms = []
-        for arm, (low, high) in zip(term.arms, (test.args, test.args[::-1]), strict=True):
-            a, b = self.of(low), self.of(high)
-            if a.trouble or b.trouble or a.lo <= b.hi:
-                known = {low: a._replace(hi=min(a.hi, b.hi)), high: b._replace(lo=max(a.lo, b.lo))}
-                within = _Bounds(self._spec, self._output, self._may_vanish, {**self._known, **known})
-                within._limits = self._limits
-                arms.append(within.of(arm))
-        return hull(arms)
-
-    def _is_one_of(self, term: Term, pattern: Term, total: Term) -> bool:
-        pattern = pattern.operand if pattern.op is TermOp.ABS else pattern
-        is_positive = pattern.op is TermOp.EXP or self._may_vanish or self.of(total).lo > 0
-        return is_positive and outline(term) == outline(pattern)
+            if source not in axes or length < axes[source].length:
+                axes[source] = _Axis(length, args[4] if "loss" in value.kind else None)
+    return {value: axis for value, axis in axes.items() if not value.data.is_floating_point()}

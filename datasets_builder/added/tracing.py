@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,9 @@ from tfe_trl.datasets_builder.pytorch.derive import RULES
 from tfe_trl.datasets_builder.pytorch.stand_ins import needs_data
 from tfe_trl.datasets_builder.pytorch.symbolic_sizes import Sizes
 
+MOST_CONSTANTS = 32  # elements of a tensor that is written out in the code
+_QUESTIONS = ("size", "stride", "numel", "dim", "storage_offset")
+
 
 @dataclass
 class Trace:
@@ -35,6 +38,7 @@ class Trace:
     constants: dict[Value, torch.Tensor]  # written in the code, with floats at their decimal value
     called: dict[Value, tuple[AtenOp, int]]  # the operation and the slot that gave each before it was decomposed
     written: set[str]  # the module's own tensors that it updates, such as running statistics
+    sizes: Sizes
 
     @property
     def outputs(self) -> list[Value]:
@@ -48,26 +52,39 @@ class Trace:
 
 def trace(call: Call) -> Trace:
     """Raises Untraceable."""
-    sizes = Sizes(call.domains)
-    recorder, calls = _Recorder(_narrow_dtype(call)), _Calls(sizes)
-
-    def run(tensors: dict[str, torch.Tensor]) -> Any:
-        with calls:
-            result = call.run(tensors)
-        calls.blame("")
-        if not all(isinstance(x, torch.Tensor) for x in flatten(result)) or not list(flatten(result)):
-            raise Untraceable("it must return a tensor, or tuples, lists and dicts of tensors")
-        return map_leaves(lambda x: x, result)
-
+    sizes = Sizes(call.domains, current_line)
+    recorder = _Recorder(_narrow_dtype(call), sizes)
     with _quietly(), FakeTensorMode(allow_non_fake_inputs=True, shape_env=sizes.environment), torch.no_grad():
         given = {n: torch.empty([*map(sizes.of, x.shape)], dtype=x.example.dtype) for n, x in call.tensors.items()}
         inputs = {name: recorder.add(tensor) for name, tensor in given.items()}
         with as_refusal("its forward"), enable_python_dispatcher(), recorder:
-            result = map_leaves(recorder.value, torch.func.functionalize(run)(given))
-    written = {name for name, value in inputs.items() if value in recorder.written}
+            result, after = map_leaves(recorder.value, _run_without_writes(call, given))
+    sizes.check_conditions()
+    written = {name for name, value in inputs.items() if after[name] is not value}
     for name in (name for name in written if not call.tensors[name].is_held):
         raise Untraceable(f"it writes to its input {call.tensors[name].path}")
-    return Trace(inputs, result, recorder.constants, recorder.called, written)
+    return Trace(inputs, result, recorder.constants, recorder.called, written, sizes)
+
+
+def _run_without_writes(call: Call, given: dict[str, torch.Tensor]) -> tuple[Any, dict[str, torch.Tensor]]:
+    """The result, and each tensor afterwards. `torch.func.functionalize` would miss the writes in torch's own code."""
+
+    def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+        if not torch._is_functional_tensor(tensor):
+            return tensor
+        torch._sync(tensor)
+        return torch._from_functional_tensor(tensor)
+
+    wrapped = {name: torch._to_functional_tensor(tensor) for name, tensor in given.items()}
+    torch._enable_functionalization(reapply_views=True)
+    try:
+        with _Calls():
+            result = call.run(wrapped)
+    finally:
+        torch._disable_functionalization()
+    if not all(isinstance(x, torch.Tensor) for x in flatten(result)) or not list(flatten(result)):
+        raise Untraceable("it must return a tensor, or tuples, lists and dicts of tensors")
+    return map_leaves(unwrapped, result), map_leaves(unwrapped, wrapped)
 
 
 def _narrow_dtype(call: Call) -> torch.dtype | None:
@@ -88,11 +105,7 @@ def _quietly() -> Iterator[None]:
 
 
 class _Calls(OnCpu):
-    """Sees the code's calls of torch, and so can tell its own decisions on sizes from torch's."""
-
-    def __init__(self, sizes: Sizes) -> None:
-        super().__init__()
-        self._sizes = sizes
+    """Refuses what would not show among the aten operations."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -100,15 +113,7 @@ class _Calls(OnCpu):
             raise Untraceable(f"it uses {name} in training mode, whose result is random")
         if name in ("tolist", "numpy", "__array__"):
             raise Untraceable(f"it reads a tensor's values in Python, by {name}")
-        self.blame("")
-        result = super().__torch_function__(func, types, args, kwargs)
-        self.blame(name)
-        return result
-
-    def blame(self, function: str) -> None:
-        if (condition := self._sizes.unsure_condition()) is not None:
-            who = function or "its Python code"
-            raise Untraceable(f"{who} needs {condition}, which is not known to hold for all of the domain")
+        return super().__torch_function__(func, types, args, kwargs)
 
 
 def _drops(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -117,15 +122,14 @@ def _drops(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self, narrow: torch.dtype | None) -> None:
+    def __init__(self, narrow: torch.dtype | None, sizes: Sizes) -> None:
         super().__init__()
-        self._narrow = narrow
+        self._narrow, self._sizes = narrow, sizes
         self._values: dict[int, Value] = {}  # by the id of its tensor
         self._made: list[Value] = []  # which keeps each tensor alive, and so its id unique
         self._decomposing: list[str] = []
         self.constants: dict[Value, torch.Tensor] = {}
         self.called: dict[Value, tuple[AtenOp, int]] = {}
-        self.written: set[Value] = set()
 
     def add(self, tensor: torch.Tensor, op: AtenOp | None = None, slot: int = 0) -> Value:
         value = self._values[id(tensor)] = Value(tensor, len(self._made), op, slot, 1, tensor.dtype is self._narrow)
@@ -143,20 +147,17 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
-        if func.namespace == "prim" or name.startswith(("sym_", "is_")):  # these ask for a device or a size
+        if func.namespace == "prim" or name in _QUESTIONS or name.startswith(("sym_", "is_")):
             return func(*args, **kwargs)
         shown = self._decomposing[0] if self._decomposing else name
         positional, named = map_leaves(self.value, (args, kwargs))
         op = AtenOp(name, func, positional, named, current_line())
-        if name == "copy_" and positional[0].op is None:  # which is how torch ends, if an input was written to
-            self.written.add(positional[0])
-            return args[0]
-        if func._schema.is_mutable and name.endswith("_") and self._is_alone(positional[0]):  # within torch's own code
+        if func._schema.is_mutable and name.endswith("_") and self._is_alone(positional[0]):  # in a decomposition
             with self:
                 result = getattr(getattr(torch.ops.aten, name[:-1]), func._overloadname)(*args, **kwargs)
             self._values[id(args[0])] = self.value(result)
             return args[0]
-        if needs_data(func):
+        if needs_data(func) or (name == "index" and any(x.data.dtype is torch.bool for x in op.inputs[1:])):
             raise Untraceable(f"it reads a tensor's values in Python or takes a shape from them, by {shown}")
         if torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name:
             raise Untraceable(f"it uses {shown}, whose result is random")
@@ -164,11 +165,10 @@ class _Recorder(TorchDispatchMode):
         if parts := decomposition(func, name in RULES):
             result = self._decomposed(name, parts, args, kwargs)
         if result is NotImplemented:
-            if func._schema.is_mutable and name not in RULES:
+            if func._schema.is_mutable:
                 raise Untraceable(f"it uses {shown}, which specs cannot express yet")
-            declared = zip(positional, func._schema.arguments, strict=False)  # a batch norm's running statistics
-            self.written.update(x for x, argument in declared if argument.alias_info and argument.alias_info.is_write)
-            result = func(*args, **kwargs)
+            with self._sizes.environment.suppress_guards() if name == "convolution" else nullcontext():
+                result = func(*args, **kwargs)  # torch picks a convolution's algorithm by its sizes
             op.name = name if name in RULES else shown if shown not in RULES else f"a form of {shown}"
             for slot, tensor in enumerate(flatten(result)):
                 if isinstance(tensor, torch.Tensor):
@@ -190,9 +190,6 @@ class _Recorder(TorchDispatchMode):
                 return parts(*args, **kwargs)
         finally:
             self._decomposing.pop()
-
-
-MOST_CONSTANTS = 32  # elements of a tensor that is written out in the code
 
 
 def _as_written(tensor: torch.Tensor) -> torch.Tensor:

@@ -19,7 +19,7 @@ from tfe_trl.datasets_builder.pytorch import (
 )
 from tfe_trl.datasets_builder.pytorch.contract import Contract, ContractOf
 from tfe_trl.datasets_builder.pytorch.dataflow import Site, Value
-from tfe_trl.datasets_builder.pytorch.elements import MASKED, Index, Interpreter
+from tfe_trl.datasets_builder.pytorch.elements import Index, Interpreter, check_is_number
 from tfe_trl.datasets_builder.pytorch.recorder import Run
 from tfe_trl.datasets_builder.pytorch.rounding_marks import narrow_steps, rounded, unmarked
 from tfe_trl.datasets_builder.pytorch.simplify import simplify
@@ -70,8 +70,7 @@ def derive(site: Site, run: Run, contract_of: ContractOf, reach: Mapping[str, in
         term = interpreter.at(value, (*moved[1 : axis + 1], moved[0], *moved[axis + 1 :]))
         is_narrow = output.dtype == DEFAULT_DTYPE  # a task that asks for a wider result allows no rounding on the way
         term = simplify(term if is_narrow and not contract.is_fused else unmarked(term), interpreter.extents)
-        if MASKED in term.free:
-            raise Untraceable("it uses −∞ other than as the mask of a softmax")
+        check_is_number(term)
         plain = {limited: free for free, limited in bounded.items()} | dict(zip(index, output.index, strict=True))
         term = _named(substitute(term, plain), frame, contract, named)
         outputs[name] = replace(output, value=unmarked(term), narrow=narrow_steps(rounded(term)) if is_narrow else ())

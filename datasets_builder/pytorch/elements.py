@@ -25,6 +25,8 @@ Rules = dict[str, Callable[..., Term]]  # by the name of an aten operation
 
 MASKED = t.var("-inf", Sort.REAL)
 """What a mask adds to a score: −∞, or the most negative float, which stands for it."""
+UNWRITTEN = t.var("unwritten", Sort.REAL)
+"""An element of `torch.empty`."""
 _MASKING = -1e30
 _OF_THE_DTYPE = {sys.float_info.epsilon, sys.float_info.min, sys.float_info.max}  # in the model, these are bf16's
 
@@ -118,6 +120,14 @@ def check_arguments(rule: Callable[..., Term], value: Value, /, *args: Any, **kw
         signature(rule).bind(*args, **kwargs)
     except TypeError:
         raise Untraceable(f"it uses a form of {value.kind} that specs cannot express yet") from None
+
+
+def check_is_number(term: Term) -> None:
+    """Of a finished formula."""
+    if MASKED in term.free:
+        raise Untraceable("it uses −∞ other than as the mask of a softmax")
+    if UNWRITTEN in term.free:
+        raise Untraceable("it may use an element of an empty tensor that it has not written")
 
 
 def number(value: bool | int | float | torch.SymInt | torch.SymFloat) -> Term:

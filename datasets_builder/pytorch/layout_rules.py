@@ -155,6 +155,10 @@ def _diagonal(it: Interpreter, out: Value, index: Index, x: Value, offset: int =
     return it.at(x, [along[axis] if axis in along else rest.pop(0) for axis in range(rank)])
 
 
+def _unfold(it: Interpreter, out: Value, index: Index, x: Value, axis: int, size: int, step: int) -> Term:
+    return it.at(x, with_axis(index[:-1], axis, t.add(t.mul(step, index[:-1][axis]), index[-1])))
+
+
 def _copy(it: Interpreter, out: Value, index: Index, x: Value, source: Value, *_: Any) -> Term:
     return it.broadcast(source, index)
 
@@ -190,8 +194,11 @@ def _index(it: Interpreter, out: Value, index: Index, x: Value, positions: Seque
     rank = len(index) - len(x.shape) + len(given)
     first = min(given) if max(given) - min(given) < len(given) else 0
     chosen = {axis: it.broadcast(position, index[first : first + rank]) for axis, position in given.items()}
-    if any(i.sort is not Sort.INT or i.lo < 0 for i in chosen.values()):
-        raise Untraceable("it uses a form of index that specs cannot express yet")
+    for axis, i in chosen.items():
+        length = it.shape(x)[axis]
+        if i.sort is not Sort.INT or (i.lo < 0 and not -length.lo <= i.lo <= i.hi < length.lo):
+            raise Untraceable("it uses a form of index that specs cannot express yet")
+        chosen[axis] = t.mod(i, length) if i.lo < 0 else i
     rest = [*index[:first], *index[first + rank :]]
     return it.at(x, [it.position(chosen[a], n) if a in chosen else rest.pop(0) for a, n in enumerate(it.shape(x))])
 
@@ -222,6 +229,7 @@ RULES: Rules = {
     "repeat": _repeat,
     "flip": _flip,
     "diagonal": _diagonal,
+    "unfold": _unfold,
     "copy": _copy,
     "slice_scatter": _slice_scatter,
     "select_scatter": _select_scatter,

@@ -12,6 +12,7 @@ from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch.dataflow import Value
 from tfe_trl.datasets_builder.pytorch.elements import (
     MASKED,
+    UNWRITTEN,
     Index,
     Interpreter,
     Rules,
@@ -42,11 +43,24 @@ def _power(x: Term, exponent: Term) -> Term:
         return t.div(1, _power(x, t.real(-value)))
     if value == Fraction(1, 2):
         return t.unary(TermOp.SQRT, x)
-    if x.op in (TermOp.INT, TermOp.REAL) and x.data > 0 and exponent.sort is Sort.REAL and exponent.args:
-        return t.exp(t.mul(exponent, t.log(x)))
-    if value not in range(1, MAX_POWER + 1):
+    if value in range(1, MAX_POWER + 1):
+        return reduce(t.mul, [x] * int(value))
+    if not exponent.args and not exponent.free and not value:
+        return t.integer(1)
+    if value.denominator == 2 and value < MAX_POWER:
+        return t.mul(_power(x, t.integer(int(value))), t.sqrt(x))
+    if exponent.sort is Sort.INT or (value and value.denominator == 1):  # which a negative number has too
         raise Untraceable("it uses a power that specs cannot express yet")
-    return reduce(t.mul, [x] * int(value))
+    return t.exp(t.mul(exponent, t.log(x)))
+
+
+def _absolute(x: Term) -> Term:
+    """The 0 shows in an integer's bounds."""
+    return t.maximum(t.maximum(x, t.neg(x)), 0) if x.sort is Sort.INT else t.absolute(x)
+
+
+def _log_add_exp(a: Term, b: Term) -> Term:
+    return t.log(t.add(t.exp(a), t.exp(b)))
 
 
 def _gelu(x: Term, approximate: str = "none") -> Term:
@@ -114,6 +128,12 @@ def _logical(connect: Callable[..., Term]) -> Callable[..., Term]:
 _FUNCTIONS: Rules = {
     **{name: partial(t.unary, name) for name in FUNCTIONS},
     "neg": t.neg,
+    "abs": _absolute,
+    "sinh": lambda x: t.div(t.sub(t.exp(x), t.exp(t.neg(t.to_real(x)))), 2),
+    "cosh": lambda x: t.div(t.add(t.exp(x), t.exp(t.neg(t.to_real(x)))), 2),
+    "erfc": lambda x: t.sub(1, t.unary(TermOp.ERF, x)),
+    "hypot": lambda a, b: t.sqrt(t.add(t.mul(a, a), t.mul(b, b))),
+    "logaddexp": _log_add_exp,
     "add": lambda a, b, *, alpha=None: t.add(numeric(a), _scaled(b, alpha)),
     "sub": lambda a, b, *, alpha=None: t.sub(numeric(a), _scaled(b, alpha)),
     "rsub": lambda a, b, alpha=None: t.sub(numeric(b), _scaled(a, alpha)),
@@ -144,8 +164,8 @@ _FUNCTIONS: Rules = {
     "clamp": _clamp,
     "clamp_min": t.maximum,
     "clamp_max": t.minimum,
-    "maximum": t.maximum,
-    "minimum": t.minimum,
+    **dict.fromkeys(("maximum", "fmax"), t.maximum),
+    **dict.fromkeys(("minimum", "fmin"), t.minimum),
     "where": t.ite,
     "masked_fill": lambda x, mask, value: t.ite(mask, value, x),
     "lt": t.lt,
@@ -169,6 +189,8 @@ def _pointwise(it: Interpreter, out: Value, index: Index, *args: Any, **kwargs: 
 
     function = _FUNCTIONS[out.kind]
     check_arguments(function, out, *args, **kwargs)
+    if out.kind.startswith("logical"):
+        return function(*(x if x.sort is Sort.BOOL else t.not_(t.eq(x, 0)) for x in map(element, args)))
     return function(*map(element, args), **{name: element(operand) for name, operand in kwargs.items()})
 
 
@@ -234,6 +256,7 @@ _FILLS = "zeros ones full scalar_tensor zeros_like ones_like full_like new_zeros
 RULES: Rules = {
     **dict.fromkeys(_FUNCTIONS, _pointwise),
     **dict.fromkeys(_FILLS.split(), _filled),
+    **dict.fromkeys(("empty", "empty_like", "empty_strided", "new_empty"), lambda *_, **__: UNWRITTEN),
     "mul": _multiply,
     "pow": _raised,
     "complex": _complex,

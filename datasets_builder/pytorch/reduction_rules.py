@@ -119,7 +119,7 @@ def _length(
     if order == 2:
         return t.sqrt(elements.over(TermOp.SUM, _squares(lambda element: element)))
     if order not in (1, math.inf):
-        raise Untraceable("it uses a vector norm of an order other than 1, 2 or ∞")
+        raise Untraceable(f"it uses a vector norm of the order {order}, which specs cannot express yet")
     return elements.over(TermOp.SUM if order == 1 else TermOp.MAXOF, t.absolute)
 
 
@@ -127,6 +127,8 @@ def _running(it: Interpreter, out: Value, index: Index, x: Value, axis: int, dty
     if out.slot:
         raise Untraceable(f"it uses the indices of {out.kind}, which specs cannot express yet")
     row, count = _row(it, x, index, axis)[0], t.add(index[axis], 1)
+    if out.kind == "logcumsumexp":
+        return t.log(_exponentials(it, row, count))
     if out.kind == "cummin":
         return t.neg(it.over(TermOp.MAXOF, count, lambda k: t.neg(row(k))))
     return it.over(TermOp.SUM if out.kind == "cumsum" else TermOp.MAXOF, count, row)
@@ -185,6 +187,20 @@ def _negative_log_likelihood(
     return t.div(total, weight) if reduction == 1 else total
 
 
+def _scattered(it: Interpreter, out: Value, index: Index, x: Value, axis: int, positions: Value, source: Value) -> Term:
+    """`x` plus those of the source's elements whose position is this one."""
+    if out.kind == "scatter_add" and with_axis(it.shape(positions), axis, ONE) != with_axis(it.shape(x), axis, ONE):
+        raise Untraceable("it uses a form of scatter_add that specs cannot express yet")
+
+    def summand(k: Term) -> Term:
+        place = with_axis(index, axis, k)
+        chosen = it.position(it.broadcast(positions, place if out.kind == "scatter_add" else (k,)), it.shape(x)[axis])
+        return t.ite(t.eq(chosen, index[axis]), it.at(source, place), 0)
+
+    count = it.shape(positions if out.kind == "scatter_add" else source)[axis]
+    return t.add(it.at(x, index), it.over(TermOp.SUM, count, summand))
+
+
 def _product(it: Interpreter, out: Value, index: Index, a: Value, b: Value) -> Term:
     (left, count), (right, _) = _row(it, a, index, -1), _row(it, b, index, -2)
     return it.over(TermOp.SUM, count, lambda k: t.mul(left(k), right(k)))
@@ -200,13 +216,15 @@ def _product_plus(
 RULES: Rules = {
     **dict.fromkeys("sum mean amax amin max min argmax argmin logsumexp any".split(), _reduce),
     **dict.fromkeys(("var", "std", "var_mean", "std_mean"), _spread),
-    **dict.fromkeys(("cumsum", "cummax", "cummin"), _running),
+    **dict.fromkeys(("cumsum", "cummax", "cummin", "logcumsumexp"), _running),
     "linalg_vector_norm": _length,
     "_softmax": _softmax,
     "_safe_softmax": _softmax,
     "_log_softmax": _softmax,
     "nll_loss_forward": _negative_log_likelihood,
     "nll_loss2d_forward": _negative_log_likelihood,
+    "scatter_add": _scattered,
+    "index_add": _scattered,
     "mm": _product,
     "bmm": _product,
     "addmm": _product_plus,

@@ -16,22 +16,22 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.spec.problem import Dimension
 from tfe_trl.terms import build as t
-from tfe_trl.terms.evaluate import evaluate
+from tfe_trl.terms.evaluate import Array, evaluate
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.printing import formula
-from tfe_trl.terms.term import Sort, Term
+from tfe_trl.terms.term import Sort, Term, TermOp
 
 MOST_TRIED = 2**22  # shapes, at each of which a condition is worked out
 
 
 class Sizes:
-    """Each symbol is at least 2, as torch assumes."""
+    """Each symbol is at least 2, as torch assumes. `place` tells which line is running."""
 
-    def __init__(self, domains: Mapping[str, Dimension]) -> None:
+    def __init__(self, domains: Mapping[str, Dimension], place: Callable[[], str]) -> None:
         self.environment: Any = ShapeEnv(duck_shape=False)
         self.environment.dimensions = {}  # for `term_of`
+        self.environment.guards = _Guards(place)
         self._sizes: dict[Term, Any] = {}
-        self._seen = 0
         for name, domain in domains.items():
             lo, size = max(domain.lo, 2), domain.lo
             if lo < domain.hi:
@@ -46,20 +46,34 @@ class Sizes:
         constant, parts = linear_parts(extent)
         return sum((factor * self._sizes[name] for name, factor in parts.items()), constant)
 
-    def unsure_condition(self) -> str | None:
-        """One that torch has assumed since this was last asked, and that may fail in the domain."""
-        guards, self._seen = self.environment.guards[self._seen :], len(self.environment.guards)
+    def check_conditions(self) -> None:
+        """Those that torch has assumed must hold over the whole domain."""
         above_one = {s: t.var(x.name, lo=max(x.lo, 2), hi=x.hi) for s, x in self.environment.dimensions.items()}
-        conditions = (from_sympy(guard.expr, above_one) for guard in guards)
-        return next((formula(condition) for condition in conditions if not _always(condition)), None)
+        for guard, place in zip(self.environment.guards, self.environment.guards.places, strict=True):
+            condition = from_sympy(guard.expr, above_one)
+            values = over_all_values(t.ite(condition, t.ONE, t.ZERO))
+            if values is None or not values.all():
+                why = f"it runs this way only if {formula(condition)}, and its dynamic shapes allow other sizes"
+                raise Untraceable(why).at(place)
 
 
-def _always(condition: Term) -> bool:
-    axes = {x: np.arange(x.lo, x.hi + 1) for x in condition.free if x.hi - x.lo < MOST_TRIED}
-    if len(axes) < len(condition.free) or prod(map(len, axes.values())) > MOST_TRIED:
-        return False
-    grid = dict(zip(axes, np.ix_(*axes.values()), strict=True))
-    return bool(evaluate(t.ite(condition, t.ONE, t.ZERO), grid, lambda *_: 0)[0].all())
+class _Guards(list[Any]):
+    def __init__(self, place: Callable[[], str]) -> None:
+        super().__init__()
+        self._place = place
+        self.places: list[str] = []
+
+    def append(self, guard: Any) -> None:
+        super().append(guard)
+        self.places.append(self._place())
+
+
+def over_all_values(term: Term) -> Array | None:
+    """A real term that reads nothing, at each value of its bounded variables; None if there are too many."""
+    if term.uses(TermOp.READ) or prod(x.hi - x.lo + 1 for x in term.free) > MOST_TRIED:
+        return None
+    axes = {x: np.arange(x.lo, x.hi + 1) for x in term.free}
+    return evaluate(term, dict(zip(axes, np.ix_(*axes.values()), strict=True)), lambda *_: 0)[0]
 
 
 def term_of(size: int | torch.SymInt | torch.SymFloat) -> Term:
