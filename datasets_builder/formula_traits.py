@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from itertools import combinations, groupby, permutations, product
+from itertools import combinations, groupby, islice, permutations, product
 
 from tfe_trl.spec.problem import Problem
 from tfe_trl.terms.integers import linear_parts
@@ -19,6 +19,8 @@ DIFFICULTIES = {
 CONSTANT = "c"
 _UNORDERED = EXTREMA | CONNECTIVES | {TermOp.ADD, TermOp.MUL, TermOp.EQ, TermOp.PRODUCT}
 _MOST_RENAMED = 5  # tensors of one rank; more keep their order
+_MOST_RENAMINGS = 1000
+_LONGEST_TEXT = 50_000
 
 
 def difficulty(spec: Problem) -> str:
@@ -46,11 +48,12 @@ def graph_id(spec: Problem) -> str:
     outputs = [(output.index, spec.bind(output.value)) for output in spec.outputs.values()]
 
     def text(tensors: Mapping[str, str]) -> str:
+        shapes = _Shapes(tensors)
         return ";".join(
-            sorted(_shape(value, tensors, {x: f"i{axis}" for axis, x in enumerate(index)}) for index, value in outputs)
+            sorted(shapes.of(value, {x: f"i{axis}" for axis, x in enumerate(index)}) for index, value in outputs)
         )
 
-    return hashlib.sha256(min(map(text, _renamings(spec))).encode()).hexdigest()[:12]
+    return hashlib.sha256(min(map(text, islice(_renamings(spec), _MOST_RENAMINGS))).encode()).hexdigest()[:12]
 
 
 def _renamings(spec: Problem) -> Iterator[dict[str, str]]:
@@ -64,27 +67,40 @@ def _renamings(spec: Problem) -> Iterator[dict[str, str]]:
         yield {name: f"t{number}" for number, name in enumerate(name for order in orders for name in order)}
 
 
-def _shape(term: Term, tensors: Mapping[str, str], indices: Mapping[Term, str]) -> str:
-    if TermOp.READ not in term.ops and term.free.isdisjoint(indices):
-        return CONSTANT if all(x.sort is Sort.REAL for x in term.free) else "dimension"
-    if term.op is TermOp.VAR:
-        return indices[term]
-    if term.op in BINDERS:
-        inner = {**indices, term.variable: f"k{term.height}"}
-        return f"{term.op}({_shape(term.count, tensors, indices)},{_shape(term.body, tensors, inner)})"
-    if term.op is TermOp.FLOORDIV and term.left.op is TermOp.VAR:  # a group of one head is still a group
-        return _shape(term.left, tensors, indices)
-    if term.op is TermOp.LINEAR:
-        constant, monomials = linear_parts(term)
-        parts = [("-" if factor < 0 else "+") + _shape(x, tensors, indices) for x, factor in monomials.items()]
-        return f"({''.join(sorted(parts))}{'' if not constant else '-c' if constant < 0 else '+c'})"
-    if term.op in (TermOp.MUL, TermOp.DIV):
-        factors = [("/" if below else "*", _shape(x, tensors, indices)) for x, below in _factors(term, False)]
-        varying = sorted(sign + part for sign, part in factors if part != CONSTANT)
-        return f"({''.join(varying)}{'*c' * (len(varying) < len(factors))})"
-    parts = [_shape(x, tensors, indices) for x in (_addends(term) if term.op is TermOp.ADD else term.args)]
-    head = tensors[term.name] if term.op is TermOp.READ else term.op
-    return f"{head}({','.join(sorted(parts) if term.op in _UNORDERED else parts)})"
+class _Shapes:
+    """Terms as text. A chain of layers is exponential as a tree, so a part is spelled once, and a long one hashed."""
+
+    def __init__(self, tensors: Mapping[str, str]) -> None:
+        self._tensors = tensors
+        self._known: dict[tuple[object, ...], str] = {}
+
+    def of(self, term: Term, indices: Mapping[Term, str]) -> str:
+        if (key := (term, *map(indices.get, term.free))) not in self._known:
+            text = self._spelled(term, indices)
+            self._known[key] = text if len(text) <= _LONGEST_TEXT else hashlib.sha256(text.encode()).hexdigest()
+        return self._known[key]
+
+    def _spelled(self, term: Term, indices: Mapping[Term, str]) -> str:
+        if TermOp.READ not in term.ops and term.free.isdisjoint(indices):
+            return CONSTANT if all(x.sort is Sort.REAL for x in term.free) else "dimension"
+        if term.op is TermOp.VAR:
+            return indices[term]
+        if term.op in BINDERS:
+            inner = {**indices, term.variable: f"k{term.height}"}
+            return f"{term.op}({self.of(term.count, indices)},{self.of(term.body, inner)})"
+        if term.op is TermOp.FLOORDIV and term.left.op is TermOp.VAR:  # a group of one head is still a group
+            return self.of(term.left, indices)
+        if term.op is TermOp.LINEAR:
+            constant, monomials = linear_parts(term)
+            parts = [("-" if factor < 0 else "+") + self.of(x, indices) for x, factor in monomials.items()]
+            return f"({''.join(sorted(parts))}{'' if not constant else '-c' if constant < 0 else '+c'})"
+        if term.op in (TermOp.MUL, TermOp.DIV):
+            factors = [("/" if below else "*", self.of(x, indices)) for x, below in _factors(term, False)]
+            varying = sorted(sign + part for sign, part in factors if part != CONSTANT)
+            return f"({''.join(varying)}{'*c' * (len(varying) < len(factors))})"
+        parts = [self.of(x, indices) for x in (_addends(term) if term.op is TermOp.ADD else term.args)]
+        head = self._tensors[term.name] if term.op is TermOp.READ else term.op
+        return f"{head}({','.join(sorted(parts) if term.op in _UNORDERED else parts)})"
 
 
 def _factors(term: Term, below: bool) -> list[tuple[Term, bool]]:

@@ -95,8 +95,10 @@ def dtype_name(dtype: torch.dtype, what: str) -> str:
 
 def new_name(wanted: str, taken: Collection[str]) -> str:
     """In capitals, which a formula's indices and functions never are."""
-    stem = re.sub(r"[^A-Z0-9]+", "_", wanted.upper()).strip("_")
-    stem = stem[-_LONGEST_NAME:] if stem[-_LONGEST_NAME:][:1].isalpha() else f"T{stem[1 - _LONGEST_NAME :]}"
+    words = re.findall(r"[A-Z0-9]+", wanted.upper())
+    tails = ("_".join(words[start:]) for start in range(len(words)))
+    tails = (tail if tail[0].isalpha() else f"T{tail}" for tail in tails)
+    stem = next((tail for tail in tails if len(tail) <= _LONGEST_NAME), "T")
     return next(name for number in count(1) if (name := stem + f"_{number}" * (number > 1)) not in taken)
 
 

@@ -7,6 +7,7 @@ the least sizes are large, a twin on small tensors is checked, and its formula m
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, combinations
@@ -19,7 +20,8 @@ import torch
 from tfe_trl.datasets_builder.added.call import Call
 from tfe_trl.datasets_builder.added.formula import problem_of
 from tfe_trl.datasets_builder.added.outline import outline
-from tfe_trl.datasets_builder.added.shrinking import elements, smaller
+from tfe_trl.datasets_builder.added.ranges import indexed_axes
+from tfe_trl.datasets_builder.added.shrinking import elements, smaller, steps
 from tfe_trl.datasets_builder.added.tracing import Trace, trace
 from tfe_trl.datasets_builder.no_task import Untraceable, summary
 from tfe_trl.datasets_builder.pytorch.dataflow import AtenOp, Value, flatten, map_leaves
@@ -27,11 +29,12 @@ from tfe_trl.datasets_builder.pytorch.recorder import widen
 from tfe_trl.datasets_builder.pytorch.symbolic_sizes import term_of
 from tfe_trl.spec.problem import Input, Output, Problem, Shape
 from tfe_trl.terms.evaluate import Array, evaluate, operation_count
-from tfe_trl.terms.term import Sort, Term, TermOp, subterms
+from tfe_trl.terms.term import Sort
 
 TOLERANCE = 1e-8  # of the largest element; torch's softplus is off by 2e-9 at its threshold
 NOISE = 1e-9  # the most that is put down to cancellation, where all elements are tiny
-USUAL_WORK, MOST_WORK = 10**6, 5 * 10**7  # elements and operations
+DIRECT_WORK = 5 * 10**6  # elements and operations, up to which a spec needs no twin
+USUAL_WORK, MOST_WORK = 10**6, 5 * 10**7  # of a twin
 _FREE_SIZES = (7, 5, 11, 3, 13, 9)  # different, so that a mix-up shows
 _FEWEST_POSITIONS = 3  # along an axis, unless a check would cost too much
 
@@ -39,33 +42,33 @@ _FEWEST_POSITIONS = 3  # along an axis, unless a check would cost too much
 def check(spec: Problem, call: Call) -> None:
     """Raises Untraceable. Torch's symbolic sizes are never 1, so the dimensions that may be are traced as 1 too."""
     usual = {n: min(max(size, d.lo), d.hi) for (n, d), size in zip(spec.domains.items(), _FREE_SIZES, strict=False)}
+    large = {name: size for name, size in usual.items() if size > max(_FREE_SIZES)}
+    small_spec, small_call = _small(_at(spec, large), call.at(large), usual)
     singles = [name for name, d in spec.domains.items() if d.lo == 1 < d.hi]
     for ones in chain.from_iterable(combinations(singles, number) for number in range(len(singles) + 1)):
         fixed = dict.fromkeys(ones, 1)
         try:
             if 0 < len(fixed) < len(usual):
                 trace(call.at(fixed))  # for its decisions on the other dimensions
-            _check_at(spec, call, usual | fixed, is_edge=bool(fixed))
+            traced, small = (trace(each.at(usual | fixed)) for each in (call, small_call))
+            _check_shapes(_at(spec, usual | fixed), traced)
+            if steps(small) != steps(traced):
+                raise Untraceable("it does not run the same on smaller tensors")
+            _check_values(_at(small_spec, usual | fixed), small)
         except Untraceable as error:
             if not fixed:
                 raise
             raise Untraceable(f"where {' = '.join(fixed)} = 1, {error}") from None
 
 
-def _check_at(spec: Problem, call: Call, shape: Shape, is_edge: bool) -> None:
-    call = call.at(shape)
-    traced, spec = trace(call), _at(spec, shape)
+def _check_values(spec: Problem, traced: Trace) -> None:
     _check_shapes(spec, traced)
-    if _work(spec, traced) > (MOST_WORK if shape else USUAL_WORK):
-        spec, traced = _twin(spec, call, traced, is_edge)
-    compared = 0
+    compared = set()
     for inputs in _draws(spec):
         for (name, output), computed in zip(spec.outputs.items(), _replay(traced, inputs), strict=True):
-            compared += _compare(name, output, inputs, computed)
-    if not compared:
-        raise Untraceable(
-            "torch gives no finite result on the inputs that were tried, so its formula cannot be checked"
-        )
+            compared |= {name} if _compare(name, output, inputs, computed) else set()
+    if compared != spec.outputs.keys():
+        raise Untraceable("torch gives no finite result on the inputs that were tried, so it cannot be checked")
 
 
 def _at(spec: Problem, shape: Shape) -> Problem:
@@ -73,7 +76,8 @@ def _at(spec: Problem, shape: Shape) -> Problem:
         return replace(tensor, shape=tuple(spec.bind(extent, shape) for extent in tensor.shape))
 
     outputs = {name: replace(fixed(y), value=spec.bind(y.value, shape)) for name, y in spec.outputs.items()}
-    return replace(spec, inputs={name: fixed(x) for name, x in spec.inputs.items()}, outputs=outputs, domains={})
+    domains = {name: domain for name, domain in spec.domains.items() if name not in shape}
+    return replace(spec, inputs={name: fixed(x) for name, x in spec.inputs.items()}, outputs=outputs, domains=domains)
 
 
 def _check_shapes(spec: Problem, traced: Trace) -> None:
@@ -83,32 +87,32 @@ def _check_shapes(spec: Problem, traced: Trace) -> None:
         raise Untraceable("its results have other shapes than at other sizes")
 
 
-def _twin(spec: Problem, call: Call, traced: Trace, is_edge: bool) -> tuple[Problem, Trace]:
-    """At an edge, the spec has sums of one term that the twin lacks. So it is the operations that must be the same."""
-    best = spec, traced
-    for twin, again in smaller(call, traced):
+def _small(spec: Problem, call: Call, shape: Shape) -> tuple[Problem, Call]:
+    """Themselves, or else a twin whose fixed sizes are smaller."""
+    traced = trace(call.at(shape))
+    best, least = (spec, call), _work(_at(spec, shape), traced)
+    for twin, again in smaller(call, shape, traced) if least > DIRECT_WORK else ():
         if elements(again) <= MOST_WORK:
-            small = problem_of(twin, again, _integers_within(spec, twin, call))
-            if is_edge or _outlines(small) == _outlines(spec):
-                best = small, again
-                if _work(*best) <= USUAL_WORK:
-                    break
-    if _work(*best) > MOST_WORK:
+            with suppress(Untraceable):
+                small = _twin_of(spec, twin)
+                if _outlines(small) == _outlines(spec):
+                    best, least = (small, twin), _work(_at(small, shape), again)
+        if least <= USUAL_WORK:
+            break
+    if least > MOST_WORK:
         raise Untraceable("it is too large to check against torch, and does not run the same on smaller tensors")
     return best
 
 
-def _integers_within(spec: Problem, twin: Call, call: Call) -> dict[str, Input]:
+def _twin_of(spec: Problem, twin: Call) -> Problem:
     """Positions along an axis shrink with it."""
-    pairs = (zip(x.shape, twin.tensors[name].shape, strict=True) for name, x in call.tensors.items())
-    sizes = {old.data: new.data for old, new in chain.from_iterable(pairs)}
-    used = {i.name for y in spec.outputs.values() for x in _reads(y.value) for k in x.indices for i in _reads(k)}
-    ends = {n: min(new for old, new in sizes.items() if old > spec.inputs[n].hi or old == max(sizes)) - 1 for n in used}
-    return {n: replace(x, lo=min(x.lo, 0), hi=min(x.hi, ends[n])) if n in used else x for n, x in spec.inputs.items()}
-
-
-def _reads(term: Term) -> Iterator[Term]:
-    return (part for part in subterms(term) if part.op is TermOp.READ)
+    traced, inputs = trace(twin), dict(spec.inputs)
+    axes = indexed_axes(traced)
+    for name, value in traced.inputs.items():
+        if value in axes:
+            last = axes[value].length - 1
+            inputs[name] = replace(inputs[name], lo=min(inputs[name].lo, 0), hi=min(inputs[name].hi, last))
+    return problem_of(spec.key, twin, traced, inputs)
 
 
 def _outlines(spec: Problem) -> list[int]:

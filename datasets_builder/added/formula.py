@@ -20,6 +20,7 @@ from tfe_trl.datasets_builder.pytorch.layout_rules import reindex
 from tfe_trl.datasets_builder.pytorch.rounding_marks import narrow_steps, rounded, unmarked
 from tfe_trl.datasets_builder.pytorch.simplify import simplify
 from tfe_trl.datasets_builder.pytorch.symbolic_sizes import term_of
+from tfe_trl.spec import encoding
 from tfe_trl.spec.problem import Input, Launch, Module, Output, Problem, TensorRef
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite, substitute
@@ -39,8 +40,8 @@ _FAMILIES = {  # the first that one of its operations belongs to
 }
 
 
-def problem_of(call: Call, traced: Trace, ranges: Mapping[str, Input]) -> Problem:
-    """It has no key yet, and its module no source. Raises Untraceable."""
+def problem_of(key: str, call: Call, traced: Trace, ranges: Mapping[str, Input]) -> Problem:
+    """Its module has no source yet. Raises Untraceable."""
     it = _Interpreter(call, traced, ranges)
     plain = {t.var(name, lo=d.lo, hi=d.hi): t.var(name) for name, d in call.domains.items()}
     outputs: dict[str, Output] = {}
@@ -67,7 +68,18 @@ def problem_of(call: Call, traced: Trace, ranges: Mapping[str, Input]) -> Proble
     buffers = tuple(path for path, tensor in own.items() if not isinstance(tensor, torch.nn.Parameter))
     module = Module("", None, call.arguments, call.parameters, returns, buffers)
     launch = Launch((*inputs, *outputs), ())
-    return Problem("", _family(traced, outputs), inputs, outputs, {}, {}, call.domains, launch, module)
+    return as_stored(Problem(key, _family(traced, outputs), inputs, outputs, {}, {}, call.domains, launch, module))
+
+
+def as_stored(spec: Problem) -> Problem:
+    """As a lock will give it back."""
+    try:
+        text = encoding.dumps(spec)
+        if len(text) > encoding.MAX_CHARACTERS:
+            raise ValueError(f"it takes more than {encoding.MAX_CHARACTERS} characters")
+        return encoding.from_data({name: x for name, x in encoding.parse_json(text).items() if name != "format"})
+    except ValueError as error:
+        raise Untraceable(f"it is past the limits of a spec: {error}") from None
 
 
 def _family(traced: Trace, outputs: Mapping[str, Output]) -> str:

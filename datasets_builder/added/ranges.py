@@ -31,7 +31,7 @@ _CEILINGS = [digit * 10**power for power in range(19) for digit in range(1, 10)]
 Sampled = Callable[[torch.Tensor], Ends | None]
 
 
-class _Axis(NamedTuple):
+class Axis(NamedTuple):
     length: int
     ignored: int | None  # the target that a loss skips
 
@@ -43,15 +43,18 @@ class Ranges:
         self._paths = {name: x.path for name, x in call.tensors.items()}
         self._given = _read(given, call)
         self._sampled = {name: sampled(x.example) for name, x in call.tensors.items()}
-        axes = _indexed_axes(traced)
+        losses = (op for op, _ in traced.called.values() if op.name == "binary_cross_entropy")
+        shares = {origin(value) for op in losses for value in op.inputs[:2]}  # which torch refuses outside 0..1
+        self._probabilities = {name for name, value in traced.inputs.items() if value in shares}
+        axes = indexed_axes(traced)
         self.widest = {n: self._widest(n, x, axes.get(traced.inputs[n]), is_exact) for n, x in call.tensors.items()}
 
-    def _widest(self, name: str, x: Given, axis: _Axis | None, is_exact: bool) -> Input:
+    def _widest(self, name: str, x: Given, axis: Axis | None, is_exact: bool) -> Input:
         dtype, sampled = dtype_name(x.example.dtype, x.path), self._sampled[name]
         is_float, largest = DTYPES[dtype].is_float, min(DTYPES[dtype].largest, _LARGEST_END)
         if name in self._given:
             lo, hi = self._given[name]
-        elif dtype == "i1":
+        elif dtype == "i1" or name in self._probabilities:
             lo, hi = 0, 1
         elif not is_float and is_exact and sampled and sampled[0] < sampled[1]:
             lo, hi = sampled
@@ -120,9 +123,9 @@ def _read(given: Any, call: Call) -> dict[str, Ends]:
     return {name: tuple(given[x.path]) for name, x in call.tensors.items() if x.path in (given or {})}
 
 
-def _indexed_axes(traced: Trace) -> dict[Value, _Axis]:
+def indexed_axes(traced: Trace) -> dict[Value, Axis]:
     """For each input that is used as positions, the shortest axis that it points along."""
-    axes: dict[Value, _Axis] = {}
+    axes: dict[Value, Axis] = {}
     for value in traced.values:
         args: Any = value.op.args if value.op else ()
         match value.kind:
@@ -137,5 +140,5 @@ def _indexed_axes(traced: Trace) -> dict[Value, _Axis]:
         for positions, axis in uses:
             source, length = origin(positions, LAYOUT | SLICES), int(term_of(args[0].shape[axis]).lo)
             if source not in axes or length < axes[source].length:
-                axes[source] = _Axis(length, args[4] if "loss" in value.kind else None)
+                axes[source] = Axis(length, args[4] if "loss" in value.kind else None)
     return {value: axis for value, axis in axes.items() if not value.data.is_floating_point()}

@@ -9,13 +9,12 @@ from typing import Any
 
 from tfe_trl.datasets_builder.added.call import call_of
 from tfe_trl.datasets_builder.added.checking import check
-from tfe_trl.datasets_builder.added.formula import problem_of
+from tfe_trl.datasets_builder.added.formula import as_stored, problem_of
 from tfe_trl.datasets_builder.added.ranges import Ranges, Sampled
 from tfe_trl.datasets_builder.added.sampling import ends_of
 from tfe_trl.datasets_builder.added.tracing import trace
-from tfe_trl.datasets_builder.no_task import Untraceable, as_untraceable
+from tfe_trl.datasets_builder.no_task import as_untraceable
 from tfe_trl.datasets_builder.pytorch.dataflow import flatten, map_leaves
-from tfe_trl.spec import encoding
 from tfe_trl.spec.problem import Problem
 
 
@@ -31,17 +30,16 @@ class Code:
 
 
 def task_of(key: str, code: Code, library: tuple[str, ...] = (), tf32: bool = False) -> Problem:
-    """As a lock will give it back. Raises Untraceable."""
+    """Raises Untraceable."""
     with as_untraceable():
         call = call_of(code.function, code.examples, code.dynamic_shapes)
         traced = trace(call)
         ranges = Ranges(call, traced, code.ranges, code.sampled or ends_of, is_exact=code.sampled is not None)
-        spec = problem_of(call, traced, ranges.widest)
+        spec = problem_of(key, call, traced, ranges.widest)
         assert spec.module
         source = re.sub(r"\S", lambda found: found[0] if found[0].isprintable() else "?", code.source)
         module = replace(spec.module, source=source, constructor=_plain(code.constructor), library=library, tf32=tf32)
-        spec = _as_stored(replace(spec, key=key, module=module))
-        spec = _as_stored(ranges.narrowed(spec))
+        spec = as_stored(ranges.narrowed(replace(spec, module=module)))
         check(spec, call)
     return spec
 
@@ -49,13 +47,3 @@ def task_of(key: str, code: Code, library: tuple[str, ...] = (), tf32: bool = Fa
 def _plain(constructor: tuple[Any, ...] | None) -> Any:
     is_plain = all(isinstance(x, bool | int | float | str | None) for x in flatten(constructor))
     return map_leaves(lambda x: x, constructor) if is_plain else None
-
-
-def _as_stored(spec: Problem) -> Problem:
-    try:
-        text = encoding.dumps(spec)
-        if len(text) > encoding.MAX_CHARACTERS:
-            raise ValueError(f"it takes more than {encoding.MAX_CHARACTERS} characters")
-        return encoding.from_data({name: x for name, x in encoding.parse_json(text).items() if name != "format"})
-    except ValueError as error:
-        raise Untraceable(f"it is past the limits of a spec: {error}") from None

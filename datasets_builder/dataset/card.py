@@ -31,9 +31,11 @@ configs:
 ---
 # Kernel tasks
 
-Each task asks for a Triton kernel that computes one node of a language model, for every shape and input in a domain.
+Each task asks for Triton code that computes one node of a language model, or some PyTorch code that was added, for
+every shape and input in a domain.
 `tfe_trl.KernelReward` pays a kernel only if it is proved equal to the task's spec. `tfe-trl dataset` wrote this folder
 from the models' configurations, and rewrites this card too. It holds no weights, and every kernel in it is generated.
+An added task's source is in its prompt and its spec, as text that is never run.
 
 ```python
 tasks = datasets.load_dataset("PATH/TO/THIS/FOLDER", split="train")
@@ -57,7 +59,8 @@ Distinct tasks differ in more than their keys. Tasks with one graph have one for
 | `key` | `MODEL@VERSION:node` |
 | `spec` | The locked spec as versioned JSON, which `tfe_trl.KernelReward` verifies against |
 | `family` | The kind of task, such as `norm` |
-| `baseline` | A kernel that passed the verifier |
+| `baseline` | A kernel that passed the verifier; empty for an added task |
+| `form` | `kernel` or `program`; the column is there only if some task asks for a program |
 
 ## Families
 
@@ -119,7 +122,7 @@ def _families(tasks: Sequence[TaskRow]) -> Iterator[tuple[object, ...]]:
 
 
 def _models(tasks: Sequence[TaskRow]) -> Iterator[tuple[object, ...]]:
-    settings = {_model(key): found for task in tasks for key, found in task.sources.items()}
+    settings = {_model(key): "added" if t.spec.module else found for t in tasks for key, found in t.sources.items()}
     own = Counter(_model(task.spec.key) for task in tasks)
     every = Counter(_model(key) for task in tasks for key in task.sources)
     for model in sorted(every):

@@ -10,11 +10,13 @@ from functools import cached_property
 from tfe_trl.datasets_builder.formula_traits import DIFFICULTIES, difficulty, graph_id
 from tfe_trl.errors import TfeError
 from tfe_trl.spec import encoding
+from tfe_trl.spec.calls import KERNEL, form_of
 from tfe_trl.spec.keys import Key, choose
 from tfe_trl.spec.lock import Lock, latest
 from tfe_trl.spec.lookup import find_node, find_release
 from tfe_trl.spec.problem import Problem
 from tfe_trl.spec.settings import Settings, parse_dtype
+from tfe_trl.terms.dtypes import DTYPES
 
 Names = str | Sequence[str] | None
 
@@ -25,9 +27,12 @@ class TaskRow:
 
     spec: Problem
     sources: Mapping[str, Settings]  # by key: its own, then those of the equal tasks that were merged into it
+    form: str = KERNEL
 
     @property
     def dtype(self) -> str:
+        if self.spec.module:
+            return DTYPES[self.spec.dtype].short
         return self.sources[self.spec.key].dtype
 
     @cached_property
@@ -44,15 +49,20 @@ class TaskRow:
         return graph_id(self.spec)
 
 
-def select(lock: Lock, keys: Names, families: Names, difficulties: Names, dtypes: Names, merge: bool) -> list[TaskRow]:
-    """Those that pass every filter, in the order of `keys` or of the lock."""
+def select(
+    lock: Lock, keys: Names, families: Names, difficulties: Names, dtypes: Names, merge: bool, form: str | None = None
+) -> list[TaskRow]:
+    """Those that pass every filter, in the order of `keys` or of the lock. Without `form`, each has its default."""
     if keys is None:
         nodes = [node for versions in lock.values() for node in versions[latest(versions)].nodes.values()]
+        nodes = [node for node in nodes if not (form == KERNEL and node.spec.module)] or nodes
     else:
         nodes = [find_node(lock, Key.parse(key)) for key in _listed(keys)]
-    tasks = list({node.spec.key: _row(lock, node.spec) for node in nodes}.values())
+    tasks = list({node.spec.key: _row(lock, node.spec, form) for node in nodes}.values())
     if not tasks:
-        raise TfeError("There is no task to write: run `tfe-trl pull MODEL`, or name at least one key.")
+        raise TfeError(
+            "There is no task to write: run `tfe-trl pull MODEL` or `tfe-trl add PATH`, or name at least one key."
+        )
 
     if families is not None:
         present = sorted({task.spec.family for task in tasks})
@@ -100,10 +110,10 @@ def _merged(tasks: list[TaskRow]) -> list[TaskRow]:
     merged: dict[str, TaskRow] = {}
     for task in tasks:
         first = merged.get(task.identity)
-        merged[task.identity] = TaskRow(first.spec, {**first.sources, **task.sources}) if first else task
+        merged[task.identity] = replace(first, sources={**first.sources, **task.sources}) if first else task
     return list(merged.values())
 
 
-def _row(lock: Lock, spec: Problem) -> TaskRow:
+def _row(lock: Lock, spec: Problem, form: str | None) -> TaskRow:
     key = Key.parse(spec.key)
-    return TaskRow(spec, {spec.key: find_release(lock, key.model, key.version).settings})
+    return TaskRow(spec, {spec.key: find_release(lock, key.model, key.version).settings}, form_of(spec, form))

@@ -71,7 +71,7 @@ class Interpreter:
         return self.size(slice(start, end).indices(x.shape[axis])[0])
 
     def over(self, op: TermOp, extent: Term, body: Callable[[Term], Term]) -> Term:
-        """The sum or the maximum of `body` along an axis."""
+        """The sum, the product or the maximum of `body` along an axis."""
         if extent is t.integer(1):
             return t.to_real(numeric(body(t.integer(0))))
         variable = self.variable(extent)

@@ -1,4 +1,4 @@
-"""Rules for the aten operations that sum along an axis."""
+"""Rules for the aten operations that reduce or scan along axes."""
 
 from __future__ import annotations
 
@@ -77,6 +77,8 @@ def _reduce(
             return elements.mean()
         case "sum":
             return elements.over(TermOp.SUM)
+        case "prod":
+            return elements.over(TermOp.PRODOF)
         case "logsumexp":
             return elements.over(TermOp.SUM) if elements.count is ONE else t.log(elements.over(TermOp.SUM, t.exp))
         case "any":
@@ -131,7 +133,7 @@ def _running(it: Interpreter, out: Value, index: Index, x: Value, axis: int, dty
         return t.log(_exponentials(it, row, count))
     if out.kind == "cummin":
         return t.neg(it.over(TermOp.MAXOF, count, lambda k: t.neg(row(k))))
-    return it.over(TermOp.SUM if out.kind == "cumsum" else TermOp.MAXOF, count, row)
+    return it.over({"cumsum": TermOp.SUM, "cumprod": TermOp.PRODOF, "cummax": TermOp.MAXOF}[out.kind], count, row)
 
 
 def _exponentials(it: Interpreter, row: Row, count: Term) -> Term:
@@ -214,9 +216,9 @@ def _product_plus(
 
 
 RULES: Rules = {
-    **dict.fromkeys("sum mean amax amin max min argmax argmin logsumexp any".split(), _reduce),
+    **dict.fromkeys("sum prod mean amax amin max min argmax argmin logsumexp any".split(), _reduce),
     **dict.fromkeys(("var", "std", "var_mean", "std_mean"), _spread),
-    **dict.fromkeys(("cumsum", "cummax", "cummin", "logcumsumexp"), _running),
+    **dict.fromkeys(("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp"), _running),
     "linalg_vector_norm": _length,
     "_softmax": _softmax,
     "_safe_softmax": _softmax,

@@ -34,13 +34,13 @@ class Sizes:
         self._sizes: dict[Term, Any] = {}
         for name, domain in domains.items():
             lo, size = max(domain.lo, 2), domain.lo
-            if lo < domain.hi:
+            if domain.lo < domain.hi:
                 hint = max(domain.timing, lo)
                 symbol = self.environment.create_symbol(hint, ConstantSource(name), DimDynamic.DYNAMIC)
-                self.environment.constrain_symbol_range(symbol, lo, domain.hi)
+                self.environment.constrain_symbol_range(symbol, lo, max(domain.hi, lo + 1))
                 self.environment.dimensions[symbol] = t.var(name, lo=domain.lo, hi=domain.hi)
                 size = self.environment.create_symintnode(symbol, hint=hint)
-            self._sizes[t.var(name)] = size if lo != domain.hi else lo
+            self._sizes[t.var(name)] = size
 
     def of(self, extent: Term) -> Any:
         constant, parts = linear_parts(extent)

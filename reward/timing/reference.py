@@ -186,6 +186,8 @@ class _Scope:
             return _Scaled((counted & inner.plain(body)).any(axis, keepdim=True))
         if term.op is TermOp.MAXOF:
             return _Scaled(inner.plain(body).where(counted, -math.inf).amax(axis, keepdim=True))
+        if term.op is TermOp.PRODOF:
+            return _Scaled(inner.plain(body).where(counted, 1).prod(axis, keepdim=True))
         factors = inner._factors(body)
         values, exponent = [factor.value for factor in factors], _exponent_of_product(factors)
         if exponent is None:

@@ -53,7 +53,7 @@ def test_the_rule_of_a_group_serves_each_member(op, sorts):
     real = t.ite(term, t.ONE, t.ZERO) if term.sort is Sort.BOOL else t.to_real(term)
     value, _ = evaluate(real, {I: np.int64(7), J: np.int64(4)}, None)
     assert np.isfinite(value)
-    if term.sort is Sort.REAL and not term.free:
+    if term.sort is Sort.REAL and not term.free and op is not TermOp.PRODOF:
         space = Workspace(Goal(Candidate.plain(SPECS["softmax"])))
         interval = space.ranges.anywhere(term)
         assert interval.is_finite and interval.lo <= value <= interval.hi

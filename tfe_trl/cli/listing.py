@@ -34,6 +34,8 @@ def in_full(release: Release) -> str:
 
 
 def totals(release: Release) -> str:
+    if release.is_added:
+        return f"  added; tasks: {len(release.nodes)}"
     shorter = sum(bool(_cut_short(node, release.settings)) for node in release.nodes.values())
     tasks = f"tasks: {len(release.nodes)}" + f" ({shorter} over fewer sizes)" * bool(shorter)
     return f"  {release.settings}; {tasks}; not covered: {len(release.skipped)}"
@@ -43,7 +45,9 @@ def overview(lock: Lock, versions: Sequence[tuple[str, str]]) -> str:
     rows = [("model", "tasks", "not covered", "settings")]
     for model, version in versions:
         release, newest = lock[model][version], latest(lock[model])
-        settings = str(release.settings) + f"; replaced by {newest}" * (version != newest)
+        settings = ("added" if release.is_added else str(release.settings)) + f"; replaced by {newest}" * (
+            version != newest
+        )
         rows.append((f"{model}@{version}", str(len(release.nodes)), str(len(release.skipped)), settings))
     return "\n".join(aligned(rows))
 

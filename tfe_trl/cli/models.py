@@ -112,9 +112,15 @@ def tasks(
         typer.echo(listing.in_full(lock[model][version]))
 
 
-def show(key: Annotated[str, typer.Argument(help="MODEL@VERSION:node; the version may be left out.")]) -> None:
+def show(
+    key: Annotated[str, typer.Argument(help="MODEL@VERSION:node; the version may be left out.")],
+    form: Annotated[str | None, typer.Option(metavar="kernel|program", help="What an answer is.")] = None,
+) -> None:
     """Print a task: its definition, tensors, domain, launch and signature."""
-    typer.echo(describe(get(key)))
+    spec = get(key)
+    typer.echo(printable(describe(spec, form)))
+    if spec.module:
+        typer.echo(f"Formula, as traced:\n{spec.formula}")
 
 
 def dataset(
@@ -130,13 +136,16 @@ def dataset(
     warm_start: Annotated[
         bool, typer.Option("--warm-start", help="Add several verified kernels a task, for SFTTrainer.")
     ] = False,
+    form: Annotated[
+        str | None, typer.Option(metavar="kernel|program", help="What an answer is. An added task takes only programs.")
+    ] = None,
 ) -> None:
-    """Write the locked tasks, each with a verified baseline kernel, for datasets.load_dataset(DIR)."""
+    """Write the locked tasks for datasets.load_dataset(DIR), each pulled one with a verified baseline kernel."""
     from tfe_trl.datasets_builder.dataset import write_dataset
     from tfe_trl.datasets_builder.dataset.selection import select
 
     filters = _names(family), _names(difficulty), _names(dtype)
-    chosen = select(read_lock(lock_path()), key or None, *filters, merge=merge_duplicates)
+    chosen = select(read_lock(lock_path()), key or None, *filters, merge=merge_duplicates, form=form)
     splits = write_dataset(folder, chosen, test_fraction, warm_start, need_all=bool(key))
     written = [task for part in splits.values() for task in part]
     typer.echo(f"Wrote {len(written)} tasks to {folder}")

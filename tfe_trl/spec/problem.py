@@ -157,7 +157,9 @@ class Problem:
 
     @property
     def formula(self) -> str:
-        """One line per output, in Python's notation."""
+        """One line per output, in Python's notation. An added task's names its repeated parts first."""
+        if self.module:
+            return text.equations({name: (y.index, y.value) for name, y in self.outputs.items()})
         return "\n".join(text.equation(name, y.index, y.value) for name, y in self.outputs.items())
 
     @property

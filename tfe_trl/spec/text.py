@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,9 +14,41 @@ from tfe_trl.terms import printing
 from tfe_trl.terms.term import Term, subterms
 from tfe_trl.terms.term_ops import Sort, TermOp
 
+_LONGEST_REPEATED = 30  # characters
+
 
 def equation(name: str, index: tuple[Term, ...], value: Term) -> str:
     return f"{name}[{listed(index)}] = {printing.formula(value)}"
+
+
+class _WithParts(printing.Printer):
+    def __init__(self, parts: Mapping[Term, str]) -> None:
+        self._parts = parts
+
+    def show(self, term: Term) -> printing.Text:
+        return printing.Text(self._parts[term]) if term in self._parts else super().show(term)
+
+
+def equations(outputs: Mapping[str, tuple[tuple[Term, ...], Term]]) -> str:
+    """A line for each long part that is used more than once, and then one for each output."""
+    uses: Counter[Term] = Counter(value for _, value in outputs.values())
+    uses.update(arg for node in {x for value in list(uses) for x in subterms(value)} for arg in node.args)
+    parts: dict[Term, str] = {}
+    printer, lines = _WithParts(parts), []
+
+    @cache
+    def visit(node: Term) -> None:
+        for arg in node.args:
+            visit(arg)
+        is_part = uses[node] > 1 and node.has_reals and node.op is not TermOp.READ
+        if is_part and len(written := printer(node)) > _LONGEST_REPEATED:
+            parts[node] = f"t{len(parts) + 1}({', '.join(sorted(x.name for x in node.free))})"
+            lines.append(f"{parts[node]} = {written}")
+
+    for name, (index, value) in outputs.items():
+        visit(value)
+        lines.append(f"{name}[{listed(index)}] = {printer(value)}")
+    return "\n".join(lines)
 
 
 class _WithRoundings(printing.Printer):

@@ -27,7 +27,7 @@ Reader = Callable[[str, tuple[Array, ...]], Array]
 
 HARMLESS_SHARE = 2.0**-17
 _HARMLESS_GAP = 2.0**-19  # absolute, in tanh, erf and log
-_INEXACT = ARITHMETIC | FUNCTIONS | {TermOp.SUM}
+_INEXACT = ARITHMETIC | FUNCTIONS | {TermOp.SUM, TermOp.PRODOF}
 _DEEPEST_SUM = 2**16  # additions one after another
 _LARGEST_PLAIN_EXPONENT = 60.0
 
@@ -224,6 +224,11 @@ class _Scope(TermInterpreter):
         if term.op is TermOp.MAXOF:
             value, error, _ = inner.plain()
             return Estimate(np.where(live, value, -np.inf).max(axis=0), np.where(live, error, 0.0).max(axis=0))
+        if term.op is TermOp.PRODOF:
+            value, error, _ = inner.plain()
+            sizes = abs(value), (abs(value) + error) * (1 + self.roundoff)
+            value, least, most = (np.where(live, part, 1.0).prod(axis=0) for part in (value, *sizes))
+            return Estimate(value, most - least + HARMLESS_SHARE * least)
         if not live.all() or any(np.ndim(part) < live.ndim for part in inner[:2]):
             inner = Estimate(np.where(live, inner.value, 0.0), np.where(live, inner.error, 0.0), inner.scale)
         return _sum(inner, self.roundoff)

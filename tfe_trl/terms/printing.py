@@ -128,7 +128,7 @@ class Printer(TermInterpreter):
 
     def on_binder(self, term: Term) -> Text:
         variable, count, body = map(self, term.args)
-        function = {TermOp.SUM: "sum", TermOp.MAXOF: "max", TermOp.EXISTS: "any"}[term.op]
+        function = {TermOp.SUM: "sum", TermOp.MAXOF: "max", TermOp.PRODOF: "prod", TermOp.EXISTS: "any"}[term.op]
         return Text(f"{function}({body} for {variable} in range({count}))")
 
 
@@ -192,6 +192,9 @@ class _Lean(Printer):
 
     def on_binder(self, term: Term) -> Text:
         variable, count, body = map(self.show, term.args)
+        if term.op is TermOp.PRODOF:
+            factors = f"(indices {count.within(ATOM)}).map fun {variable.text} => ({body.text} : ℝ)"
+            return Text(f"({factors}).foldl (· * ·) 1", CALL)
         symbol = {TermOp.SUM: "∑", TermOp.MAXOF: "⨆", TermOp.EXISTS: "⋁"}[term.op]
         return Text(f"{symbol} {variable.text} < {count.within(SUM)}, {body.text}", CHOICE)
 

@@ -84,6 +84,7 @@ class TermOp(StrEnum):
     ITE = "ite", Group("choice", ("condition", "then", "otherwise"), ((_BOOL, _INT, _INT), (_BOOL, _REAL, _REAL)))
     SUM = "sum", _BINDER  # the variable runs over 0..count-1
     MAXOF = "maxof", _BINDER
+    PRODOF = "prodof", _BINDER
     EXISTS = "exists", _BINDER._replace(takes=((_INT, _INT, _BOOL),))
 
     # Only the prover makes these.

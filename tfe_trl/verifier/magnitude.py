@@ -14,7 +14,7 @@ from tfe_trl.spec.problem import Problem
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import substitute
-from tfe_trl.terms.term import Term, TermOp, subterms
+from tfe_trl.terms.term import BINDERS, Term, TermOp, subterms
 from tfe_trl.verifier import intervals
 from tfe_trl.verifier.intervals import Interval, IntervalInterpreter, apply, factors, hull, troubled
 
@@ -67,6 +67,8 @@ class Bounds(IntervalInterpreter):
     def on_binder(self, term: Term) -> Interval:
         if term.op is TermOp.MAXOF:
             return self.of(term.body)
+        if term.op is TermOp.PRODOF:
+            return _repeated(self.of(term.body), self._count(term).hi)
         return apply(TermOp.MUL, self.of(term.body), count) if (count := self._count(term)).is_finite else count
 
     def on_arithmetic(self, term: Term) -> Interval:
@@ -153,11 +155,19 @@ class Bounds(IntervalInterpreter):
         return self._bounded(value).lo >= 0 and self._bounded(t.sub(count, value)).lo > 0
 
 
+def _repeated(factor: Interval, count: float) -> Interval:
+    """Of a product of at most `count` factors."""
+    if not factor.is_finite or count == math.inf:
+        return troubled(factor.trouble or intervals.OVERFLOW)
+    most = intervals.exponential(Interval(0, count * math.log(max(factor.magnitude, 1)))).hi
+    return Interval(0 if factor.lo >= 0 else -most, most)
+
+
 def _sure_reads(term: Term) -> Iterator[Term]:
     """Those that are made whenever `term` is evaluated."""
     if term.op is TermOp.READ:
         yield term
-    elif term.op not in (TermOp.ITE, TermOp.SUM, TermOp.MAXOF):
+    elif term.op not in (TermOp.ITE, *BINDERS):
         for arg in term.args:
             yield from _sure_reads(arg)
 

@@ -109,6 +109,8 @@ class Goal:
         return self._at(self.candidate.problem.as_modelled(output), self.candidate.outputs[output], index)
 
     def _at(self, formula: Term, output: Output, index: Sequence[Term]) -> Term:
+        if TermOp.PRODOF in formula.ops:
+            raise budgets.Unsupported("the formula has a product along an axis, which the prover has no rule for yet")
         value = rewrite(self.bind(formula), TermOp.READ, lambda read: self.element(read.name, read.indices))
         return substitute(value, dict(zip(output.index, index, strict=True)))
 

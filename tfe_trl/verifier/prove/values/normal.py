@@ -40,7 +40,7 @@ _QUANTISED_VALUES = 256  # a loaded integer with so few is no index but data, an
 
 
 class Normaliser(TermInterpreter):
-    covers = SPEC_OPS - DISCRETE | ROUNDINGS | _OF_THE_PROVER
+    covers = SPEC_OPS - DISCRETE - {TermOp.PRODOF} | ROUNDINGS | _OF_THE_PROVER
 
     def __init__(self, state: ProofState, bounds: Bounds) -> None:
         self.state, self.bounds, self._solver = state, bounds, state.solver
