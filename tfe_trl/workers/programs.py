@@ -38,7 +38,7 @@ class Launched:
         when = planned.box.condition(Box.of(planned.candidate.problem))
         fill_line = planned.fill.line if planned.fill else None
         solution = solution_data(planned.candidate)
-        return Launched(solution, planned.launch, when, planned.config, lines, planned.place.line, fill_line)
+        return Launched(solution, planned.call, when, planned.config, lines, planned.place.line, fill_line)
 
 
 def read_program(job: Job) -> Report:

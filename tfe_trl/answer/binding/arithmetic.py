@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -16,6 +17,20 @@ from tfe_trl.spec import limits
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.term import Term
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """A float that varies with the shape, as `1.0 / n` does. For any other use than these, the shape is fixed."""
+
+    dividend: Term | int | float
+    divisor: Term | int  # positive
+
+    def rounded(self, path: str) -> Term | int | None:
+        """By `math.ceil`, `math.floor` or `int`, where Python's float is too near the exact quotient to differ."""
+        if isinstance(self.dividend, float) or not 0 <= (whole := t.lift(self.dividend)).lo <= whole.hi < 2**52:
+            return None
+        return simplest(_quotient(whole, self.divisor, t.cdiv if path == "math.ceil" else t.floordiv))
 
 
 def simplest(term: Term) -> Term | int:
@@ -59,6 +74,8 @@ def _vary(values: Sequence[Any]) -> bool:
 
 
 def _constant(value: Any) -> ast.Constant:
+    if isinstance(value, Quotient):
+        value = constant(value.dividend) / fixed(value.divisor)
     value = fixed(value) if isinstance(value, Term) else value
     if not is_literal(value):
         raise Unreadable("only numbers can be computed with")
@@ -88,6 +105,9 @@ def unary(op: ast.unaryop, value: Any) -> Any:
 def binary(op: ast.operator, a: Any, b: Any) -> Any:
     if _vary([a, b]) and type(op) in _OPERATORS:
         return simplest(_OPERATORS[type(op)](*(int(x) if isinstance(x, bool) else x for x in (a, b))))
+    is_positive = (isinstance(b, Term) or type(b) is int) and t.lift(b).lo > 0
+    if isinstance(op, ast.Div) and is_positive and (_vary([a, b]) or (type(a) is float and isinstance(b, Term))):
+        return Quotient(a, b)
     return _folded(ast.BinOp(_constant(a), op, _constant(b)))
 
 
@@ -116,4 +136,14 @@ def call(path: str, arguments: Sequence[Any]) -> Any:
         return simplest(reduce(_FUNCTIONS[path], arguments))
     if _vary(arguments) and path == "triton.next_power_of_2" and len(arguments) == 1:
         return settled(arguments[0], on_constants)
+    match path, arguments:
+        case "float", [Term() as whole]:
+            return Quotient(whole, 1)
+        case "math.ceil" | "math.floor" | "int", [Quotient() as x] if (rounded := x.rounded(path)) is not None:
+            return rounded
     return on_constants(*arguments)
+
+
+def constant(value: Any) -> Any:
+    """With any size that varies fixed."""
+    return _constant(value).value if isinstance(value, Term | Quotient) else value

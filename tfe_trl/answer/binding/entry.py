@@ -10,6 +10,7 @@ import math
 from bisect import bisect_right
 from typing import Any
 
+from tfe_trl.answer.binding.arithmetic import Quotient, constant
 from tfe_trl.answer.binding.assembly import Assembly, Source, unused_name
 from tfe_trl.answer.binding.host_launch import HostLaunch, spelled
 from tfe_trl.answer.binding.modules import Function
@@ -99,6 +100,9 @@ class _Entry:
         if isinstance(value, Tensor) and dtype in (None, parameter.is_pointer and DTYPES[value.storage.dtype]):
             offset = f" + {self._integer(value.offset, Parameter(name, dtype='int64'))}" if value.offset != 0 else ""
             return expression(self._pointer(value.storage, name) + offset)
+        if isinstance(value, Quotient) and dtype in (None, "float32") and not parameter.is_pointer:
+            return expression(f"tl.div_rn({self._as_float(value.dividend)}, {self._as_float(value.divisor)})")
+        value = constant(value) if isinstance(value, Quotient) else value
         if isinstance(value, Term | int | float) and not parameter.is_pointer:
             if "float" in (dtype or type(value).__name__):
                 return expression(self._float(value if isinstance(value, float) else fixed(value), dtype or "float32"))
@@ -114,7 +118,7 @@ class _Entry:
             raise Unreadable(f"`{name}` is a `tl.constexpr`, so it cannot take a tensor")
         if isinstance(value, tuple):
             return ast.Tuple([self._constant(item, name) for item in value], ast.Load())
-        return self.assembly.reference(fixed(value) if isinstance(value, Term) else value)
+        return self.assembly.reference(constant(value))
 
     def _new_name(self, wanted: str) -> str:
         indices = [variable.name for output in self._task.outputs.values() for variable in output.index]
@@ -129,6 +133,11 @@ class _Entry:
         scalars = (name for name, exact in self._task.scalars.items() if float(exact) == value != 0)
         name = next(scalars, None) if dtype == "float32" else None
         return name or f"tl.full((), {literal(float(value))}, tl.{dtype})"
+
+    def _as_float(self, value: Size | float) -> str:
+        if not isinstance(value, Term):
+            return self._float(value, "float32")
+        return f"{self._integer(value, Parameter('a quotient', dtype='int64'))}.to(tl.float32)"
 
     def _integer(self, value: Size, parameter: Parameter) -> str:
         dtype = parameter.dtype or ("int1" if isinstance(value, bool) else _TYPES[_interval(value, _STEPS)])

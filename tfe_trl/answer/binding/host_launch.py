@@ -9,7 +9,7 @@ from typing import Any
 
 from tfe_trl.answer.binding import tensors
 from tfe_trl.answer.binding.annotations import Arguments, Binding, Given
-from tfe_trl.answer.binding.arithmetic import simplest
+from tfe_trl.answer.binding.arithmetic import Quotient, simplest
 from tfe_trl.answer.binding.expressions import TRITON_DEFAULTS
 from tfe_trl.answer.binding.modules import Function
 from tfe_trl.answer.binding.names import Names, Undefined
@@ -53,6 +53,8 @@ def spelled(value: Any) -> str:
     match value := plain(value):
         case Term():
             return formula(unbounded(value))
+        case Quotient(dividend, divisor):
+            return " / ".join(f"({text})" if " " in text else text for text in map(spelled, (dividend, divisor)))
         case tuple():
             return f"({', '.join(map(spelled, value))}{',' * (len(value) == 1)})"
         case Tensor(storage, offset=offset) if offset != 0:

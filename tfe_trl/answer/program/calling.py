@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import textwrap
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfe_trl.answer.binding.host_launch import names_of, spelled
-from tfe_trl.answer.binding.places import Refusal, Unreadable
+from tfe_trl.answer.binding.places import Place, Refusal, Unreadable
 from tfe_trl.answer.binding.shapes import Box, fixed
 from tfe_trl.answer.binding.tensors import Storage, Tensor, product
+from tfe_trl.answer.kernel.refusals import InvalidKernel
+from tfe_trl.answer.kernel.source import parse
 from tfe_trl.answer.known_values import List
 from tfe_trl.answer.program import views
 from tfe_trl.answer.program.layers import named_tensors
+from tfe_trl.answer.program.scopes import TopLevel
 from tfe_trl.answer.program.statements import Reader
-from tfe_trl.answer.program.steps import Stage, invalid
+from tfe_trl.answer.program.steps import Stage, Step, Trace, invalid, refusing_at
 from tfe_trl.answer.program.values import Class, Initial, Instance, Routine, torch_dtype
+from tfe_trl.answer.python_text import with_plain_newlines
 from tfe_trl.spec.calls import CLASS_NAME, FUNCTION_NAME, free_sizes, module_of
 from tfe_trl.spec.problem import Plain, Problem, TensorRef
 from tfe_trl.verdicts import Kind
@@ -26,25 +32,32 @@ _Form = tuple[tuple[int, ...], str]  # a shape without its axes of size 1, and a
 class Caller:
     """The constructor is worked out once, since no call can change what it made."""
 
-    def __init__(self, task: Problem, reader: Reader) -> None:
-        self._task, self._reader, self._module = task, reader, module_of(task)
+    def __init__(self, task: Problem, text: str) -> None:
+        """Raises `Refusal`."""
+        top, self._task, self._module = _parsed(text), task, module_of(task)
+        self.reader = Reader(task, Trace(top.module.place(1), self._module.library))
         self._matches: dict[Initial, str] = {}
+        with refusing_at(None):
+            self.reader.read_top_level(top)
+            self._construct(self.reader)
+
+    def _construct(self, reader: Reader) -> None:
         made, function = (reader.top.values.get(name) for name in (CLASS_NAME, FUNCTION_NAME))
         if isinstance(made, Class):
             if self._module.constructor is None and (self._module.parameters or "__init__" in made.members):
                 raise Unreadable(f"this task does not know its constructor's arguments; define `{FUNCTION_NAME}`")
-            reader.trace.stage = Stage.CONSTRUCTOR
+            reader.enter(Stage.CONSTRUCTOR)
             self._entry = reader.call(made, self._given(self._module.constructor or (), {}), {})
             self._matches = self._matched(self._entry)
         elif isinstance(function, Routine):
             self._entry = function
         else:
             raise invalid(f"There is no program. Expected `def {FUNCTION_NAME}` or `class {CLASS_NAME}`.")
-        reader.trace.stage = Stage.FORWARD
+        reader.enter(Stage.FORWARD)
 
-    def call(self, box: Box) -> dict[Storage, str]:
-        """The storage that is returned as each output. The steps are in the reader's trace."""
-        names, module, reader = names_of(self._task, box), self._module, self._reader
+    def call(self, box: Box) -> tuple[list[Step], dict[Storage, str]]:
+        """Its steps, and the storage that is returned as each output."""
+        names, module, reader = names_of(self._task, box), self._module, self.reader
         reader.trace.steps = []
         reader.parameters = {own: Tensor.of(names[name].storage, own.shape) for own, name in self._matches.items()}
         arguments = [*self._given(tuple(module.arguments.values()), names), *map(names.get, free_sizes(self._task))]
@@ -54,7 +67,7 @@ class Caller:
         for name, wanted, found in self._paired(module.returns, reader.call(self._entry, arguments, {}), names):
             if outputs.setdefault(_whole(name, wanted, found), name) != name:
                 raise Unreadable("two outputs share their memory")
-        return outputs
+        return reader.trace.steps, outputs
 
     def _given(self, value: Plain, names: Mapping[str, Any]) -> Any:
         match value:
@@ -114,3 +127,18 @@ def _whole(name: str, wanted: Tensor, found: Tensor) -> Storage:
         message = f"It returns a transposed, expanded or partial view for {name}; only a whole tensor is verified yet."
         raise Refusal(Kind.UNSUPPORTED, message)
     return found.storage
+
+
+def _parsed(text: str) -> TopLevel:
+    text = textwrap.dedent(with_plain_newlines(text.removeprefix("\ufeff")))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(parse(text), "<program>", "exec", dont_inherit=True)  # for the errors that parsing leaves
+        return TopLevel(text)
+    except InvalidKernel as error:
+        message, line = str(error), error.line
+    except SyntaxError as error:
+        message, line = f"The source is not Python: {error.msg}.", error.lineno
+    except (RecursionError, MemoryError, ValueError):
+        message, line = "The code is nested too deeply.", None
+    raise invalid(message, Place(TopLevel("").module.path, line, "") if line else None)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from tfe_trl.answer.binding.arithmetic import Quotient
 from tfe_trl.answer.binding.expressions import Evaluator, bounded, quoted, within
 from tfe_trl.answer.binding.modules import Function
 from tfe_trl.answer.binding.places import Unreadable
@@ -17,7 +18,7 @@ from tfe_trl.answer.program import layers, values, views
 from tfe_trl.answer.program.launching import OnGrid, ProgramNames, launched
 from tfe_trl.answer.program.steps import Stage, Trace, invalid
 from tfe_trl.answer.program.torch_calls import Torch
-from tfe_trl.answer.program.values import Class, Device, Initial, Instance, Meta, Native, Routine
+from tfe_trl.answer.program.values import Class, Device, Initial, Instance, Lazy, Meta, Native, Routine
 from tfe_trl.spec import limits
 from tfe_trl.spec.problem import Problem
 from tfe_trl.terms.term import Term
@@ -26,12 +27,14 @@ _LEFT, _RIGHT = ast.Name("left"), ast.Name("right")
 
 
 class HostEvaluator(Evaluator, ABC):
-    """Lists and dicts are never changed in place, so no two names can share a change."""
+    """A list or a dict may change only while one name alone holds it, so the change is just a new binding."""
 
     def __init__(self, task: Problem, trace: Trace) -> None:
         self.task, self.trace, self.names = task, trace, ProgramNames()
         self.names.evaluator = self
         self.parameters: Mapping[Initial, Tensor] = {}  # those of the module that are the task's
+        self.unshared: dict[int, Any] = {}  # by identity, those that nothing but indexing has read since they were made
+        self._iterators: list[Lazy] = []
         self._torch, self._layers, self._depth = Torch(trace), layers.Layers(), 0
 
     @abstractmethod
@@ -40,11 +43,20 @@ class HostEvaluator(Evaluator, ABC):
     @abstractmethod
     def set_attribute(self, owner: Any, name: Any, value: Any) -> None: ...
 
+    def enter(self, stage: Stage) -> None:
+        """An iterator that outlived its stage would give each call other items."""
+        self.trace.stage = stage
+        for iterator in self._iterators:
+            iterator.items = None
+
     def iterated(self, value: Any, node: ast.expr) -> tuple[Any, ...]:
         return values.items_of(value)
 
     def value(self, node: ast.expr, lookup: Lookup) -> Any:
         found = self._value(node, lookup)
+        self.unshared.pop(id(found), None)
+        if isinstance(found, Lazy) and not found.is_range:
+            self._iterators.append(found)
         if not isinstance(found, Initial) or self.trace.stage is not Stage.FORWARD:
             return found
         if found.role is None:
@@ -58,8 +70,10 @@ class HostEvaluator(Evaluator, ABC):
         match node:
             case ast.Attribute(owner, name):
                 return self.attribute(self.value(owner, lookup), name, node)
+            case ast.Subscript(ast.Name(name), index) if id(held := lookup(name)) in self.unshared:
+                return self._subscript(held, self.index(index, lookup), node)
             case ast.Subscript(container, index):
-                return self._subscript(self.value(container, lookup), self._index(index, lookup), node)
+                return self._subscript(self.value(container, lookup), self.index(index, lookup), node)
             case ast.BinOp(left, op, right):
                 return self.binary(op, self.value(left, lookup), self.value(right, lookup), node)
             case ast.UnaryOp(op, operand):
@@ -110,6 +124,9 @@ class HostEvaluator(Evaluator, ABC):
                 if isinstance(member := members[name], Routine) and not member.is_static:
                     return Native(name, lambda *given, **named: self.call(member, [owner, *given], named))
                 return member
+            case Instance() if name == "training" and (mode := getattr(self.task.module, name, None)) is not None:
+                if self.trace.stage is Stage.FORWARD:
+                    return mode
             case Instance(Class()) if name in ("register_buffer", "register_parameter"):
                 return Native(name, partial(self._register, owner, name.removeprefix("register_")))
             case Class(members=members) if name in members:
@@ -127,12 +144,12 @@ class HostEvaluator(Evaluator, ABC):
             owner, name, self._layers.registered(tensor, role) if tensor and role == "buffer" else tensor
         )
 
-    def _index(self, node: ast.expr, lookup: Lookup) -> Any:
+    def index(self, node: ast.expr, lookup: Lookup) -> Any:
         match node:
             case ast.Slice(start, stop, step):
                 return slice(*(end and plain(self.value(end, lookup)) for end in (start, stop, step)))
             case ast.Tuple(items) if not any(isinstance(item, ast.Starred) for item in items):
-                return tuple(self._index(item, lookup) for item in items)
+                return tuple(self.index(item, lookup) for item in items)
             case ast.Constant(value) if value is ...:
                 return value
         return self.value(node, lookup)
@@ -176,7 +193,7 @@ class HostEvaluator(Evaluator, ABC):
         if isinstance(op, ast.In | ast.NotIn):
             members = tuple(b) if isinstance(b, dict) else values.items_of(b)
             return any(values.equal(a, member) for member in members) == isinstance(op, ast.In)
-        if all(isinstance(plain(x), Term) or type(plain(x)) in (int, float) for x in (a, b)):
+        if all(isinstance(plain(x), Term | Quotient) or type(plain(x)) in (int, float) for x in (a, b)):
             return self._inherited(ast.Compare(_LEFT, [op], [_RIGHT]), a, b)
         if not isinstance(op, ast.Eq | ast.NotEq):
             raise Unreadable("only numbers can be put in order")

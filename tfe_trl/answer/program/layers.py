@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from tfe_trl.answer.binding.places import Unreadable
-from tfe_trl.answer.binding.tensors import spread
+from tfe_trl.answer.binding.tensors import Storage, Tensor, spread
 from tfe_trl.answer.program.values import Initial, Instance, Native, dtype_of, torch_dtype
 
 # A class or an instance that replaced one of these could change what a call does.
@@ -47,6 +47,10 @@ class Layers:
         package, _, name = path.rpartition(".")
         if path in _FACTORIES:
             return Native(path, _tensor)(arguments, named)
+        if path == "torch.tensor" and len(arguments) == 1 and type(arguments[0]) is float:
+            return Native(path, _tensor)([()], named)
+        if path == "torch.full":
+            return Native(path, _full)(arguments, named)
         if package == "torch.nn.init" and name == "_calculate_fan_in_and_fan_out":
             return Native(path, _fans)(arguments, named)
         if package == "torch.nn.init" and name.endswith("_") and arguments and isinstance(arguments[0], Initial):
@@ -79,6 +83,7 @@ def member(x: Initial, name: str) -> Any:
         "dim": lambda: len(x.shape),
         "numel": lambda: math.prod(x.shape),
         "detach": lambda: alias,
+        **dict.fromkeys(("view", "reshape"), partial(_viewed, x)),
         "clone": lambda: Initial(x.shape, x.dtype),
         **dict.fromkeys(_SET_VALUES, lambda *_, **__: x),
     }
@@ -104,6 +109,13 @@ def _size(x: Initial, dim: Any) -> int:
     return x.shape[dim]
 
 
+def _viewed(x: Initial, *sizes: Any) -> Initial:
+    """The view takes the tensor's place, so that no two parameters share their memory."""
+    shape = _whole(*Tensor.of(Storage(None, x.shape, x.dtype)).inferred(spread(sizes)))
+    view, x.is_shared = Initial(shape, x.dtype, is_shared=x.is_shared), True
+    return view
+
+
 def _whole(*sizes: Any) -> tuple[int, ...]:
     if not all(type(size) is int and size > 0 for size in sizes):
         raise Unreadable("the sizes of a parameter must be positive integers")
@@ -114,6 +126,12 @@ def _tensor(first: Any, /, *sizes: Any, dtype: Any = None, device: Any = None) -
     if not (name := "f32" if dtype is None else dtype_of(dtype)):
         raise Unreadable("this is none of the dtypes of torch that are modelled")
     return Initial(_whole(*spread((first, *sizes))), name)
+
+
+def _full(size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Initial:
+    if dtype is None and type(fill_value) is not float:
+        raise Unreadable("`torch.full` needs its `dtype`, or a float")
+    return _tensor(size, dtype=dtype)
 
 
 def _fans(tensor: Any) -> tuple[int, int]:

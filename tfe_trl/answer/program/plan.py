@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,13 +12,9 @@ from tfe_trl.answer.binding.host_launch import HostLaunch
 from tfe_trl.answer.binding.places import Place, Refusal
 from tfe_trl.answer.binding.shapes import Box, cover
 from tfe_trl.answer.binding.tensors import Storage, Tensor
-from tfe_trl.answer.kernel.refusals import InvalidKernel
-from tfe_trl.answer.kernel.source import parse
 from tfe_trl.answer.program.calling import Caller
-from tfe_trl.answer.program.scopes import TopLevel
 from tfe_trl.answer.program.statements import Reader
-from tfe_trl.answer.program.steps import Copy, Fill, KernelLaunch, Step, Trace, invalid, refusing_at
-from tfe_trl.answer.python_text import with_plain_newlines
+from tfe_trl.answer.program.steps import Copy, Fill, KernelLaunch, Step, invalid, refusing_at
 from tfe_trl.spec import limits
 from tfe_trl.spec.problem import Problem
 from tfe_trl.spec.solution import Candidate
@@ -33,25 +27,20 @@ class Planned:
     candidate: Candidate
     box: Box
     config: str  # of `triton.autotune`, spelled out
-    launch: str  # as host code would write it
+    call: str  # as host code would write it
     place: Place
     fill: Place | None  # of memory that the kernel is passed. It is left out, so a PASS shows that it does not matter
 
 
 def plan_program(text: str, task: Problem) -> list[Planned]:
     """The boxes make up the task's domain. Raises `Refusal`: the first that is INVALID, if any is."""
-    top = _parsed(text)
-    reader = Reader(task, Trace(top.module.place(1), getattr(task.module, "library", ())))
-    with refusing_at(None):
-        reader.read_top_level(top)
-        caller = Caller(task, reader)
+    caller = Caller(task, text)
     planned, refusals = list[Planned](), list[Refusal]()
 
     def work(box: Box) -> None:
         try:
             with refusing_at(None):
-                outputs = caller.call(box)
-                planned.extend(_launches(reader.trace.steps, outputs, box, reader))
+                planned.extend(_launches(*caller.call(box), box, caller.reader))
         except Refusal as refusal:
             if (when := box.condition(Box.of(task))) != "True":
                 refusal = Refusal(refusal.kind, f"When {when}: {refusal}", refusal.place)
@@ -67,21 +56,6 @@ def plan_program(text: str, task: Problem) -> list[Planned]:
     if refusals:
         raise refusals[0]
     return planned
-
-
-def _parsed(text: str) -> TopLevel:
-    text = textwrap.dedent(with_plain_newlines(text.removeprefix("\ufeff")))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compile(parse(text), "<program>", "exec", dont_inherit=True)  # for the errors that parsing leaves
-        return TopLevel(text)
-    except InvalidKernel as error:
-        message, line = str(error), error.line
-    except SyntaxError as error:
-        message, line = f"The source is not Python: {error.msg}.", error.lineno
-    except (RecursionError, MemoryError, ValueError):
-        message, line = "The code is nested too deeply.", None
-    raise invalid(message, Place(TopLevel("").module.path, line, "") if line else None)
 
 
 def _unsupported(message: str, place: Place | None = None) -> Refusal:

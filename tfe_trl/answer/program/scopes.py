@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,6 @@ from tfe_trl.answer.known_values import Library, Lookup
 class Scope:
     def __init__(self, values: dict[str, Any], local: Collection[str], outer: Lookup) -> None:
         self.values, self._local, self.outer = values, local, outer
-        self.unshared: set[str] = set()  # lists and dicts that nothing has read since they were made
         self.function: ast.FunctionDef | None = None
         self.result: Any = None
 
@@ -25,7 +24,6 @@ class Scope:
         if name.startswith("__") and name != "__name__":  # in a class, Python would rename it
             raise Unreadable(f"the name `{name}` starts with two underscores")
         if name in self.values:
-            self.unshared.discard(name)
             return self.values[name]
         if name in self._local:
             raise Undefined(name)
@@ -34,15 +32,7 @@ class Scope:
     def bind(self, name: str, value: Any) -> None:
         if name.startswith("__") and name.strip("_") and name != "__init__":
             raise Unreadable(f"the name `{name}` starts with two underscores")
-        self.unshared.discard(name)
         self.values[name] = value
-
-    def change(self, name: str, kind: type, changed: Callable[[Any], Any]) -> None:
-        """A change in place is a new binding, so long as no other name can hold the same object."""
-        if name not in self.unshared or not isinstance(self.values[name], kind):
-            raise Unreadable(f"`{name}` is changed in place, and may be shared")
-        self.bind(name, changed(self.values[name]))
-        self.unshared.add(name)
 
 
 class _Source(Module):

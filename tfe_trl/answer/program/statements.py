@@ -6,20 +6,21 @@ import ast
 import sys
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
+from functools import lru_cache
 from typing import Any
 
 from tfe_trl.answer.binding import arithmetic
-from tfe_trl.answer.binding.expressions import bounded, quoted
+from tfe_trl.answer.binding.expressions import quoted
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Tensor
 from tfe_trl.answer.known_values import Foreign, Library, List, plain
-from tfe_trl.answer.program import definitions
+from tfe_trl.answer.program import definitions, values
 from tfe_trl.answer.program.expressions import HostEvaluator
 from tfe_trl.answer.program.layers import MODULE_MEMBERS
 from tfe_trl.answer.program.scopes import Scope, TopLevel
 from tfe_trl.answer.program.steps import Stage, invalid, refusing_at, tensors_among
 from tfe_trl.answer.program.torch_calls import NO_EFFECT
-from tfe_trl.answer.program.values import Initial, Instance, Routine, items_of
+from tfe_trl.answer.program.values import Class, Initial, Instance, Routine, items_of
 from tfe_trl.answer.rebinding import bound_names
 
 _FOREIGN = frozenset({"torch", "numpy", "tfe_trl", *sys.stdlib_module_names})
@@ -40,14 +41,9 @@ class Reader(HostEvaluator):
 
     def run_body(self, routine: Routine, arguments: dict[str, Any]) -> Any:
         assert routine.definition
-        body = routine.definition.body
-        scope = Scope(arguments, {name for part in body for name, _ in bound_names(part)}, routine.lookup)
+        scope = Scope(arguments, _locals(routine.definition), routine.lookup)
         scope.function = routine.definition
-        for node in ast.walk(routine.definition):  # these change a function even where they are never reached
-            self.step()
-            if isinstance(node, ast.Global | ast.Nonlocal | ast.Yield | ast.YieldFrom):
-                raise Unreadable(f"`{routine.definition.name}` uses `{type(node).__name__.lower()}`")
-        self.block(body, scope)
+        self.block(routine.definition.body, scope)
         return scope.result
 
     def block(self, statements: Iterable[ast.stmt], scope: Scope) -> _Exit | None:
@@ -101,24 +97,29 @@ class Reader(HostEvaluator):
                 raise invalid("The program refuses a call that the task allows.")
             case ast.Expr(ast.Call(ast.Attribute(ast.Call(ast.Name("super")) as parent, "__init__"), [], [])):
                 self._initialise(parent, scope)
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append"), [item], [])):
-                added = self.value(item, scope.lookup)
-                scope.change(name, List, lambda items: bounded(List((*items, added))))
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method), given, [])) if method in values.CHANGES:
+                self._change(name, method, self._items(given, scope.lookup), scope)
+            case ast.Delete([ast.Subscript(ast.Name(name), index)]):
+                self._change(name, "pop", (self.index(index, scope.lookup),), scope)
             case ast.Expr(value):
                 self.value(value, scope.lookup)
             case ast.Assign(targets, value):
                 found = self.value(value, scope.lookup)
                 for target in targets:
                     self._assign(target, found, scope)
-                if len(targets) == 1 and isinstance(value, ast.List | ast.ListComp | ast.Dict):
-                    scope.unshared |= {target.id} if isinstance(target, ast.Name) else set()
+                if len(targets) == 1 and isinstance(target, ast.Name) and _makes_anew(value, scope):
+                    self.unshared[id(found)] = found
             case ast.AnnAssign(target, annotation, ast.expr() as value):
                 definitions.check_annotation(annotation)
                 self._assign(target, self.value(value, scope.lookup), scope)
             case ast.AugAssign(ast.Name(name), op, value):
-                if isinstance(old := self.value(ast.Name(name), scope.lookup), List | Initial):
+                old, operand = scope.lookup(name), self.value(value, scope.lookup)
+                if isinstance(old, List) and isinstance(op, ast.Add):
+                    self._change(name, "extend", (operand,), scope)
+                elif isinstance(old, List | Initial):
                     raise Unreadable(f"`{name}` is changed in place")
-                scope.bind(name, self.binary(op, old, self.value(value, scope.lookup), statement))
+                else:
+                    scope.bind(name, self.binary(op, old, operand, statement))
             case ast.Import(aliases):
                 for alias in aliases:
                     package = alias.name.partition(".")[0]
@@ -158,18 +159,22 @@ class Reader(HostEvaluator):
                     self._assign(part.value if isinstance(part, ast.Starred) else part, item, scope)
             case ast.Attribute(owner, name):
                 self.set_attribute(self.value(owner, scope.lookup), name, value)
-            case ast.Subscript(ast.Name(name), index) if name in scope.unshared:
-                if not isinstance(key := self.value(index, scope.lookup), str):
-                    raise Unreadable("only a dict's entry can be assigned to, by a string")
-                scope.change(name, dict, lambda entries: entries | {key: value})
-            case ast.Subscript(ast.Attribute() as owner) if isinstance(self.value(owner, scope.lookup), dict | List):
-                raise self._kept(value)
+            case ast.Subscript(ast.Name(name), index) if isinstance(scope.values.get(name), dict | List):
+                self._change(name, "set", (self.index(index, scope.lookup), value), scope)
+            case ast.Subscript(owner) if isinstance(self.value(owner, scope.lookup), dict | List):
+                raise self._kept(value, isinstance(owner, ast.Attribute) or ast.unparse(owner) in self.top.values)
             case _:
                 raise Unreadable(f"{quoted(target)} is changed in place")
 
+    def _change(self, name: str, method: str, arguments: tuple[Any, ...], scope: Scope) -> None:
+        if self.unshared.pop(id(scope.values.get(name)), None) is None:
+            raise Unreadable(f"`{name}` is changed in place, and may be shared")
+        scope.bind(name, new := values.changed(scope.values[name], method, arguments))
+        self.unshared[id(new)] = new
+
     def set_attribute(self, owner: Any, name: Any, value: Any) -> None:
         if self.trace.stage is not Stage.CONSTRUCTOR:
-            raise self._kept(value)
+            raise self._kept(value, isinstance(owner, Instance | Class))
         if not isinstance(owner, Instance) or owner.of is None or not isinstance(name, str):
             raise Unreadable("a constructor may set the attributes only of the program's own modules")
         is_taken = name in MODULE_MEMBERS or name in owner.of.members or name.startswith("__")
@@ -177,10 +182,30 @@ class Reader(HostEvaluator):
             raise Unreadable(f"the attribute `{name[:60]}` is replaced")
         owner.attributes[name] = value
 
-    def _kept(self, value: Any) -> Exception:
-        if any(tensor.storage.name is None for tensor in tensors_among(value)):
+    def _kept(self, value: Any, outlives_the_call: bool) -> Exception:
+        if outlives_the_call and any(tensors_among(value)):
             return invalid("The program keeps a tensor between calls.")
-        return Unreadable("only a constructor may set an attribute")
+        return Unreadable("it changes something that may be shared, or outlive the call")
+
+
+@lru_cache(maxsize=256)
+def _locals(function: ast.FunctionDef) -> frozenset[str]:
+    """Raises for the statements that change a function even where they are never reached."""
+    names = frozenset(name for part in function.body for name, _ in bound_names(part))
+    for node in ast.walk(function):
+        if isinstance(node, ast.Global) and (kept := names.intersection(node.names)):
+            raise invalid(f"`{function.name}` keeps state between calls, in the global `{min(kept)}`.")
+        if isinstance(node, ast.Nonlocal | ast.Yield | ast.YieldFrom):
+            raise Unreadable(f"`{function.name}` uses `{type(node).__name__.lower()}`")
+    return names
+
+
+def _makes_anew(value: ast.expr, scope: Scope) -> bool:
+    """Whether it gives a list or a dict that nothing else holds."""
+    match value:
+        case ast.Call(ast.Name("list" | "dict" as name)):
+            return bool(scope.lookup(name) == Library(name))
+    return isinstance(value, ast.List | ast.ListComp | ast.Dict)
 
 
 def _imported(path: str) -> Library | Foreign:

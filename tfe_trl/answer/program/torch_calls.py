@@ -22,14 +22,16 @@ IMPLEMENTS = Foreign("tfe_trl.implements")
 _CONTIGUOUS = Foreign("torch.contiguous_format")
 _CASTS = {"float": "f32", "half": "f16", "bfloat16": "bf16", "double": "f64", "int": "i32", "long": "i64", "bool": "i1"}
 _FILLS = {"empty": None, "zeros": 0, "ones": 1}
-_ALSO_FUNCTIONS = "reshape flatten squeeze unsqueeze movedim chunk transpose permute t numel clone".split()
+_ALSO_FUNCTIONS = (
+    "reshape flatten squeeze unsqueeze movedim moveaxis narrow select chunk transpose permute t numel clone".split()
+)
 _READS_VALUES = frozenset("item tolist numpy cpu".split())
 # These compute nothing, so a program that uses one is only not understood.
 _NOT_MODELLED = frozenset(
     """as_strided as_tensor atleast_1d atleast_2d atleast_3d broadcast_tensors broadcast_to byte cat char concat
     concatenate copy_ data_ptr diagonal empty_strided flip get_device hstack is_complex is_floating_point is_pinned
-    is_tensor moveaxis narrow new new_tensor pad pin_memory ravel record_stream repeat repeat_interleave requires_grad_
-    resize_ roll select set_ short split squeeze_ stack storage swapaxes swapdims t_ tensor tile transpose_ type unbind
+    is_tensor new new_tensor pad pin_memory ravel record_stream repeat repeat_interleave requires_grad_
+    resize_ roll set_ short split squeeze_ stack storage swapaxes swapdims t_ tensor tile transpose_ type unbind
     unflatten unfold unsqueeze_ untyped_storage vstack""".split()
 )
 
@@ -109,6 +111,9 @@ class Torch:
             "is_contiguous": lambda: views.is_contiguous(x),
             "is_floating_point": lambda: DTYPES[x.storage.dtype].is_float,
             **{f.__name__: partial(f, x) for f in (views.squeeze, views.unsqueeze, views.movedim, views.expand)},
+            "moveaxis": partial(views.movedim, x),
+            "narrow": partial(views.narrow, x),
+            "select": partial(views.select, x),
             "chunk": partial(views.chunk, x),
             "view": view,
             "reshape": reshape,

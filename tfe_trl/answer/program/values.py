@@ -10,6 +10,7 @@ from functools import partial, reduce
 from typing import Any
 
 from tfe_trl.answer.binding import arithmetic
+from tfe_trl.answer.binding.expressions import bounded
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.shapes import fixed
 from tfe_trl.answer.binding.tensors import Tensor
@@ -18,6 +19,7 @@ from tfe_trl.spec import limits
 from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.term import Term
 
+CHANGES = frozenset({"append", "extend", "insert", "pop", "update"})
 _DTYPES = {f"torch.{row.torch}": name for name, row in DTYPES.items()}
 _DTYPES |= {"torch.float": "f32", "torch.half": "f16", "torch.double": "f64", "torch.int": "i32", "torch.long": "i64"}
 
@@ -110,6 +112,29 @@ def items_of(value: Any) -> tuple[Any, ...]:
     return items
 
 
+def changed(container: Any, method: str, arguments: tuple[Any, ...]) -> Any:
+    """What a list or a dict becomes, by one of `CHANGES` or by "set"."""
+    match container, method, arguments:
+        case dict(), "set", (str(key), value):
+            return container | {key: value}
+        case dict(), "update", (dict(entries),):
+            return container | entries
+        case List(), "append", (value,):
+            items = [*container, value]
+        case List(), "extend", (more,):
+            items = [*container, *items_of(more)]
+        case List(), "insert", (int(at), value):
+            items = [*container[:at], value, *container[at:]]
+        case List(), "pop", () if container:
+            items = list(container[:-1])
+        case (List(), "pop", (int(at),)) | (List(), "set", (int(at), _)) if -len(container) <= at < len(container):
+            at %= len(container)
+            items = [*container[:at], *arguments[1:], *container[at + 1 :]]
+        case _:
+            raise Unreadable("this change of a list or a dict is not modelled")
+    return bounded(List(items))
+
+
 def equal(a: Any, b: Any) -> bool:
     a, b = plain(a), plain(b)
     if isinstance(a, tuple) and isinstance(b, tuple):
@@ -147,7 +172,7 @@ def _length(value: Any, /) -> Any:
 
 def _extreme(name: str, *values: Any) -> Any:
     values = items_of(values[0]) if len(values) == 1 else values
-    if not all(isinstance(x, Term) or type(x) in (int, float) for x in values):
+    if not all(isinstance(x, Term | arithmetic.Quotient) or type(x) in (int, float) for x in values):
         raise Unreadable(f"`{name}` is known only of numbers")
     return values[0] if len(values) == 1 else arithmetic.call(name, values)
 

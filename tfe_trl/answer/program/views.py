@@ -112,6 +112,20 @@ def chunk(x: Tensor, chunks: Any, dim: Any = 0) -> tuple[Tensor, ...]:
     return tuple(_sliced(x, at, slice(start, _plus(start, width))) for start in starts)
 
 
+def narrow(x: Tensor, dim: Any, start: Any, length: Any) -> Tensor:
+    at = x.axis_at(dim)
+    first, (length,) = _position(start, x.shape[at]), positive_sizes([length])
+    if _less(first, 0) or _less(x.shape[at], _plus(first, length)):
+        raise Unreadable("`narrow` reaches outside its tensor")
+    return _sliced(x, at, slice(first, _plus(first, length)))
+
+
+def select(x: Tensor, dim: Any, index: Any) -> Tensor:
+    at = x.axis_at(dim)
+    _position(index, x.shape[at])
+    return indexed(x, (*[slice(None)] * at, index))
+
+
 def indexed(x: Tensor, index: Any) -> Tensor:
     """By integers, slices, None and `...`."""
     items = list(index) if isinstance(index, tuple) and not isinstance(index, List) else [index]
