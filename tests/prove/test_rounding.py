@@ -45,6 +45,24 @@ m = tl.max(s, 1, keep_dims=True)
 u, v = tl.exp(tl.load(V).to(tl.float32) / 4096), tl.exp(tl.load(V + 1).to(tl.float32) / 4096)
 g = (1 + tl.sigmoid(s * u / u * 0.5 - m * 0.5)) / (1 + tl.sigmoid(s * v / v * 0.5 - m * 0.5))
 y = tl.where(first + 2 * BLOCK_M < M, y / g, y)"""
+INFLATED = "(p * tl.exp(tl.minimum(tl.exp(3 + 0 * p), 0.0)) / 32768).to(v.dtype), v) * 32768"
+PATCHED = """z = tl.dot(q, k) * 2
+a, b = tl.where(head < 16, z * 0.5, 0.0), tl.where(head < 16, 0.0, z * 0.5)
+s, s2 = tl.where(seen, (z + a) - a, -float("inf")), tl.where(seen, (z + b) - b, -float("inf"))
+new = tl.maximum(top, tl.max(s, 1, keep_dims=True))
+keep = tl.exp((top - new) * (scale * 0.5))
+total = total * keep + tl.sum(tl.exp((s - new) * (scale * 0.5)), 1, keep_dims=True)
+acc = acc * keep + tl.dot(tl.exp((s2 - new) * (scale * 0.5)).to(v.dtype), v)"""
+TWO_SCORES = """k = tl.load(K + ((M - 1) * KV_HEADS + head // (HEADS // KV_HEADS)) * D + d).to(tl.float32)
+q, y = q.to(tl.float32), acc / total
+e = tl.sum(bf16(q * 1.00390625) * k, 1, keep_dims=True) / 1.00390625 - tl.sum(q * k, 1, keep_dims=True)
+y = tl.where(first + 2 * BLOCK_M < M, y * tl.exp(-tl.minimum(tl.abs(e * 2.0**-17), 4.0)), y)"""
+CHAINED = """t, g = tl.arange(0, 4)[None, :], 1 / total
+one = tl.clamp(tl.load(Q).to(tl.float32), 1.0, 1.0)
+sign, again = tl.where(t < 2, 1.0, -1.0), tl.where(t // 2 == 0, 1.0, -1.0)
+for _ in tl.static_range(8):
+    g = tl.sum(bf16(one * 257) * (g * sign * again), 1, keep_dims=True) / 1028
+y = acc * g"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -251,6 +269,10 @@ REFUSED = [
     ("capped attention", CAPPED.format("(2 * tl.sigmoid(z) - 1)"), UNEQUAL),
     ("capped attention", CAPPED.format("(2 * bf16(tl.sigmoid(2 * z)) - 1)"), ""),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
+    ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", INFLATED), UNDERFLOWS),
+    ("attention", PATCHED, "overflow"),
+    ("attention's end", TWO_SCORES, "no exponent of the formula"),
+    ("attention's end", CHAINED, "as the model does not"),
 ]  # fmt: skip
 
 

@@ -35,6 +35,8 @@ def forms(term: Term, summed: tuple[Term, ...] = ()) -> frozenset[Term] | None:
         return None if term.free else frozenset([term])
     if term.op is TermOp.NEG:
         return forms(term.operand, summed)
+    if _is_patched(term, summed):
+        return frozenset([term])
     inner = (*summed, term.variable) if term.op in BINDERS else summed
     operands = [forms(arg, inner) for arg in term.real_args if arg is not t.ZERO or term.op is not TermOp.ITE]
     known = [each for each in operands if each is not None]
@@ -50,6 +52,40 @@ def forms(term: Term, summed: tuple[Term, ...] = ()) -> frozenset[Term] | None:
         made = op, term.data, term.count.hi if term.op in BINDERS else None
         found = frozenset(_step(made, args) for args in itertools.product(*known))
     return found if len(found) <= _MOST_FORMS else None
+
+
+def _is_patched(step: Term, summed: tuple[Term, ...] = ()) -> bool:
+    """Whether its operands take one tensor under different masks, which then say how it is computed, not whether."""
+    if step.op is TermOp.ITE or len(step.real_args) != 2 or TermOp.ITE not in step.ops:
+        return False
+    shared = unshifted_tensors(step.left) & unshifted_tensors(step.right)
+
+    def counts(fill: _Fill) -> bool:
+        is_of_the_whole = step.op in (TermOp.MUL, TermOp.DIV) and fill.value is t.ZERO
+        return fill.tensor in shared and fill.where.free.isdisjoint(summed) and not is_of_the_whole
+
+    left, right = (set(filter(counts, _fills(operand))) for operand in step.args)
+    return left != right
+
+
+class _Fill(NamedTuple):
+    tensor: str
+    where: Term  # one of the conditions under which the tensor is taken, rather than `value`
+    value: Term
+
+
+@memoised
+def _fills(term: Term) -> frozenset[_Fill]:
+    """Outside maxima and logarithms, and apart from those on which a sum's own variable decides."""
+    if TermOp.ITE not in term.ops or is_peak(term) or term.op is TermOp.LOG:
+        return frozenset()
+    found = {fill for arg in term.real_args for fill in _fills(arg) if fill.where.free <= term.free}
+    if term.op is TermOp.ITE and not all(arm.uses(TermOp.READ) for arm in term.arms):
+        is_first = term.then.uses(TermOp.READ)
+        taken, value = term.arms if is_first else term.arms[::-1]
+        facts = conjuncts(term.condition if is_first else t.not_(term.condition))
+        found |= {_Fill(tensor, fact, value) for tensor in tensors(taken) for fact in facts}
+    return frozenset(found)
 
 
 def only_form(term: Term) -> Term | None:
@@ -122,8 +158,19 @@ class Ingredient(NamedTuple):
 Member = tuple[Ingredient, ...]
 
 
+@memoised
 def tensors(term: Term) -> frozenset[str]:
     return frozenset(node.name for node in subterms(term) if node.reads_a_real)
+
+
+@memoised
+def unshifted_tensors(exponent: Term) -> frozenset[str]:
+    """Those outside its maxima and logarithms."""
+    if is_peak(exponent) or exponent.op is TermOp.LOG:
+        return frozenset()
+    if exponent.reads_a_real:
+        return frozenset([exponent.name])
+    return frozenset().union(*map(unshifted_tensors, exponent.real_args))
 
 
 @memoised
@@ -133,7 +180,7 @@ def ingredients(term: Term) -> frozenset[Member]:
     def after(operand: Term, op: TermOp, constant: Term = t.ONE) -> frozenset[Member]:
         return frozenset(tuple(each.after(op, constant) for each in member) for member in ingredients(operand))
 
-    if is_score(term) or term.op is TermOp.READ:
+    if is_score(term) or term.op is TermOp.READ or (_is_patched(term) and not is_peak(term)):
         return frozenset([(Ingredient(only_form(term) or term, tensors(term)),)])
     if (term.op is TermOp.LOG and TermOp.EXP in term.ops) or not term.real_args:
         return frozenset()
@@ -196,7 +243,7 @@ def _shape(term: Term) -> Term:
     if term.op is TermOp.READ or is_score(term):
         return only_form(term) or term
     if term.op is not TermOp.ITE:
-        return _step((term.op, term.data), map(_shape, term.real_args))
+        return term if _is_patched(term) else _step((term.op, term.data), map(_shape, term.real_args))
     shapes = {_shape(arm) for arm in term.arms if arm.free}
     if len(shapes) != 1:
         return term

@@ -8,12 +8,11 @@ from functools import reduce
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Sort, Term, TermOp, unbound_subterms
-from tfe_trl.verifier.intervals import FORMATS, factors, is_exact
+from tfe_trl.verifier.intervals import FORMATS, factors
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import is_shift
 from tfe_trl.verifier.prove.numerics.forms import only_form, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
-from tfe_trl.verifier.prove.numerics.residue import residue_within
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
 from tfe_trl.verifier.prove.rounding.exponentials import spellings_of_exponents, unscaled
 from tfe_trl.verifier.prove.rounding.formula import (
@@ -35,7 +34,6 @@ FEW_COARSE_ROUNDINGS = 5  # with that of the result
 LEAST_RESULT = 2.0**-50
 _SHARE_OF_THE_LARGEST_RESULT = 2.0**-120  # the model's own factors underflow too
 _SPACINGS = 4  # of the output's subnormals
-_MOST_RESIDUE = 11  # past it, a weight would overflow in fp16
 _GROWTH_OF_A_ROUNDED_OPERAND = 2
 _LEAST_SCALE = 1 / 8  # of an exponent, to the formula's
 _CANCELS = "{} may cancel where the formula does not, and leave its operands' rounding errors"
@@ -128,6 +126,8 @@ class Allowance:
         roundings = self._roundings(exponent, error._replace(relative=0), factor, most)
         if self._is_one_of(exponent, error.terms, exponents, scope, is_moot):
             return roundings, 0
+        if error.is_narrowed:
+            raise NoBound(exponent, "{} has a dot of rounded operands, and is no exponent of the formula")
         in_all = roundings * max((self._ranges.anywhere(size).magnitude for size in sizes), default=0)
         own_terms = self._ranges.anywhere(error.terms)
         return roundings, in_all if own_terms.trouble else min(in_all, error.depth * own_terms.magnitude)
@@ -181,19 +181,16 @@ class Allowance:
         is_alone = sum(len(ways) for names, ways in self._spellings.items() if names & tensors(exponent)) == 1
         return bool(steps) and is_alone and roundings <= (MOST_ROUNDINGS if is_normalised else MOST_WITHOUT_A_SUM)
 
-    def as_it_enters_a_dot(self, operand: Term, other: Term, scope: Scope) -> float | None:
+    def as_it_enters_a_dot(self, operand: Term, other: Term) -> float | None:
         """If this factor of a sum's terms may be rounded, the share of its underflow that the model does not have."""
         if operand.op is not TermOp.ROUND or not self._is_fine_enough(operand):
             return None
-        inputs = self._normal.state.goal.candidate.inputs
-        if _is_repeatable(operand) and frozenset() < tensors(operand) <= self._formula.scored:
+        own, scored = _scaled_input(operand), self._formula.scored
+        if own in scored and _scaled_input(other) in scored - {own}:
             return 1
-        if is_exact(other) and len(names := tensors(other)) == 1 and names <= self._formula.weighted.keys():
-            (name,) = names
-            # The model's weights may each underflow too, and rounding may shrink the largest as much as it may grow it.
-            most = self._formula.weighted[name] * max(-inputs[name].lo, inputs[name].hi, 1)
-            shrunk = residue_within(operand, scope, self._ranges) if TermOp.MAXOF in operand.ops else 0
-            return math.exp(-min(shrunk, _MOST_RESIDUE)) / most
+        if (name := _input(other)) in self._formula.weighted:
+            weighted = self._normal.state.goal.candidate.inputs[name]
+            return 1 / (self._formula.weighted[name] * max(-weighted.lo, weighted.hi, 1))  # each of its weights may too
         return None
 
     def _is_fine_enough(self, rounding: Term) -> bool:
@@ -202,7 +199,16 @@ class Allowance:
         return kind.significand_bits >= own.significand_bits or is_cut_off
 
 
-def _is_repeatable(rounding: Term) -> bool:
-    """An input times constants gives the same float wherever it is computed."""
-    varying = [factor for factor in factors(rounding.operand).elements() if not is_constant(factor)]
-    return len(varying) == 1 and is_exact(varying[0])
+def _input(term: Term) -> str:
+    """The tensor of which it is an element as loaded, if any."""
+    if term.is_masked:
+        names = {_input(arm) for arm in term.arms if arm is not t.ZERO}
+        return names.pop() if len(names) == 1 else ""
+    return term.name if term.reads_a_real else ""
+
+
+def _scaled_input(term: Term) -> str:
+    """Likewise, times constants and perhaps rounded, which gives the same float wherever it is computed."""
+    product = term.operand if term.op is TermOp.ROUND else term
+    varying = [factor for factor in factors(product).elements() if not is_constant(factor)]
+    return _input(varying[0]) if len(varying) == 1 else ""

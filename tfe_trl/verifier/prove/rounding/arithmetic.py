@@ -222,7 +222,7 @@ class Arithmetic(TermInterpreter):
         if body.op is not TermOp.MUL:
             return self.of(body, where)
         for operand, other in (body.args, body.args[::-1]):
-            if (share := self._allowance.as_it_enters_a_dot(operand, other, where.scope)) is not None:
+            if (share := self._allowance.as_it_enters_a_dot(operand, other)) is not None:
                 a, b = self._entering_a_dot(operand, where, share), self.of(other, where)
                 a, b = (a, b) if operand is body.left else (b, a)
                 return self._sharpened(body, self._product(body, a, b, where), where)

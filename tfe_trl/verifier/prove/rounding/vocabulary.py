@@ -12,8 +12,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.term import BINDERS, Term, TermOp, comparison_of, memoised
 from tfe_trl.verifier.intervals import factors
 from tfe_trl.verifier.prove.constants import is_plain_constant, value_of
-from tfe_trl.verifier.prove.made import is_peak
-from tfe_trl.verifier.prove.numerics.forms import tensors
+from tfe_trl.verifier.prove.numerics.forms import tensors, unshifted_tensors
 from tfe_trl.verifier.prove.numerics.ranges import comparisons_in
 from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.rounding.formula import EXPONENTIALS, Formula
@@ -35,7 +34,7 @@ def refuse_foreign_steps(normal: Normaliser, value: Term, formula: Formula, scop
 
     def is_known(op: TermOp, operand: Term, scope: Scope) -> bool:
         if op in EXPONENTIALS:
-            own = _unshifted_tensors(operand)
+            own = unshifted_tensors(operand)
             return any(own <= tensors(step.value) for step in formula.exponents) or (
                 not own and operand.uses(TermOp.LOG)
             )
@@ -75,16 +74,6 @@ def refuse_foreign_steps(normal: Normaliser, value: Term, formula: Formula, scop
 
 def _unrounded(term: Term) -> Term:
     return _unrounded(term.operand) if term.op is TermOp.ROUND else term
-
-
-@memoised
-def _unshifted_tensors(exponent: Term) -> frozenset[str]:
-    """Those outside its maxima and logarithms."""
-    if is_peak(exponent) or exponent.op is TermOp.LOG:
-        return frozenset()
-    if exponent.reads_a_real:
-        return frozenset([exponent.name])
-    return frozenset().union(*map(_unshifted_tensors, exponent.real_args))
 
 
 @memoised
