@@ -91,7 +91,7 @@ UNTRUSTED = {
     "pointers": (BY_POINTERS, {}, "plain product"),
     "few rows": (ONE_TILE, {"BLOCK_M": 64, "BLOCK_N": 256}, "plain product"),
     "a mask": (changed(ONE_TILE, STORE, f"total = tl.where({ROWS} < M, total, 0); {STORE}"), {}, "plain product"),
-    "libdevice": (changed(ONE_TILE, STORE, f"total += 0 * libdevice.tanh(total); {STORE}"), {}, "plain product"),
+    "libdevice": (changed(ONE_TILE, STORE, f"total += 0 * libdevice.abs(total); {STORE}"), {}, "plain product"),
     "two dots": (changed(ONE_TILE, "total)", f"total){ANOTHER_DOT}"), {}, "plain product"),
     "a return": (changed(SPLIT, "if first < 132:", "if first >= 132:\n        return\n    if True:"), {}, "plain"),
     "rows as columns": (changed(ONE_TILE, STORE, f"total += 0 * {SQUARE}; {STORE}"), {}, "plain product"),

@@ -20,6 +20,7 @@ class Made(NamedTuple):
     by: str
     roundings: float = 1  # that a sum's total suffers for each term
     site: str = ""  # where two that are written alike may be compiled otherwise
+    of_each_term: float = 0  # roundings that a sum's terms have, and that a total which it joins does not
 
 
 ONE_BY_ONE = Made("a loop, which adds each operand to its total")
@@ -47,6 +48,10 @@ def length_of(total: Term) -> float:
 
 
 def roundings_of_sum(total: Term) -> float:
+    return _roundings_of_additions(total) + (total.data.of_each_term if total.data else 0)
+
+
+def _roundings_of_additions(total: Term) -> float:
     return length_of(total) * (total.data.roundings if total.data else 1)
 
 
@@ -60,7 +65,7 @@ def roundings_onto(addend: Term) -> float:
     """Likewise, with each term of a dot, whose accumulator that value may become."""
     if roundings_of_loop(addend):
         return roundings_of_loop(addend) + length_of(addend) * _roundings_of_added(addend.body)
-    return roundings_of_sum(addend) if _is_a_dot(addend) else 0
+    return _roundings_of_additions(addend) if _is_a_dot(addend) else 0
 
 
 @memoised
@@ -75,7 +80,9 @@ def roundings_in_a_total(addition: Term) -> float:
     """Those of each operand besides the addition's own, if both may go into a running total: a loop's, or a dot's."""
     if addition.op is not TermOp.ADD:
         return 0
-    onto_the_right = roundings_of_sum(addition.left) if _is_a_dot(addition.left) else 0  # a loop's start is on the left
+    onto_the_right = (
+        _roundings_of_additions(addition.left) if _is_a_dot(addition.left) else 0
+    )  # a loop's start is on the left
     return (addition.data == ONE_BY_ONE) + roundings_onto(addition.right) + onto_the_right
 
 

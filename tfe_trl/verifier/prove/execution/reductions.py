@@ -110,8 +110,8 @@ def dot(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> Term
     variable = _variable(left[-1], a, b)
     product = t.mul(at(a, left, (*batch, row, variable)), at(b, right, (*batch, variable, column)))
     instruction = f"{op.operands[0].type.element} {op.attrs['precision']} dot"
-    roundings = 1 + (TF32X3_ROUNDINGS / left[-1] if op.attrs["precision"] == "tf32x3" else 0)
-    total = _fold(TermOp.ADD, variable, t.integer(left[-1]), product, Made(instruction, roundings))
+    made = Made(instruction, of_each_term=TF32X3_ROUNDINGS if op.attrs["precision"] == "tf32x3" else 0)
+    total = _fold(TermOp.ADD, variable, t.integer(left[-1]), product, made)
     return total if accumulator is t.ZERO else t.add(accumulator, total)
 
 

@@ -45,9 +45,10 @@ class Sharpener:
         if dtype not in ("f32", self._state.goal.candidate.problem.dtype):
             return interval  # the errors that the formula allows need not fit
         parts = [node for node in unbound_subterms(self._expected) if node.sort is Sort.REAL and TermOp.SUM in node.ops]
-        most = FORMATS[dtype].largest / _SIZE_MARGIN
+        largest = FORMATS[dtype].largest
         # What a variance divides may err by more than its size, so that says only that it fits.
-        sizes = {x: most if TermOp.SQRT in x.ops else size for x in parts if (size := self._size(x)) < most}
+        sizes = {x: size for x in parts if (size := self._size(x)) < largest}
+        sizes |= {x: max(size, largest / _SIZE_MARGIN) for x, size in sizes.items() if TermOp.SQRT in x.ops}
         cases = by_cases(self._state.solver, scope, lambda case: self._size_of_equal(term, sizes, case))
         size = self._search.bound(lambda: max((size for _, size in cases), default=math.inf), math.inf)
         lo, hi = max(interval.lo, -size), min(interval.hi, size)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from tfe_trl.terms import build as t
+from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Sort, Term, TermOp, unbound_subterms
 from tfe_trl.verifier.intervals import FORMATS, factors
 from tfe_trl.verifier.prove.constants import is_constant
@@ -34,6 +35,7 @@ FEW_COARSE_ROUNDINGS = 5  # with that of the result
 LEAST_RESULT = 2.0**-50
 _SHARE_OF_THE_LARGEST_RESULT = 2.0**-120  # the model's own factors underflow too
 _SPACINGS = 4  # of the output's subnormals
+_UNDERFLOWS_OF_A_WEIGHT = 2  # the model's own, and as much again, since rounding may shrink the largest weight
 _GROWTH_OF_A_ROUNDED_OPERAND = 2
 _LEAST_SCALE = 1 / 8  # of an exponent, to the formula's
 _CANCELS = "{} may cancel where the formula does not, and leave its operands' rounding errors"
@@ -153,7 +155,9 @@ class Allowance:
 
         return not worst_case(self._normal, scope, is_none) or any(
             is_large(t.div(1, step.gain)) and not any(Equality(self._normal, subject, step.subject).differences(scope))
-            for step in map(unscaled, candidates)
+            for step in (
+                unscaled(rewrite(each, TermOp.ROUND, lambda rounding: rounding.operand)) for each in candidates
+            )
         )
 
     def _growth(self, error: Error, step: Term, scale: Term, case: Scope) -> float:
@@ -178,7 +182,10 @@ class Allowance:
         if is_shift(unscaled(exponent).subject):
             return any(step.variables for step in steps) and roundings <= MOST_WITHOUT_A_SUM
         is_normalised = any(TermOp.SQRT in step.value.ops and TermOp.SUM in step.value.ops for step in steps)
-        is_alone = sum(len(ways) for names, ways in self._spellings.items() if names & tensors(exponent)) == 1
+        known = {tensors(step.value) for step in steps}
+        rivals = [(names, ways) for names, ways in self._spellings.items() if names & tensors(exponent)]
+        is_alone = len(rivals) == 1 or all(names in known for names, _ in rivals)
+        is_alone = is_alone and {len(ways) for _, ways in rivals} == {1}
         return bool(steps) and is_alone and roundings <= (MOST_ROUNDINGS if is_normalised else MOST_WITHOUT_A_SUM)
 
     def as_it_enters_a_dot(self, operand: Term, other: Term) -> float | None:
@@ -190,7 +197,7 @@ class Allowance:
             return 1
         if (name := _input(other)) in self._formula.weighted:
             weighted = self._normal.state.goal.candidate.inputs[name]
-            return 1 / (self._formula.weighted[name] * max(-weighted.lo, weighted.hi, 1))  # each of its weights may too
+            return 1 / (_UNDERFLOWS_OF_A_WEIGHT * self._formula.weighted[name] * max(-weighted.lo, weighted.hi, 1))
         return None
 
     def _is_fine_enough(self, rounding: Term) -> bool:

@@ -188,7 +188,8 @@ class Arithmetic(TermInterpreter):
         inner, body = where.scope.open(term)
         if not self._solver.possible(inner.facts):
             return NOTHING
-        (variable,), count, roundings = inner.variables, length_of(term), roundings_onto(term) or roundings_of_sum(term)
+        (variable,), count = inner.variables, length_of(term)
+        roundings = max(roundings_onto(term), roundings_of_sum(term))
         each = self._summand(body, Where(inner))
         picks_one, has_one_sign = self._has_one_term(body, inner), all(variable not in x.free for x in each.sign.odd)
         if has_one_sign or picks_one:  # no `terms` would carry a rounded operand's error
