@@ -63,11 +63,32 @@ sign, again = tl.where(t < 2, 1.0, -1.0), tl.where(t // 2 == 0, 1.0, -1.0)
 for _ in tl.static_range(8):
     g = tl.sum(bf16(one * 257) * (g * sign * again), 1, keep_dims=True) / 1028
 y = acc * g"""
+TWO_PASSES = """c, total, acc = scale * LOG2E, tl.zeros_like(total), tl.zeros_like(acc)
+late = tl.full((BLOCK_M, 1), -float("inf"), tl.float32)
+for start in range(0, tl.minimum(first + BLOCK_M, M), BLOCK_N):
+    j = start + tl.arange(0, BLOCK_N)[:, None]
+    k = tl.load(K + (j * KV_HEADS + head // (HEADS // KV_HEADS)) * D + d, mask=j < M, other=0.0).T
+    s = tl.where(j.T <= i, tl.dot(q, k), -float("inf"))
+    new = tl.maximum(late, tl.max(s, 1, keep_dims=True))
+    total = total * tl.exp2((late - new) * c) + tl.sum(tl.exp2({0}), 1, keep_dims=True)
+    late = new
+for start in range(0, tl.minimum(first + BLOCK_M, M), BLOCK_N):
+    j = start + tl.arange(0, BLOCK_N)[:, None]
+    there = (j * KV_HEADS + head // (HEADS // KV_HEADS)) * D + d
+    k, v = tl.load(K + there, mask=j < M, other=0.0).T, tl.load(V + there, mask=j < M, other=0.0)
+    s, new = tl.where(j.T <= i, tl.dot(q, k), -float("inf")), late
+    acc += tl.dot(tl.exp2({0}).to(v.dtype), v)
+y = acc / total"""
+DEAD_ARM = """z = x + 4096 * ((x + 2.0**20) - 2.0**20 - x)
+y = tl.where((z > 20) & (at == 7654321), tl.where(z > 20, 1.0, tl.sigmoid(z)), tl.sigmoid(x))"""
+SCALED_DOWN = "(p * tl.where(start == 0, 2.0**-11, 1.0)).to(v.dtype), v) * tl.where(start == 0, 2.0**11, 1.0)"
+TWICE = "(p / 2).to(v.dtype), v) + tl.dot((p * 0.5).to(v.dtype), v)"
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
 
 ALLOWED = [
+    ("attention's end", TWO_PASSES.format("(s - new) * c")),
     ("swiglu", "y = bf16(bf16(x * bf16(tl.sigmoid(x))) * u)"),
     ("swiglu", "y = libdevice.fast_dividef(x * u, 1 + tl.exp2(x * -1.4427))"),
     ("swiglu", SIGMOID_OF.format("tl.clamp(x, -88.0, 88.0)")),
@@ -268,8 +289,11 @@ REFUSED = [
     ("plain norm", RSTD + "y = x * r * w + 0 * tl.max(tl.sigmoid(w))", FOREIGN),
     ("capped attention", CAPPED.format("(2 * tl.sigmoid(z) - 1)"), UNEQUAL),
     ("capped attention", CAPPED.format("(2 * bf16(tl.sigmoid(2 * z)) - 1)"), ""),
-    ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), UNDERFLOWS),
-    ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", INFLATED), UNDERFLOWS),
+    ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), "scaled up"),
+    ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", INFLATED), "scaled up"),
+    ("attention's end", TWO_PASSES.format("tl.fma(s, c, -new * c)"), "otherwise"),
+    ("sigmoid", DEAD_ARM, "inside another comparison"),
+    ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", SCALED_DOWN), "scaled up"),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),
@@ -306,6 +330,13 @@ def test_a_dots_accumulator_may_have_a_rounding_for_each_term(monkeypatch, lengt
     monkeypatch.setitem(FRAMES, "linear", (changed(few_rows, K=length, N=128), text))
     messages = [lead.message for lead in attempt("linear", "y += tl.dot(x, w)").leads]
     assert ["too often" in message for message in messages] == ([] if has_a_bound else [True])
+
+
+def test_halves_of_a_weight_may_not_each_underflow(monkeypatch):
+    spec, text = FRAMES["attention in fp16"]
+    short = replace(spec, domains={"M": replace(spec.domains["M"], hi=1024, timing=1024)})
+    monkeypatch.setitem(FRAMES, "short", (short, text))
+    assert "more than once" in attempt("short", ONLINE.replace("p.to(v.dtype), v)", TWICE)).leads[0].message
 
 
 def test_the_step_at_fault_is_named_with_its_line():

@@ -10,6 +10,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import replace, substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, memoised, subterms
+from tfe_trl.terms.term_ops import ARITHMETIC
 from tfe_trl.verifier.prove.constants import is_constant, is_plain_constant
 from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.scope import conjuncts
@@ -163,6 +164,26 @@ def tensors(term: Term) -> frozenset[str]:
     return frozenset(node.name for node in subterms(term) if node.reads_a_real)
 
 
+def loaded_from(term: Term) -> str:
+    """The tensor of which it is an element as loaded, if any."""
+    if term.is_masked:
+        names = {loaded_from(arm) for arm in term.arms if arm is not t.ZERO}
+        return names.pop() if len(names) == 1 else ""
+    return term.name if term.reads_a_real else ""
+
+
+@memoised
+def unless_masked(term: Term) -> Term:
+    """A condition on integers without which it is exactly 0."""
+    if term.is_masked:
+        return t.ite(term.condition, *map(unless_masked, term.arms))
+    if term.op is TermOp.SUM:
+        return t.binder(TermOp.EXISTS, term.variable, term.count, unless_masked(term.body))
+    if term.op in (TermOp.MUL, TermOp.NEG, TermOp.ROUND, TermOp.ADD):
+        return (t.or_ if term.op is TermOp.ADD else t.and_)(*map(unless_masked, term.args))
+    return t.FALSE if term is t.ZERO else t.TRUE
+
+
 @memoised
 def unshifted_tensors(exponent: Term) -> frozenset[str]:
     """Those outside its maxima and logarithms."""
@@ -242,6 +263,8 @@ def _shape(term: Term) -> Term:
         return term if is_constant(term) else _step(term.op, ())
     if term.op is TermOp.READ or is_score(term):
         return only_form(term) or term
+    if term.op in ARITHMETIC and term.op is not TermOp.NEG and not unshifted_tensors(term):
+        return term  # a maximum that is rounded errs by its own size, so it matters which it is
     if term.op is not TermOp.ITE:
         return term if _is_patched(term) else _step((term.op, term.data), map(_shape, term.real_args))
     shapes = {_shape(arm) for arm in term.arms if arm.free}

@@ -12,7 +12,7 @@ from tfe_trl.terms.term import Sort, Term, TermOp, unbound_subterms
 from tfe_trl.verifier.intervals import FORMATS, factors
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import is_shift
-from tfe_trl.verifier.prove.numerics.forms import only_form, tensors, with_places
+from tfe_trl.verifier.prove.numerics.forms import loaded_from, only_form, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
 from tfe_trl.verifier.prove.rounding.exponentials import spellings_of_exponents, unscaled
@@ -35,7 +35,6 @@ FEW_COARSE_ROUNDINGS = 5  # with that of the result
 LEAST_RESULT = 2.0**-50
 _SHARE_OF_THE_LARGEST_RESULT = 2.0**-120  # the model's own factors underflow too
 _SPACINGS = 4  # of the output's subnormals
-_UNDERFLOWS_OF_A_WEIGHT = 2  # the model's own, and as much again, since rounding may shrink the largest weight
 _GROWTH_OF_A_ROUNDED_OPERAND = 2
 _LEAST_SCALE = 1 / 8  # of an exponent, to the formula's
 _CANCELS = "{} may cancel where the formula does not, and leave its operands' rounding errors"
@@ -188,34 +187,25 @@ class Allowance:
         is_alone = is_alone and {len(ways) for _, ways in rivals} == {1}
         return bool(steps) and is_alone and roundings <= (MOST_ROUNDINGS if is_normalised else MOST_WITHOUT_A_SUM)
 
-    def as_it_enters_a_dot(self, operand: Term, other: Term) -> float | None:
-        """If this factor of a sum's terms may be rounded, the share of its underflow that the model does not have."""
-        if operand.op is not TermOp.ROUND or not self._is_fine_enough(operand):
-            return None
+    def is_a_scaled_query(self, operand: Term, other: Term) -> bool:
+        """Then this factor of a sum's terms may be rounded."""
         own, scored = _scaled_input(operand), self._formula.scored
-        if own in scored and _scaled_input(other) in scored - {own}:
-            return 1
-        if (name := _input(other)) in self._formula.weighted:
-            weighted = self._normal.state.goal.candidate.inputs[name]
-            return 1 / (_UNDERFLOWS_OF_A_WEIGHT * self._formula.weighted[name] * max(-weighted.lo, weighted.hi, 1))
-        return None
+        return self._is_fine_enough(operand) and own in scored and _scaled_input(other) in scored - {own}
+
+    def is_a_weight(self, operand: Term, other: Term) -> bool:
+        """Likewise."""
+        return self._is_fine_enough(operand) and loaded_from(other) in self._formula.weighted
 
     def _is_fine_enough(self, rounding: Term) -> bool:
+        if rounding.op is not TermOp.ROUND:
+            return False
         kind, own = FORMATS[rounding.data], FORMATS[self._dtype]
         is_cut_off = rounding.data == "tf32" and own.significand_bits == kind.significand_bits
         return kind.significand_bits >= own.significand_bits or is_cut_off
 
 
-def _input(term: Term) -> str:
-    """The tensor of which it is an element as loaded, if any."""
-    if term.is_masked:
-        names = {_input(arm) for arm in term.arms if arm is not t.ZERO}
-        return names.pop() if len(names) == 1 else ""
-    return term.name if term.reads_a_real else ""
-
-
 def _scaled_input(term: Term) -> str:
-    """Likewise, times constants and perhaps rounded, which gives the same float wherever it is computed."""
+    """Its tensor, if it is an input times constants, which gives the same float wherever it is computed."""
     product = term.operand if term.op is TermOp.ROUND else term
     varying = [factor for factor in factors(product).elements() if not is_constant(factor)]
-    return _input(varying[0]) if len(varying) == 1 else ""
+    return loaded_from(varying[0]) if len(varying) == 1 else ""

@@ -25,7 +25,7 @@ from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM
 from tfe_trl.verifier.prove.scope import Scope
 
 _LAST_EXPONENT = 104.0  # past it, exp underflows or overflows
-_MOST_IN_A_WEIGHT, _PER_STEP = 2.0**19, 256  # of a fused x · c − max(x) · c, and how many of those make a step
+_MOST_IN_A_WEIGHT, _PER_STEP = 2.0**17, 64  # of a fused x · c − max(x) · c, and how many of those make a step
 _STEEPEST = 1.13  # erf's slope at 0
 _MOST_IN_A_DIVISOR = 2.0**-5  # a relative error, whose square is neglected
 _LEAST_IN_A_FUNCTION = 2.0**-100  # an absolute error of tanh above this counts against its size, which is 1

@@ -24,6 +24,7 @@ from tfe_trl.verifier.prove.made import (
     roundings_of_sum,
     roundings_onto,
 )
+from tfe_trl.verifier.prove.numerics.forms import unless_masked
 from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges, as_written
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
@@ -49,6 +50,7 @@ class Arithmetic(TermInterpreter):
     def __init__(self, ranges: Ranges, allowance: Allowance, flushes: bool) -> None:
         self._ranges, self._allowance, self._solver = ranges, allowance, ranges.normal.state.solver
         self.entering_dots: set[Term] = set()  # the roundings of operands that were allowed
+        self.leaves_out_underflow = False  # of weights, which `weights.check_underflow` must then see to
         self._least = FLUSHED if flushes else SUBNORMAL
         self._done: dict[tuple[Term, Where], Error] = {}
 
@@ -212,7 +214,7 @@ class Arithmetic(TermInterpreter):
 
     def _has_one_term(self, body: Term, inner: Scope) -> bool:
         """At most, as when a sum picks out a lane. Adding zeros is exact."""
-        if TermOp.EQ not in (present := _unless_masked(body)).ops:
+        if TermOp.EQ not in (present := unless_masked(body)).ops:
             return False
         (variable,), live = inner.variables, t.and_(inner.facts, present)
         other = twins([variable])
@@ -223,8 +225,9 @@ class Arithmetic(TermInterpreter):
         if body.op is not TermOp.MUL:
             return self.of(body, where)
         for operand, other in (body.args, body.args[::-1]):
-            if (share := self._allowance.as_it_enters_a_dot(operand, other)) is not None:
-                a, b = self._entering_a_dot(operand, where, share), self.of(other, where)
+            is_a_query = self._allowance.is_a_scaled_query(operand, other)
+            if is_a_query or self._allowance.is_a_weight(operand, other):
+                a, b = self._entering_a_dot(operand, where, not is_a_query), self.of(other, where)
                 a, b = (a, b) if operand is body.left else (b, a)
                 return self._sharpened(body, self._product(body, a, b, where), where)
         return self.of(body, where)
@@ -272,33 +275,27 @@ class Arithmetic(TermInterpreter):
         underflow = error.underflow + min(_underflow_of(term.data), FLUSHED)
         return error._replace(underflow=underflow)
 
-    def _entering_a_dot(self, rounding: Term, where: Where, share_of_underflow: float) -> Error:
+    def _entering_a_dot(self, rounding: Term, where: Where, is_a_weight: bool) -> Error:
         error = self.of(rounding.operand, where)
         if error.is_narrowed and error.terms is not t.ZERO:  # such a dot's result, whose error would then compound
             return self.of(rounding, where)
         self.entering_dots.add(as_written(rounding))
-        underflow = error.underflow + share_of_underflow * _underflow_of(rounding.data)
-        return error._replace(is_narrowed=True, underflow=underflow, inexact=None)
+        underflow = _underflow_of(rounding.data)
+        if is_a_weight and underflow > FLUSHED:
+            self.leaves_out_underflow, underflow = True, 0
+        return error._replace(is_narrowed=True, underflow=error.underflow + underflow, inexact=None)
 
     def on_approximation(self, term: Term, where: Where) -> Error:
-        return errors.approximated(self.of(term.left, where), term.data, self.of(term.indices[0], where))
+        subject = self.of(term.indices[0], where)
+        is_near = subject.is_relative and subject.underflow <= UNIT
+        if not is_near and (where.known or where.scope.facts.has_reals):  # which may rule out the arm that is charged
+            raise NoBound(term, "{} has a threshold on a value that may cancel, inside another comparison")
+        return errors.approximated(self.of(term.left, where), term.data, subject)
 
 
 @memoised
 def _is_a_count(term: Term) -> bool:
     return all(map(_is_a_count, term.arms)) if term.is_masked else term in (t.ZERO, t.ONE)
-
-
-@memoised
-def _unless_masked(term: Term) -> Term:
-    """A condition on integers without which it is exactly 0."""
-    if term.is_masked:
-        return t.ite(term.condition, *map(_unless_masked, term.arms))
-    if term.op is TermOp.SUM:
-        return t.binder(TermOp.EXISTS, term.variable, term.count, _unless_masked(term.body))
-    if term.op in (TermOp.MUL, TermOp.NEG, TermOp.ADD):
-        return (t.or_ if term.op is TermOp.ADD else t.and_)(*map(_unless_masked, term.args))
-    return t.FALSE if term is t.ZERO else t.TRUE
 
 
 def sign_of(term: Term) -> Sign:

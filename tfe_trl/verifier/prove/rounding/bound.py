@@ -17,6 +17,7 @@ from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.modelled import with_the_models_roundings
 from tfe_trl.verifier.prove.rounding.vocabulary import refuse_foreign_steps
+from tfe_trl.verifier.prove.rounding.weights import check_underflow
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -59,6 +60,8 @@ def _bounded(
     for known in cases:
         allowance.check_result(value, analysis.of(value, Where(scope, known)), scope, dtype)
     analysis.check_presumed()
+    if analysis.leaves_out_underflow:
+        check_underflow(workspace.ranges, value, scope, formula.weighted)
     return analysis
 
 

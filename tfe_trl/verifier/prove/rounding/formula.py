@@ -74,7 +74,7 @@ class Formula:
         self.exponents: list[Step] = []
         self.operands: list[Step] = []  # divisors, and those of roots and logarithms
         self.narrow: list[Step] = []  # rounded by the model, before the result is
-        self.weighted: dict[str, float] = {}  # tensors whose elements a sum weighs by something computed; its length
+        self.weighted: set[str] = set()  # tensors whose elements a sum weighs by something computed
         self.scored: set[str] = set()  # tensors that meet in a dot, in the exponent of such a weight
         self._seen: set[tuple[Term, bool]] = set()
         self._collect(modelled, (), True)
@@ -102,7 +102,7 @@ class Formula:
     def _note_weights(self, total: Term) -> None:
         if (found := _weighing(total)) is not None:
             tensor, weights = found
-            self.weighted[tensor] = total.count.hi
+            self.weighted.add(tensor)
             exponents = [node for weight in weights for node in subterms(weight) if node.op is TermOp.EXP]
             dots = [node for power in exponents for node in subterms(power) if node.op is TermOp.SUM]
             self.scored |= {read.name for dot in dots for read in _varying_factors(dot) if read.reads_a_real}
