@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import reduce
 
 from tfe_trl.terms import build as t
+from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Sort, Term, TermOp, unbound_subterms
-from tfe_trl.verifier.intervals import FORMATS, factors, is_exact
+from tfe_trl.verifier.intervals import FORMATS, factors
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import is_shift
-from tfe_trl.verifier.prove.numerics.forms import only_form, tensors, with_places
+from tfe_trl.verifier.prove.numerics.forms import loaded_from, only_form, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
-from tfe_trl.verifier.prove.numerics.residue import residue_within
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
 from tfe_trl.verifier.prove.rounding.exponentials import spellings_of_exponents, unscaled
 from tfe_trl.verifier.prove.rounding.formula import (
@@ -35,7 +35,6 @@ FEW_COARSE_ROUNDINGS = 5  # with that of the result
 LEAST_RESULT = 2.0**-50
 _SHARE_OF_THE_LARGEST_RESULT = 2.0**-120  # the model's own factors underflow too
 _SPACINGS = 4  # of the output's subnormals
-_MOST_RESIDUE = 11  # past it, a weight would overflow in fp16
 _GROWTH_OF_A_ROUNDED_OPERAND = 2
 _LEAST_SCALE = 1 / 8  # of an exponent, to the formula's
 _CANCELS = "{} may cancel where the formula does not, and leave its operands' rounding errors"
@@ -128,6 +127,8 @@ class Allowance:
         roundings = self._roundings(exponent, error._replace(relative=0), factor, most)
         if self._is_one_of(exponent, error.terms, exponents, scope, is_moot):
             return roundings, 0
+        if error.is_narrowed:
+            raise NoBound(exponent, "{} has a dot of rounded operands, and is no exponent of the formula")
         in_all = roundings * max((self._ranges.anywhere(size).magnitude for size in sizes), default=0)
         own_terms = self._ranges.anywhere(error.terms)
         return roundings, in_all if own_terms.trouble else min(in_all, error.depth * own_terms.magnitude)
@@ -153,7 +154,9 @@ class Allowance:
 
         return not worst_case(self._normal, scope, is_none) or any(
             is_large(t.div(1, step.gain)) and not any(Equality(self._normal, subject, step.subject).differences(scope))
-            for step in map(unscaled, candidates)
+            for step in (
+                unscaled(rewrite(each, TermOp.ROUND, lambda rounding: rounding.operand)) for each in candidates
+            )
         )
 
     def _growth(self, error: Error, step: Term, scale: Term, case: Scope) -> float:
@@ -178,31 +181,31 @@ class Allowance:
         if is_shift(unscaled(exponent).subject):
             return any(step.variables for step in steps) and roundings <= MOST_WITHOUT_A_SUM
         is_normalised = any(TermOp.SQRT in step.value.ops and TermOp.SUM in step.value.ops for step in steps)
-        is_alone = sum(len(ways) for names, ways in self._spellings.items() if names & tensors(exponent)) == 1
+        known = {tensors(step.value) for step in steps}
+        rivals = [(names, ways) for names, ways in self._spellings.items() if names & tensors(exponent)]
+        is_alone = len(rivals) == 1 or all(names in known for names, _ in rivals)
+        is_alone = is_alone and {len(ways) for _, ways in rivals} == {1}
         return bool(steps) and is_alone and roundings <= (MOST_ROUNDINGS if is_normalised else MOST_WITHOUT_A_SUM)
 
-    def as_it_enters_a_dot(self, operand: Term, other: Term, scope: Scope) -> float | None:
-        """If this factor of a sum's terms may be rounded, the share of its underflow that the model does not have."""
-        if operand.op is not TermOp.ROUND or not self._is_fine_enough(operand):
-            return None
-        inputs = self._normal.state.goal.candidate.inputs
-        if _is_repeatable(operand) and frozenset() < tensors(operand) <= self._formula.scored:
-            return 1
-        if is_exact(other) and len(names := tensors(other)) == 1 and names <= self._formula.weighted.keys():
-            (name,) = names
-            # The model's weights may each underflow too, and rounding may shrink the largest as much as it may grow it.
-            most = self._formula.weighted[name] * max(-inputs[name].lo, inputs[name].hi, 1)
-            shrunk = residue_within(operand, scope, self._ranges) if TermOp.MAXOF in operand.ops else 0
-            return math.exp(-min(shrunk, _MOST_RESIDUE)) / most
-        return None
+    def is_a_scaled_query(self, operand: Term, other: Term) -> bool:
+        """Then this factor of a sum's terms may be rounded."""
+        own, scored = _scaled_input(operand), self._formula.scored
+        return self._is_fine_enough(operand) and own in scored and _scaled_input(other) in scored - {own}
+
+    def is_a_weight(self, operand: Term, other: Term) -> bool:
+        """Likewise."""
+        return self._is_fine_enough(operand) and loaded_from(other) in self._formula.weighted
 
     def _is_fine_enough(self, rounding: Term) -> bool:
+        if rounding.op is not TermOp.ROUND:
+            return False
         kind, own = FORMATS[rounding.data], FORMATS[self._dtype]
         is_cut_off = rounding.data == "tf32" and own.significand_bits == kind.significand_bits
         return kind.significand_bits >= own.significand_bits or is_cut_off
 
 
-def _is_repeatable(rounding: Term) -> bool:
-    """An input times constants gives the same float wherever it is computed."""
-    varying = [factor for factor in factors(rounding.operand).elements() if not is_constant(factor)]
-    return len(varying) == 1 and is_exact(varying[0])
+def _scaled_input(term: Term) -> str:
+    """Its tensor, if it is an input times constants, which gives the same float wherever it is computed."""
+    product = term.operand if term.op is TermOp.ROUND else term
+    varying = [factor for factor in factors(product).elements() if not is_constant(factor)]
+    return loaded_from(varying[0]) if len(varying) == 1 else ""
