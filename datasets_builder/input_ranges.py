@@ -68,8 +68,9 @@ def widened(
 
 
 def capped(spec: Problem, ceilings: Mapping[str, int]) -> Problem:
-    ends = {n: Range(max(spec.inputs[n].lo, -most), min(spec.inputs[n].hi, most)) for n, most in ceilings.items()}
-    return with_ranges(spec, ends)
+    wide = {name: (spec.inputs[name], most) for name, most in ceilings.items()}
+    changed = {name: replace(x, lo=max(x.lo, -most), hi=min(x.hi, most)) for name, (x, most) in wide.items()}
+    return replace(spec, inputs={**spec.inputs, **changed})
 
 
 def _excess(spec: Problem) -> str | None:

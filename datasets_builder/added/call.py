@@ -45,6 +45,12 @@ class Call:
     domains: Mapping[str, Dimension]
     renumbered: Mapping[int, int] = field(default_factory=dict)  # in the module's attributes, while it runs
 
+    @property
+    def training(self) -> bool | None:
+        """The mode that all of a module's layers are in."""
+        modes = {layer.training for layer in self.code.modules()} if isinstance(self.code, torch.nn.Module) else set()
+        return modes.pop() if len(modes) == 1 else None
+
     def at(self, sizes: Shape) -> Call:
         """With these dimensions fixed."""
         fixed = {t.var(name): t.integer(size) for name, size in sizes.items()}

@@ -7,10 +7,9 @@ the least sizes are large, a twin on small tensors is checked, and its formula m
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, combinations
 from math import prod
 from typing import Any
 
@@ -28,37 +27,63 @@ from tfe_trl.datasets_builder.pytorch.dataflow import AtenOp, Value, flatten, ma
 from tfe_trl.datasets_builder.pytorch.recorder import widen
 from tfe_trl.datasets_builder.pytorch.symbolic_sizes import term_of
 from tfe_trl.spec.problem import Input, Output, Problem, Shape
-from tfe_trl.terms.evaluate import Array, evaluate, operation_count
-from tfe_trl.terms.term import Sort
+from tfe_trl.terms import build as t
+from tfe_trl.terms.evaluate import Array, evaluate
+from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.term import BINDERS, Sort, Term
 
 TOLERANCE = 1e-8  # of the largest element; torch's softplus is off by 2e-9 at its threshold
 NOISE = 1e-9  # the most that is put down to cancellation, where all elements are tiny
 DIRECT_WORK = 5 * 10**6  # elements and operations, up to which a spec needs no twin
 USUAL_WORK, MOST_WORK = 10**6, 5 * 10**7  # of a twin
+MOST_PARTS = 256
 _FREE_SIZES = (7, 5, 11, 3, 13, 9)  # different, so that a mix-up shows
 _FEWEST_POSITIONS = 3  # along an axis, unless a check would cost too much
 
 
-def check(spec: Problem, call: Call) -> None:
-    """Raises Untraceable. Torch's symbolic sizes are never 1, so the dimensions that may be are traced as 1 too."""
-    usual = {n: min(max(size, d.lo), d.hi) for (n, d), size in zip(spec.domains.items(), _FREE_SIZES, strict=False)}
-    large = {name: size for name, size in usual.items() if size > max(_FREE_SIZES)}
-    small_spec, small_call = _small(_at(spec, large), call.at(large), usual)
-    singles = [name for name, d in spec.domains.items() if d.lo == 1 < d.hi]
-    for ones in chain.from_iterable(combinations(singles, number) for number in range(len(singles) + 1)):
-        fixed = dict.fromkeys(ones, 1)
-        try:
-            if 0 < len(fixed) < len(usual):
-                trace(call.at(fixed))  # for its decisions on the other dimensions
-            traced, small = (trace(each.at(usual | fixed)) for each in (call, small_call))
-            _check_shapes(_at(spec, usual | fixed), traced)
-            if steps(small) != steps(traced):
+def check(spec: Problem, call: Call, traced: Trace) -> None:
+    """Raises Untraceable."""
+    smalls: dict[frozenset[tuple[str, int]], tuple[Problem, Call]] = {}
+    for fixed, shape in _shapes(call, traced):
+        with _where(fixed):
+            large = {name: size for name, size in shape.items() if size > max(_FREE_SIZES)}
+            if (key := frozenset(large.items())) not in smalls:
+                smalls[key] = _small(_at(spec, large), call.at(large), shape)
+            small_spec, small_call = smalls[key]
+            whole, small = trace(call.at(shape)), trace(small_call.at(shape))
+            _check_shapes(_at(spec, shape), whole)
+            if steps(small) != steps(whole):
                 raise Untraceable("it does not run the same on smaller tensors")
-            _check_values(_at(small_spec, usual | fixed), small)
-        except Untraceable as error:
-            if not fixed:
-                raise
-            raise Untraceable(f"where {' = '.join(fixed)} = 1, {error}") from None
+            _check_values(_at(small_spec, shape), small)
+
+
+def _shapes(call: Call, traced: Trace) -> Iterator[tuple[Shape, Shape]]:
+    """A small shape from each part of the domain in which the code takes one way, after the sizes that mark that part.
+
+    Torch takes a symbolic size to be more than 1, and some small sizes are exceptions to its other assumptions.
+    """
+    parts: list[dict[str, int]] = [{}]
+    for fixed in parts:
+        with _where(fixed):
+            exceptions = (trace(call.at(fixed)) if fixed else traced).sizes.exceptions()
+        shape = {}
+        for (name, d), wanted in zip(call.domains.items(), _FREE_SIZES, strict=False):
+            usual = (n for n in range(min(max(wanted, d.lo), d.hi), d.hi + 1) if n not in exceptions.get(name, ()))
+            shape[name] = next(usual, d.timing)
+        yield fixed, shape | fixed
+        narrower = [fixed | {name: size} for name, sizes in exceptions.items() for size in sorted(sizes)]
+        parts += [part for part in narrower if part not in parts]
+        if len(parts) > MOST_PARTS:
+            raise Untraceable(f"it may take more than {MOST_PARTS} ways at small sizes: raise its dimensions' `min`")
+
+
+@contextmanager
+def _where(fixed: Shape) -> Iterator[None]:
+    try:
+        yield
+    except Untraceable as error:
+        sizes = " and ".join(f"{name} = {size}" for name, size in fixed.items())
+        raise Untraceable(f"where {sizes}, {error}" if fixed else str(error)) from None
 
 
 def _check_values(spec: Problem, traced: Trace) -> None:
@@ -124,8 +149,27 @@ def _work(spec: Problem, traced: Trace) -> int:
 
 
 def _cost(output: Output, counts: list[int]) -> int:
-    largest = {index: extent.data - 1 for index, extent in zip(output.index, output.shape, strict=True)}
-    return operation_count(output.value, dict(zip(output.index, counts, strict=True)), largest)
+    """The elements of the arrays that evaluate it, with this many positions along each axis."""
+    sizes: dict[tuple[object, ...], int] = {}
+
+    def visit(node: Term, lengths: Mapping[Term, int], limits: Mapping[Term, Term]) -> None:
+        if (key := (node, *map(lengths.get, node.free))) in sizes:
+            return
+        sizes[key] = prod(lengths[variable] for variable in node.free)
+        if node.op in BINDERS:
+            count = max(1, int(min(substitute(node.count, limits).hi, MOST_WORK)))
+            sizes[key] *= count
+            lengths, limits = {**lengths, node.variable: count}, {**limits, node.variable: _below(node.variable, count)}
+        for arg in node.args if node.sort is not Sort.INT else ():
+            visit(arg, lengths, limits)
+
+    limits = {index: _below(index, extent.data) for index, extent in zip(output.index, output.shape, strict=True)}
+    visit(output.value, dict(zip(output.index, counts, strict=True)), limits)
+    return sum(sizes.values())
+
+
+def _below(variable: Term, count: int) -> Term:
+    return t.var(variable.name, lo=0, hi=count - 1)
 
 
 def _positions(output: Output) -> list[int]:
@@ -146,12 +190,10 @@ def _draws(spec: Problem) -> Iterator[dict[str, Array]]:
 def _draw(tensor: Input, shape: tuple[int, ...], style: str, random: np.random.Generator) -> Array:
     lo, hi = tensor.lo, tensor.hi
     if tensor.sort is Sort.INT:
-        values = random.integers(int(lo), int(hi), shape, endpoint=True)
-        return np.where(random.random(shape) < 0.25, random.choice([lo, hi, *tensor.also], shape), values)
-    middle, reach = (
-        min(max(0, lo), hi),
-        {"small": 1, "wide": max(hi - lo, 1) ** random.random(shape), "whole": 2}[style],
-    )
+        ends = random.choice([lo, hi, *tensor.also], shape)
+        return np.where(random.random(shape) < 0.25, ends, random.integers(int(lo), int(hi), shape, endpoint=True))
+    middle = min(max(0, lo), hi)
+    reach: Array = max(hi - lo, 1) ** random.random(shape) if style == "wide" else 1 + (style == "whole")
     values = random.uniform(np.maximum(lo, middle - reach), np.minimum(hi, middle + reach), shape)
     return np.clip(values.round() if style == "whole" else values, lo, hi)
 

@@ -6,11 +6,11 @@ This is readier than the verifier to see a softmax or a guard, since a range tha
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from tfe_trl.datasets_builder.added.outline import outline
 from tfe_trl.datasets_builder.input_ranges import FP16_RESULT, LARGEST_RESULT
-from tfe_trl.datasets_builder.pytorch.symbolic_sizes import over_all_values
+from tfe_trl.datasets_builder.pytorch.symbolic_sizes import always
 from tfe_trl.spec.problem import Problem
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES
@@ -49,14 +49,6 @@ class _Bounds(Bounds):
     def on_real(self, term: Term) -> Interval:
         return Interval(float(term.data), float(term.data))
 
-    def on_to_real(self, term: Term) -> Interval:
-        """Bounds alone do not show that a window has an element."""
-        plain = super().on_to_real(term)
-        if plain.lo > 0 or not term.uses(TermOp.MIN, TermOp.MAX, TermOp.FLOORDIV):
-            return plain
-        values = over_all_values(t.to_real(self._bounded(term.operand)))
-        return plain if values is None else Interval(float(values.min()), float(values.max()))
-
     def on_binder(self, term: Term) -> Interval:
         count = self._bounded(term.count)
         if count.hi < math.inf:
@@ -66,6 +58,9 @@ class _Bounds(Bounds):
         return result._replace(lo=1) if is_count and result.lo == 0 and result.hi >= 1 else result
 
     def on_arithmetic(self, term: Term) -> Interval:
+        is_by_a_count = term.op is TermOp.DIV and term.right.op is TermOp.TO_REAL and self.of(term.right).lo <= 0
+        if is_by_a_count and always(t.lt(0, self._bounded(term.right.operand))):  # which its bounds alone do not show
+            self._done[term.right] = self.of(term.right)._replace(lo=1)
         result = super().on_arithmetic(term)
         is_positive = term.op is TermOp.DIV and all(self.of(x).lo >= 0 for x in term.args)
         return result._replace(lo=max(result.lo, 0)) if is_positive else result
@@ -102,6 +97,12 @@ class _Bounds(Bounds):
         if test.op in CONNECTIVES or test.op is TermOp.NOT:
             return next(filter(None, map(self._trouble_in, test.args)), None)
         return next((x.trouble or OVERFLOW for x in map(self.of, test.real_args) if not x.is_finite), None)
+
+    def _sums_within(self, term: Term) -> Iterator[tuple[float, Term, bool]]:
+        """A sum over several axes is at least its innermost one."""
+        yield from super()._sums_within(term)
+        if term.op is TermOp.SUM and term.body.op is TermOp.SUM:
+            yield from self._sums_within(term.body)
 
     def _is_one_of(self, term: Term, pattern: Term, total: Term) -> bool:
         if pattern.op is TermOp.ITE and pattern.otherwise is t.ZERO:

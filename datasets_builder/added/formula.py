@@ -15,11 +15,11 @@ from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch import naming
 from tfe_trl.datasets_builder.pytorch.dataflow import Value, map_leaves
 from tfe_trl.datasets_builder.pytorch.derive import RULES
-from tfe_trl.datasets_builder.pytorch.elements import Index, Interpreter, check_is_number, number, numeric
-from tfe_trl.datasets_builder.pytorch.layout_rules import reindex
+from tfe_trl.datasets_builder.pytorch.elements import UNWRITTEN, Index, Interpreter, check_is_number, number, numeric
+from tfe_trl.datasets_builder.pytorch.layout_rules import is_below, reindex
 from tfe_trl.datasets_builder.pytorch.rounding_marks import narrow_steps, rounded, unmarked
 from tfe_trl.datasets_builder.pytorch.simplify import simplify
-from tfe_trl.datasets_builder.pytorch.symbolic_sizes import term_of
+from tfe_trl.datasets_builder.pytorch.symbolic_sizes import always, term_of
 from tfe_trl.spec import encoding
 from tfe_trl.spec.problem import Input, Launch, Module, Output, Problem, TensorRef
 from tfe_trl.terms import build as t
@@ -50,7 +50,7 @@ def problem_of(key: str, call: Call, traced: Trace, ranges: Mapping[str, Input])
         name = new_name("Y", {*ranges, *outputs, *call.domains})
         dtype, shape = dtype_name(value.data.dtype, "its result"), it.shape(value) or _NO_AXIS
         index, named = tuple(map(it.variable, shape)), tuple(t.var(f"i{axis}") for axis in range(len(shape)))
-        term = simplify(t.to_real(numeric(it.at(value, index[: len(value.shape)]))), it.extents)
+        term = simplify(_written(t.to_real(numeric(it.at(value, index[: len(value.shape)])))), it.extents)
         check_is_number(term)
         term = naming.name_bound_variables(substitute(term, plain | dict(zip(index, named, strict=True))))
         term = naming.name_constants(rewrite(term, TermOp.READ, lambda x: t.read(x.name, x.indices, x.sort)))
@@ -59,16 +59,28 @@ def problem_of(key: str, call: Call, traced: Trace, ranges: Mapping[str, Input])
         return TensorRef(name, not value.shape)
 
     returns = map_leaves(output, traced.result)
-    traced.sizes.check_conditions()  # a rule may have looked at a size too
     read = {x.name for y in outputs.values() for x in subterms(y.value) if x.op is TermOp.READ}
     for name in sorted(read & traced.written):
         raise Untraceable(f"it keeps state between calls, in {call.tensors[name].path}")
     inputs = {name: replace(ranges[name], shape=given.shape or _NO_AXIS) for name, given in call.tensors.items()}
     own = {path: call.tensors[ref.name].example for path, ref in call.parameters.items()}
     buffers = tuple(path for path, tensor in own.items() if not isinstance(tensor, torch.nn.Parameter))
-    module = Module("", None, call.arguments, call.parameters, returns, buffers)
+    module = Module("", None, call.arguments, call.parameters, returns, buffers, training=call.training)
     launch = Launch((*inputs, *outputs), ())
     return as_stored(Problem(key, _family(traced, outputs), inputs, outputs, {}, {}, call.domains, launch, module))
+
+
+def _written(term: Term, reached: Term = t.TRUE) -> Term:
+    """Without the elements of empty tensors that later writes hide."""
+    if UNWRITTEN not in term.free or not term.args:
+        return term
+    if not term.is_masked:
+        return t.rebuild(term, [_written(arg, reached) for arg in term.args])
+    ways = t.and_(reached, term.condition), t.and_(reached, t.not_(term.condition))
+    for way, other in zip(ways, term.arms[::-1], strict=True):
+        if always(t.not_(way)):
+            return _written(other, reached)
+    return t.ite(term.condition, *map(_written, term.arms, ways))
 
 
 def as_stored(spec: Problem) -> Problem:
@@ -117,7 +129,7 @@ class _Interpreter(Interpreter):
         is_just_below = ignored == chosen.lo == -1
         if chosen.sort is not Sort.INT:
             raise Untraceable("it indexes by a position that it computes from floats or sums")
-        if not ((chosen.lo >= 0 or is_apart or is_just_below) and t.lt(chosen, extent) is t.TRUE):
+        if not ((chosen.lo >= 0 or is_apart or is_just_below) and is_below(chosen, extent, self.extents)):
             raise Untraceable(
                 f"an index in {chosen.lo}..{chosen.hi} may lie outside an axis of {extent.lo}: give a range"
             )

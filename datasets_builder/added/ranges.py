@@ -112,15 +112,16 @@ def _plain(number: float) -> Any:
 
 def _read(given: Any, call: Call) -> dict[str, Ends]:
     paths = {x.path for x in call.tensors.values()}
-    if not isinstance(given, Mapping | None):
+    given = {} if given is None else given
+    if not isinstance(given, Mapping):
         raise Untraceable("its ranges must be a dict such as {'x': (-10, 10)}")
-    for path, ends in (given or {}).items():
+    for path, ends in given.items():
         if path not in paths:
             raise Untraceable(f"it has no tensor {path} to give a range{did_you_mean(str(path), paths, '')}")
         is_pair = isinstance(ends, tuple | list) and len(ends) == 2 and all(isinstance(end, Real) for end in ends)
         if not is_pair or not -_LARGEST_END <= ends[0] <= ends[1] <= _LARGEST_END:
             raise Untraceable(f"the range of {path} must be (least, greatest), within ±1e18")
-    return {name: tuple(given[x.path]) for name, x in call.tensors.items() if x.path in (given or {})}
+    return {name: tuple(given[x.path]) for name, x in call.tensors.items() if x.path in given}
 
 
 def indexed_axes(traced: Trace) -> dict[Value, Axis]:

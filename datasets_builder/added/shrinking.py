@@ -68,7 +68,7 @@ def _resized(call: Call, sizes: Mapping[int, int], renumbered: Mapping[int, int]
 
 def steps(traced: Trace) -> list[tuple[object, ...]]:
     """An axis that shrinks to one element would lose its sum, and so would a group of a norm."""
-    found = []
+    found: list[tuple[object, ...]] = []
     for value in (value for value in traced.values if value.op and value.kind not in LAYOUT):
         assert value.op
         is_single = value.kind == "native_group_norm" and value.op.args[4] == value.op.args[6]
@@ -78,4 +78,9 @@ def steps(traced: Trace) -> list[tuple[object, ...]]:
 
 
 def elements(traced: Trace) -> int:
-    return sum(prod(value.shape) for value in traced.values)
+    """That torch holds as it runs. For a convolution it writes out each window."""
+    total = sum(prod(value.shape) for value in traced.values)
+    for value in (value for value in traced.values if value.kind == "convolution"):
+        x, weight = value.inputs[:2]
+        total += max(prod(x.shape), prod(value.shape)) * prod(weight.shape[2:]) // 8
+    return total

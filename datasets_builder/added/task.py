@@ -40,7 +40,7 @@ def task_of(key: str, code: Code, library: tuple[str, ...] = (), tf32: bool = Fa
         source = re.sub(r"\S", lambda found: found[0] if found[0].isprintable() else "?", code.source)
         module = replace(spec.module, source=source, constructor=_plain(code.constructor), library=library, tf32=tf32)
         spec = as_stored(ranges.narrowed(replace(spec, module=module)))
-        check(spec, call)
+        check(spec, call, traced)
     return spec
 
 

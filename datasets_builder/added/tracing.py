@@ -1,7 +1,8 @@
 """Recording a call on tensors without data, whose free dimensions are torch's symbolic sizes.
 
 Torch turns writes into pure operations, and decomposes those that have no rule. Wherever the code takes a decision on
-a size, torch notes the condition, and that must hold over the whole domain.
+a size, torch notes the condition, and that must hold over the whole domain, but for a few sizes that are
+checked apart.
 """
 
 from __future__ import annotations
@@ -59,9 +60,9 @@ def trace(call: Call) -> Trace:
         inputs = {name: recorder.add(tensor) for name, tensor in given.items()}
         with as_refusal("its forward"), enable_python_dispatcher(), recorder:
             result, after = map_leaves(recorder.value, _run_without_writes(call, given))
-    sizes.check_conditions()
+    sizes.exceptions()  # to refuse before a formula is derived
     written = {name for name, value in inputs.items() if after[name] is not value}
-    for name in (name for name in written if not call.tensors[name].is_held):
+    for name in (name for name in sorted(written) if not call.tensors[name].is_held):
         raise Untraceable(f"it writes to its input {call.tensors[name].path}")
     return Trace(inputs, result, recorder.constants, recorder.called, written, sizes)
 

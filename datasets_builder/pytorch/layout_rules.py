@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -10,7 +11,8 @@ from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch.dataflow import COPIES, RESHAPES, Value
 from tfe_trl.datasets_builder.pytorch.elements import Index, Interpreter, Rules, number
 from tfe_trl.terms import build as t
-from tfe_trl.terms.integers import linear_parts
+from tfe_trl.terms.integers import factors_of, linear, linear_parts
+from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term
 from tfe_trl.terms.term_ops import Sort, TermOp
 
@@ -22,7 +24,7 @@ def with_axis(index: Index, axis: int, position: Term) -> Index:
     return (*index[:axis], position, *index[axis + 1 :])
 
 
-def reindex(index: Index, shape: Index, other: Index) -> Index:
+def reindex(index: Index, shape: Index, other: Index, extents: Mapping[Term, Term] = {}) -> Index:
     """The same row-major position in another shape. Axes that the shapes share need no arithmetic."""
     source = [(i, n) for i, n in zip(index, shape, strict=True) if n is not ONE]
     target = [n for n in other if n is not ONE]
@@ -30,7 +32,7 @@ def reindex(index: Index, shape: Index, other: Index) -> Index:
     while target:
         taken, given = _shortest_equal_runs([n for _, n in source], target)
         offset = reduce(lambda total, axis: t.add(t.mul(total, axis[1]), axis[0]), source[:taken], ZERO)
-        positions += _digits(_recombined(offset), target[:given])
+        positions += _digits(_recombined(offset), target[:given], extents)
         source, target = source[taken:], target[given:]
     return tuple(ZERO if n is ONE else positions.pop(0) for n in other)
 
@@ -43,12 +45,41 @@ def _shortest_equal_runs(left: list[Term], right: list[Term]) -> tuple[int, int]
     raise Untraceable("a reshape does not keep the token count apart from the other sizes")
 
 
-def _digits(offset: Term, sizes: list[Term]) -> list[Term]:
+def _digits(offset: Term, sizes: list[Term], extents: Mapping[Term, Term]) -> list[Term]:
     digits = []
     for size in reversed(sizes[1:]):
-        digits.append(t.mod(offset, size))
-        offset = t.floordiv(offset, size)
+        whole, rest = _multiples(offset, size)
+        if size.free and rest.lo >= 0 and is_below(rest, size, extents):
+            digit, offset = rest, whole
+        else:
+            digit, offset = t.mod(rest, size), t.add(whole, t.floordiv(rest, size))
+        digits.append(digit)
     return [offset, *reversed(digits)]
+
+
+def is_below(position: Term, size: Term, extents: Mapping[Term, Term]) -> bool:
+    """Whether that is sure, given the count that each index variable stays below."""
+    monomials = linear_parts(position)[1]
+    factors = (factor for monomial in monomials for factor in factors_of(monomial))
+    if all(x.op is TermOp.VAR and x.lo >= 0 for x in factors):
+        rising = {x for x in position.free if all(c > 0 for monomial, c in monomials.items() if x in monomial.free)}
+        position = substitute(position, {x: t.sub(extents[x], 1) for x in rising if x in extents})
+    return t.lt(position, size) is t.TRUE or (position.op is TermOp.MOD and position.right is size)
+
+
+def _multiples(offset: Term, size: Term) -> tuple[Term, Term]:
+    """(whole, rest) with offset = size · whole + rest, for a size that is a product of free dimensions."""
+    (constant, monomials), (added, divisors) = linear_parts(offset), linear_parts(size)
+    if added or len(divisors) != 1:
+        return ZERO, offset
+    ((divisor, scale),) = divisors.items()
+    whole, rest, needed = ZERO, {}, Counter(factors_of(divisor))
+    for monomial, factor in monomials.items():
+        if factor % scale == 0 and needed <= (present := Counter(factors_of(monomial))):
+            whole = t.add(whole, reduce(t.mul, (present - needed).elements(), t.integer(factor // scale)))
+        else:
+            rest[monomial] = factor
+    return whole, linear(constant, rest)
 
 
 def _recombined(offset: Term) -> Term:
@@ -58,7 +89,7 @@ def _recombined(offset: Term) -> Term:
         if monomial.op is TermOp.MOD:
             x, n = monomial.left, monomial.right
             quotient = t.floordiv(x, n)
-            if quotient in monomials:
+            if quotient.op is not TermOp.INT and linear_parts(t.mul(n, quotient))[1].keys() <= monomials.keys():
                 difference = t.sub(t.sub(x, t.mul(n, quotient)), monomial)
                 return _recombined(t.add(offset, t.mul(factor, difference)))
     return offset
@@ -71,7 +102,7 @@ def _broadcast(it: Interpreter, out: Value, index: Index, x: Value, *_: Any, **_
 def _reshape(it: Interpreter, out: Value, index: Index, x: Value, *_: Any) -> Term:
     if x.data.dtype != out.data.dtype:
         raise Untraceable("it reads the bits of a tensor as another type")
-    return it.at(x, reindex(index, it.shape(out), it.shape(x)))
+    return it.at(x, reindex(index, it.shape(out), it.shape(x), it.extents))
 
 
 def _permute(it: Interpreter, out: Value, index: Index, x: Value, order: Sequence[int]) -> Term:
@@ -107,7 +138,7 @@ def _unbind(it: Interpreter, out: Value, index: Index, x: Value, axis: int = 0) 
 
 
 def _split(it: Interpreter, out: Value, index: Index, x: Value, sizes: int | Sequence[int], axis: int = 0) -> Term:
-    return _slice(it, out, index, x, axis, sizes * out.slot if isinstance(sizes, int) else sum(sizes[: out.slot]))
+    return _slice(it, out, index, x, axis, sum(sizes[: out.slot]) if isinstance(sizes, Sequence) else sizes * out.slot)
 
 
 def _cat(it: Interpreter, out: Value, index: Index, parts: Sequence[Value], axis: int = 0) -> Term:

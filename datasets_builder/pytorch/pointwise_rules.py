@@ -103,12 +103,12 @@ def _never(x: Term) -> Term:
 
 
 def _on_integers(function: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Term]:
-    def by_a_constant(a: Term, b: Term) -> Term:
-        if a.sort is not Sort.INT or b.op is not TermOp.INT or b.data <= 0:
+    def by_a_size(a: Term, b: Term) -> Term:
+        if a.sort is not Sort.INT or b.sort is not Sort.INT or b.lo <= 0 or b.uses(TermOp.READ):
             raise Untraceable("it rounds a quotient in a way that specs cannot express yet")
         return function(a, b)
 
-    return by_a_constant
+    return by_a_size
 
 
 def _clamp(x: Term, min: Term | None = None, max: Term | None = None) -> Term:

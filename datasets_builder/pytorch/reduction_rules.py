@@ -157,6 +157,8 @@ def _unshifted(it: Interpreter, x: Value, axis: int) -> Value:
 
 
 def _softmax(it: Interpreter, out: Value, index: Index, x: Value, axis: int, widen: Any = None) -> Term:
+    if not x.shape or it.shape(x)[axis] is ONE:
+        return t.ZERO if out.kind == "_log_softmax" else t.ONE
     x = _unshifted(it, x, axis)
     parts = x.inputs if x not in it.leaves and _is_along(x, "cat", axis) else [x]  # such as the scores and a sink
     total = reduce(t.add, (_exponentials(it, *_row(it, part, index, axis)) for part in parts))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import reduce
-from math import prod
+from math import inf, isqrt, prod
 from typing import Any
 
 import numpy as np
@@ -19,21 +19,26 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.evaluate import Array, evaluate
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.printing import formula
+from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term, TermOp
 
-MOST_TRIED = 2**22  # shapes, at each of which a condition is worked out
+MOST_TRIED = 2**12  # shapes, at each of which a condition is worked out
+MOST_BOXES = 2**10  # of shapes, in each of which bounds may settle a condition
+MOST_EXCEPTIONS = 16
 
 
 class Sizes:
     """Each symbol is at least 2, as torch assumes. `place` tells which line is running."""
 
     def __init__(self, domains: Mapping[str, Dimension], place: Callable[[], str]) -> None:
-        self.environment: Any = ShapeEnv(duck_shape=False)
+        environment: Any = ShapeEnv(duck_shape=False)
+        self.environment = environment
         self.environment.dimensions = {}  # for `term_of`
         self.environment.guards = _Guards(place)
         self._sizes: dict[Term, Any] = {}
         for name, domain in domains.items():
-            lo, size = max(domain.lo, 2), domain.lo
+            lo = max(domain.lo, 2)
+            size: Any = domain.lo
             if domain.lo < domain.hi:
                 hint = max(domain.timing, lo)
                 symbol = self.environment.create_symbol(hint, ConstantSource(name), DimDynamic.DYNAMIC)
@@ -46,15 +51,46 @@ class Sizes:
         constant, parts = linear_parts(extent)
         return sum((factor * self._sizes[name] for name, factor in parts.items()), constant)
 
-    def check_conditions(self) -> None:
-        """Those that torch has assumed must hold over the whole domain."""
-        above_one = {s: t.var(x.name, lo=max(x.lo, 2), hi=x.hi) for s, x in self.environment.dimensions.items()}
+    def exceptions(self) -> dict[str, set[int]]:
+        """The few sizes of each dimension at which what torch has assumed may fail. Raises if they are not few."""
+        dimensions = self.environment.dimensions
+        found = {x.name: {1} if x.lo == 1 else set() for x in dimensions.values()}
+        above_one = {symbol: t.var(x.name, lo=max(x.lo, 2), hi=x.hi) for symbol, x in dimensions.items()}
         for guard, place in zip(self.environment.guards, self.environment.guards.places, strict=True):
             condition = from_sympy(guard.expr, above_one)
-            values = over_all_values(t.ite(condition, t.ONE, t.ZERO))
-            if values is None or not values.all():
+            failures = _failures(condition)
+            name = min(failures or (), key=lambda name: len(failures[name]), default="")  # type: ignore[index]
+            if failures:
+                found[name] |= failures[name]
+            if failures is None or len(found.get(name, ())) > MOST_EXCEPTIONS:
                 why = f"it runs this way only if {formula(condition)}, and its dynamic shapes allow other sizes"
                 raise Untraceable(why).at(place)
+        return found
+
+
+def _failures(condition: Term) -> dict[str, set[int]] | None:
+    """For each variable, the values with which it fails, or enough of them; None if that takes too long to find."""
+    found: dict[str, set[int]] = {x.name: set() for x in condition.free}
+    boxes = [{x: x for x in condition.free}]
+    for _ in range(MOST_BOXES):
+        if not boxes or (found and all(len(values) > MOST_EXCEPTIONS for values in found.values())):
+            return found
+        box = boxes.pop()
+        part = substitute(condition, box)
+        if prod(x.hi - x.lo + 1 for x in part.free) > MOST_TRIED:
+            name, x = max(
+                ((n, x) for n, x in box.items() if x in part.free), key=lambda item: item[1].hi / (item[1].lo + 1)
+            )
+            middle = isqrt(int(x.lo * x.hi))
+            boxes += [box | {name: t.var(x.name, lo=lo, hi=hi)} for lo, hi in ((middle + 1, x.hi), (x.lo, middle))]
+        elif (fails := np.atleast_1d(_values(t.ite(part, t.ZERO, t.ONE)))).any():
+            if not box:
+                return None
+            places = dict(zip(sorted(part.free, key=str), np.nonzero(fails), strict=False))
+            for x in box.values():
+                values = np.unique(places[x]) if x in places else np.arange(min(x.hi - x.lo, MOST_EXCEPTIONS) + 1)
+                found[x.name] |= set((values[: MOST_EXCEPTIONS + 1] + int(x.lo)).tolist())
+    return None
 
 
 class _Guards(list[Any]):
@@ -68,11 +104,16 @@ class _Guards(list[Any]):
         self.places.append(self._place())
 
 
-def over_all_values(term: Term) -> Array | None:
-    """A real term that reads nothing, at each value of its bounded variables; None if there are too many."""
-    if term.uses(TermOp.READ) or prod(x.hi - x.lo + 1 for x in term.free) > MOST_TRIED:
-        return None
-    axes = {x: np.arange(x.lo, x.hi + 1) for x in term.free}
+def always(condition: Term) -> bool:
+    """Whether it is known to hold at every value of its bounded variables."""
+    is_bounded = all(0 <= x.lo <= x.hi < inf for x in condition.free) and not condition.uses(TermOp.READ)
+    failures = _failures(condition) if is_bounded else None
+    return failures is not None and not any(failures.values())
+
+
+def _values(term: Term) -> Array:
+    """With an axis for each variable, by name."""
+    axes = {x: np.arange(x.lo, x.hi + 1) for x in sorted(term.free, key=str)}
     return evaluate(term, dict(zip(axes, np.ix_(*axes.values()), strict=True)), lambda *_: 0)[0]
 
 

@@ -88,9 +88,9 @@ def _pool(
     is_max, rank = "max" in out.kind, _rank(out)
     if out.slot:
         raise Untraceable("it uses the indices of a pooling, which specs cannot express yet")
-    defaults = (1, False) if is_max else (False, True, None)
-    *rest, last = (*settings, *defaults[len(settings) :])
-    dilation, rounds_up, counts_padding, divisor = (rest[0], last, False, None) if is_max else (1, *rest, last)
+    given = dict(enumerate(settings))
+    dilation, rounds_up = (given.get(0, 1), given.get(1)) if is_max else (1, given.get(0))
+    counts_padding, divisor = given.get(1, True), given.get(2)  # of an average
     kernels, strides, paddings, steps = (_each(each, rank) for each in (kernel, stride or kernel, padding, dilation))
     firsts, counts, padded = [], [], []
     for axis in range(-rank, 0):
@@ -121,9 +121,9 @@ def _adaptive_pool(it: Interpreter, out: Value, index: Index, x: Value, sizes: A
     return result if "max" in out.kind else t.div(result, reduce(t.mul, counts))
 
 
-RULES: Rules = {
-    "convolution": _convolution,
-    **dict.fromkeys(("max_pool2d_with_indices", "max_pool3d_with_indices", "avg_pool2d", "avg_pool3d"), _pool),
-    **dict.fromkeys(("_adaptive_avg_pool2d", "_adaptive_avg_pool3d"), _adaptive_pool),
-    **dict.fromkeys(("adaptive_max_pool2d", "adaptive_max_pool3d"), _adaptive_pool),
-}
+_POOLS = "max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d"
+_ADAPTIVE_POOLS = "_adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d"
+
+RULES: Rules = {"convolution": _convolution}
+RULES |= dict.fromkeys(_POOLS.split(), _pool)
+RULES |= dict.fromkeys(_ADAPTIVE_POOLS.split(), _adaptive_pool)

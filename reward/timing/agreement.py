@@ -48,7 +48,7 @@ def _fill(values: Tensor, tensor: Input, generator: torch.Generator) -> Tensor:
         elif tensor.hi <= 0:
             values.abs_().neg_().add_(tensor.hi)
         return values.clamp_(tensor.lo, tensor.hi)
-    values.random_(tensor.lo, tensor.hi + 1, generator=generator)
+    values.random_(int(tensor.lo), int(tensor.hi) + 1, generator=generator)
     # A kernel may skip work at a special value, so their number is fixed: chance must not move the latency.
     places = torch.randperm(values.numel(), device=values.device, generator=generator)
     share = values.numel() // SPECIAL_EVERY

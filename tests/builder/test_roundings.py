@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from as_a_node import problem_of
 from contracts import GPT2, QWEN, SMOL, SPECS
 from torch.nn import Parameter
 from transformers.activations import NewGELUActivation
@@ -18,7 +19,6 @@ from tfe_trl.datasets_builder.huggingface.model_runs import record_runs
 from tfe_trl.datasets_builder.huggingface.pull import adapted, trace
 from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch.dataflow import flatten
-from tfe_trl.datasets_builder.pytorch.to_problem import problem_of
 from tfe_trl.spec import get
 from tfe_trl.spec.lock import Node, Release
 from tfe_trl.spec.problem import steps_of

@@ -117,7 +117,7 @@ def test_the_formula_comes_from_the_code(with_norm):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda y: y.cumsum(-1), "it uses cumsum"),
+        (lambda y: y.sin(), "it uses sin"),
         (lambda y: y * y.shape[1], "changes with the number of tokens"),
         (zero_first_column, "a write through another view"),
         (lambda y: y + torch.rand(96), "it uses rand"),

@@ -28,6 +28,7 @@ def module_data(module: Module) -> dict[str, Any]:
         "returns": _data(module.returns),
         "library": list(module.library),
         "tf32": module.tf32,
+        "training": module.training,
     }
 
 
@@ -52,7 +53,7 @@ def _data(value: Plain) -> Any:
 
 def read_module(data: Any, inputs: Mapping[str, Input], outputs: Mapping[str, Output]) -> Module:
     """The inverse of `module_data`. Raises ValueError."""
-    data = record(data, "a module", "source constructor arguments parameters buffers returns library tf32")
+    data = record(data, "a module", "source constructor arguments parameters buffers returns library tf32 training")
     source = data["source"]
     if not isinstance(source, str) or len(source) > MAX_SOURCE or not re.sub(r"\s", "", source).isprintable():
         raise ValueError(f"a module's source must be printable text of at most {MAX_SOURCE} characters")
@@ -67,9 +68,10 @@ def read_module(data: Any, inputs: Mapping[str, Input], outputs: Mapping[str, Ou
     _check_tensors("each input must be one argument or parameter", [*arguments.values(), *named.values()], inputs)
     _check_tensors("each output must be returned once", returns, outputs)
     library = tuple(_text(name, _ARGUMENT) for name in sequence(data["library"], "library", 0, MAX_ITEMS))
-    if not isinstance(data["tf32"], bool):
-        raise ValueError("tf32 must be true or false")
-    return Module(source, constructor, arguments, parameters, returns, buffers, library, data["tf32"])
+    tf32, training = data["tf32"], data["training"]
+    if not isinstance(tf32, bool) or not isinstance(training, bool | None):
+        raise ValueError("tf32 and training must be true or false")
+    return Module(source, constructor, arguments, parameters, returns, buffers, library, tf32, training)
 
 
 def tensors_in(value: Plain) -> Iterator[TensorRef]:

@@ -129,6 +129,7 @@ class Module:
     buffers: tuple[str, ...] = ()  # those of `parameters` that are no `nn.Parameter`
     library: tuple[str, ...] = ()  # the aten operations that an answer may leave to torch, or just EVERY_CALL
     tf32: bool = False  # whether the operands of dots and convolutions may be rounded to it
+    training: bool | None = None  # the mode that it was traced in; None for a function, or where its layers differ
 
 
 @dataclass(frozen=True)

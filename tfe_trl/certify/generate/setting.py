@@ -61,7 +61,7 @@ class Setting:
     def in_range(self, element: Formula) -> Formula:
         tensor = self.candidate.inputs[self.tensors[element.data]]
         lo, hi, *also = (
-            number(value) if element.sort == INT else self.mirror(fraction(Fraction(value)), {})
+            number(int(value)) if element.sort == INT else self.mirror(fraction(Fraction(value)), {})
             for value in (tensor.lo, tensor.hi, *tensor.also)
         )
         return f.any_of(le(lo, element) & le(element, hi), *(eq(element, value) for value in also))

@@ -79,7 +79,7 @@ def _claim(candidate: Candidate, bounded: bool) -> str:
     return "\n  ".join([*lines, f"Correct (ℝ := ℝ) (Kernel.launch {arguments}) Kernel.body"])
 
 
-def _element(tensor: Input, value: int | Fraction) -> str:
+def _element(tensor: Input, value: float) -> str:
     return str(value) if tensor.sort is Sort.INT else printing.lean(fraction(Fraction(value)))
 
 
