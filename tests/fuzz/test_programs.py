@@ -13,8 +13,8 @@ from tfe_trl.answer.program.plan import plan_program
 
 _TOKEN = re.compile(r"\w+|\s+|.")
 ALPHABET = [
-    *"0 1 2 -1 24 4096 0.5 True None ... 'a' x y rows width self torch triton tl () [] {} [0] [::2] [None] .shape".split(),
-    *".t() .view(-1) + - * / // % ** << < == , . * = : list tuple range len min int float".split(),
+    *"0 1 2 -1 24 4096 0.5 True None ... 'a' x y rows width self torch triton tl () [] {} [0] [::2] [None]".split(),
+    *".shape .t() .view(-1) + - * / // % ** << < == , . * = : list tuple range len min int float".split(),
     *(f" {word} " for word in "if else and or not in is for lambda return del global yield".split()),
 ]
 KIN = [words.split() for words in ("0 1 2 3 4 5 6 -1 -2 24 37 True rows width", "+ - * // % /", "< > <= ==", "min max")]

@@ -137,7 +137,7 @@ def _program(
         if form == PROGRAM:
             raise TfeError(f'{module.path} names no task; give --key, or put @tfe.implements("KEY") above its entry.')
         return None
-    if form_of(task, form) == KERNEL and (form or options.bind or not is_program(module, task)):
+    if form_of(task, form) == KERNEL and (form or options.kernel or not is_program(module, task)):
         return None
     if options.bind:
         raise TfeError("A program makes its own launch, so it takes no --kernel, --grid or --args.")

@@ -97,7 +97,8 @@ def _described(checked: Checked, prefix: str, is_named: bool) -> str:
 
 
 def _launch_line(launch: dict[str, Any]) -> str:
-    return f"  {launch['launch']}" + f"  when {launch['when']}" * (launch["when"] != "True")
+    steps = [f"  {step}" for step in launch["launch"].split("; ")]
+    return "\n".join(steps if launch["when"] == "True" else [f"  when {launch['when']}:", *(f"  {x}" for x in steps)])
 
 
 def _table(title: str, facts: dict[str, Any]) -> list[str]:
@@ -148,6 +149,9 @@ def _save_script(script: Path, checked: Checked) -> None:
 
     if (counterexample := checked.result.raw["counterexample"]) is None:
         typer.echo(f"There is no counterexample, so {script} was not written.", err=True)
+        return
+    if len(checked.candidate.solution.steps) > 1:
+        typer.echo(f"A script can replay only a program of one launch yet, so {script} was not written.", err=True)
         return
     text = counterexample_script(checked.candidate.rewritten(read_kernel(checked.candidate).text), counterexample)
     _check_replaceable(script)  # again, since verifying may have taken minutes

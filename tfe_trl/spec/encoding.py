@@ -13,6 +13,7 @@ from typing import Any
 from tfe_trl.errors import TfeError
 from tfe_trl.spec.fields import plain_name, real_number, record, sequence, whole_number
 from tfe_trl.spec.keys import Key
+from tfe_trl.spec.limits import MAX_PROGRAM_STEPS
 from tfe_trl.spec.module_encoding import module_data, read_module
 from tfe_trl.spec.problem import (
     KERNEL_NAME,
@@ -25,7 +26,8 @@ from tfe_trl.spec.problem import (
     steps_of,
     with_tiles_apart,
 )
-from tfe_trl.spec.solution import Candidate, Solution
+from tfe_trl.spec.solution import Candidate, Solution, TorchStep
+from tfe_trl.spec.step_encoding import read_step, step_data
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import ADDED_DTYPES, DTYPES, INPUT_DTYPES, INTEGER_BITS, OUTPUT_DTYPES
 from tfe_trl.terms.graph_form import decode_graph, encode_graph
@@ -177,6 +179,12 @@ def solution_data(candidate: Candidate) -> dict[str, Any]:
     """For another process, which gets the problem by `dumps`. It is not stored."""
     solution, data = candidate.solution, _OPTIONAL | _data(candidate)
     launch = {name: data[name] for name in _LAUNCH_FIELDS.split()}
+    for name, steps in (("before", solution.before), ("after", solution.after)):
+        if steps:
+            launch[name] = [
+                solution_data(Candidate(candidate.problem, x)) if isinstance(x, Solution) else step_data(x)
+                for x in steps
+            ]
     return launch | {"source": solution.source, "tiles": dict(solution.launch.tiles), "box": dict(solution.box)}
 
 
@@ -190,7 +198,18 @@ def read_candidate(spec: Problem, data: dict[str, Any]) -> Candidate:
         box[name] = whole_number(lo, name, whole.lo, whole.hi), whole_number(hi, name, lo, whole.hi)
     candidate = Candidate(spec, Solution(data["source"], replace(launch, tiles=tiles), box))
     _check(candidate)
-    return candidate
+
+    def earlier(step: dict[str, Any]) -> Solution | TorchStep:
+        if "step" in step:
+            return read_step(step, candidate)
+        other = read_candidate(spec, step).solution
+        if (other.launch.scratch, other.box, other.before, other.after) != (launch.scratch, box, (), ()):
+            raise ValueError("its launches differ in their scratch or their shapes")
+        return other
+
+    before, after = (sequence(data.get(name, []), name, 0, MAX_PROGRAM_STEPS) for name in ("before", "after"))
+    steps = tuple(map(earlier, before)), tuple(read_step(step, candidate) for step in after)
+    return replace(candidate, solution=replace(candidate.solution, before=steps[0], after=steps[1]))
 
 
 def _launch(data: dict[str, Any], integers: Mapping[str, Sort]) -> Launch:
@@ -292,7 +311,7 @@ def _narrow(name: str, data: Any, value: Term, terms: list[Term]) -> tuple[Term,
 
 def _scratch(name: str, data: Any, scope: Mapping[str, Sort]) -> Scratch:
     data = record(data, name, "shape dtype")
-    return Scratch(_shape(name, data["shape"], scope), _dtype(name, data["dtype"], OUTPUT_DTYPES))
+    return Scratch(_shape(name, data["shape"], scope), _dtype(name, data["dtype"], ADDED_DTYPES))
 
 
 def _check(candidate: Candidate) -> None:
@@ -315,10 +334,11 @@ def _check_names(spec: Problem, launch: Launch) -> None:
 
 
 def _check_extents(candidate: Candidate) -> None:
-    """At the corners of the domain: an empty grid or tensor would make any kernel right."""
+    """At the corners of the domain: an empty grid or tensor would make any kernel right, but for a placeholder."""
     for corner in product(*[(d.lo, d.hi) for d in candidate.domains.values()]):
         shape = dict(zip(candidate.domains, corner, strict=True))
-        groups = [(tensor.shape, MAX_INTEGER // 8) for tensor in candidate.tensors.values()]
+        tensors = (x for x in candidate.tensors.values() if not (isinstance(x, Scratch) and x.shape == (t.integer(0),)))
+        groups = [(tensor.shape, MAX_INTEGER // 8) for tensor in tensors]
         groups += [((term,), INT32_MAX) for term in (*candidate.launch.sizes.values(), *candidate.launch.grid)]
         for terms, most in groups:
             extents = [candidate.bind(term, shape) for term in terms]

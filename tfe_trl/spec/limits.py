@@ -21,4 +21,6 @@ MAX_WORK_FACTOR = 1000  # times the spec's work
 MAX_HOST_STEPS = 100_000  # expressions and statements worked out; in a program, over all its boxes together
 MAX_BOXES = 64  # of shapes, in each of which the launch has one form
 MAX_PROGRAM_CONFIGS = 32
-MAX_PROGRAM_LAUNCHES = 128  # to verify: one for each box and config
+MAX_PROGRAM_STEPS = 16  # launches, fills, copies and library calls in one call
+MAX_PROGRAM_LAUNCHES = 128  # to verify, over all boxes and choices of configs
+MAX_SCRATCH_FACTOR = 64  # times the bytes of the task's tensors, and a GiB more

@@ -38,12 +38,12 @@ _LAUNCHING = {
 - Write no launcher: the task launches `kernel` once, as stated below. Only `kernel`, its @triton.jit helpers and \
 constants are kept.""",
     PROGRAM: f"""\
-- Write the kernel and the host code that allocates the outputs, launches it once and returns them. The host code is \
-read, never run: it may use shapes, strides, views, torch.empty, `if` on shapes, loops of fixed length, helpers, grid \
-lambdas, triton.heuristics and triton.autotune with up to {limits.MAX_PROGRAM_CONFIGS} configs.
-- A second launch, or a copy, cast or computation in torch, is not paid. Keep no state between calls, read no tensor's \
-values on the host, and refuse no shape of the domain. At most {limits.MAX_BOXES} ranges of shapes may differ in their \
-constexprs or branches.""",
+- Write the kernels and the host code that allocates the outputs, launches them and returns the outputs. The host code \
+is read, never run: it may use shapes, strides, `if` on shapes, loops of fixed length, helpers, grid lambdas, \
+triton.heuristics and triton.autotune with up to {limits.MAX_PROGRAM_CONFIGS} configs.
+- Leave only allocations, views, casts, copies and fills to torch. Keep no state between calls, read no tensor's \
+values on the host, and refuse no shape of the domain. A call may take {limits.MAX_PROGRAM_STEPS} steps on the GPU, and \
+{limits.MAX_BOXES} ranges of shapes may differ in their constexprs or branches.""",
 }
 _IMPORTS = "\n".join(allowed.IMPORTS[name] for name in ("triton", "tl", "libdevice"))
 

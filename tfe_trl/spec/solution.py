@@ -6,18 +6,56 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
+from typing import TypeAlias
 
 from tfe_trl.spec.problem import Config, Dimension, Input, Launch, Output, Problem, Scratch, Shape
 from tfe_trl.terms.term import Term
 
 
 @dataclass(frozen=True)
+class Fill:
+    tensor: str
+    value: float  # one that its dtype holds
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Of a view of `source`, to the whole of `tensor`. It casts too, if their dtypes differ."""
+
+    tensor: str
+    source: str
+    offset: Term
+    strides: tuple[Term, ...]  # in `source`, for each axis of `tensor`
+
+
+@dataclass(frozen=True)
+class Call:
+    """Of the library, which is trusted to compute `value`, over any tensors, as the model would."""
+
+    tensor: str
+    index: tuple[Term, ...]
+    value: Term
+
+
+TorchStep: TypeAlias = Fill | Copy | Call
+
+
+@dataclass(frozen=True)
 class Solution:
-    """One launch of one kernel. An answer with several configs, or a launch that turns on the shape, makes several."""
+    """One launch of one kernel, and the other steps of its program, all of which have the same scratch and box.
+
+    An answer with several configs, or with steps that turn on the shape, makes several.
+    """
 
     source: str  # which defines `kernel`; it is read and never run
     launch: Launch
     box: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # the dimensions that it takes only a part of
+    before: tuple[Solution | TorchStep, ...] = ()
+    after: tuple[TorchStep, ...] = ()
+
+    @property
+    def steps(self) -> list[Solution | TorchStep]:
+        return [*self.before, replace(self, before=(), after=()), *self.after]
 
 
 @dataclass(frozen=True)

@@ -24,15 +24,19 @@ def judge(translation: Translation, lemmas: Lemmas | None = None, begin: Begin =
     program, candidate = translation.program, translation.kernel.candidate
     attempt = prove(program, candidate, lemmas)
     if attempt.leads or attempt.unsupported:
-        outcome = refute(program, candidate, attempt) or _unknown(attempt)
+        outcome = refute(program, candidate, attempt) or unknown(attempt)
     else:
-        with begin(lambda: _lowered(translation, attempt)) as lowered:
-            outcome = cross_check(program, candidate, attempt) or lowered()
+        with begin(lambda: lowered(translation, attempt)) as compiled:
+            outcome = cross_check(program, candidate, attempt) or compiled()
+    return with_readings(outcome, attempt)
+
+
+def with_readings(outcome: Outcome, attempt: Attempt) -> Outcome:
     readings = [{"literal": literal, "read_as": meaning} for literal, meaning in attempt.read_as.items()]
     return replace(outcome, details={**outcome.details, "readings": readings})
 
 
-def _unknown(attempt: Attempt) -> Outcome:
+def unknown(attempt: Attempt) -> Outcome:
     if attempt.unsupported:
         kind, why, position = Kind.UNSUPPORTED, attempt.unsupported, attempt.position
         lead = next((lead for lead in attempt.leads if lead.explain), None)
@@ -45,7 +49,7 @@ def _unknown(attempt: Attempt) -> Outcome:
     return Outcome(kind, f"Neither proved nor refuted: {why}.", position)
 
 
-def _lowered(translation: Translation, attempt: Attempt) -> Outcome:
+def lowered(translation: Translation, attempt: Attempt) -> Outcome:
     try:
         binary = lower(translation)
     except (InvalidKernel, UnsupportedKernel) as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import json
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,13 +17,16 @@ from tfe_trl.certify.statement import statement
 from tfe_trl.certify.theorem import Theorem
 from tfe_trl.spec.encoding import identity_text
 from tfe_trl.spec.problem import Config
-from tfe_trl.spec.solution import Candidate
+from tfe_trl.spec.solution import Candidate, Solution, TorchStep
+from tfe_trl.spec.step_encoding import step_data
 from tfe_trl.store.claims import claimed
 from tfe_trl.store.index_hub import IndexHub
 from tfe_trl.store.results import ResultsCache
 from tfe_trl.store.table import fingerprint
 from tfe_trl.triton_ir import frontend
+from tfe_trl.triton_ir.frontend import Translation
 from tfe_trl.verdicts import Kind, Outcome
+from tfe_trl.verifier.composition import judge_steps
 from tfe_trl.verifier.engine import Begin, judge
 from tfe_trl.verifier.prove.lemmas import Lemmas
 from tfe_trl.workers import sample
@@ -50,6 +54,8 @@ def handle(job: Job) -> Answer:
     if job.launch is None:
         return Answer(read_program(job))
     candidate, caches = job.candidate(), job.caches
+    if candidate.solution.before or candidate.solution.after:
+        return Answer(_verify_steps(candidate, job))
     if job.level == "proof":
         return _theorem(candidate)
     try:
@@ -114,6 +120,35 @@ def _verify(kernel: CleanKernel, cache: ResultsCache, lemmas: Lemmas, begin: Beg
     place = next((op.line for op in translation.program.walk() if op.position == outcome.position), None)
     cache.keep_rejection(likeness, outcome, place)
     return replace(_report(outcome, place, cache_hit=cached is not None), digest=translation.digest, identity=identity)
+
+
+def _verify_steps(candidate: Candidate, job: Job) -> Report:
+    """Its line is in the source of the step that its details name."""
+    if job.level == "proof":
+        return Report(Kind.UNSUPPORTED, "Only a program of one step, a single launch, has a theorem yet.")
+    steps: list[Translation | TorchStep] = []
+    for step in candidate.solution.steps:
+        try:
+            steps.append(
+                frontend.translate(read_kernel(Candidate(candidate.problem, step)))
+                if isinstance(step, Solution)
+                else step
+            )
+        except KernelError as error:
+            return replace(_refusal(error), details={"step": len(steps)})
+    names = (
+        identity_text(x.kernel.candidate) + x.digest if isinstance(x, Translation) else json.dumps(step_data(x))
+        for x in steps
+    )
+    identity, cache = fingerprint(*names), ResultsCache(job.caches.folder, job.caches.capacity, job.caches.results_key)
+    with claimed(cache.folder, identity, PATIENCE_SECONDS):
+        cached = cache.outcome(identity, "quick")
+        outcome = cached or judge_steps(steps)
+        if cached is None:
+            cache.keep_outcome(identity, "quick", outcome)
+    at_fault = [x for at, x in enumerate(steps) if at == outcome.details.get("step") and isinstance(x, Translation)]
+    line = next((op.line for x in at_fault for op in x.program.walk() if op.position == outcome.position), None)
+    return replace(_report(outcome, line, cache_hit=cached is not None), identity=identity)
 
 
 def _report(outcome: Outcome, line: int | None, cache_hit: bool) -> Report:

@@ -17,28 +17,23 @@ from tfe_trl.workers.cores import default_workers
 from tfe_trl.workers.job import Job
 from tfe_trl.workers.report import Report, gravity, pointed, unquoted, with_costs
 
-_FAULTS_THAT_A_FILL_MENDS = ("unwritten", "undefined")
-
 
 @dataclass(frozen=True)
 class Launched:
-    """A `Planned` launch as JSON data. Its lines are those of the program."""
+    """What is `Planned`, as JSON data. Its lines are those of the program."""
 
     solution: dict[str, Any]
     call: str
     when: str
     config: str
-    lines: list[tuple[int, int]]  # for each statement of the solution's source
-    line: int
-    fill_line: int | None
+    lines: list[list[tuple[int, int]]]  # of each step: its own as line 0, and each statement of its source
 
     @staticmethod
     def of(planned: Planned) -> Launched:
-        lines = [(line, place.line) for line, place in planned.source.places.items()]
-        when = planned.box.condition(Box.of(planned.candidate.problem))
-        fill_line = planned.fill.line if planned.fill else None
-        solution = solution_data(planned.candidate)
-        return Launched(solution, planned.call, when, planned.config, lines, planned.place.line, fill_line)
+        lines = [[(at, place.line) for at, place in {0: x.place, **x.places}.items()] for x in planned.steps]
+        config = " and ".join(step.config for step in planned.steps if step.config)
+        when = planned.box.condition(Box.of(planned.task))
+        return Launched(solution_data(planned.candidate), planned.call, when, config, lines)
 
 
 def read_program(job: Job) -> Report:
@@ -102,15 +97,10 @@ def _verified(
 
 
 def _placed(report: Report, launch: Launched) -> Report:
-    """In the program's own lines. A fault that has no line in a kernel is the launch's."""
-    line = None if report.verdict == "PASS" else dict(launch.lines).get(report.line or 0, launch.line)
-    report = replace(unquoted(report), line=line, launch=asdict(launch))
-    if launch.fill_line and report.counterexample and report.counterexample["fault"] in _FAULTS_THAT_A_FILL_MENDS:
-        message = f"The kernel may rely on this fill, which is not verified yet. Without it: {report.message}"
-        return replace(
-            report, kind=Kind.UNSUPPORTED, message=message, line=launch.fill_line, counterexample=None, holds_when=None
-        )
-    return report
+    """In the program's own lines. A fault that has no line in a kernel is its step's, or else the last step's."""
+    lines = dict(launch.lines[report.details.get("step", -1)])
+    line = None if report.verdict == "PASS" else lines.get(report.line or 0, lines[0])
+    return replace(unquoted(report), line=line, launch=asdict(launch))
 
 
 def _told(failures: list[Report], job: Job) -> Report:

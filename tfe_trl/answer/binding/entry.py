@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import math
 from bisect import bisect_right
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfe_trl.answer.binding.arithmetic import Quotient, constant
@@ -37,9 +38,16 @@ _STEPS = (-(2**63), -(2**31), 2**31, 2**63, 2**64)
 _TYPES = (None, "int64", "int32", "int64", "uint64", None)
 
 
-def job(launch: HostLaunch, signature: Signature, task: Problem, box: Box, names: Names) -> tuple[Source, Candidate]:
-    """Raises `Mistake` or `Refusal`."""
-    entry = _Entry(task, Assembly(names, signature.function))
+def job(
+    launch: HostLaunch,
+    signature: Signature,
+    task: Problem,
+    box: Box,
+    names: Names,
+    scratch: Mapping[Storage, str] | None = None,
+) -> tuple[Source, Candidate]:
+    """Raises `Mistake` or `Refusal`. `scratch` is what the steps of a program share."""
+    entry = _Entry(task, Assembly(names, signature.function), scratch or {})
     call = ast.Call(entry.assembly.reference(signature.function), [], [])
     for name, given in launch.arguments.items():
         with as_mistake(given.where):
@@ -50,7 +58,7 @@ def job(launch: HostLaunch, signature: Signature, task: Problem, box: Box, names
         _terms(launch.grid),
         task.offered.tiles,
         entry.sizes,
-        {name: Scratch(_terms(made.shape), made.dtype) for made, name in entry.scratch.items()},
+        {name: scratch_of(made) for made, name in entry.scratch.items()},
         launch.num_warps,
         launch.num_stages,
     )
@@ -64,6 +72,19 @@ def job(launch: HostLaunch, signature: Signature, task: Problem, box: Box, names
     definition.body = [ast.Expr(call, lineno=1)]
     source = entry.assembly.source(definition)
     return source, candidate.rewritten(source.text)
+
+
+def scratch_of(storage: Storage) -> Scratch:
+    return Scratch(_terms(storage.shape), storage.dtype)
+
+
+def scratch_name(wanted: str, task: Problem, taken: Iterable[str]) -> str:
+    return _new_name(wanted if is_name(f"{wanted}_2") else "scratch", task, taken)
+
+
+def _new_name(wanted: str, task: Problem, taken: Iterable[str]) -> str:
+    indices = [variable.name for output in task.outputs.values() for variable in output.index]
+    return unused_name(wanted, [*task.offered.parameters, *taken, *task.domains, *indices, *FUNCTIONS, "tfe", "pi"])
 
 
 def _terms(sizes: tuple[Size, ...]) -> tuple[Term, ...]:
@@ -82,10 +103,10 @@ def _interval(size: Size, starts: tuple[int, ...]) -> int:
 
 
 class _Entry:
-    def __init__(self, task: Problem, assembly: Assembly) -> None:
+    def __init__(self, task: Problem, assembly: Assembly, scratch: Mapping[Storage, str]) -> None:
         self._task, self.assembly = task, assembly
         self.sizes = dict(task.offered.sizes)
-        self.scratch: dict[Storage, str] = {}
+        self.scratch = dict(scratch)
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -120,13 +141,9 @@ class _Entry:
             return ast.Tuple([self._constant(item, name) for item in value], ast.Load())
         return self.assembly.reference(constant(value))
 
-    def _new_name(self, wanted: str) -> str:
-        indices = [variable.name for output in self._task.outputs.values() for variable in output.index]
-        return unused_name(wanted, [*self.parameters, *self._task.domains, *indices, *FUNCTIONS, "tfe", "pi"])
-
     def _pointer(self, storage: Storage, name: str) -> str:
         if storage.name is None and storage not in self.scratch:
-            self.scratch[storage] = self._new_name(name if is_name(f"{name}_2") else "scratch")
+            self.scratch[storage] = scratch_name(name, self._task, self.parameters)
         return storage.name or self.scratch[storage]
 
     def _float(self, value: float, dtype: str) -> str:
@@ -154,7 +171,9 @@ class _Entry:
     def _size(self, term: Term) -> str:
         """The parameter that holds `term`, which lies in 1..INT32_MAX."""
         size = unbounded(term)
-        name = next((name for name, other in self.sizes.items() if other is size), None) or self._new_name("size")
+        name = next((name for name, other in self.sizes.items() if other is size), None) or _new_name(
+            "size", self._task, self.parameters
+        )
         self.sizes[name] = size
         return name
 

@@ -32,8 +32,8 @@ class Evaluator:
 
     steps = 0  # taken so far, of a budget
 
-    def step(self) -> None:
-        self.steps += 1
+    def step(self, count: int = 1) -> None:
+        self.steps += count
         if self.steps > limits.MAX_HOST_STEPS:
             raise Unreadable(f"it takes too long to compute (more than {limits.MAX_HOST_STEPS:,} steps)")
 

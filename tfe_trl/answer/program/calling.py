@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfe_trl.answer.binding.host_launch import names_of, spelled
-from tfe_trl.answer.binding.places import Place, Refusal, Unreadable
+from tfe_trl.answer.binding.places import Place, Unreadable
 from tfe_trl.answer.binding.shapes import Box, fixed
-from tfe_trl.answer.binding.tensors import Storage, Tensor, product
+from tfe_trl.answer.binding.tensors import Storage, Tensor
 from tfe_trl.answer.kernel.refusals import InvalidKernel
 from tfe_trl.answer.kernel.source import parse
 from tfe_trl.answer.known_values import List
@@ -19,12 +19,11 @@ from tfe_trl.answer.program import views
 from tfe_trl.answer.program.layers import named_tensors
 from tfe_trl.answer.program.scopes import TopLevel
 from tfe_trl.answer.program.statements import Reader
-from tfe_trl.answer.program.steps import Stage, Step, Trace, invalid, refusing_at
+from tfe_trl.answer.program.steps import Copy, Stage, Step, Trace, invalid, refusing_at
 from tfe_trl.answer.program.values import Class, Initial, Instance, Routine, torch_dtype
 from tfe_trl.answer.python_text import with_plain_newlines
 from tfe_trl.spec.calls import CLASS_NAME, FUNCTION_NAME, free_sizes, module_of
 from tfe_trl.spec.problem import Plain, Problem, TensorRef
-from tfe_trl.verdicts import Kind
 
 _Form = tuple[tuple[int, ...], str]  # a shape without its axes of size 1, and a dtype
 
@@ -65,8 +64,13 @@ class Caller:
             arguments += self._given(tuple(module.parameters.values()), names)
         outputs: dict[Storage, str] = {}
         for name, wanted, found in self._paired(module.returns, reader.call(self._entry, arguments, {}), names):
-            if outputs.setdefault(_whole(name, wanted, found), name) != name:
-                raise Unreadable("two outputs share their memory")
+            _check_result(name, wanted, found)
+            # An output is a whole tensor of its own. Its shape is the task's, which a copy into it may not have.
+            is_copied = any(isinstance(x, Copy) and x.target.storage is found.storage for x in reader.trace.steps)
+            is_reshaped = is_copied and found.storage.shape != wanted.storage.shape
+            if found.storage.name or found.storage in outputs or is_reshaped or not views.is_whole(found):
+                found = reader.torch.copy(found)
+            outputs[found.storage] = name
         return reader.trace.steps, outputs
 
     def _given(self, value: Plain, names: Mapping[str, Any]) -> Any:
@@ -116,17 +120,11 @@ def _form(shape: tuple[int, ...], dtype: str) -> _Form:
     return tuple(size for size in shape if size != 1), dtype
 
 
-def _whole(name: str, wanted: Tensor, found: Tensor) -> Storage:
-    """The storage of a result that is laid out just as the task's output."""
+def _check_result(name: str, wanted: Tensor, found: Tensor) -> None:
     same_shape = len(found.shape) == len(wanted.shape) and all(map(views.same, found.shape, wanted.shape))
     if not same_shape or found.storage.dtype != wanted.storage.dtype:
         seen, due = (f"{torch_dtype(x.storage.dtype).path} of shape {spelled(x.shape)}" for x in (found, wanted))
         raise invalid(f"The program returns {seen} for {name}, which is {due}.")
-    is_all = views.same(product(found.shape), product(found.storage.shape)) and views.same(found.offset, 0)
-    if found.storage.name is None and not (is_all and views.is_contiguous(found)):
-        message = f"It returns a transposed, expanded or partial view for {name}; only a whole tensor is verified yet."
-        raise Refusal(Kind.UNSUPPORTED, message)
-    return found.storage
 
 
 def _parsed(text: str) -> TopLevel:

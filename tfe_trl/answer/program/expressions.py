@@ -35,7 +35,7 @@ class HostEvaluator(Evaluator, ABC):
         self.parameters: Mapping[Initial, Tensor] = {}  # those of the module that are the task's
         self.unshared: dict[int, Any] = {}  # by identity, those that nothing but indexing has read since they were made
         self._iterators: list[Lazy] = []
-        self._torch, self._layers, self._depth = Torch(trace), layers.Layers(), 0
+        self.torch, self._layers, self._depth = Torch(trace), layers.Layers(), 0
 
     @abstractmethod
     def run_body(self, routine: Routine, arguments: dict[str, Any]) -> Any: ...
@@ -113,7 +113,7 @@ class HostEvaluator(Evaluator, ABC):
             case _ if name.startswith("__"):
                 pass
             case Tensor():
-                return self._torch.member(owner, name)
+                return self.torch.member(owner, name)
             case Initial():
                 return layers.member(owner, name)
             case Device() if name == "type":
@@ -124,9 +124,9 @@ class HostEvaluator(Evaluator, ABC):
                 if isinstance(member := members[name], Routine) and not member.is_static:
                     return Native(name, lambda *given, **named: self.call(member, [owner, *given], named))
                 return member
-            case Instance() if name == "training" and (mode := getattr(self.task.module, name, None)) is not None:
-                if self.trace.stage is Stage.FORWARD:
-                    return mode
+            case Instance() if name == "training" and self.task.module and self.trace.stage is Stage.FORWARD:
+                if self.task.module.training is not None:
+                    return self.task.module.training
             case Instance(Class()) if name in ("register_buffer", "register_parameter"):
                 return Native(name, partial(self._register, owner, name.removeprefix("register_")))
             case Class(members=members) if name in members:
@@ -246,7 +246,7 @@ class HostEvaluator(Evaluator, ABC):
                 arguments, named = plain(tuple(arguments)), {name: plain(value) for name, value in named.items()}
                 is_built = self.trace.stage is Stage.CONSTRUCTOR
                 built = self._layers.function(path, arguments, named) if is_built else None
-                return self._torch.function(path, arguments, named) if built is None else built
+                return self.torch.function(path, arguments, named) if built is None else built
             case Native():
                 return callee(arguments, named)
             case Library() | partial():

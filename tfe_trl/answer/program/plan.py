@@ -1,35 +1,56 @@
-"""From a program's text to the launches that must be verified: one for each box of shapes and config."""
+"""From a program's text to the solutions that must be verified: one for each box of shapes and choice of configs."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
-from tfe_trl.answer.binding.assembly import Source
-from tfe_trl.answer.binding.entry import job
-from tfe_trl.answer.binding.host_launch import HostLaunch
+from tfe_trl.answer.binding.entry import job, scratch_name, scratch_of
+from tfe_trl.answer.binding.host_launch import HostLaunch, spelled
 from tfe_trl.answer.binding.places import Place, Refusal
-from tfe_trl.answer.binding.shapes import Box, cover
+from tfe_trl.answer.binding.shapes import Box, cover, unbounded
 from tfe_trl.answer.binding.tensors import Storage, Tensor
 from tfe_trl.answer.program.calling import Caller
 from tfe_trl.answer.program.statements import Reader
-from tfe_trl.answer.program.steps import Copy, Fill, KernelLaunch, Step, invalid, refusing_at
-from tfe_trl.spec import limits
-from tfe_trl.spec.problem import Problem
-from tfe_trl.spec.solution import Candidate
+from tfe_trl.answer.program.steps import Copy, Fill, KernelLaunch, Step, invalid, refusing_at, tensors_among
+from tfe_trl.spec import limits, solution
+from tfe_trl.spec.problem import Input, Output, Problem, Scratch
+from tfe_trl.spec.solution import Candidate, Solution, TorchStep
+from tfe_trl.terms import build as t
+from tfe_trl.terms.dtypes import byte_width
 from tfe_trl.verdicts import Kind
+
+_CHARACTERS_A_STEP = 16  # of a kernel's text, against the limit on steps
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    step: Solution | TorchStep
+    call: str  # as host code would write it
+    place: Place
+    places: Mapping[int, Place]  # of each statement in a solution's source
+    config: str = ""  # of `triton.autotune`, spelled out
 
 
 @dataclass(frozen=True)
 class Planned:
-    source: Source
-    candidate: Candidate
+    task: Problem
     box: Box
-    config: str  # of `triton.autotune`, spelled out
-    call: str  # as host code would write it
-    place: Place
-    fill: Place | None  # of memory that the kernel is passed. It is left out, so a PASS shows that it does not matter
+    steps: Sequence[PlannedStep]
+
+    @property
+    def candidate(self) -> Candidate:
+        steps = [each.step for each in self.steps]
+        at, last = [(at, step) for at, step in enumerate(steps) if isinstance(step, Solution)][-1]
+        after = tuple(step for step in steps[at:] if not isinstance(step, Solution))
+        return Candidate(self.task, replace(last, before=tuple(steps[:at]), after=after))
+
+    @property
+    def call(self) -> str:
+        return "; ".join(step.call for step in self.steps)
 
 
 def plan_program(text: str, task: Problem) -> list[Planned]:
@@ -38,19 +59,16 @@ def plan_program(text: str, task: Problem) -> list[Planned]:
     planned, refusals = list[Planned](), list[Refusal]()
 
     def work(box: Box) -> None:
+        room = limits.MAX_PROGRAM_LAUNCHES - sum(isinstance(x.step, Solution) for each in planned for x in each.steps)
         try:
             with refusing_at(None):
-                planned.extend(_launches(*caller.call(box), box, caller.reader))
+                planned.extend(_in_box(*caller.call(box), box, caller.reader, room))
         except Refusal as refusal:
             if (when := box.condition(Box.of(task))) != "True":
                 refusal = Refusal(refusal.kind, f"When {when}: {refusal}", refusal.place)
             if refusal.kind is Kind.INVALID:
                 raise refusal from None
             refusals.append(refusal)
-        if len(planned) > limits.MAX_PROGRAM_LAUNCHES:
-            raise _unsupported(
-                f"Its configs and shapes make more than {limits.MAX_PROGRAM_LAUNCHES} launches to verify."
-            )
 
     cover(Box.of(task), work)
     if refusals:
@@ -58,55 +76,83 @@ def plan_program(text: str, task: Problem) -> list[Planned]:
     return planned
 
 
-def _unsupported(message: str, place: Place | None = None) -> Refusal:
-    return Refusal(Kind.UNSUPPORTED, message, place)
-
-
-def _sole_launch(steps: Sequence[Step], outputs: Mapping[Storage, str]) -> KernelLaunch:
-    """The one step that the verifier and the timer can take. Any other would go unchecked and untimed."""
+def _in_box(
+    steps: Sequence[Step], outputs: Mapping[Storage, str], box: Box, reader: Reader, room: int
+) -> list[Planned]:
+    _check_reach(steps, outputs)
     launches = [step for step in steps if isinstance(step, KernelLaunch)]
+    if len(launches) * math.prod(len(launch.choices) for launch in launches) > room:
+        message = f"Its configs and shapes make more than {limits.MAX_PROGRAM_LAUNCHES} launches to verify."
+        raise Refusal(Kind.UNSUPPORTED, message)
+    planner = _Planner(steps, outputs, box, reader)
+    return [Planned(reader.task, box, chosen) for chosen in product(*map(planner.choices, steps))]
+
+
+def _check_reach(steps: Sequence[Step], outputs: Mapping[Storage, str]) -> None:
     reached = set[Storage]()
     for step in steps:
-        if isinstance(step, KernelLaunch):
+        if isinstance(step, KernelLaunch) or not reached.isdisjoint(step.storages):
             reached |= step.storages
-        elif isinstance(step, Copy) and step.source.storage in reached:
-            reached.add(step.target.storage)
     if reached.isdisjoint(outputs):
         raise invalid("No kernel is passed what the program returns.")
-    if len(launches) > 1:
-        raise _unsupported(f"It makes {len(launches)} launches, and only one is verified yet.", launches[1].place)
-    for at, step in enumerate(steps):
-        if isinstance(step, Copy):
-            what = "copy" if step.source.storage.dtype == step.target.storage.dtype else "cast"
-            advice = "pass the kernel the tensor itself, with its strides"
-            raise _unsupported(f"This {what} moves data, which is not verified or timed yet; {advice}.", step.place)
-        if isinstance(step, Fill) and launches[0] in steps[:at]:
-            raise _unsupported("A fill after the launch is not verified or timed yet.", step.place)
-    for storage, name in outputs.items():
-        if storage.name or storage not in reached:
-            what = f"the input {storage.name}, which is read-only," if storage.name else "a tensor that no kernel gets"
-            raise _unsupported(f"It returns {what} for {name}.")
-    return launches[0]
 
 
-def _launches(steps: Sequence[Step], outputs: Mapping[Storage, str], box: Box, reader: Reader) -> list[Planned]:
-    step, planned = _sole_launch(steps, outputs), []
-    fills = (each.place for each in steps if isinstance(each, Fill) and each.target.storage in step.storages)
-    fill, name = next(fills, None), step.signature.function.node.name
-    for config, launch in step.choices.items():
-        launch = _with_outputs(launch, outputs)
-        with refusing_at(step.place):
-            source, candidate = job(launch, step.signature, reader.task, box, reader.names)
-        planned.append(Planned(source, candidate, box, config, launch.spelled(name), step.place, fill))
-    return planned
-
-
-def _with_outputs(launch: HostLaunch, outputs: Mapping[Storage, str]) -> HostLaunch:
+class _Planner:
     """What is returned gets the name of its output. Any other new tensor is scratch."""
 
-    def named(value: Any) -> Any:
-        if isinstance(value, Tensor) and value.storage in outputs:
-            return replace(value, storage=replace(value.storage, name=outputs[value.storage]))
-        return tuple(map(named, value)) if type(value) is tuple else value
+    def __init__(self, steps: Sequence[Step], outputs: Mapping[Storage, str], box: Box, reader: Reader) -> None:
+        self._box, self._reader, self._scratch = box, reader, dict[Storage, str]()
+        launches = (launch for step in steps if isinstance(step, KernelLaunch) for launch in step.choices.values())
+        passed = (
+            (name, x)
+            for launch in launches
+            for name, given in launch.arguments.items()
+            for x in tensors_among(given.value)
+        )
+        others = (("copy", x) for step in steps if not isinstance(step, KernelLaunch) for x in step.tensors)
+        for wanted, tensor in (*passed, *others):
+            if not (tensor.storage.name or tensor.storage in outputs or tensor.storage in self._scratch):
+                self._scratch[tensor.storage] = scratch_name(wanted, reader.task, self._scratch.values())
+        self._outputs = outputs
+        self._check_size()
 
-    return replace(launch, arguments={n: replace(x, value=named(x.value)) for n, x in launch.arguments.items()})
+    def _check_size(self) -> None:
+        task, largest = self._reader.task, {name: hi for name, (_, hi) in self._box.ranges.items()}
+
+        def size(tensor: Input | Output | Scratch) -> int:
+            return math.prod(task.extents(tensor.shape, largest)) * byte_width(tensor.dtype)
+
+        allowed = limits.MAX_SCRATCH_FACTOR * sum(map(size, task.tensors.values())) + 2**30
+        if (taken := sum(size(scratch_of(storage)) for storage in self._scratch)) > allowed:
+            raise Refusal(Kind.UNSUPPORTED, f"Its scratch takes {taken:,} bytes, which is more than {allowed:,}.")
+
+    def choices(self, step: Step) -> list[PlannedStep]:
+        with refusing_at(step.place):
+            if isinstance(step, KernelLaunch):
+                return [self._launch(step, config, launch) for config, launch in step.choices.items()]
+            return [PlannedStep(*self._of_torch(step), step.place, {})]
+
+    def _name(self, tensor: Tensor) -> str:
+        return tensor.storage.name or self._outputs.get(tensor.storage) or self._scratch[tensor.storage]
+
+    def _of_torch(self, step: Fill | Copy) -> tuple[TorchStep, str]:
+        target = self._name(step.target)
+        if isinstance(step, Fill):
+            return solution.Fill(target, step.value), f"{target}.fill_({spelled(step.value)})"
+        source = step.source
+        offset, *strides = (unbounded(t.lift(size)) for size in (source.offset, *(source.strides or (0,))))
+        return solution.Copy(
+            target, self._name(source), offset, tuple(strides)
+        ), f"{target}.copy_({self._name(source)})"
+
+    def _launch(self, step: KernelLaunch, config: str, launch: HostLaunch) -> PlannedStep:
+        def named(value: Any) -> Any:
+            if isinstance(value, Tensor):
+                return replace(value, storage=replace(value.storage, name=self._name(value)))
+            return tuple(map(named, value)) if type(value) is tuple else value
+
+        launch = replace(launch, arguments={n: replace(x, value=named(x.value)) for n, x in launch.arguments.items()})
+        source, candidate = job(launch, step.signature, self._reader.task, self._box, self._reader.names, self._scratch)
+        self._reader.step(len(source.text) // _CHARACTERS_A_STEP)
+        call = launch.spelled(step.signature.function.node.name)
+        return PlannedStep(candidate.solution, call, step.place, source.places, config)

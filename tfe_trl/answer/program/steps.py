@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -13,35 +14,53 @@ from tfe_trl.answer.binding.names import Undefined
 from tfe_trl.answer.binding.places import Mistake, NotUnderstood, Place, Refusal, Unreadable
 from tfe_trl.answer.binding.signature import Signature
 from tfe_trl.answer.binding.tensors import Storage, Tensor
+from tfe_trl.spec import limits
 from tfe_trl.verdicts import Kind
 
 
+class _Step(ABC):
+    @property
+    @abstractmethod
+    def tensors(self) -> Iterable[Tensor]: ...
+
+    @property
+    def storages(self) -> set[Storage]:
+        return {tensor.storage for tensor in self.tensors}
+
+
 @dataclass(frozen=True, eq=False)
-class Fill:
-    target: Tensor
-    value: Any
+class Fill(_Step):
+    target: Tensor  # the whole of its storage, as in a copy
+    value: float
     place: Place
 
+    @property
+    def tensors(self) -> Iterable[Tensor]:
+        return [self.target]
+
 
 @dataclass(frozen=True, eq=False)
-class Copy:
+class Copy(_Step):
     """It casts too, if the dtypes differ."""
 
     source: Tensor
     target: Tensor
     place: Place
 
+    @property
+    def tensors(self) -> Iterable[Tensor]:
+        return [self.source, self.target]
+
 
 @dataclass(frozen=True, eq=False)
-class KernelLaunch:
+class KernelLaunch(_Step):
     signature: Signature
     choices: dict[str, HostLaunch]  # by the config of `triton.autotune`, spelled out; "" without one
     place: Place
 
     @property
-    def storages(self) -> set[Storage]:
-        values = tuple(given.value for launch in self.choices.values() for given in launch.arguments.values())
-        return {tensor.storage for tensor in tensors_among(values)}
+    def tensors(self) -> Iterable[Tensor]:
+        return tensors_among(tuple(x.value for launch in self.choices.values() for x in launch.arguments.values()))
 
 
 Step = Fill | Copy | KernelLaunch
@@ -63,6 +82,8 @@ class Trace:
     def add(self, step: Step) -> None:
         if self.stage is not Stage.FORWARD:
             raise Unreadable("only `forward` may work on the GPU")
+        if len(self.steps) == limits.MAX_PROGRAM_STEPS:
+            raise Unreadable(f"one call takes more than {limits.MAX_PROGRAM_STEPS} launches, fills and copies")
         self.steps.append(step)
 
     @contextmanager

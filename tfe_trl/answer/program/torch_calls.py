@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tfe_trl.answer.binding.arithmetic import Quotient, constant
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Size, Storage, Tensor, positive_sizes, product, spread
 from tfe_trl.answer.known_values import Foreign
@@ -54,6 +56,8 @@ class Torch:
         raise Unreadable(f"`{path}` is not modelled")
 
     def member(self, x: Tensor, name: str) -> Any:
+        if x.shape == (0,):
+            raise Unreadable("a tensor without elements can only be passed to a kernel")
         if name in ("shape", "ndim", "T", "t", "transpose", "permute", "numel"):
             return x.member(name)
         facts = {"dtype": torch_dtype(x.storage.dtype), "device": Device(True), "is_cuda": True, "data": x}
@@ -74,7 +78,9 @@ class Torch:
         return {
             **{name: partial(self._new, value) for name, value in _FILLS.items()},
             **{f"{name}_like": partial(self._like, value) for name, value in _FILLS.items()},
-            "full": lambda size, fill_value, **options: self._new(_number(fill_value), size, **_typed(options)),
+            "full": lambda size, fill_value, **options: self._new(
+                _number(fill_value), size, **_typed(fill_value, options)
+            ),
             "full_like": lambda x, fill_value, **options: self._like(_number(fill_value), x, **options),
             "device": lambda device, /: _gpu(device),
             "no_grad": lambda: NO_EFFECT,
@@ -95,7 +101,7 @@ class Torch:
             return found
 
         def reshape(*sizes: Any) -> Tensor:
-            return views.reshaped(x, *sizes) or Tensor.of(self._copy(x).storage, x.inferred(spread(sizes)))
+            return views.reshaped(x, *sizes) or Tensor.of(self.copy(x).storage, x.inferred(spread(sizes)))
 
         def flatten(start_dim: Any = 0, end_dim: Any = -1) -> Tensor:
             shape = views.flattened_shape(x, start_dim, end_dim)
@@ -122,8 +128,8 @@ class Torch:
             "reshape_as": lambda other: reshape(_tensor(other).shape),
             "expand_as": lambda other: views.expand(x, _tensor(other).shape),
             **dict.fromkeys(("detach", "cuda"), lambda: x),
-            "contiguous": lambda: x if views.is_contiguous(x) else self._copy(x),
-            "clone": lambda: self._copy(x, strides=views.strides_like(x)),
+            "contiguous": lambda: x if views.is_contiguous(x) else self.copy(x),
+            "clone": lambda: self.copy(x, strides=views.strides_like(x)),
             "to": partial(self._to, x),
             "type_as": lambda other: self._to(x, _tensor(other)),
             **{name: partial(self._to, x, torch_dtype(dtype)) for name, dtype in _CASTS.items()},
@@ -140,6 +146,8 @@ class Torch:
         if self._trace.stage is not Stage.FORWARD:
             raise Unreadable("only a constructor or `forward` may make a tensor")
         _gpu(device)
+        if spread(sizes) == (0,) and value is None:  # a placeholder, which no kernel may touch
+            return Tensor.of(Storage(None, (0,), "f32" if dtype is None else _dtype(dtype)))
         if len(shape := positive_sizes(spread(sizes))) > MAX_RANK:
             raise Unreadable(f"a tensor has more than {MAX_RANK} axes")
         made = Tensor.of(Storage(None, shape or (1,), "f32" if dtype is None else _dtype(dtype)), shape)
@@ -157,7 +165,9 @@ class Torch:
     def _filled(self, x: Tensor, value: Any) -> Tensor:
         if x.storage.name:
             raise invalid(f"It fills {x.storage.name}, but inputs are read-only.")
-        self._trace.add(Fill(x, value, self._trace.place))
+        if not views.is_whole(x):
+            raise Unreadable("only a whole tensor can be filled")
+        self._trace.add(Fill(x, _as_stored(constant(value), x.storage.dtype), self._trace.place))
         return x
 
     def _to(self, x: Tensor, /, *targets: Any, dtype: Any = None, device: Any = None) -> Tensor:
@@ -169,9 +179,9 @@ class Torch:
                 _gpu(target)
         if len(dtypes) > 1:
             raise Unreadable("a cast has two dtypes")
-        return x if dtypes in ([], [x.storage.dtype]) else self._copy(x, dtypes[0], views.strides_like(x))
+        return x if dtypes in ([], [x.storage.dtype]) else self.copy(x, dtypes[0], views.strides_like(x))
 
-    def _copy(self, x: Tensor, dtype: str | None = None, strides: tuple[Size, ...] | None = None) -> Tensor:
+    def copy(self, x: Tensor, dtype: str | None = None, strides: tuple[Size, ...] | None = None) -> Tensor:
         made = Tensor.of(Storage(None, x.shape or (1,), dtype or x.storage.dtype), x.shape)
         made = replace(made, strides=strides or made.strides)
         self._trace.add(Copy(x, made, self._trace.place))
@@ -190,9 +200,9 @@ def _dtype(value: Any) -> str:
     return dtype
 
 
-def _typed(options: dict[str, Any]) -> dict[str, Any]:
-    if options.get("dtype") is None:  # torch would go by the type of the value
-        raise Unreadable("`torch.full` needs its `dtype`")
+def _typed(value: Any, options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("dtype") is None and not isinstance(value, float):  # torch would go by the type of the value
+        raise Unreadable("`torch.full` needs its `dtype`, or a float")
     return options
 
 
@@ -202,7 +212,22 @@ def _tensor(value: Any) -> Tensor:
     return value
 
 
+def _as_stored(number: float, dtype: str) -> float:
+    """Torch rounds it to fp32 first, and refuses one that does not fit."""
+    row = DTYPES[dtype]
+    if row.is_float and math.isinf(number):
+        return number
+    if not abs(number) <= min(row.largest, DTYPES["f32"].largest if row.is_float else 2**53):
+        raise Unreadable(f"a tensor of {row.torch} cannot be filled with {number}")
+    if not row.is_float:
+        return float(bool(number) if dtype == "i1" else int(number))
+    for each in (DTYPES["f32"], row):
+        spacing = 2.0 ** (math.frexp(max(abs(number), each.least_normal))[1] - each.significand_bits)
+        number = round(number / spacing) * spacing
+    return number
+
+
 def _number(value: Any) -> Any:
-    if not isinstance(value, Term | int | float):
+    if not isinstance(value, Term | Quotient | int | float):
         raise Unreadable("a tensor can be filled only with a number")
     return value

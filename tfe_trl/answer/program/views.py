@@ -37,6 +37,11 @@ def is_contiguous(x: Tensor) -> bool:
     return all(stride == packed or same(size, 1) or same(stride, packed) for (size, stride), packed in pairs)
 
 
+def is_whole(x: Tensor) -> bool:
+    """Whether it holds every element of its storage, in order."""
+    return is_contiguous(x) and same(product(x.shape), product(x.storage.shape)) and same(x.offset, 0)
+
+
 def strides_like(x: Tensor) -> tuple[Size, ...]:
     """Of a new tensor that preserves the memory format of `x`."""
     if is_contiguous(x):

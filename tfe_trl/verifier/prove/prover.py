@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,10 +15,11 @@ from tfe_trl.triton_ir.program import Program
 from tfe_trl.verifier.leads import Attempt, Explain, Lead, Obligation
 from tfe_trl.verifier.prove import regions
 from tfe_trl.verifier.prove.budgets import Stopped
+from tfe_trl.verifier.prove.execution.contents import Contents, element_of
 from tfe_trl.verifier.prove.execution.execute import Execution
 from tfe_trl.verifier.prove.execution.trace import Access, Control, Hazard, Trace
 from tfe_trl.verifier.prove.explaining.parting import explain
-from tfe_trl.verifier.prove.goal import Goal
+from tfe_trl.verifier.prove.goal import Goal, within
 from tfe_trl.verifier.prove.launch import coverage, races, work
 from tfe_trl.verifier.prove.lemmas import Lemmas
 from tfe_trl.verifier.prove.numbering import NumbersItsPrograms
@@ -31,41 +32,53 @@ from tfe_trl.verifier.prove.sites import Element, Sites
 from tfe_trl.verifier.prove.values.equality import Difference, Equality
 from tfe_trl.verifier.prove.workspace import Workspace
 
+NO_POSITION = -1
 _MOST_LEADS_OF_A_KIND = 6
 
 
 def prove(program: Program, candidate: Candidate, lemmas: Lemmas | None = None) -> Attempt:
-    lemmas, flushes = Lemmas() if lemmas is None else lemmas, flushes_everywhere(program)
-    numbering = None
+    """A program's only step."""
+    return prove_launch(program, candidate, lemmas, Contents(), flushes_everywhere(program), is_last=True)[0]
+
+
+def prove_launch(
+    program: Program, candidate: Candidate, lemmas: Lemmas | None, contents: Contents, flushes: bool, is_last: bool
+) -> tuple[Attempt, Contents]:
+    """That it is safe, and then what it leaves. If it `is_last`, and alone writes the outputs, that it is right."""
+    lemmas, numbering = Lemmas() if lemmas is None else lemmas, None
     while True:
         try:
-            return _attempt(program, Workspace(Goal(candidate, numbering), flushes), lemmas)
+            return _attempt(program, Workspace(Goal(candidate, numbering), flushes), lemmas, contents, is_last)
         except NumbersItsPrograms as restart:
             numbering = restart.numbering
 
 
-def _attempt(program: Program, workspace: Workspace, lemmas: Lemmas) -> Attempt:
-    executor, proof = Execution(program, workspace), _Proof(workspace, lemmas)
-    attempt = Attempt()
-    try:
+def prove_outputs(candidate: Candidate, lemmas: Lemmas | None, contents: Contents, flushes: bool) -> Attempt:
+    """That all the steps together have left the formula in each output."""
+    proof = _Proof(Workspace(Goal(candidate), flushes), Lemmas() if lemmas is None else lemmas)
+    return proof.attempt(lambda: proof.check_contents(contents))
+
+
+def _attempt(
+    program: Program, workspace: Workspace, lemmas: Lemmas, contents: Contents, is_last: bool
+) -> tuple[Attempt, Contents]:
+    executor, proof = Execution(program, workspace, contents), _Proof(workspace, lemmas)
+
+    def work() -> None:
+        nonlocal contents
         try:
             executor.run()
         finally:  # what was seen before an unsupported op may already be a fault
             proof.check_execution(executor.trace)
-        proof.check_results(executor.trace)
-    except Stopped as stopped:
-        attempt = Attempt(unsupported=str(stopped), position=stopped.position)
-    except RecursionError:
-        attempt = Attempt(unsupported="the kernel's expressions nest too deeply")
-    readings = executor.readings.used
-    return replace(
-        attempt,
-        leads=tuple(proof.leads),
-        readings={literal: value for literal, (_, value) in readings.items()},
-        read_as={literal: formula_text(term) for literal, (term, _) in readings.items()},
-        rules=tuple(workspace.rules),
-        allowed=tuple(proof.allowed),
-    )
+        proof.check_launch(executor.trace, races.in_place_updates(program) if contents.values else ())
+        proof.check_results(executor.trace, workspace.goal.candidate.outputs if is_last else ())
+        if not is_last and not proof.leads:
+            contents = contents.after_launch(executor.trace, workspace.goal, workspace.solver)
+
+    attempt, readings = proof.attempt(work), executor.readings.used
+    values = {literal: value for literal, (_, value) in readings.items()}
+    words = {literal: formula_text(term) for literal, (term, _) in readings.items()}
+    return replace(attempt, readings=values, read_as=words), contents
 
 
 class _Proof:
@@ -77,6 +90,18 @@ class _Proof:
         self.allowed: dict[str, None] = {}
         self._while_comparing: Explain | None = None  # for a proof that stops there
 
+    def attempt(self, work: Callable[[], None]) -> Attempt:
+        attempt = Attempt()
+        try:
+            work()
+        except Stopped as stopped:
+            attempt = Attempt(unsupported=str(stopped), position=stopped.position)
+        except RecursionError:
+            attempt = Attempt(unsupported="the kernel's expressions nest too deeply")
+        return replace(
+            attempt, leads=tuple(self.leads), rules=tuple(self._workspace.rules), allowed=tuple(self.allowed)
+        )
+
     def check_execution(self, trace: Trace) -> None:
         self._exclude(trace.hazards)
         for control in trace.controls:
@@ -84,27 +109,41 @@ class _Proof:
             message = _undefined_in(control.what, control.term)
             self._exclude([Hazard(Obligation.DEFINED, message, control.position, t.and_(control.guard, undefined))])
 
-    def check_results(self, trace: Trace) -> None:
-        self._exclude(races.races(trace, self._goal, self._solver))
+    def check_launch(self, trace: Trace, updates: Collection[tuple[int, int]]) -> None:
+        self._exclude(races.races(trace, self._goal, self._solver, updates))
         self._exclude(work.excess(trace, self._workspace))
+
+    def check_contents(self, contents: Contents) -> None:
         for tensor in self._goal.candidate.outputs:
+            element = element_of(self._goal, tensor)
+            value = contents.at(self._goal, tensor, element)
+            whole = Access(NO_POSITION, 0, tensor, within(element, self._goal.shapes[tensor]), (), (), element, value)
+            self._check_output(whole, value, Trace())
+
+    def check_results(self, trace: Trace, outputs: Collection[str]) -> None:
+        """Those of `outputs` must be the formula's."""
+        for tensor in outputs:
             formula, element = coverage.gap(trace, self._workspace, tensor)
             hazard = Hazard(Obligation.COVERAGE, f"an element of {tensor} may be left unwritten", None, formula)
             self._exclude([hazard], (tensor, element))
         for test in trace.infinity_tests if not self.leads else ():
             self._check_infinity_test(test)
         for access in trace.accesses:
-            if access.stored is not None and access.tensor in self._goal.candidate.launch.scratch:
-                # Its value matters only once it is loaded again, and is then part of what is checked there.
+            if access.stored is not None and access.tensor in outputs:
+                self._check_output(access, access.stored, trace)
+            elif access.stored is not None and access.tensor not in self._goal.candidate.inputs:
+                # Its value matters only once it is read again, and is then part of what is checked there.
                 self._is_defined(access, access.stored)
-            elif access.stored is not None and access.tensor in self._goal.candidate.outputs:
-                try:
-                    self._check_store(access, access.stored, races.overwritten(access, trace, self._solver), trace)
-                except Stopped as stopped:
-                    stopped.position = access.position
-                    hazard = _unequal(access, access.guard)
-                    self._lead(hazard, access.guard, (access.tensor, access.index), why=self._while_comparing)
-                    raise
+
+    def _check_output(self, store: Access, stored: Term, trace: Trace) -> None:
+        try:
+            self._check_store(store, stored, races.overwritten(store, trace, self._solver), trace)
+        except Stopped as stopped:
+            stopped.position = store.position
+            self._lead(
+                _unequal(store, store.guard), store.guard, (store.tensor, store.index), why=self._while_comparing
+            )
+            raise
 
     def _check_infinity_test(self, test: Control) -> None:
         """Tests of equal terms count as one, and may cancel before a store is checked. Overflow could part them."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tfe_trl.spec.problem import Shape
-from tfe_trl.spec.solution import Candidate
+from tfe_trl.spec.solution import Candidate, TorchStep
 from tfe_trl.triton_ir.program import Program
 from tfe_trl.verifier.leads import Attempt, Site
+from tfe_trl.verifier.refute.earlier_steps import Earlier, Launched
 from tfe_trl.verifier.refute.faults import Fault, Undecided
 from tfe_trl.verifier.refute.findings import Finding, from_fault
 from tfe_trl.verifier.refute.instance import Inputs, Instance, Poke, ProgramId, Recipe
@@ -17,11 +19,13 @@ from tfe_trl.verifier.refute.repeats import Repeater
 from tfe_trl.verifier.refute.slicing import Dependencies, Slice
 from tfe_trl.verifier.refute.tile_interpreter import Interpreter, Trace
 
+Steps = Sequence[Launched | TorchStep]
 Element = tuple[str, int]  # a tensor and a flat index
 
 AIMED_RUN_STEPS = 600_000
 GUESSED_RUN_STEPS = 80_000
 _STEPS_TO_START = 30
+_DISCOUNT = 3
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,14 @@ class Unsafe(Exception):
 
 
 class Bench:
-    def __init__(self, program: Program, candidate: Candidate, attempt: Attempt, steps: int) -> None:
+    def __init__(
+        self, program: Program, candidate: Candidate, attempt: Attempt, steps: int, before: Steps = ()
+    ) -> None:
+        """`before` are the steps of its program that come first."""
         self.program, self.candidate, self.attempt = program, candidate, attempt
         self.steps_left = steps
         self.unfinished = 0  # runs that decided nothing
+        self.past = Earlier(before, self._spend_on_the_past) if before else None
         self.dependencies = Dependencies(program)
         self.faithful = Repeater(program, self.dependencies)
         self.accesses = self.interpreter(self.dependencies.accesses)
@@ -71,7 +79,7 @@ class Bench:
         full = {name: shape.get(name, dimension.lo) for name, dimension in self.candidate.domains.items()}
         key = tuple(full.values())
         if key not in self._instances:
-            self._instances[key] = Instance(self.candidate, full)
+            self._instances[key] = Instance(self.candidate, full, self.past)
         return self._instances[key]
 
     def aims(self, site: Site) -> list[Aim]:
@@ -95,6 +103,10 @@ class Bench:
         self.steps_left -= steps
         if self.steps_left < 0:
             raise Undecided("the search is too long")
+
+    def _spend_on_the_past(self, steps: int) -> None:
+        """One program may read what thousands have written, so those steps count for less."""
+        self.spend(-(-steps // _DISCOUNT))
 
     def run(self, interpreter: Interpreter, aim: Aim, inputs: Inputs, confirms: bool = False) -> Trace | None:
         """None if the run decides nothing. Only what happens in faithful arithmetic is held against a kernel.

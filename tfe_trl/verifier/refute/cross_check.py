@@ -7,15 +7,15 @@ from tfe_trl.triton_ir.program import Program
 from tfe_trl.verdicts import Kind, Outcome
 from tfe_trl.verifier.leads import Attempt
 from tfe_trl.verifier.refute.aims import small_aim, timed_aim
-from tfe_trl.verifier.refute.bench import AIMED_RUN_STEPS, Bench, Unsafe
+from tfe_trl.verifier.refute.bench import AIMED_RUN_STEPS, Bench, Steps, Unsafe
 from tfe_trl.verifier.refute.numerics import check_accuracy
 
 _MOST_STEPS = 4 * AIMED_RUN_STEPS  # for the two runs, and for finding a program that does some work
 
 
-def cross_check(program: Program, candidate: Candidate, attempt: Attempt) -> Outcome | None:
+def cross_check(program: Program, candidate: Candidate, attempt: Attempt, before: Steps = ()) -> Outcome | None:
     """None if both programs ran to their end and stayed within tolerance."""
-    bench = Bench(program, candidate, attempt, _MOST_STEPS)
+    bench = Bench(program, candidate, attempt, _MOST_STEPS, before)
     try:
         for aim in (small_aim(bench), timed_aim(bench)):
             unfinished = bench.unfinished

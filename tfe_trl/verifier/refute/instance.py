@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,9 +16,11 @@ from tfe_trl.spec.solution import Candidate
 from tfe_trl.terms.dtypes import FLOAT_BITS, byte_width
 from tfe_trl.terms.evaluate import Array, evaluate, operation_count
 from tfe_trl.terms.term import Term
+from tfe_trl.triton_ir.program import Op
 from tfe_trl.verifier.effort import least_work, operations
 from tfe_trl.verifier.refute.draws import PERIOD, draw_table
 from tfe_trl.verifier.refute.formats import neighbours, round_to
+from tfe_trl.verifier.refute.lanewise import Arithmetic
 from tfe_trl.verifier.refute.tolerance import with_roundings
 
 RECIPE_VERSION = 1
@@ -117,8 +119,19 @@ class Tensor:
         return f"{self.name}[{', '.join(str(int(coordinate)) for coordinate in self.unflatten(flat))}]"
 
 
+class Past(Protocol):
+    """The steps of a program that come before a launch."""
+
+    ops: list[Op]
+    written: set[str]  # at least the tensors that they write
+
+    def take(self, inputs: Inputs, arithmetic: Arithmetic, name: str, flat: Array) -> tuple[Array, Array]:
+        """The values that they leave, and which of those no step has written. Raises `Undecided`."""
+
+
 class Instance:
-    def __init__(self, candidate: Candidate, shape: Shape) -> None:
+    def __init__(self, candidate: Candidate, shape: Shape, past: Past | None = None) -> None:
+        self.past = past
         self.candidate, self.shape = candidate, {name: int(shape[name]) for name in candidate.domains}
         x, y, z = (*candidate.extents(candidate.launch.grid, shape), 1, 1)[:3]
         self.grid = (x, y, z)

@@ -13,6 +13,7 @@ from tfe_trl.terms.evaluate import Array
 from tfe_trl.verifier.refute.faults import Breach, Fault, Undecided
 from tfe_trl.verifier.refute.formats import from_bytes, held_as, to_bytes
 from tfe_trl.verifier.refute.instance import ADDRESS_BITS, Inputs, Tensor
+from tfe_trl.verifier.refute.lanewise import FAITHFUL, Arithmetic
 
 
 class Accesses(NamedTuple):
@@ -47,8 +48,9 @@ def _latest(accesses: Accesses) -> Accesses:
 class Memory:
     """Addresses count bytes. Each method takes the addresses of the active lanes only, as a 1-D array."""
 
-    def __init__(self, inputs: Inputs, may_misalign: bool) -> None:
+    def __init__(self, inputs: Inputs, may_misalign: bool, arithmetic: Arithmetic = FAITHFUL) -> None:
         self.inputs, self.tensors, self.may_misalign = inputs, inputs.instance.tensors, may_misalign
+        self._past, self._arithmetic = inputs.instance.past, arithmetic
         self.writes: dict[str, list[Accesses]] = defaultdict(list)
         self.reads: dict[str, list[Accesses]] = defaultdict(list)
         self._fenced: dict[str, tuple[int, int]] = {}  # how many writes and reads came before the last barrier
@@ -98,7 +100,8 @@ class Memory:
             tensor, (old_writes, old_reads) = self.tensors[name], self._fenced.get(name, (0, 0))
             writes, reads = self.writes.get(name, []), self.reads.get(name, [])
             self._fenced[name] = len(writes), len(reads)
-            if len(writes) == old_writes:
+            # An update in place is mostly ordered by its own data, and a run cannot tell when.
+            if len(writes) == old_writes or (self._past and name in self._past.written):
                 continue
             written = _in_order(writes[old_writes:])
             for repeat in np.flatnonzero(written.indices[1:] == written.indices[:-1])[:1]:
@@ -153,12 +156,21 @@ class Memory:
 
     def _recall(self, tensor: Tensor, flat: Array) -> tuple[Array, Array]:
         if tensor.name not in self.writes:
-            return np.zeros(len(flat), held_as(tensor.dtype)), np.ones(len(flat), bool)
+            return self._left(tensor, flat)
         written = _latest(_in_order(self.writes[tensor.name]))
         if written.values is None:
             raise Undecided("an address depends on a stored value")
         places, found = written.find(flat)
-        return written.values[places], None if found.all() else ~found
+        values, missing = written.values[places], ~found
+        if missing.any():
+            values[~found], missing[~found] = self._left(tensor, flat[~found])
+        return values, missing if missing.any() else None
+
+    def _left(self, tensor: Tensor, flat: Array) -> tuple[Array, Array]:
+        """By the steps before this launch."""
+        if self._past is None:
+            return np.zeros(len(flat), held_as(tensor.dtype)), np.ones(len(flat), bool)
+        return self._past.take(self.inputs, self._arithmetic, tensor.name, flat)
 
 
 def _elements(tensor: Tensor, offsets: Array, element: str) -> Array:

@@ -34,7 +34,7 @@ class MismatchSearch:
     def __init__(self, bench: Bench) -> None:
         self.bench, self.readings = bench, dict(bench.attempt.readings)
         self.exact = self._interpreter(Arithmetic(True, self.readings))
-        ops = bench.dependencies.whole.ops
+        ops = [*bench.dependencies.whole.ops, *(bench.past.ops if bench.past else ())]
         # Such kernels can rely on rounding, so only a gap that a GPU would show counts.
         self.jumps = any(op.name in _JUMPS or op.takes_bits_of_float for op in ops)
         self.compares = any(op.name is Opcode.CMPF for op in ops)

@@ -14,7 +14,7 @@ from tfe_trl.verdicts import Kind, Outcome
 from tfe_trl.verifier.leads import Attempt, Lead, Obligation, Site
 from tfe_trl.verifier.refute import safety
 from tfe_trl.verifier.refute.aims import at_sites, focused, guessed_problems, spread, typical_aims
-from tfe_trl.verifier.refute.bench import GUESSED_RUN_STEPS, Aim, Bench, Unsafe
+from tfe_trl.verifier.refute.bench import GUESSED_RUN_STEPS, Aim, Bench, Steps, Unsafe
 from tfe_trl.verifier.refute.findings import Finding
 from tfe_trl.verifier.refute.instance import Recipe
 from tfe_trl.verifier.refute.mismatch import MismatchSearch
@@ -35,12 +35,17 @@ _STAGES = (
 Trials = Iterator[tuple[Aim, Recipe]]
 
 
-def refute(program: Program, candidate: Candidate, attempt: Attempt) -> Outcome | None:
-    """A FAILED outcome with a counterexample that has been run, or None."""
-    search = _Search(Bench(program, candidate, attempt, _LEAD_STEPS))
+def refute(
+    program: Program, candidate: Candidate, attempt: Attempt, before: Steps = (), is_last: bool = True
+) -> Outcome | None:
+    """A FAILED outcome with a counterexample that has been run, or None.
+
+    Unless the launch `is_last`, and alone writes the outputs, only its safety is in question.
+    """
+    search = _Search(Bench(program, candidate, attempt, _LEAD_STEPS, before))
     # Once the prover has given up or is in doubt, what comes later is in doubt too.
     in_doubt = attempt.unsupported is not None
-    for obligations, guesses in zip(_STAGES, search.guesses(), strict=True):
+    for obligations, guesses in zip(_STAGES if is_last else _STAGES[:1], search.guesses(), strict=False):
         leads = [lead for lead in attempt.leads if lead.obligation in obligations]
         in_doubt = in_doubt or bool(leads)
         found = search.follow(leads)
@@ -158,7 +163,9 @@ class _Search:
 
     def guess_undefined(self) -> None:
         bench, ops = self.bench, self.bench.faithful.part.ops
-        if any(op.name is Opcode.POISON or (op.name is Opcode.LOAD and len(op.operands) == 2) for op in ops):
+        if bench.past or any(
+            op.name is Opcode.POISON or (op.name is Opcode.LOAD and len(op.operands) == 2) for op in ops
+        ):
             for instance in guessed_problems(bench):
                 safety.run_together(bench, bench.faithful, spread(instance), [instance.ordinary])
 

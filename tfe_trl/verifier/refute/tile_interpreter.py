@@ -57,7 +57,7 @@ class Interpreter(Machine):
     def run(self, inputs: Inputs, program_id: ProgramId, step_limit: int) -> Trace:
         """Raises `Fault` or `Undecided`."""
         self._instance, self._program_id = inputs.instance, program_id
-        self._memory = memory = Memory(inputs, self._casts_pointers)
+        self._memory = memory = Memory(inputs, self._casts_pointers, self.arithmetic)
         self.steps, self._step_limit = 0, step_limit
         with np.errstate(all="ignore"):
             arguments = map(self._argument, self.program.parameters, self.program.body.arguments)

@@ -31,15 +31,23 @@ _MONOTONE: dict[str, _Binary] = {
 
 
 def possible_writers(
-    program: Program, stores: Slice, instance: Instance, element: tuple[str, int], spend: Callable[[int], None]
+    program: Program,
+    stores: Slice,
+    instance: Instance,
+    element: tuple[str, int],
+    spend: Callable[[int], None],
+    last: int = 0,
 ) -> Iterator[ProgramId]:
-    """Every program that writes `element` is among these. `spend` is told of the steps taken, and may raise."""
+    """Every program that writes `element`, or one from there to `last`, is among these.
+
+    `spend` is told of the steps taken, and may raise.
+    """
     tensor = instance.tensors[element[0]]
-    first_byte = tensor.base + element[1] * tensor.width
+    target = tensor.base + element[1] * tensor.width, tensor.base + (max(element[1], last) + 1) * tensor.width - 1
     boxes = [[(0, extent - 1) for extent in instance.grid]]
     while boxes:
         box = boxes.pop()
-        if not _RangeRun(stores, instance, box, (first_byte, first_byte + tensor.width - 1), spend).reaches(program):
+        if not _RangeRun(stores, instance, box, target, spend).reaches(program):
             continue
         axis = max(range(3), key=lambda a: box[a][1] - box[a][0])
         lo, hi = box[axis]

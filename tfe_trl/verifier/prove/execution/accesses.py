@@ -13,12 +13,11 @@ from tfe_trl.verifier.leads import Obligation
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import words
 from tfe_trl.verifier.prove.execution.addresses import split_offset
+from tfe_trl.verifier.prove.execution.contents import writer_of
 from tfe_trl.verifier.prove.execution.executor import Executor
-from tfe_trl.verifier.prove.execution.floats import undefined_float
 from tfe_trl.verifier.prove.execution.tiles import Tile, lane_variables, targets
-from tfe_trl.verifier.prove.execution.trace import Access, Identity, Place
-from tfe_trl.verifier.prove.goal import for_some, within
-from tfe_trl.verifier.prove.scope import conjuncts
+from tfe_trl.verifier.prove.execution.trace import Access, Place
+from tfe_trl.verifier.prove.goal import within
 
 
 def load(executor: Executor, op: Op, operands: list[Tile], place: Place) -> Term:
@@ -42,7 +41,7 @@ def _loaded(executor: Executor, op: Op, tensor: str, address: Term, mask: Term, 
         for a in accesses
     ]
     dtype = goal.candidate.tensors[tensor].dtype
-    is_packed = op.results[0].type.element != dtype
+    is_packed = op.results[0].type.element != _in_memory(dtype)
     return words.packed(values, dtype, executor.identity(op, place)) if is_packed else values[0]
 
 
@@ -58,8 +57,16 @@ def _store(executor: Executor, op: Op, tensor: str, address: Term, value: Term, 
         executor.require(Obligation.BOUNDS, op, t.and_(place.facts, mask), t.FALSE, f"the input {tensor} is written")
     dtype = candidate.tensors[tensor].dtype
     for i, offset in enumerate(offsets):
-        stored = value if op.operands[0].type.element == dtype else words.unpacked(value, i, len(offsets), dtype)
+        is_packed = op.operands[0].type.element != _in_memory(dtype)
+        stored = words.unpacked(value, i, len(offsets), dtype) if is_packed else value
+        if dtype == "i1" and not 0 <= stored.lo <= stored.hi <= 1:
+            raise Unsupported(f"a store to {tensor} of a byte that may be neither 0 nor 1")
         _record(executor, op, tensor, offset, mask, place, stored)
+
+
+def _in_memory(dtype: str) -> str:
+    """Triton loads and stores a bool as a byte."""
+    return "i8" if dtype == "i1" else dtype
 
 
 def _targets(executor: Executor, op: Op, pointer: Tile, mask: Term, place: Place) -> Iterator[tuple[str, Term]]:
@@ -77,7 +84,7 @@ def _elements(executor: Executor, op: Op, tensor: str, address: Term, mask: Term
     guard, dtype = t.and_(place.facts, mask), executor.goal.candidate.tensors[tensor].dtype
     executor.steer("an address", op, guard, address)
     count = byte_width(element) // byte_width(dtype)
-    if element != dtype and not (count and element in INTEGER_BITS and dtype not in INTEGER_BITS):
+    if element != _in_memory(dtype) and not (count and element in INTEGER_BITS and dtype not in INTEGER_BITS):
         raise Unsupported(f"{tensor} is accessed as {element}, which is not its dtype")
     aligned = t.eq(t.mod(address, byte_width(element)), 0)
     executor.require(Obligation.BOUNDS, op, guard, aligned, f"a {op.name} of {tensor} may be misaligned")
@@ -98,19 +105,19 @@ def _record(
 
 
 def _last_stored(executor: Executor, load: Access) -> Term:
-    """What this program last put there. A store by another program, or on another trip, is a race and found as one."""
+    """What this program last put there, or else an earlier step.
+
+    A store by another program, or on another trip, is a race and found as one.
+    """
     solver = executor.workspace.solver
-    value = undefined_float(f"an element of {load.tensor} that is not written yet", Identity(load.time, load.index))
+    value = executor.contents.at(executor.goal, load.tensor, load.index, load.time)
     for earlier in executor.trace.stores_to(load.tensor):
         own, meets = load.hit_by(earlier)
         if earlier.stored is None or not solver.possible(load.guard, meets):
             continue
-        variables = list(own.values())
-        affine = t.and_(*[fact for fact in conjuncts(meets) if not fact.has_reals])
-        writer = dict(zip(variables, solver.witness(load.guard, variables, affine), strict=True))
-        found = t.and_(*[t.below(writer[v], int(v.hi) + 1) for v in variables], substitute(meets, writer))
-        if solver.possible(load.guard, t.and_(for_some(variables, meets), t.not_(found))):
+        if (traced := writer_of(solver, load.guard, list(own.values()), meets)) is None:
             raise Unsupported(f"a load of {load.tensor} whose element the prover cannot trace to one store")
+        writer, found = traced
         stored = substitute(earlier.stored, {v: writer[twin] for v, twin in own.items()})
         value = t.ite(solver.decide(load.guard, found), stored, value)
         executor.workspace.used("load_after_store")

@@ -14,6 +14,7 @@ from tfe_trl.triton_ir.program import Op, Program, Value
 from tfe_trl.verifier.leads import Obligation
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import accesses, comparisons, floats, loops, reductions, words
+from tfe_trl.verifier.prove.execution.contents import Contents
 from tfe_trl.verifier.prove.execution.executor import Executor
 from tfe_trl.verifier.prove.execution.hints import Hints
 from tfe_trl.verifier.prove.execution.literals import Readings, literal
@@ -27,8 +28,8 @@ from tfe_trl.verifier.prove.workspace import Workspace
 class Execution(Executor):
     lacks = frozenset({Opcode.FPTOSI, Opcode.FPTOUI, Opcode.FLOOR, Opcode.CEIL, Opcode.REMF, Opcode.SIN, Opcode.COS})
 
-    def __init__(self, program: Program, workspace: Workspace) -> None:
-        super().__init__(workspace)
+    def __init__(self, program: Program, workspace: Workspace, contents: Contents | None = None) -> None:
+        super().__init__(workspace, contents or Contents())
         self._defined_by = {result: op for op in program.walk() for result in op.results}
         self._program, self._hints, self.readings = program, Hints(program, self._defined_by), Readings(self.goal)
 

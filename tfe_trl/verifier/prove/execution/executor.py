@@ -17,6 +17,7 @@ from tfe_trl.verifier.leads import Obligation
 from tfe_trl.verifier.prove import budgets
 from tfe_trl.verifier.prove.budgets import Budget, Stopped, Unsupported
 from tfe_trl.verifier.prove.execution import floats
+from tfe_trl.verifier.prove.execution.contents import TICKS_OF_A_STEP, Contents
 from tfe_trl.verifier.prove.execution.machine import undefined_integer
 from tfe_trl.verifier.prove.execution.nonlinear import Nonlinear
 from tfe_trl.verifier.prove.execution.tiles import Either, Tile, lane_variables
@@ -27,12 +28,12 @@ THREADS = 128  # a scalar op holds up a whole block
 
 
 class Executor(ABC):
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace, self.goal = workspace, workspace.goal
+    def __init__(self, workspace: Workspace, contents: Contents) -> None:
+        self.workspace, self.goal, self.contents = workspace, workspace.goal, contents
         self.trace = Trace()
         self.values: dict[Value, Tile] = {}
         self.trusting = False  # while a loop's closed form is being guessed; the guess is then checked
-        self.clock = itertools.count()
+        self.clock = itertools.count(contents.step * TICKS_OF_A_STEP)
         self._budget = Budget(budgets.EXECUTED_OPS, "operations")
 
     @abstractmethod

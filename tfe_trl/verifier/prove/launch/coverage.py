@@ -14,6 +14,7 @@ from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Term, TermOp, subterms
 from tfe_trl.terms.term_ops import INTEGER_DIVISIONS
 from tfe_trl.verifier.prove.execution.addresses import without_choices
+from tfe_trl.verifier.prove.execution.contents import element_of
 from tfe_trl.verifier.prove.execution.trace import Access, Trace
 from tfe_trl.verifier.prove.goal import counter, for_some, same, within
 from tfe_trl.verifier.prove.scope import conjuncts
@@ -23,7 +24,7 @@ from tfe_trl.verifier.prove.workspace import Workspace
 def gap(trace: Trace, workspace: Workspace, tensor: str) -> tuple[Term, tuple[Term, ...]]:
     """The condition under which an element is never written, and that element."""
     shape, programs = workspace.goal.shapes[tensor], workspace.goal.program_variables
-    element = tuple(counter(f"element{axis}", extent) for axis, extent in enumerate(shape))
+    element = element_of(workspace.goal, tensor)
     plain, swizzled = [], []
     for store in trace.stores_to(tensor):
         if not store.guard.uses(TermOp.READ, TermOp.GUESS) and _dividends(store.index, programs):

@@ -1,0 +1,179 @@
+"""What the earlier steps of a program leave in memory. Only the programs that write what is asked for are run."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+
+from tfe_trl.spec.solution import Call, Candidate, Copy, Fill, TorchStep
+from tfe_trl.terms.dtypes import FLOAT_BITS
+from tfe_trl.terms.evaluate import Array, evaluate, operation_count
+from tfe_trl.terms.opcodes import Opcode
+from tfe_trl.triton_ir.program import Op, Program
+from tfe_trl.verifier.refute.faults import Fault, Undecided
+from tfe_trl.verifier.refute.formats import round_to
+from tfe_trl.verifier.refute.instance import Inputs, Instance, ProgramId
+from tfe_trl.verifier.refute.lanewise import Arithmetic
+from tfe_trl.verifier.refute.slicing import Dependencies
+from tfe_trl.verifier.refute.tile_interpreter import Interpreter
+from tfe_trl.verifier.refute.writers import possible_writers
+
+_STEPS_TO_START = 30
+_OPERATIONS_PER_STEP, _MOST_OPERATIONS = 256, 1 << 22
+_REMEMBERED_RUNS = 4
+
+Found = tuple[Array, Array]
+"""Values, and which of them no step has written."""
+
+
+@dataclass(frozen=True, eq=False)
+class Launched:
+    program: Program
+    candidate: Candidate
+
+    @cached_property
+    def dependencies(self) -> Dependencies:
+        return Dependencies(self.program)
+
+    @cached_property
+    def targets(self) -> set[str]:
+        """At least the tensors that it stores to."""
+        pointers = self.dependencies.behind(op.operands[0] for op in self.program.walk() if op.name is Opcode.STORE)
+        arguments = zip(self.program.parameters, self.program.body.arguments, strict=True)
+        return {name for name, value in arguments if value in pointers and value.type.pointer}
+
+
+@dataclass
+class _Replayed:
+    """Of a launch, on one set of inputs."""
+
+    inputs: Inputs
+    interpreter: Interpreter
+    programs: set[ProgramId] = field(default_factory=set)
+    written: dict[str, dict[int, Array]] = field(default_factory=dict)
+
+
+class Earlier:
+    """The last of some steps, and through `previous` the others. Its methods raise `Undecided`."""
+
+    def __init__(self, steps: Sequence[Launched | TorchStep], spend: Callable[[int], None]) -> None:
+        self.previous = Earlier(steps[:-1], spend) if steps[1:] else None
+        self._step, self._spend = steps[-1], spend
+        self._replays: dict[tuple[object, ...], _Replayed] = {}
+        self.ops: list[Op] = [op for step in steps if isinstance(step, Launched) for op in step.program.walk()]
+        self.written = {name for step in steps for name in _targets(step)}
+
+    def take(self, inputs: Inputs, arithmetic: Arithmetic, name: str, flat: Array) -> Found:
+        step, before = self._step, partial(_before, self.previous, inputs, arithmetic)
+        if name not in _targets(step) or name in inputs.instance.candidate.inputs:
+            return before(name, flat)
+        if isinstance(step, Launched):
+            return self._stored(step, inputs, arithmetic, name, flat)
+        self._spend(1 + flat.size // _OPERATIONS_PER_STEP)
+        instance, tensor = inputs.instance, inputs.instance.tensors[name]
+        match step:
+            case Fill(_, value):
+                values, missing = np.full(flat.shape, value), np.zeros(flat.shape, bool)
+            case Copy(_, source, offset, strides):
+                start, *steps = instance.candidate.extents((offset, *strides), instance.shape)
+                values, missing = before(source, start + sum(map(np.multiply, tensor.unflatten(flat), steps)))
+            case Call():
+                values, missing = self._computed(step, inputs, before, flat), np.zeros(flat.shape, bool)
+        if tensor.dtype not in FLOAT_BITS and isinstance(step, Copy) and values.dtype.kind == "f":
+            raise Undecided("a cast from floats to integers")
+        rounds = tensor.dtype in FLOAT_BITS and not arithmetic.exact
+        return (round_to(values, tensor.dtype) if rounds else values).astype(arithmetic.dtype(tensor.dtype)), missing
+
+    def _computed(self, call: Call, inputs: Inputs, before: Callable[[str, Array], Found], flat: Array) -> Array:
+        instance = inputs.instance
+
+        def read(name: str, index: tuple[Array, ...]) -> Array:
+            tensor = instance.tensors[name]  # a padded window asks about places outside it
+            where = np.asarray(
+                tensor.flatten(tuple(np.clip(i, 0, n - 1) for i, n in zip(index, tensor.shape, strict=True)))
+            )
+            values, missing = before(name, where.ravel())
+            if missing.any():
+                raise Undecided("the library is given an element that is not written")
+            return values.reshape(where.shape)
+
+        formula = instance.candidate.bind(call.value, instance.shape)
+        each = operation_count(formula, dict.fromkeys(call.index, 1))
+        self._spend(each * flat.size // _OPERATIONS_PER_STEP)
+        parts = np.array_split(flat, min(flat.size, math.ceil(each * flat.size / _MOST_OPERATIONS) or 1))
+        indices = (dict(zip(call.index, instance.tensors[call.tensor].unflatten(part), strict=True)) for part in parts)
+        return np.concatenate([evaluate(formula, index, read)[0] for index in indices])
+
+    def _stored(self, launch: Launched, inputs: Inputs, arithmetic: Arithmetic, name: str, flat: Array) -> Found:
+        replayed = self._replay_of(launch, inputs, arithmetic)
+        known, instance = replayed.written.setdefault(name, {}), replayed.inputs.instance
+        self._spend(flat.size // 16)
+
+        def next_writer(first: int, last: int) -> ProgramId | None:
+            writers = possible_writers(
+                launch.program, launch.dependencies.stores, instance, (name, first), self._spend, last
+            )
+            return next((program for program in writers if program not in replayed.programs), None)
+
+        wanted, guess = np.unique(flat).tolist(), None
+        for element in wanted:
+            if element not in known and guess is not None and guess not in replayed.programs:
+                self._run(replayed, guess)  # the next element is mostly the next program's, and a search is dear
+                guess = _following(guess, instance) if element in known else None
+            while element not in known and (program := next_writer(element, element)):
+                self._run(replayed, program)
+                guess = _following(program, instance)
+            if element not in known and next_writer(element, wanted[-1]) is None:
+                break
+        places, dtype = flat.tolist(), arithmetic.dtype(instance.tensors[name].dtype)
+        values = np.array([known.get(place, 0) for place in places], dtype)
+        missing = np.array([place not in known for place in places], bool)
+        if missing.any():
+            values[missing], missing[missing] = _before(self.previous, inputs, arithmetic, name, flat[missing])
+        return values, missing
+
+    def _replay_of(self, launch: Launched, inputs: Inputs, arithmetic: Arithmetic) -> _Replayed:
+        key = arithmetic, *inputs.instance.shape.values(), json.dumps(inputs.recipe.to_json())
+        if key not in self._replays:
+            if len(self._replays) == _REMEMBERED_RUNS:
+                del self._replays[next(iter(self._replays))]
+            interpreter = Interpreter(launch.program, launch.dependencies, launch.dependencies.whole, arithmetic)
+            instance = Instance(launch.candidate, inputs.instance.shape, self.previous)
+            self._replays[key] = _Replayed(Inputs(instance, inputs.recipe), interpreter)
+        return self._replays[key]
+
+    def _run(self, replayed: _Replayed, program: ProgramId) -> None:
+        try:
+            trace = replayed.interpreter.run(replayed.inputs, program, _MOST_OPERATIONS // 8)
+        except Fault:  # it is found when that launch has its own turn
+            raise Undecided("an earlier launch faults") from None
+        replayed.programs.add(program)
+        for name, written in trace.written.items():
+            replayed.written.setdefault(name, {}).update(
+                zip(written.indices.tolist(), written.values.tolist(), strict=True)
+            )
+        self._spend(
+            _STEPS_TO_START + replayed.interpreter.steps + sum(w.indices.size for w in trace.written.values()) // 16
+        )
+
+
+def _targets(step: Launched | TorchStep) -> set[str]:
+    return step.targets if isinstance(step, Launched) else {step.tensor}
+
+
+def _following(program: ProgramId, instance: Instance) -> ProgramId | None:
+    number = program[0] + instance.grid[0] * (program[1] + instance.grid[1] * program[2]) + 1
+    return instance.program(number) if number < instance.program_count else None
+
+
+def _before(earlier: Earlier | None, inputs: Inputs, arithmetic: Arithmetic, name: str, flat: Array) -> Found:
+    if name in inputs.instance.candidate.inputs:
+        return inputs.take(name, flat), np.zeros(flat.shape, bool)
+    if earlier is None:
+        return np.zeros(flat.shape, arithmetic.dtype(inputs.instance.tensors[name].dtype)), np.ones(flat.shape, bool)
+    return earlier.take(inputs, arithmetic, name, flat)
