@@ -3,6 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_UNFORESEEN = (
+    LookupError,
+    ValueError,
+    TypeError,
+    RuntimeError,
+    StopIteration,
+    ArithmeticError,
+    AttributeError,
+    MemoryError,
+)
+
 
 class Untraceable(Exception):
     """The node does something that a spec cannot say."""
@@ -31,7 +42,7 @@ def as_untraceable() -> Iterator[None]:
     """One odd node must not cost the others."""
     try:
         yield
-    except (LookupError, ValueError, TypeError, RuntimeError, StopIteration, ArithmeticError) as error:
+    except _UNFORESEEN as error:
         raise Untraceable(f"its graph has a form that the tracer does not foresee ({summary(error)})") from None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 import torch
 
+from tfe_trl.datasets_builder.added.finiteness import why_not_finite
 from tfe_trl.datasets_builder.added.problem_file import code_in
 from tfe_trl.datasets_builder.added.task import Code, task_of
 from tfe_trl.datasets_builder.no_task import Untraceable
@@ -22,6 +24,9 @@ from tfe_trl.spec.keys import Key, did_you_mean, is_model
 from tfe_trl.spec.lock import Node, Release, add_releases, check_open_to_adding, read_lock
 from tfe_trl.spec.problem import EVERY_CALL, Problem
 from tfe_trl.terms.json_form import brief
+from tfe_trl.terms.term import TermOp
+
+logger = logging.getLogger(__name__)
 
 Library = str | Sequence[str] | None
 
@@ -120,7 +125,18 @@ def _lock_for(name: str) -> Path:
 def _locked(lock: Path, name: str, specs: Mapping[str, Problem]) -> list[Problem]:
     found = Release({node: Node(spec) for node, spec in specs.items()}, {})
     _, release = add_releases(lock, {name: found}, extend=True)[name]
+    for spec in (release.nodes[node].spec for node in specs):
+        if why := _why_unprovable(spec):
+            logger.warning("No answer to %s can be proved right: %s.", spec.key, why)
     return [release.nodes[node].spec for node in specs]
+
+
+def _why_unprovable(spec: Problem) -> str | None:
+    if any(output.value.uses(TermOp.PRODOF) for output in spec.outputs.values()):
+        return "the prover has no rule for a product along an axis yet"
+    if why_not_finite(spec, may_vanish=False):
+        return "it divides by a norm or a count that may be 0, so give it a range or an epsilon"
+    return None
 
 
 def _library(library: Library) -> tuple[str, ...]:

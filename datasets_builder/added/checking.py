@@ -231,15 +231,13 @@ def _compare(name: str, output: Output, inputs: Mapping[str, Array], computed: A
     grid = np.ix_(*map(partial(_spread, random), computed.shape, _positions(output)))
 
     def read(tensor: str, index: tuple[Array, ...]) -> Array:
-        """Outside a tensor lies what spoils any value that uses it."""
+        """Outside a tensor of floats lies what spoils any sum or extremum."""
         data = inputs[tensor]
         inside = tuple(np.clip(i, 0, n - 1) for i, n in zip(index, data.shape, strict=True))
         is_outside = sum(i != j for i, j in zip(index, inside, strict=True))
-        return (
-            np.where(is_outside, np.nan, data[inside])
-            if data.dtype.kind == "f" and np.any(is_outside)
-            else data[inside]
-        )
+        if data.dtype.kind != "f" or not np.any(is_outside):
+            return data[inside]
+        return np.where(is_outside, np.copysign(1 + 2 * np.abs(data).max(), data[inside]), data[inside])
 
     claimed, error = evaluate(output.value, dict(zip(output.index, grid, strict=True)), read)
     is_finite = np.isfinite(computed[grid])

@@ -5,12 +5,10 @@ This is readier than the verifier to see a softmax or a guard, since a range tha
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 
 from tfe_trl.datasets_builder.added.outline import outline
 from tfe_trl.datasets_builder.input_ranges import FP16_RESULT, LARGEST_RESULT
-from tfe_trl.datasets_builder.pytorch.symbolic_sizes import always
 from tfe_trl.spec.problem import Problem
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES
@@ -49,18 +47,22 @@ class _Bounds(Bounds):
     def on_real(self, term: Term) -> Interval:
         return Interval(float(term.data), float(term.data))
 
+    def _count(self, total: Term) -> Interval:
+        """An inner sum's count may depend on this one's variable."""
+        count = super()._count(total)
+        if count.is_finite:
+            self._limits[total.variable] = t.var(total.variable.name, lo=0, hi=count.hi - 1)
+        return count
+
     def on_binder(self, term: Term) -> Interval:
-        count = self._bounded(term.count)
-        if count.hi < math.inf:
-            self._limits[term.variable] = t.var(term.variable.name, lo=0, hi=count.hi - 1)
+        self._count(term)
         result = super().on_binder(term)
         is_count = self._may_vanish and term.op is TermOp.SUM and not any(x.reads_a_real for x in subterms(term))
         return result._replace(lo=1) if is_count and result.lo == 0 and result.hi >= 1 else result
 
     def on_arithmetic(self, term: Term) -> Interval:
-        is_by_a_count = term.op is TermOp.DIV and term.right.op is TermOp.TO_REAL and self.of(term.right).lo <= 0
-        if is_by_a_count and always(t.lt(0, self._bounded(term.right.operand))):  # which its bounds alone do not show
-            self._done[term.right] = self.of(term.right)._replace(lo=1)
+        if term.op is TermOp.DIV and _counts_a_window(term.right) and (count := self.of(term.right)).lo < 1 <= count.hi:
+            self._done[term.right] = count._replace(lo=1)
         result = super().on_arithmetic(term)
         is_positive = term.op is TermOp.DIV and all(self.of(x).lo >= 0 for x in term.args)
         return result._replace(lo=max(result.lo, 0)) if is_positive else result
@@ -111,3 +113,10 @@ class _Bounds(Bounds):
         pattern = pattern.operand if pattern.op is TermOp.ABS else pattern
         is_never_zero = pattern.op is TermOp.EXP or self.of(total).lo > 0
         return (self._may_vanish or is_never_zero) and outline(term) == outline(pattern)
+
+
+def _counts_a_window(term: Term) -> bool:
+    """Bounds alone do not show that a window has an element."""
+    return (
+        term.op is TermOp.TO_REAL and not term.uses(TermOp.READ) and term.uses(TermOp.MIN, TermOp.MAX, TermOp.FLOORDIV)
+    )

@@ -67,7 +67,9 @@ def problem_of(key: str, call: Call, traced: Trace, ranges: Mapping[str, Input])
     buffers = tuple(path for path, tensor in own.items() if not isinstance(tensor, torch.nn.Parameter))
     module = Module("", None, call.arguments, call.parameters, returns, buffers, training=call.training)
     launch = Launch((*inputs, *outputs), ())
-    return as_stored(Problem(key, _family(traced, outputs), inputs, outputs, {}, {}, call.domains, launch, module))
+    spec = Problem(key, _family(traced, outputs), inputs, outputs, {}, {}, call.domains, launch, module)
+    rounds_to = {dtype_name(value.data.dtype, "") for value in traced.values if value.is_narrow}
+    return as_stored(spec if rounds_to == {spec.dtype} else spec.all_in_fp32)
 
 
 def _written(term: Term, reached: Term = t.TRUE) -> Term:
@@ -138,9 +140,10 @@ class _Interpreter(Interpreter):
     def _compute(self, value: Value, index: Index) -> Term:
         try:
             term = super()._compute(value, index)
-            if term.sort is Sort.INT and value.op and value.data.dtype.itemsize < 8:
+            if value.op and not value.data.is_floating_point() and term.sort is not Sort.BOOL:
                 limits = torch.iinfo(value.data.dtype)
-                if not limits.min <= term.lo <= term.hi <= limits.max:
+                fits = limits.min <= term.lo <= term.hi <= limits.max
+                if not (fits if term.sort is Sort.INT else limits.bits >= 32):  # a count or a position has no bounds
                     raise Untraceable(f"its {value.kind} may overflow {value.data.dtype}")
         except Untraceable as error:
             raise error.at(value.module) from None

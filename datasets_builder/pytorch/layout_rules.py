@@ -190,6 +190,19 @@ def _unfold(it: Interpreter, out: Value, index: Index, x: Value, axis: int, size
     return it.at(x, with_axis(index[:-1], axis, t.add(t.mul(step, index[:-1][axis]), index[-1])))
 
 
+def _restrided(it: Interpreter, out: Value, index: Index, x: Value, *_: Any) -> Term:
+    """Torch gives other strides to axes of length 1."""
+    axes = zip(it.shape(x), x.data.stride(), out.data.stride(), strict=False)
+    is_moved = any(n is not ONE and it.size(a) is not it.size(b) for n, a, b in axes)
+    if (
+        is_moved
+        or it.shape(x) != it.shape(out)
+        or it.size(x.data.storage_offset()) is not it.size(out.data.storage_offset())
+    ):
+        raise Untraceable("it uses as_strided, which specs cannot express yet")
+    return it.at(x, index)
+
+
 def _copy(it: Interpreter, out: Value, index: Index, x: Value, source: Value, *_: Any) -> Term:
     return it.broadcast(source, index)
 
@@ -260,6 +273,7 @@ RULES: Rules = {
     "repeat": _repeat,
     "flip": _flip,
     "diagonal": _diagonal,
+    "as_strided": _restrided,
     "unfold": _unfold,
     "copy": _copy,
     "slice_scatter": _slice_scatter,

@@ -94,6 +94,13 @@ def test_a_changed_task_gets_a_new_version_and_nothing_is_lost(project):
     assert tfe.spec.get("mine@1.0:a") == first and tfe.spec.get("mine:b").key == "mine@1.1:b"
 
 
+def test_a_task_that_no_answer_can_pass_is_added_with_a_warning(project, caplog):
+    tfe.spec.add("mine:positive", lambda x: x / x.norm(), X)
+    assert not caplog.records
+    tfe.spec.add("mine:any", lambda x: x / x.norm(), X, ranges={"x": (-1, 1)})
+    assert "No answer to mine@1.0:any can be proved right" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("key", "code", "options", "message"),
     [

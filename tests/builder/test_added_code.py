@@ -58,6 +58,8 @@ KINDS = {
     "max pool": (nn.MaxPool2d(3, 2, 1, dilation=2, ceil_mode=True), PLANES),
     "average pool": (nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False), PLANES),
     "adaptive pool": (nn.AdaptiveAvgPool2d((4, 3)), PLANES),
+    "pooled tokens": (lambda x: F.adaptive_avg_pool1d(x.transpose(1, 2), 1), LINES),
+    "scans of scans": (lambda x: x.cumsum(0).log_softmax(0).cumsum(0), ROWS),
     "batch statistics": (nn.BatchNorm2d(6), PLANES),
     "running statistics": (nn.BatchNorm1d(6).eval(), LINES),
     "instance norm": (nn.InstanceNorm1d(6, affine=True), LINES),
@@ -133,6 +135,11 @@ def test_a_long_chain_is_stored_and_printed_as_a_graph():
 def test_the_steps_that_the_code_rounds_are_marked():
     spec = task(lambda x, y: x.float().exp().tanh().bfloat16() * y + y, ROWS.bfloat16(), OTHER.bfloat16())
     assert with_roundings(spec.as_modelled("Y_2")) == "bf16(bf16(bf16(tanh(exp(X[i0, i1]))) * Y[i0, i1]) + Y[i0, i1])"
+
+
+def test_a_rounding_to_fp16_licenses_none_to_bf16():
+    spec = task(lambda x: (x.tanh() + x).bfloat16(), ROWS.half())
+    assert (spec.dtype, spec.outputs["Y"].narrow) == ("bf16", ())
 
 
 def test_a_module_is_left_as_it_was():
