@@ -42,8 +42,8 @@ constants are kept.""",
 is read, never run: it may use shapes, strides, `if` on shapes, loops of fixed length, helpers, grid lambdas, \
 triton.heuristics and triton.autotune with up to {limits.MAX_PROGRAM_CONFIGS} configs.
 - Leave only allocations, views, casts, copies and fills to torch. Keep no state between calls, read no tensor's \
-values on the host, and refuse no shape of the domain. A call may take {limits.MAX_PROGRAM_STEPS} steps on the GPU, and \
-{limits.MAX_BOXES} ranges of shapes may differ in their constexprs or branches.""",
+values on the host, and refuse no shape of the domain. A call may take {limits.MAX_PROGRAM_STEPS} steps on the GPU, \
+and {limits.MAX_BOXES} ranges of shapes may differ in their constexprs or branches.""",
 }
 _IMPORTS = "\n".join(allowed.IMPORTS[name] for name in ("triton", "tl", "libdevice"))
 
@@ -94,6 +94,7 @@ def _code(module: Module) -> list[str]:
     arguments = ", ".join(
         name if value == TensorRef(name) else f"{name}={_spelled(value)}" for name, value in module.arguments.items()
     )
+    lines += ["The operands of dots and convolutions may be rounded to tf32."] * module.tf32
     return [*lines, f"It is called with ({arguments}), and returns {_spelled(module.returns)}."]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 
@@ -21,7 +22,8 @@ class Goal:
         self.candidate = candidate
         self.dimensions = {name: t.var(name, lo=d.lo, hi=d.hi) for name, d in candidate.domains.items()}
         self.shapes = {name: tuple(map(self.bind, tensor.shape)) for name, tensor in candidate.tensors.items()}
-        self.symbolic_strides = frozenset().union(*(e.free for shape in self.shapes.values() for e in shape[1:]))
+        inner = [extent for shape in self.shapes.values() for extent in shape[1:] if extent.free]
+        self.symbolic_strides = frozenset(inner).union(*(extent.free for extent in inner))
         self.grid = (*map(self.bind, candidate.launch.grid), *[t.integer(1)] * (3 - len(candidate.launch.grid)))
         self.numbering, (rows, columns, layers) = numbering, self.grid
         extents = self.grid if numbering is None or numbering.group else (t.mul(rows, columns), t.integer(1), layers)
@@ -43,6 +45,10 @@ class Goal:
         return [(output, node) for output, node in nodes if node.op is TermOp.SUM and node.count.op is TermOp.INT]
 
     @cached_property
+    def has_maxima(self) -> bool:
+        return any(TermOp.MAXOF in output.value.ops for output in self.candidate.outputs.values())
+
+    @cached_property
     def sum_lengths(self) -> set[int]:
         """Of the spec's sums. The kernel's sums of one or two terms are given the same form as the spec's."""
         return {total.count.data for _, total in self._fixed_sums}
@@ -58,6 +64,12 @@ class Goal:
             if any(total.variable in i.free and i.free & set(output.index) for i in read.indices)
         ]
         return 1 << (max(counts) - 1).bit_length() if counts else 0
+
+    def expect_sums_of(self, value: Term, formula: Term) -> None:
+        """Short sums are written out only if the kernel's are, which shows in its having more reads of a tensor."""
+        own, theirs = (Counter(node.name for node in subterms(x) if node.reads_a_real) for x in (value, formula))
+        is_written_out = any(count > max(2, 2 * theirs[name]) for name, count in own.items())
+        self.taps = budgets.TAPS if is_written_out else 0
 
     def with_program_number(self, term: Term) -> Term:
         """`term`, with any `major id · extent + minor id` in it as that one number."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -10,12 +11,12 @@ from tfe_trl.spec.solution import Candidate
 from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import formula as formula_text
 from tfe_trl.terms.term import Term, TermOp, subterms
-from tfe_trl.terms.term_ops import EXTREMA
+from tfe_trl.terms.term_ops import EXTREMA, INTEGER_DIVISIONS
 from tfe_trl.triton_ir.program import Program
 from tfe_trl.verifier.leads import Attempt, Explain, Lead, Obligation
 from tfe_trl.verifier.prove import regions
-from tfe_trl.verifier.prove.budgets import Stopped
-from tfe_trl.verifier.prove.execution.contents import Contents, element_of
+from tfe_trl.verifier.prove.budgets import Stopped, Unsupported
+from tfe_trl.verifier.prove.execution.contents import Contents, at_each_element, element_of
 from tfe_trl.verifier.prove.execution.execute import Execution
 from tfe_trl.verifier.prove.execution.trace import Access, Control, Hazard, Trace
 from tfe_trl.verifier.prove.explaining.parting import explain
@@ -30,6 +31,7 @@ from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.scope import Scope, conjuncts
 from tfe_trl.verifier.prove.sites import Element, Sites
 from tfe_trl.verifier.prove.values.equality import Difference, Equality
+from tfe_trl.verifier.prove.values.maxima import with_the_formulas_maxima
 from tfe_trl.verifier.prove.workspace import Workspace
 
 NO_POSITION = -1
@@ -137,6 +139,8 @@ class _Proof:
 
     def _check_output(self, store: Access, stored: Term, trace: Trace) -> None:
         try:
+            if self._goal.candidate.problem.module:
+                store, stored = self._as_in_the_formula(store, stored, trace)
             self._check_store(store, stored, races.overwritten(store, trace, self._solver), trace)
         except Stopped as stopped:
             stopped.position = store.position
@@ -144,6 +148,23 @@ class _Proof:
                 _unequal(store, store.guard), store.guard, (store.tensor, store.index), why=self._while_comparing
             )
             raise
+
+    def _as_in_the_formula(self, store: Access, stored: Term, trace: Trace) -> tuple[Access, Term]:
+        """An added task's tensors have axes that a kernel may take as one, and its formula may have maxima."""
+        is_flat = any(i.uses(*INTEGER_DIVISIONS) for i in store.index)
+        if is_flat and not self.leads and not trace.barriers and not store.guard.has_reals:
+            with suppress(Unsupported):  # in an element's own coordinates, the quotients and remainders fall away
+                (found, stored), index = (
+                    at_each_element(store, self._goal, self._solver),
+                    element_of(self._goal, store.tensor),
+                )
+                guard = t.and_(within(index, self._goal.shapes[store.tensor]), found)
+                store = replace(store, guard=guard, counters=(), lanes=(), index=index, stored=stored)
+        formula = self._goal.element(store.tensor, store.index)
+        if not store.guard.has_reals and self._is_defined(store, stored):
+            stored = with_the_formulas_maxima(self._workspace, stored, formula, Scope(store.guard))
+        self._goal.expect_sums_of(stored, formula)
+        return store, stored
 
     def _check_infinity_test(self, test: Control) -> None:
         """Tests of equal terms count as one, and may cancel before a store is checked. Overflow could part them."""

@@ -11,7 +11,6 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import combine, factors_of, linear, linear_parts
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Term, TermOp
-from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution.trace import Access
 from tfe_trl.verifier.prove.scope import Scope, by_cases, prune, truth
 from tfe_trl.verifier.prove.solver import Solver
@@ -55,11 +54,10 @@ def _divide(solver: Solver, guard: Term, offset: Term, extent: Term) -> tuple[Te
     if extent.op is TermOp.INT:
         whole = linear(0, {m: c // extent.data for m, c in parts.items() if c % extent.data == 0})
         nearest = constant // extent.data
-    elif extent.op is TermOp.VAR:
-        whole = combine(0, *[(c, _cofactor(m, extent)) for m, c in parts.items() if extent in factors_of(m)])
-        nearest = 0
-    else:
-        raise Unsupported("a tensor whose inner axis is an expression of the dimensions")
+    else:  # by the extent's longest monomial; the rest of it must then cancel
+        lead, times = max(linear_parts(extent)[1].items(), key=lambda part: len(factors_of(part[0])))
+        multiples = [(c // times, m) for m, c in parts.items() if Counter(factors_of(lead)) <= Counter(factors_of(m))]
+        whole, nearest = combine(0, *[(c, _cofactor(m, lead)) for c, m in multiples]), 0
     candidates = [t.add(whole, nearest + carry) for carry in (0, 1, -1)]
     for candidate in candidates:
         rest = t.sub(offset, t.mul(candidate, extent))
@@ -67,10 +65,11 @@ def _divide(solver: Solver, guard: Term, offset: Term, extent: Term) -> tuple[Te
             return candidate, rest
     if extent.op is TermOp.INT:
         return t.floordiv(offset, extent), t.mod(offset, extent)
-    if (only := solver.lowest(guard, extent)) == solver.highest(guard, extent):  # a branch for one size
+    is_one_size = extent.op is TermOp.VAR and (only := solver.lowest(guard, extent)) == solver.highest(guard, extent)
+    if is_one_size:  # as in a branch for it
         return _divide(solver, guard, substitute(offset, {extent: t.integer(int(only))}), t.integer(int(only)))
     return whole, t.sub(offset, t.mul(whole, extent))
 
 
 def _cofactor(monomial: Term, factor: Term) -> Term:
-    return reduce(t.mul, (Counter(factors_of(monomial)) - Counter([factor])).elements(), t.integer(1))
+    return reduce(t.mul, (Counter(factors_of(monomial)) - Counter(factors_of(factor))).elements(), t.integer(1))

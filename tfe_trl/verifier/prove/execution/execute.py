@@ -127,7 +127,16 @@ class Execution(Executor):
             terms = [self.goal.with_program_number(t.add(*terms)) if numbered is whole else numbered, t.integer(0)]
         if op.name in opcodes.DIVISIONS:
             self.goal.notice_groups(terms[0], terms[1], partial(self.workspace.solver.holds, place.facts))
-        return Machine(op, self.nonlinear(place.facts), require, self.trusting).evaluate(terms)
+        by_an_argument = op.name in opcodes.DIVISIONS and self._is_an_argument(op.operands[1])
+        return Machine(op, self.nonlinear(place.facts), require, self.trusting, by_an_argument).evaluate(terms)
+
+    def _is_an_argument(self, value: Value) -> bool:
+        """Of the kernel, in every lane."""
+        source = self._defined_by.get(value)
+        if source is not None and (source.name in opcodes.VIEWS or source.name is Opcode.EXTSI):
+            return self._is_an_argument(source.operands[0])
+        # A hint on any copy of it could tell Triton more.
+        return value in self._program.body.arguments and all(op.name is not Opcode.HINT for op in self._program.walk())
 
     def _as_written(self, value: Value) -> Term:
         """An id times an extent of the grid, without the cases that it is split into where there are few programs."""

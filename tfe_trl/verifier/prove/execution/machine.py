@@ -1,8 +1,8 @@
 """Machine integers as mathematical ones.
 
-An integer's term is its signed value. Where an operation overflows, or divides a negative tile (which Triton
-vectorises as if it were not negative), the result is `undefined`: harmless in a lane that is thrown away, and a lead
-anywhere else.
+An integer's term is its signed value. Where an operation overflows, or divides a negative tile by what Triton
+knows to be even (which it vectorises as if it were not negative), the result is `undefined`: harmless in a lane that
+is thrown away, and a lead anywhere else.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from tfe_trl.terms.dtypes import INTEGER_BITS
 from tfe_trl.terms.integers import combine, linear_parts
 from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.term import Sort, Term, TermOp, make
+from tfe_trl.triton_ir.axes import ALIGNMENT
 from tfe_trl.triton_ir.program import Op
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import words
@@ -47,7 +48,15 @@ def fits(term: Term, bits: int) -> Term:
 class Machine:
     """Evaluates one integer op under the facts that hold where it runs."""
 
-    def __init__(self, op: Op, nonlinear: Nonlinear, require: Callable[[Term, str], None], trusting: bool) -> None:
+    def __init__(
+        self,
+        op: Op,
+        nonlinear: Nonlinear,
+        require: Callable[[Term, str], None],
+        trusting: bool,
+        divides_by_an_argument: bool = False,
+    ) -> None:
+        self._divides_by_an_argument = divides_by_an_argument
         self._op, self._nonlinear, self._require, self._trusting = op, nonlinear, require, trusting
         self._bits = INTEGER_BITS[op.results[0].type.element]
 
@@ -126,7 +135,9 @@ class Machine:
         self._require(t.lt(0, b), "a divisor may be zero or negative")
         is_quotient = self._op.name in (Opcode.DIVSI, Opcode.DIVUI)
         divide = self._nonlinear.quotient if is_quotient else self._nonlinear.remainder
-        if self._op.results[0].type.shape or self._op.name in (Opcode.DIVUI, Opcode.REMUI):
+        # Triton groups lanes by the power of two that it knows to divide b. Of an argument it knows only 16 or none.
+        is_ungrouped = b.op is TermOp.INT and b.data % (ALIGNMENT if self._divides_by_an_argument else 2) != 0
+        if (self._op.results[0].type.shape and not is_ungrouped) or self._op.name in (Opcode.DIVUI, Opcode.REMUI):
             return self._where(t.le(0, a), divide(a, b), NEGATIVE, a, b)
         natural = self._nonlinear.decide(t.le(0, a))
         return divide(a, b) if natural is t.TRUE else t.ite(natural, divide(a, b), t.neg(divide(t.neg(a), b)))

@@ -21,7 +21,8 @@ class Nonlinear:
 
     def product(self, a: Term, b: Term) -> Term:
         # row · N stays as it is, for the address to be split by N.
-        is_stride = (x.free and x.free <= self._strides and TermOp.FLOORDIV not in x.ops for x in (a, b))
+        strides = self._strides
+        is_stride = (x in strides or (x.free and x.free <= strides and TermOp.FLOORDIV not in x.ops) for x in (a, b))
         if TermOp.INT in (a.op, b.op) or any(is_stride):
             return t.mul(a, b)
         return (

@@ -8,9 +8,9 @@ from functools import reduce
 from typing import Any
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.integers import factors_of, linear_parts
+from tfe_trl.terms.integers import by_rank, factors_of, linear_parts
 from tfe_trl.terms.interpreting import TermInterpreter
-from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.substitute import substitute, unused
 from tfe_trl.terms.term import Sort, Term, TermOp, make, subterms
 from tfe_trl.terms.term_ops import DISCRETE, ROUNDINGS, SPEC_OPS
 from tfe_trl.verifier.intervals import factors
@@ -82,14 +82,30 @@ class Normaliser(TermInterpreter):
 
     def on_sum(self, term: Term, scope: Scope) -> Polynomial:
         variable, count, body = term.args
-        if count.op is not TermOp.INT or count.data > self.state.goal.taps:
+        is_countable = count.op is TermOp.INT or self.state.goal.candidate.problem.module
+        if not is_countable or count.hi > self.state.goal.taps:
             return self.sums.total(term, scope)
         self.state.used("sum_unroll")
-        return plus(*[self.of(substitute(body, {variable: t.integer(i)}), scope) for i in range(count.data)])
+        places = [i for i in range(int(count.hi)) if truth(self._solver, scope, t.lt(i, count))]
+        return plus(*[self.of(substitute(body, {variable: t.integer(i)}), scope) for i in places])
 
     def on_extremum(self, term: Term, scope: Scope) -> Polynomial:
-        chosen = self.signs.resolved(term, scope)
-        return self._opaque(term, scope) if chosen is None else self.of(chosen, scope)
+        if (chosen := self.signs.resolved(term, scope)) is not None:
+            return self.of(chosen, scope)
+        if scope.outer is None or term.uses(TermOp.MAXOF, TermOp.INF):
+            return self._opaque(term, scope)
+        # Under a sum there are no cases on its sign, so equal operands must be spelled alike.
+        operands = [self.of(arg, scope) for arg in term.args]
+        if not any(operands):
+            return {}
+        if term.op is TermOp.ABS:
+            lead = poly.leading_coefficient(operands[0])
+            return scaled(atom(t.absolute(poly.to_term(scaled(operands[0], 1 / lead)))), abs(lead))
+        return atom(make(term.op, Sort.REAL, tuple(sorted(map(poly.to_term, operands), key=by_rank))))
+
+    def on_maxof(self, term: Term, scope: Scope) -> Polynomial:
+        """One that may be the formula's own has one spelling, whatever its variables were called."""
+        return atom(_renamed(term) if term.data is None and self.state.goal.has_maxima else term)
 
     def on_modelled(self, term: Term, scope: Scope) -> Polynomial:
         """An atom, from which only a sign and a power of two come out."""
@@ -182,7 +198,7 @@ class Normaliser(TermInterpreter):
 
     on_literal = on_round
     on_abs = on_extremum
-    on_pi = on_var = on_maxof = on_rounded = _opaque
+    on_pi = on_var = on_rounded = _opaque
     on_arithmetic = on_function = on_power = _by_algebra
 
     def _underflows(self, exponent: Term, p: Polynomial, scope: Scope) -> bool:
@@ -240,6 +256,13 @@ class Normaliser(TermInterpreter):
             for monomial, c in parts.items()
         ]
         return plus(poly.constant(offset), *products)
+
+
+def _renamed(peak: Term) -> Term:
+    hi = max(0, min(peak.variable.hi, peak.count.hi - 1))
+    variable = unused(t.var(f"member of {peak.height}", lo=0, hi=hi), peak.free)
+    body = substitute(peak.body, {peak.variable: variable})
+    return t.binder(TermOp.MAXOF, variable, peak.count, _renamed(body) if body.op is TermOp.MAXOF else body, peak.data)
 
 
 def _is_quantised(term: Term) -> bool:

@@ -138,8 +138,8 @@ class Sums:
     def _atom(self, part: Sum, scope: Scope) -> Polynomial:
         if not self._solver.possible(scope.facts, part.domain):
             return {}
-        if 1 in self._state.goal.sum_lengths and (only := self._only_term(part, scope)) is not None:
-            return only
+        if (terms := self._written_out(part, scope)) is not None:
+            return terms
         part = part._replace(domain=self._canonical_domain(part, scope))
         term = t.ite(part.domain, part.body, t.ZERO)
         for variable in reversed(part.variables):
@@ -147,16 +147,18 @@ class Sums:
         self.parts[term] = part
         return atom(term)
 
-    def _only_term(self, part: Sum, scope: Scope) -> Polynomial | None:
-        variable, facts = part.variables[0], t.and_(scope.facts, part.domain)
-        if len(part.variables) > 1:
+    def _written_out(self, part: Sum, scope: Scope) -> Polynomial | None:
+        """A sum that is as short as those of the spec that are written out."""
+        goal, variable, facts = self._state.goal, part.variables[0], t.and_(scope.facts, part.domain)
+        most = max(1, goal.taps) if goal.candidate.problem.module else int(1 in goal.sum_lengths)
+        if len(part.variables) > 1 or not most:
             return None
-        at = self._solver.lowest(facts, variable)
-        if at != self._solver.highest(facts, variable):
+        first, last = self._solver.lowest(facts, variable), self._solver.highest(facts, variable)
+        if last - first >= most:
             return None
         self._state.used("sum_unroll")
-        summand = t.ite(part.domain, part.body, t.ZERO)
-        return self._normalised(substitute(summand, {variable: t.integer(int(at))}), scope)
+        summand, places = t.ite(part.domain, part.body, t.ZERO), map(t.integer, range(int(first), int(last) + 1))
+        return plus(*[self._normalised(substitute(summand, {variable: at}), scope) for at in places])
 
     def _canonical_domain(self, part: Sum, scope: Scope) -> Term:
         """The first formula seen that describes the same set here."""
