@@ -188,6 +188,10 @@ class Problem:
         return min(floats, key=lambda name: DTYPES[name].significand_bits, default="f32")
 
     @property
+    def allows_tf32(self) -> bool:
+        return self.module is not None and self.module.tf32
+
+    @property
     def all_in_fp32(self) -> Problem:
         """The same, as if the model rounded no step."""
         return replace(self, outputs={name: replace(y, narrow=()) for name, y in self.outputs.items()})

@@ -15,7 +15,7 @@ from weakref import proxy
 
 import numpy as np
 
-from tfe_trl.terms.dtypes import DTYPES
+from tfe_trl.terms.dtypes import DTYPES, TF32
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.interpreting import TermInterpreter
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, subterms
@@ -182,7 +182,7 @@ class _Scope(TermInterpreter):
         return Estimate(value, a.error + b.error + HARMLESS_SHARE * abs(value) + 8 * self.roundoff * size, a.scale)
 
     def on_round(self, term: Term) -> Estimate:
-        a, dtype = self.get(term.operand), DTYPES[term.data]
+        a, dtype = self.get(term.operand), DTYPES.get(term.data, TF32)
         size = abs(a.value) + a.error
         lost = 2.0**-dtype.significand_bits * (size if a.scale is not None else np.maximum(size, dtype.least_normal))
         if term.operand.op in (TermOp.ADD, TermOp.SUB) and all(x.op is TermOp.READ for x in term.operand.args):

@@ -171,6 +171,14 @@ def factors(term: Term) -> Counter[Term]:
     return factors(term.left) + factors(term.right) if term.op is TermOp.MUL else Counter([term])
 
 
+def is_a_dot(total: Term) -> bool:
+    """Whether a formula's sum is one, or the innermost of a convolution. A sum of squares is neither."""
+    body = total.body if total.op is TermOp.SUM else total
+    while body.is_masked:
+        body = max(body.arms, key=lambda arm: arm.uses(TermOp.READ))
+    return total.op is TermOp.SUM and sum(factor.uses(TermOp.READ) for factor in factors(body)) > 1
+
+
 def product(powers: Iterable[tuple[Interval, int]]) -> Interval:
     """Knows that even powers are not negative."""
     result = Interval(1, 1)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from tfe_trl.spec.problem import Problem
+from tfe_trl.terms.dtypes import TF32
 from tfe_trl.terms.evaluate import Array
 from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Sort, Term, TermOp, make
+from tfe_trl.verifier.intervals import is_a_dot
 from tfe_trl.verifier.refute.formats import roundoff, smallest
 
 HARMLESS_GAP = 2.0**-50  # absolute, in an output
@@ -18,8 +20,8 @@ _PEAK_SHARE = 2.0**-18  # of a program's largest result: an error that is let of
 def with_roundings(problem: Problem, output: str) -> Term:
     """The formula as the model rounds it before the store, with the operands of attention's two dots rounded too."""
 
-    def rounded(term: Term) -> Term:
-        return make(TermOp.ROUND, Sort.REAL, (term,), problem.dtype)
+    def rounded(term: Term, dtype: str = problem.dtype) -> Term:
+        return make(TermOp.ROUND, Sort.REAL, (term,), dtype)
 
     def score(dot: Term) -> Term:
         return make(TermOp.SUM, Sort.REAL, (dot.variable, dot.count, rounded(dot.body)))
@@ -27,7 +29,12 @@ def with_roundings(problem: Problem, output: str) -> Term:
     def weight(exponential: Term) -> Term:
         return rounded(rewrite(exponential, TermOp.SUM, score)) if TermOp.SUM in exponential.ops else exponential
 
+    def in_tf32(total: Term) -> Term:
+        body = rounded(rounded(total.body, TF32.name), TF32.name) if is_a_dot(total) else total.body
+        return make(TermOp.SUM, Sort.REAL, (total.variable, total.count, body))
+
     formula = problem.as_modelled(output)
+    formula = rewrite(formula, TermOp.SUM, in_tf32) if problem.allows_tf32 else formula
     unstored = formula.operand if formula.op is TermOp.ROUND else formula
     return rewrite(unstored, TermOp.SUM, lambda total: rewrite(total, TermOp.EXP, weight))
 

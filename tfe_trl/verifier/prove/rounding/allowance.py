@@ -196,6 +196,11 @@ class Allowance:
         """Likewise."""
         return self._is_fine_enough(operand) and loaded_from(other) in self._formula.weighted
 
+    def may_be_in_tf32(self, product: Term) -> bool:
+        """Whether both factors of a sum's terms may be rounded to it."""
+        problem = self._normal.state.goal.candidate.problem
+        return problem.allows_tf32 and all(map(tensors, product.args)) and tensors(product) in self._formula.dotted
+
     def _is_fine_enough(self, rounding: Term) -> bool:
         if rounding.op is not TermOp.ROUND:
             return False

@@ -221,9 +221,16 @@ class Arithmetic(TermInterpreter):
         return not self._solver.possible(live, t.and_(substitute(live, other), t.lt(variable, other[variable])))
 
     def _summand(self, body: Term, where: Where) -> Error:
-        """Attention's weights and its scaled queries may be rounded as they enter a dot."""
+        """Attention's weights and its scaled queries may be rounded as they enter a dot, and a task may allow tf32."""
         if body.op is not TermOp.MUL:
             return self.of(body, where)
+        in_tf32 = [arg.op is TermOp.ROUND and arg.data == TF32.name for arg in body.args]
+        if any(in_tf32) and self._allowance.may_be_in_tf32(body):
+            a, b = (
+                self._entering_a_dot(arg, where, False) if is_rounded else self.of(arg, where)
+                for arg, is_rounded in zip(body.args, in_tf32, strict=True)
+            )
+            return self._sharpened(body, self._product(body, a, b, where), where)
         for operand, other in (body.args, body.args[::-1]):
             is_a_query = self._allowance.is_a_scaled_query(operand, other)
             if is_a_query or self._allowance.is_a_weight(operand, other):

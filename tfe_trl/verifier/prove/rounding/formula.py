@@ -10,9 +10,10 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, memoised, subterms
 from tfe_trl.terms.term_ops import EXTREMA
-from tfe_trl.verifier.intervals import factors, is_exact
+from tfe_trl.verifier.intervals import factors, is_a_dot, is_exact
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import length_of
+from tfe_trl.verifier.prove.numerics.forms import tensors
 from tfe_trl.verifier.prove.rounding.error import plus, size_of, size_of_clamp, size_of_exact_sum, times
 
 # The roundings that a step may have on its magnitude: at most, with a function or a division, or with neither.
@@ -76,6 +77,7 @@ class Formula:
         self.narrow: list[Step] = []  # rounded by the model, before the result is
         self.weighted: set[str] = set()  # tensors whose elements a sum weighs by something computed
         self.scored: set[str] = set()  # tensors that meet in a dot, in the exponent of such a weight
+        self.dotted: set[frozenset[str]] = set()  # the tensors of each dot or convolution
         self._seen: set[tuple[Term, bool]] = set()
         self._collect(modelled, (), True)
 
@@ -88,6 +90,7 @@ class Formula:
             fresh = t.var(f"step{len(variables)}")
             operands, variables = [substitute(term.body, {term.variable: fresh})], (*variables, fresh)
             self._note_weights(term)
+            self.dotted |= {tensors(term.body)} if is_a_dot(term) else set()
         elif operands:
             step = Step(operands[-1], tuple(v for v in variables if v in operands[-1].free))
             if term.op in EXPONENTIALS:
