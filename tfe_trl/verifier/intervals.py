@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tfe_trl.spec.problem import Input
+from tfe_trl.terms.build import ZERO
 from tfe_trl.terms.dtypes import DTYPES, TF32
 from tfe_trl.terms.interpreting import TermInterpreter
 from tfe_trl.terms.term import Term, TermOp, memoised
@@ -173,10 +174,14 @@ def factors(term: Term) -> Counter[Term]:
 
 def is_a_dot(total: Term) -> bool:
     """Whether a formula's sum is one, or the innermost of a convolution. A sum of squares is neither."""
-    body = total.body if total.op is TermOp.SUM else total
-    while body.is_masked:
-        body = max(body.arms, key=lambda arm: arm.uses(TermOp.READ))
-    return total.op is TermOp.SUM and sum(factor.uses(TermOp.READ) for factor in factors(body)) > 1
+    return total.op is TermOp.SUM and sum(factor.uses(TermOp.READ) for factor in factors(unmasked(total.body))) > 1
+
+
+def unmasked(term: Term) -> Term:
+    """Without the masks that make it 0."""
+    while term.is_masked and ZERO in term.arms:
+        term = term.then if term.otherwise is ZERO else term.otherwise
+    return term
 
 
 def product(powers: Iterable[tuple[Interval, int]]) -> Interval:

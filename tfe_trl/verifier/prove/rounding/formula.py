@@ -10,7 +10,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, memoised, subterms
 from tfe_trl.terms.term_ops import EXTREMA
-from tfe_trl.verifier.intervals import factors, is_a_dot, is_exact
+from tfe_trl.verifier.intervals import factors, is_a_dot, is_exact, unmasked
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import length_of
 from tfe_trl.verifier.prove.numerics.forms import tensors
@@ -59,9 +59,12 @@ def _summed(step: Term) -> float | None:
     """
     if step.op is TermOp.LOG or is_constant(step):
         return None
-    counts = [count for arg in step.real_args if (count := _summed(arg)) is not None]
     if step.op is TermOp.SUM:
-        return length_of(step) + sum(counts)
+        terms = 1.0
+        while step.op is TermOp.SUM:  # over several axes, which a kernel may walk as one
+            terms, step = terms * length_of(step), unmasked(step.body)
+        return terms + (_summed(step) or 0)
+    counts = [count for arg in step.real_args if (count := _summed(arg)) is not None]
     is_costly = step.op in (TermOp.SQRT, *EXPONENTIALS) or (step.op is TermOp.DIV and not is_constant(step.right))
     if not counts:
         return 0 if is_costly else None
@@ -112,10 +115,7 @@ class Formula:
 
 
 def _varying_factors(total: Term) -> list[Term]:
-    body = total.body
-    while body.is_masked and t.ZERO in body.arms:
-        body = body.then if body.otherwise is t.ZERO else body.otherwise
-    return [factor for factor in factors(body).elements() if not is_constant(factor)]
+    return [factor for factor in factors(unmasked(total.body)).elements() if not is_constant(factor)]
 
 
 def _weighing(total: Term) -> tuple[str, list[Term]] | None:
