@@ -10,7 +10,6 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import replace, substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, memoised, subterms
-from tfe_trl.terms.term_ops import ARITHMETIC
 from tfe_trl.verifier.prove.constants import is_constant, is_plain_constant
 from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.scope import conjuncts
@@ -259,12 +258,10 @@ def _shape(term: Term) -> Term:
     """Unlike a form, it keeps the choices, since one between a product and a sum keeps the two from being fused."""
     if is_peak(term):
         return _PEAK
-    if is_constant(term) or term.op is TermOp.LOG:
-        return term if is_constant(term) else _step(term.op, ())
+    if term.op not in (TermOp.NEG, TermOp.ITE) and not unshifted_tensors(term):
+        return term  # such as a maximum that is scaled, whose own value decides how it rounds
     if term.op is TermOp.READ or is_score(term):
         return only_form(term) or term
-    if term.op in ARITHMETIC and term.op is not TermOp.NEG and not unshifted_tensors(term):
-        return term  # a maximum that is rounded errs by its own size, so it matters which it is
     if term.op is not TermOp.ITE:
         return term if _is_patched(term) else _step((term.op, term.data), map(_shape, term.real_args))
     shapes = {_shape(arm) for arm in term.arms if arm.free}

@@ -1,6 +1,7 @@
 """The range of every live intermediate value: no overflow that matters, no zero divisor, no root of a negative.
 
-The algebra relies on this for its side conditions, and the rounding bound for the sizes of values.
+The algebra relies on this for its side conditions, and the rounding bound for the sizes of values. So a range holds
+both the float and the real number that it stands for.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make, memoised, subterms
 from tfe_trl.verifier import intervals
 from tfe_trl.verifier.intervals import Interval, IntervalInterpreter, hull, is_exact, troubled
+from tfe_trl.verifier.prove.constants import value_of
 from tfe_trl.verifier.prove.made import ONE_BY_ONE, is_peak, roundings_in_a_total, roundings_of_loop, roundings_onto
 from tfe_trl.verifier.prove.numerics.peaks import Peaks
 from tfe_trl.verifier.prove.numerics.sharpen import FAR_FROM_ZERO, Sharpener
@@ -141,7 +143,7 @@ class Ranges(IntervalInterpreter):
         return Interval(max(term.lo, -largest), min(term.hi, largest))
 
     def on_literal(self, term: Term, *context: Any) -> Interval:
-        return intervals.rounded(term.data, term.data)
+        return intervals.rounded(*sorted((term.data, value_of(term.operand))))
 
     def on_to_real(self, term: Term, *context: Any) -> Interval:
         return intervals.rounded(term.operand.lo, term.operand.hi)
@@ -150,7 +152,14 @@ class Ranges(IntervalInterpreter):
         return intervals.absolute(self.anywhere(term.operand)) if term.data is None else Interval(0, term.data)
 
     def on_approximation(self, term: Term, scope: Scope | None, known: Known) -> Interval:
-        return self._of(term.left, scope, known)
+        computed = self._of(term.left, scope, known)
+        if not computed.is_finite:
+            return computed
+        gap, meant = term.data, self._of(term.right, scope, known)
+        slack = gap.relative * computed.magnitude + gap.absolute + gap.in_a_function
+        slack += gap.times_the_subject and gap.times_the_subject * self._of(term.indices[0], scope, known).magnitude
+        both = hull([computed, meant]) if meant.is_finite else Interval(-math.inf, math.inf)
+        return Interval(max(both.lo, computed.lo - slack), min(both.hi, computed.hi + slack))
 
     def on_maxof(self, term: Term, scope: Scope | None, known: Known) -> Interval:
         if scope is not None:

@@ -36,7 +36,7 @@ LEAST_RESULT = 2.0**-50
 _SHARE_OF_THE_LARGEST_RESULT = 2.0**-120  # the model's own factors underflow too
 _SPACINGS = 4  # of the output's subnormals
 _GROWTH_OF_A_ROUNDED_OPERAND = 2
-_LEAST_SCALE = 1 / 8  # of an exponent, to the formula's
+_LEAST_SCALE = 0.49  # of an exponent, to the formula's: a half, as in a tanh made of exp(x) and exp(−x)
 _CANCELS = "{} may cancel where the formula does not, and leave its operands' rounding errors"
 _TOO_MANY = "{} is rounded too often, or amplifies its rounding errors"
 
@@ -195,6 +195,9 @@ class Allowance:
     def is_a_weight(self, operand: Term, other: Term) -> bool:
         """Likewise."""
         return self._is_fine_enough(operand) and loaded_from(other) in self._formula.weighted
+
+    def underflows_as_the_model_does(self, weight: Term) -> bool:
+        return bool(weight.data == self._dtype)
 
     def _is_fine_enough(self, rounding: Term) -> bool:
         if rounding.op is not TermOp.ROUND:

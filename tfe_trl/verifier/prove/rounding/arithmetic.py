@@ -281,7 +281,7 @@ class Arithmetic(TermInterpreter):
             return self.of(rounding, where)
         self.entering_dots.add(as_written(rounding))
         underflow = _underflow_of(rounding.data)
-        if is_a_weight and underflow > FLUSHED:
+        if is_a_weight and underflow > FLUSHED and self._allowance.underflows_as_the_model_does(rounding):
             self.leaves_out_underflow, underflow = True, 0
         return error._replace(is_narrowed=True, underflow=error.underflow + underflow, inexact=None)
 
