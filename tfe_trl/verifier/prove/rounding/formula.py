@@ -10,9 +10,10 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, memoised, subterms
 from tfe_trl.terms.term_ops import EXTREMA
-from tfe_trl.verifier.intervals import factors, is_exact
+from tfe_trl.verifier.intervals import factors, is_a_dot, is_exact, unmasked
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import length_of
+from tfe_trl.verifier.prove.numerics.forms import tensors
 from tfe_trl.verifier.prove.rounding.error import plus, size_of, size_of_clamp, size_of_exact_sum, times
 
 # The roundings that a step may have on its magnitude: at most, with a function or a division, or with neither.
@@ -58,9 +59,12 @@ def _summed(step: Term) -> float | None:
     """
     if step.op is TermOp.LOG or is_constant(step):
         return None
-    counts = [count for arg in step.real_args if (count := _summed(arg)) is not None]
     if step.op is TermOp.SUM:
-        return length_of(step) + sum(counts)
+        terms = 1.0
+        while step.op is TermOp.SUM:  # over several axes, which a kernel may walk as one
+            terms, step = terms * length_of(step), unmasked(step.body)
+        return terms + (_summed(step) or 0)
+    counts = [count for arg in step.real_args if (count := _summed(arg)) is not None]
     is_costly = step.op in (TermOp.SQRT, *EXPONENTIALS) or (step.op is TermOp.DIV and not is_constant(step.right))
     if not counts:
         return 0 if is_costly else None
@@ -76,6 +80,7 @@ class Formula:
         self.narrow: list[Step] = []  # rounded by the model, before the result is
         self.weighted: set[str] = set()  # tensors whose elements a sum weighs by something computed
         self.scored: set[str] = set()  # tensors that meet in a dot, in the exponent of such a weight
+        self.dotted: set[frozenset[str]] = set()  # the tensors of each dot or convolution
         self._seen: set[tuple[Term, bool]] = set()
         self._collect(modelled, (), True)
 
@@ -88,6 +93,7 @@ class Formula:
             fresh = t.var(f"step{len(variables)}")
             operands, variables = [substitute(term.body, {term.variable: fresh})], (*variables, fresh)
             self._note_weights(term)
+            self.dotted |= {tensors(term.body)} if is_a_dot(term) else set()
         elif operands:
             step = Step(operands[-1], tuple(v for v in variables if v in operands[-1].free))
             if term.op in EXPONENTIALS:
@@ -109,10 +115,7 @@ class Formula:
 
 
 def _varying_factors(total: Term) -> list[Term]:
-    body = total.body
-    while body.is_masked and t.ZERO in body.arms:
-        body = body.then if body.otherwise is t.ZERO else body.otherwise
-    return [factor for factor in factors(body).elements() if not is_constant(factor)]
+    return [factor for factor in factors(unmasked(total.body)).elements() if not is_constant(factor)]
 
 
 def _weighing(total: Term) -> tuple[str, list[Term]] | None:
