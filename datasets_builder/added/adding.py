@@ -8,6 +8,7 @@ import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ from tfe_trl.terms.json_form import brief
 from tfe_trl.terms.term import TermOp
 
 logger = logging.getLogger(__name__)
+
+_LONGEST_FORMULA = 2000  # characters, beside a source
 
 Library = str | Sequence[str] | None
 
@@ -70,7 +73,16 @@ def add(
         spec = task_of(key, Code(code, examples, dynamic_shapes, ranges, _source(code)), calls, bool(tf32))
     except Untraceable as error:
         raise TfeError(f"{key} cannot be a task: {error}.") from None
-    return _locked(lock, parsed.model, {parsed.node: spec})[0]
+    return _locked(lock, parsed.model, {parsed.node: _with_formula(spec)})[0]
+
+
+def _with_formula(spec: Problem) -> Problem:
+    """For the prompt, since the source may be unknown, and lacks the helpers and constants that it uses."""
+    assert spec.module
+    lines = textwrap.indent(f"As traced:\n{spec.formula}\n", "# ")
+    if len(lines) > _LONGEST_FORMULA and spec.module.source:
+        return spec
+    return replace(spec, module=replace(spec.module, source=spec.module.source + lines))
 
 
 def add_files(

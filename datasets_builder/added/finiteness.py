@@ -107,9 +107,10 @@ class _Bounds(Bounds):
             yield from self._sums_within(term.body)
 
     def _is_one_of(self, term: Term, pattern: Term, total: Term) -> bool:
-        if pattern.op is TermOp.ITE and pattern.otherwise is t.ZERO:
+        if pattern.op is TermOp.ITE and t.ZERO in pattern.arms:
             may_mask_all = pattern.condition.uses(TermOp.READ)
-            return (self._may_vanish or not may_mask_all) and self._is_one_of(term, pattern.then, total)
+            kept = pattern.then if pattern.otherwise is t.ZERO else pattern.otherwise
+            return (self._may_vanish or not may_mask_all) and self._is_one_of(term, kept, total)
         pattern = pattern.operand if pattern.op is TermOp.ABS else pattern
         is_never_zero = pattern.op is TermOp.EXP or self.of(total).lo > 0
         return (self._may_vanish or is_never_zero) and outline(term) == outline(pattern)

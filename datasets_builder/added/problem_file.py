@@ -9,10 +9,11 @@ from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
-from tfe_trl.datasets_builder.added.sampling import Sampler
+from tfe_trl.datasets_builder.added.sampling import DEVIATIONS, Sampler
 from tfe_trl.datasets_builder.added.task import Code
 from tfe_trl.datasets_builder.added.user_code import OnCpu, as_refusal
 from tfe_trl.datasets_builder.no_task import Untraceable
@@ -33,7 +34,7 @@ def code_in(path: Path) -> Iterator[Code]:
             return getattr(module, name, lambda: otherwise)()
 
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), _stand_ins():
             with torch.random.fork_rng([]), OnCpu(), sampler:
                 torch.default_generator.manual_seed(0)
                 with as_refusal("reading it"):
@@ -55,3 +56,17 @@ def code_in(path: Path) -> Iterator[Code]:
             if Path(getattr(sys.modules[name], "__file__", None) or "").parent == Path(folder):
                 del sys.modules[name]
         del sys.modules[_MODULE_NAME]
+
+
+@contextmanager
+def _stand_ins() -> Iterator[None]:
+    """For what would outlast the file, or needs a large tensor's data."""
+
+    def truncated(
+        tensor: Any, mean: float = 0, std: float = 1, a: float = -2, b: float = 2, generator: Any = None
+    ) -> Any:
+        tensor.detach().uniform_(*(min(max(a, mean + side * DEVIATIONS * std), b) for side in (-1, 1)))
+        return tensor
+
+    with patch("torch.set_default_device", lambda device: None), patch("torch.nn.init.trunc_normal_", truncated):
+        yield

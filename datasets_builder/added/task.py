@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from tfe_trl.datasets_builder.added.call import call_of
 from tfe_trl.datasets_builder.added.checking import check
 from tfe_trl.datasets_builder.added.formula import as_stored, problem_of
@@ -31,7 +33,7 @@ class Code:
 
 def task_of(key: str, code: Code, library: tuple[str, ...] = (), tf32: bool = False) -> Problem:
     """Raises Untraceable."""
-    with as_untraceable():
+    with as_untraceable(), torch.device("cpu"):
         call = call_of(code.function, code.examples, code.dynamic_shapes)
         traced = trace(call)
         ranges = Ranges(call, traced, code.ranges, code.sampled or ends_of, is_exact=code.sampled is not None)

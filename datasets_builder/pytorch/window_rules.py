@@ -10,6 +10,7 @@ from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.datasets_builder.pytorch.dataflow import Value
 from tfe_trl.datasets_builder.pytorch.elements import Index, Interpreter, Rules, number
 from tfe_trl.terms import build as t
+from tfe_trl.terms.convolution import Window, tap_source
 from tfe_trl.terms.term import Term
 from tfe_trl.terms.term_ops import TermOp
 
@@ -31,17 +32,10 @@ def _convolution(it: Interpreter, out: Value, index: Index, x: Value, weight: Va
     def source(axis: int, k: Term) -> tuple[Term, Term]:
         """Where a tap reads, and whether that is an element."""
         place, length = places[axis], it.shape(x)[2 + axis]
-        stride, padding, dilation = strides[axis], paddings[axis], dilations[axis]
-        if transposed:
-            spread = t.sub(t.add(place, padding), t.mul(dilation, k))
-            position = t.floordiv(spread, stride)
-            is_inside = t.and_(t.le(0, spread), t.lt(spread, t.mul(stride, length)))
-            return position, t.and_(is_inside, t.eq(t.mod(spread, stride), 0))
-        position = t.sub(t.add(t.mul(stride, place), t.mul(dilation, k)), padding)
-        is_causal = stride == 1 and t.integer(padding) is t.mul(dilation, t.sub(taps[axis], 1))
-        before_end = is_causal and it.extents.get(place) is length  # position ≤ place < the length
-        is_inside = t.and_(t.le(0, position), t.TRUE if before_end else t.lt(position, length))
-        return position, is_inside if padding else t.TRUE
+        window = Window(strides[axis], paddings[axis], dilations[axis])
+        is_causal = window.stride == 1 and t.integer(window.padding) is t.mul(window.dilation, t.sub(taps[axis], 1))
+        ends_inside = is_causal and it.extents.get(place) is length  # position ≤ place < the length
+        return tap_source(window, place, k, length, transposed, ends_inside)
 
     def product(variables: Index) -> Term:
         c, *ks = variables

@@ -11,17 +11,20 @@ import tfe_trl as tfe
 from tfe_trl.cli import main
 from tfe_trl.spec import encoding
 from tfe_trl.spec.problem import TensorRef
+from tfe_trl.spec.prompt import prompt
 
 FILE = """
     import torch
     from torch import nn
 
     print("Loading")
+    torch.set_default_device("cuda")
 
     class Model(nn.Module):
         def __init__(self, width):
             super().__init__()
             self.fc = nn.Linear(width, 70000).cuda()
+            nn.init.trunc_normal_(self.fc.weight, std=5, a=-9, b=9)
 
         def forward(self, x, ids):
             return {result}
@@ -56,13 +59,13 @@ def test_keys_go_to_stdout_and_a_bad_file_stops_no_other(project, monkeypatch, c
         main()
     out, err = capsys.readouterr()
     assert out == "local@1.0:1_good\n"
-    assert "it uses sort, which specs cannot express yet (line 13 of 2 sorts.py)" in err
+    assert "it uses sort, which specs cannot express yet (line 15 of 2 sorts.py)" in err
     assert all(part in err for part in ("SystemExit", "SyntaxError", "absent.py: there is no such file"))
     assert "setup.py" not in err
 
     spec = tfe.spec.get("local:1_good")
     ranges = {name: (x.lo, x.hi) for name, x in spec.inputs.items()}
-    assert ranges == {"X": (-300, 300), "IDS": (3, 49), "FC_WEIGHT": (-4, 4), "FC_BIAS": (-4, 4)}
+    assert ranges == {"X": (-300, 300), "IDS": (3, 49), "FC_WEIGHT": (-9, 9), "FC_BIAS": (-4, 4)}
     module = spec.module
     assert (module.constructor, module.library, module.tf32) == ((2**16,), ("conv2d", "mm"), True)
     assert module.parameters == {"fc.weight": TensorRef("FC_WEIGHT"), "fc.bias": TensorRef("FC_BIAS")}
@@ -87,6 +90,7 @@ def get_ranges():
 
 def test_a_changed_task_gets_a_new_version_and_nothing_is_lost(project):
     first = tfe.spec.add("mine:a", torch.relu, X)
+    assert "Y[i0, i1] = max(X0[i0, i1], 0)" in prompt(first)
     assert tfe.spec.add("mine:b", torch.tanh, X).key == "mine@1.0:b"
     before = (project / "tfe.lock").read_bytes()
     assert tfe.spec.add("mine:a", torch.relu, X) == first and (project / "tfe.lock").read_bytes() == before

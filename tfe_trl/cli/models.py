@@ -119,7 +119,7 @@ def show(
     """Print a task: its definition, tensors, domain, launch and signature."""
     spec = get(key)
     typer.echo(printable(describe(spec, form)))
-    if spec.module:
+    if spec.module and spec.formula.rpartition("\n")[2] not in spec.module.source:
         typer.echo(f"Formula, as traced:\n{spec.formula}")
 
 
