@@ -97,7 +97,7 @@ def test_a_call_that_the_task_allows_is_never_invalid():
         (before("a = (1,)", "for i in range(99): a = (a, a)"), "1,024 items"),
         (before("a = len(x)", "for i in range(99): a = a * a"), f"{limits.MAX_INTEGER_BITS} bits"),
         (before("for i in range(len(x)): pass"), f"{limits.MAX_BOXES} forms"),
-        (before(f"for i in range(17): {LAUNCH}"), f"{limits.MAX_PROGRAM_STEPS} launches, fills and copies"),
+        (before(f"for i in range(17): {LAUNCH}"), f"{limits.MAX_PROGRAM_STEPS} steps on the GPU"),
         (before("s = x.new_empty(2**40)", LAUNCH.replace(" y,", " s,")), f"{64 * 4 * 24 * 8194 + 2**30:,}"),
         (before(f"# {'-' * limits.MAX_SOURCE_CHARACTERS}"), f"{limits.MAX_SOURCE_CHARACTERS:,} characters"),
         (tuned("[triton.Config({'BLOCK': n}) for n in range(33)]"), f"{limits.MAX_PROGRAM_CONFIGS} configs"),

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from tfe_trl.spec import allowed, limits
 from tfe_trl.spec.calls import CLASS_NAME, KERNEL, PROGRAM, entry_of, form_of, module_of
-from tfe_trl.spec.problem import Input, Module, Output, Plain, Problem, TensorRef
+from tfe_trl.spec.problem import EVERY_CALL, Input, Module, Output, Plain, Problem, TensorRef
 from tfe_trl.spec.text import grid, listed, with_roundings
 from tfe_trl.spec.tuning import MAX_CONFIGS, decorator_for, ranges
 from tfe_trl.terms.printing import formula
@@ -94,6 +94,13 @@ def _code(module: Module) -> list[str]:
     arguments = ", ".join(
         name if value == TensorRef(name) else f"{name}={_spelled(value)}" for name, value in module.arguments.items()
     )
+    if module.library:
+        calls = (
+            "linear, matmul, convolutions, sum, mean and + - * /"
+            if module.library == (EVERY_CALL,)
+            else ", ".join(module.library)
+        )
+        lines.append(f"These too may be left to torch, so long as a kernel's result reaches an output: {calls}.")
     lines += ["The operands of dots and convolutions may be rounded to tf32."] * module.tf32
     return [*lines, f"It is called with ({arguments}), and returns {_spelled(module.returns)}."]
 

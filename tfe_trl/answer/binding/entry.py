@@ -22,7 +22,7 @@ from tfe_trl.answer.binding.signature import Parameter, Signature
 from tfe_trl.answer.binding.tensors import DTYPES, Size, Storage, Tensor
 from tfe_trl.answer.known_values import Constexpr, literal, plain
 from tfe_trl.answer.python_text import expression, quietly_parsed
-from tfe_trl.spec.encoding import INT32_MAX, read_candidate, solution_data
+from tfe_trl.spec.encoding import INT32_MAX, RESERVED, read_candidate, solution_data
 from tfe_trl.spec.problem import Launch, Problem, Scratch
 from tfe_trl.spec.solution import Candidate, Solution
 from tfe_trl.terms import build as t
@@ -30,7 +30,7 @@ from tfe_trl.terms.integers import factors_of, linear_parts
 from tfe_trl.terms.json_form import is_name
 from tfe_trl.terms.targets import TARGET
 from tfe_trl.terms.term import Term
-from tfe_trl.terms.term_ops import FUNCTIONS, TermOp
+from tfe_trl.terms.term_ops import TermOp
 from tfe_trl.verdicts import Kind
 
 # The JIT's type for an integer changes at each of these.
@@ -84,7 +84,7 @@ def scratch_name(wanted: str, task: Problem, taken: Iterable[str]) -> str:
 
 def _new_name(wanted: str, task: Problem, taken: Iterable[str]) -> str:
     indices = [variable.name for output in task.outputs.values() for variable in output.index]
-    return unused_name(wanted, [*task.offered.parameters, *taken, *task.domains, *indices, *FUNCTIONS, "tfe", "pi"])
+    return unused_name(wanted, [*task.offered.parameters, *taken, *task.domains, *indices, *RESERVED])
 
 
 def _terms(sizes: tuple[Size, ...]) -> tuple[Term, ...]:

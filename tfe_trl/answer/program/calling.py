@@ -19,7 +19,7 @@ from tfe_trl.answer.program import views
 from tfe_trl.answer.program.layers import named_tensors
 from tfe_trl.answer.program.scopes import TopLevel
 from tfe_trl.answer.program.statements import Reader
-from tfe_trl.answer.program.steps import Copy, Stage, Step, Trace, invalid, refusing_at
+from tfe_trl.answer.program.steps import Copy, LibraryCall, Stage, Step, Trace, invalid, refusing_at
 from tfe_trl.answer.program.values import Class, Initial, Instance, Routine, torch_dtype
 from tfe_trl.answer.python_text import with_plain_newlines
 from tfe_trl.spec.calls import CLASS_NAME, FUNCTION_NAME, free_sizes, module_of
@@ -65,9 +65,11 @@ class Caller:
         outputs: dict[Storage, str] = {}
         for name, wanted, found in self._paired(module.returns, reader.call(self._entry, arguments, {}), names):
             _check_result(name, wanted, found)
-            # An output is a whole tensor of its own. Its shape is the task's, which a copy into it may not have.
-            is_copied = any(isinstance(x, Copy) and x.target.storage is found.storage for x in reader.trace.steps)
-            is_reshaped = is_copied and found.storage.shape != wanted.storage.shape
+            # An output is a whole tensor of its own. Its shape is the task's, by which a step of torch would index it.
+            is_indexed = any(
+                isinstance(x, Copy | LibraryCall) and found.storage in x.storages for x in reader.trace.steps
+            )
+            is_reshaped = is_indexed and found.storage.shape != wanted.storage.shape
             if found.storage.name or found.storage in outputs or is_reshaped or not views.is_whole(found):
                 found = reader.torch.copy(found)
             outputs[found.storage] = name

@@ -16,6 +16,7 @@ from tfe_trl.answer.binding.tensors import Tensor
 from tfe_trl.answer.known_values import Constexpr, Foreign, Library, List, Lookup, plain
 from tfe_trl.answer.program import layers, values, views
 from tfe_trl.answer.program.launching import OnGrid, ProgramNames, launched
+from tfe_trl.answer.program.library import OPERATORS
 from tfe_trl.answer.program.steps import Stage, Trace, invalid
 from tfe_trl.answer.program.torch_calls import Torch
 from tfe_trl.answer.program.values import Class, Device, Initial, Instance, Lazy, Meta, Native, Routine
@@ -57,13 +58,22 @@ class HostEvaluator(Evaluator, ABC):
         self.unshared.pop(id(found), None)
         if isinstance(found, Lazy) and not found.is_range:
             self._iterators.append(found)
-        if not isinstance(found, Initial) or self.trace.stage is not Stage.FORWARD:
-            return found
-        if found.role is None:
-            raise Unreadable(f"{quoted(node)} is a tensor that is kept between calls, and no parameter")
-        if found not in self.parameters:
-            raise Unreadable(f"{quoted(node)} matches no one parameter of the task, by name or by order and shape")
-        return self.parameters[found]
+        is_kept = isinstance(found, Initial) and self.trace.stage is Stage.FORWARD
+        return self._parameter(found, quoted(node)) if is_kept else found
+
+    def _parameter(self, tensor: Initial, spelling: str) -> Tensor:
+        if tensor.role is None:
+            raise Unreadable(f"{spelling} is a tensor that is kept between calls, and no parameter")
+        if tensor not in self.parameters:
+            raise Unreadable(f"{spelling} matches no one parameter of the task, by name or by order and shape")
+        return self.parameters[tensor]
+
+    def _layer_call(self, layer: Instance, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        name, own = layers.as_function(layer)
+        if not self.trace.library or not name or named or len(arguments) != 1:
+            raise self.trace.computing(f"`nn.{layer.kind}`")
+        own = {n: self._parameter(x, f"its {n}") if isinstance(x, Initial) else x for n, x in own.items()}
+        return self.torch.computed(name, f"`nn.{layer.kind}`", arguments, own)
 
     def _value(self, node: ast.expr, lookup: Lookup) -> Any:
         self.step()
@@ -171,7 +181,9 @@ class HostEvaluator(Evaluator, ABC):
 
     def binary(self, op: ast.operator, a: Any, b: Any, node: ast.AST) -> Any:
         if isinstance(a, Tensor) or isinstance(b, Tensor):
-            raise self.trace.computing(quoted(node))
+            name = "matmul" if isinstance(op, ast.MatMult) else OPERATORS.get(type(op), "")
+            is_in_place = isinstance(node, ast.AugAssign)
+            return self.torch.computed(name + "_" * is_in_place, quoted(node), plain((a, b)), {})
         for tensor, factor in ((a, b), (b, a)):  # as in `torch.randn(n) * 0.02`
             if isinstance(tensor, Initial) and isinstance(factor, int | float) and "f" in tensor.dtype:
                 return Initial(tensor.shape, tensor.dtype)
@@ -235,7 +247,7 @@ class HostEvaluator(Evaluator, ABC):
                     raise invalid(f"The constructor of `{callee.name}` does not call `super().__init__()`.")
                 return made
             case Instance(None):
-                raise self.trace.computing("A layer's call")
+                return self._layer_call(callee, arguments, named)
             case Instance(Class(members=members)) if isinstance(members.get("forward"), Routine):
                 return self.call(self.attribute(callee, "forward", _LEFT), arguments, named)
             case Library("isinstance") if len(arguments) == 2 and not named:

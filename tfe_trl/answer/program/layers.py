@@ -58,7 +58,7 @@ class Layers:
         if path in ("torch.nn.Parameter", "torch.nn.parameter.Parameter"):
             return Native(path, lambda data, requires_grad=True: self.registered(data, "parameter"))(arguments, named)
         if package == "torch.nn" and name in _WITHOUT_PARAMETERS:
-            return Instance(None)
+            return Instance(None, kind=name)
         if package != "torch.nn" or name not in _LAYERS:
             return None
         settings = {key: value for key, value in named.items() if key not in ("dtype", "device")}
@@ -67,13 +67,21 @@ class Layers:
             if key in ("weight", "bias", "running_mean", "running_var") and shape is not None:
                 role = "buffer" if key.startswith("running") else "parameter"
                 attributes[key] = self.registered(_tensor(shape, dtype=named.get("dtype")), role)
-        return Instance(None, attributes)
+        return Instance(None, attributes, kind=name)
 
     def registered(self, data: Any, role: str) -> Initial:
         if not isinstance(data, Initial) or data.is_shared:
             raise Unreadable(f"a {role} must be made from a new tensor")
         data.is_shared = True
         return Initial(data.shape, data.dtype, role, True, next(self._created))
+
+
+def as_function(layer: Instance) -> tuple[str, dict[str, Any]]:
+    """The function that a linear layer or a convolution calls, with what it passes besides its input."""
+    is_modelled = layer.kind.startswith(("Linear", "Conv")) and layer.attributes.get("padding_mode", "zeros") == "zeros"
+    passed = ("weight", "bias", "stride", "padding", "output_padding", "dilation", "groups")
+    name = layer.kind.replace("Transpose", "_transpose").lower() if is_modelled else ""
+    return name, {key: value for key, value in layer.attributes.items() if key in passed}
 
 
 def member(x: Initial, name: str) -> Any:

@@ -15,12 +15,23 @@ from tfe_trl.answer.binding.shapes import Box, cover, unbounded
 from tfe_trl.answer.binding.tensors import Storage, Tensor
 from tfe_trl.answer.program.calling import Caller
 from tfe_trl.answer.program.statements import Reader
-from tfe_trl.answer.program.steps import Copy, Fill, KernelLaunch, Step, invalid, refusing_at, tensors_among
+from tfe_trl.answer.program.steps import (
+    Copy,
+    Fill,
+    KernelLaunch,
+    LibraryCall,
+    Step,
+    invalid,
+    refusing_at,
+    tensors_among,
+)
 from tfe_trl.spec import limits, solution
 from tfe_trl.spec.problem import Input, Output, Problem, Scratch
 from tfe_trl.spec.solution import Candidate, Solution, TorchStep
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import byte_width
+from tfe_trl.terms.substitute import rewrite
+from tfe_trl.terms.term import TermOp
 from tfe_trl.verdicts import Kind
 
 _CHARACTERS_A_STEP = 16  # of a kernel's text, against the limit on steps
@@ -109,7 +120,7 @@ class _Planner:
             for name, given in launch.arguments.items()
             for x in tensors_among(given.value)
         )
-        others = (("copy", x) for step in steps if not isinstance(step, KernelLaunch) for x in step.tensors)
+        others = ((getattr(step, "name", "copy"), x) for step in steps for x in step.tensors)
         for wanted, tensor in (*passed, *others):
             if not (tensor.storage.name or tensor.storage in outputs or tensor.storage in self._scratch):
                 self._scratch[tensor.storage] = scratch_name(wanted, reader.task, self._scratch.values())
@@ -135,10 +146,14 @@ class _Planner:
     def _name(self, tensor: Tensor) -> str:
         return tensor.storage.name or self._outputs.get(tensor.storage) or self._scratch[tensor.storage]
 
-    def _of_torch(self, step: Fill | Copy) -> tuple[TorchStep, str]:
+    def _of_torch(self, step: Fill | Copy | LibraryCall) -> tuple[TorchStep, str]:
         target = self._name(step.target)
         if isinstance(step, Fill):
             return solution.Fill(target, step.value), f"{target}.fill_({spelled(step.value)})"
+        if isinstance(step, LibraryCall):
+            names = list(map(self._name, step.operands))
+            value = rewrite(unbounded(step.value), TermOp.READ, lambda x: t.read(names[int(x.name)], x.indices))
+            return solution.Call(target, step.index, value), f"{target} = {step.name}({', '.join(names)})"
         source = step.source
         offset, *strides = (unbounded(t.lift(size)) for size in (source.offset, *(source.strides or (0,))))
         return solution.Copy(

@@ -15,6 +15,7 @@ from tfe_trl.answer.binding.places import Mistake, NotUnderstood, Place, Refusal
 from tfe_trl.answer.binding.signature import Signature
 from tfe_trl.answer.binding.tensors import Storage, Tensor
 from tfe_trl.spec import limits
+from tfe_trl.terms.term import Term
 from tfe_trl.verdicts import Kind
 
 
@@ -53,6 +54,20 @@ class Copy(_Step):
 
 
 @dataclass(frozen=True, eq=False)
+class LibraryCall(_Step):
+    name: str
+    operands: tuple[Tensor, ...]  # each the whole of its storage, in that shape
+    target: Tensor
+    index: tuple[Term, ...]
+    value: Term  # whose reads name the operands by number
+    place: Place
+
+    @property
+    def tensors(self) -> Iterable[Tensor]:
+        return [*self.operands, self.target]
+
+
+@dataclass(frozen=True, eq=False)
 class KernelLaunch(_Step):
     signature: Signature
     choices: dict[str, HostLaunch]  # by the config of `triton.autotune`, spelled out; "" without one
@@ -63,7 +78,7 @@ class KernelLaunch(_Step):
         return tensors_among(tuple(x.value for launch in self.choices.values() for x in launch.arguments.values()))
 
 
-Step = Fill | Copy | KernelLaunch
+Step = Fill | Copy | LibraryCall | KernelLaunch
 
 
 class Stage(Enum):
@@ -83,7 +98,7 @@ class Trace:
         if self.stage is not Stage.FORWARD:
             raise Unreadable("only `forward` may work on the GPU")
         if len(self.steps) == limits.MAX_PROGRAM_STEPS:
-            raise Unreadable(f"one call takes more than {limits.MAX_PROGRAM_STEPS} launches, fills and copies")
+            raise Unreadable(f"one call takes more than {limits.MAX_PROGRAM_STEPS} steps on the GPU")
         self.steps.append(step)
 
     @contextmanager
@@ -94,10 +109,12 @@ class Trace:
         if len(self.steps) > before:
             raise Unreadable(f"{what} works on the GPU")
 
-    def computing(self, what: str) -> Exception:
-        if self.library or self.stage is not Stage.FORWARD:
-            return Unreadable(f"{what} computes in torch, and library calls are not verified yet")
-        return invalid(f"{what} computes in torch. Only views, casts, copies and fills may be left to it.")
+    def computing(self, what: str, is_known: bool = False) -> Exception:
+        """Unless a call `is_known`, it may be one that the task allows by another name."""
+        if (self.library and not is_known) or self.stage is not Stage.FORWARD:
+            return Unreadable(f"{what} computes in torch, and is no library call that is modelled yet")
+        allowed = ", ".join(["views", "casts", "copies", *self.library])
+        return invalid(f"{what} computes in torch. Only {allowed} and fills may be left to it.")
 
 
 def tensors_among(value: Any) -> Iterator[Tensor]:

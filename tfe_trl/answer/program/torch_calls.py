@@ -1,4 +1,4 @@
-"""What `forward` may ask of torch: views and questions, which cost nothing, and allocations, fills and copies."""
+"""What `forward` may ask of torch: views and questions, which cost nothing, allocations, fills and copies."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Size, Storage, Tensor, positive_sizes, product, spread
 from tfe_trl.answer.known_values import Foreign
 from tfe_trl.answer.program import views
+from tfe_trl.answer.program.library import MODELLED, Library
 from tfe_trl.answer.program.steps import Copy, Fill, Stage, Trace, invalid, tensors_among
 from tfe_trl.answer.program.values import Device, Native, dtype_of, torch_dtype
 from tfe_trl.spec.encoding import MAX_RANK
@@ -40,7 +41,13 @@ _NOT_MODELLED = frozenset(
 
 class Torch:
     def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+        self._trace, self._library = trace, Library(trace, self.copy)
+
+    def computed(self, name: str, spelling: str, arguments: Sequence[Any], named: Mapping[str, Any]) -> Tensor:
+        """By the library's function of this name."""
+        if name not in MODELLED or self._trace.stage is not Stage.FORWARD:
+            raise self._trace.computing(spelling)
+        return Native(name, self._library.function(name, spelling))(arguments, named)  # type: ignore[no-any-return]
 
     def function(self, path: str, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
         package, _, name = path.rpartition(".")
@@ -52,7 +59,7 @@ class Torch:
             return self.member(arguments[0], name)(arguments[1:], named)
         is_operation = package in ("torch", "torch.nn.functional", "torch.linalg", "torch.special")
         if is_operation and name not in _NOT_MODELLED and any(tensors_among((*arguments, *named.values()))):
-            raise self._trace.computing(f"`{path}`")
+            return self.computed(name, f"`{path}`", arguments, named)
         raise Unreadable(f"`{path}` is not modelled")
 
     def member(self, x: Tensor, name: str) -> Any:
@@ -65,14 +72,14 @@ class Torch:
             return facts[name]
         if method := self._methods(x).get(name):
             return Native(name, method)
-        return Native(name, partial(self._unknown_method, name))
+        return Native(name, partial(self._other_method, x, name))
 
-    def _unknown_method(self, name: str, /, *arguments: Any, **named: Any) -> None:
+    def _other_method(self, x: Tensor, name: str, /, *arguments: Any, **named: Any) -> Tensor:
         if name in _READS_VALUES:
             raise invalid(f"`.{name}()` reads a tensor's values on the host.")
         if name in _NOT_MODELLED:
             raise Unreadable(f"a tensor's `{name}` is not modelled")
-        raise self._trace.computing(f"`.{name}()`")
+        return self.computed(name, f"`.{name}()`", [x, *arguments], named)
 
     def _functions(self) -> dict[str, Callable[..., Any]]:
         return {

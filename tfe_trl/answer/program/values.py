@@ -92,6 +92,7 @@ class Instance:
     of: Class | None
     attributes: dict[str, Any] = field(default_factory=dict)
     is_initialised: bool = True
+    kind: str = ""  # of a layer, such as "Conv2d"
 
 
 def dtype_of(value: Any) -> str | None:

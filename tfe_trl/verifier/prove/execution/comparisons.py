@@ -7,11 +7,11 @@ sides are computed exactly. Any other is a `guess`, and the proof must hold for 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.opcodes import Opcode
+from tfe_trl.terms.opcodes import VIEWS, Opcode
 from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make, memoised, subterms
 from tfe_trl.triton_ir.program import Op, Value
 from tfe_trl.verifier import intervals
@@ -129,6 +129,25 @@ def as_extremum(test: Op | None, condition: Term, values: Sequence[Value], a: Te
     if not all(value in compared or is_exact(term) for value, term in zip(values, (a, b), strict=True)):
         return None
     return t.minimum(a, b) if comparison.left is a else t.maximum(a, b)
+
+
+def as_leaky_maximum(
+    test: Op | None, values: Sequence[Value], a: Term, b: Term, defined_by: Mapping[Value, Op]
+) -> Term | None:
+    """Likewise `where(x > 0, x, c * x)` for a c between 0 and 1, if all three are one value."""
+    if test is None or test.name is not Opcode.CMPF or test.attrs["predicate"] not in ("ogt", "oge", "olt", "ole"):
+        return None
+    (x, zero), order = test.operands, 1 if test.attrs["predicate"] in ("ogt", "oge") else -1
+    (kept, scaled), (own, leaked) = values[::order], (a, b)[::order]
+    product, bound = defined_by.get(scaled), defined_by.get(zero)
+    while bound is not None and bound.name in VIEWS:
+        bound = defined_by.get(bound.operands[0])
+    if not (bound and bound.name is Opcode.CONSTANT and bound.attrs["value"] == 0 and kept is x and not is_exact(own)):
+        return None
+    if not (product and product.name is Opcode.MULF and x in product.operands and leaked.op is TermOp.MUL):
+        return None
+    slope = _as_the_hardware_sees(leaked.args[product.operands[0] is x])
+    return t.maximum(own, leaked) if slope.op is TermOp.REAL and 0 < slope.data < 1 else None
 
 
 def tested_for_infinity(a: Term, b: Term) -> list[Term]:

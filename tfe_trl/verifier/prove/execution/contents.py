@@ -22,6 +22,7 @@ from tfe_trl.verifier.prove.execution.literals import Readings
 from tfe_trl.verifier.prove.execution.machine import undefined_integer
 from tfe_trl.verifier.prove.execution.trace import Access, Identity, Trace
 from tfe_trl.verifier.prove.goal import Goal, counter, for_some, same, within
+from tfe_trl.verifier.prove.made import Made
 from tfe_trl.verifier.prove.scope import conjuncts
 from tfe_trl.verifier.prove.solver import Solver
 
@@ -96,20 +97,20 @@ class Contents:
                 value = _cast(read(source, index), goal.candidate.tensors[source].dtype, dtype)
             case Call(_, index, formula):
                 value = substitute(goal.bind(formula), dict(zip(index, element, strict=True)))
-                value = _cast(_reading(value, read), "f32", dtype)
+                value = _cast(_reading(value, read, Made("the library", site=str(self.step))), "f32", dtype)
         computed = self.computed | {step.tensor} if sources & self.computed else self.computed - {step.tensor}
         return replace(self, values={**self.values, step.tensor: value}, computed=computed, step=self.step + 1)
 
 
-def _reading(term: Term, read: Callable[[str, Sequence[Term]], Term]) -> Term:
+def _reading(term: Term, read: Callable[[str, Sequence[Term]], Term], made: Made) -> Term:
     """With what each tensor holds. A sum's variable gets its bounds, and a name that nothing inside it has."""
     if term.op is TermOp.READ:
         return read(term.name, term.indices)
     if term.op in BINDERS:
         variable = counter(f"of a call {term.height}", term.count)
-        body = _reading(substitute(term.body, {term.variable: variable}), read)
-        return t.binder(term.op, variable, term.count, body) if variable.op is TermOp.VAR else body
-    return t.rebuild(term, [_reading(arg, read) for arg in term.args]) if TermOp.READ in term.ops else term
+        body = _reading(substitute(term.body, {term.variable: variable}), read, made)
+        return t.binder(term.op, variable, term.count, body, made) if variable.op is TermOp.VAR else body
+    return t.rebuild(term, [_reading(arg, read, made) for arg in term.args]) if TermOp.READ in term.ops else term
 
 
 def _cast(value: Term, source: str, target: str) -> Term:

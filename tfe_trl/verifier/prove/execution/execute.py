@@ -156,7 +156,9 @@ class Execution(Executor):
         return (t.TRUE if value else t.FALSE) if kind.element == "i1" else t.integer(value)
 
     def _choose(self, op: Op, condition: Term, values: Sequence[Value], a: Tile, b: Tile) -> Tile:
-        extremum = comparisons.as_extremum(self._defined_by.get(op.operands[0]), condition, values, a.term, b.term)
+        test = self._defined_by.get(op.operands[0])
+        extremum = comparisons.as_extremum(test, condition, values, a.term, b.term)
+        extremum = extremum or comparisons.as_leaky_maximum(test, values, a.term, b.term, self._defined_by)
         return choose(condition, a, b) if extremum is None else Tile(marked(extremum, next(self.clock)))
 
     def _gather(self, op: Op, source: Tile, picked: Term, place: Place) -> Tile:
