@@ -29,9 +29,9 @@ CHATML_END = "<|im_end|>"
 _threads = ThreadPoolExecutor(min(16, os.cpu_count() or 1))  # each only waits for a verifier
 
 
-def feedback(judge: tfe.KernelReward, sources: list[str], specs: list[str]) -> list[str]:
+def feedback(judge: tfe.KernelReward, sources: list[str], specs: list[str], form: str | None = None) -> list[str]:
     logged: dict[str, list[Any]] = {}
-    judge(completions=sources, spec=specs, log_extra=logged.__setitem__)
+    judge(completions=sources, spec=specs, form=[form] * len(specs), log_extra=logged.__setitem__)
     return list(map("{} {}: {}".format, logged["verdict"], logged["kind"], logged["message"]))
 
 
@@ -45,7 +45,7 @@ class KernelEnvironment:
         self.judge = judge or tfe.KernelReward()
 
     def reset(self, **row: Any) -> str:
-        self.spec, self.submitted = row["spec"], ""
+        self.spec, self.form, self.submitted = row["spec"], row.get("form"), ""
         return INSTRUCTION
 
     async def submit(self, source: str) -> str:
@@ -57,7 +57,7 @@ class KernelEnvironment:
         if not isinstance(source, str):
             raise TypeError("`source` must be a string.")
         self.submitted = source
-        return (await asyncio.wrap_future(_threads.submit(feedback, self.judge, [source], [self.spec])))[0]
+        return (await asyncio.wrap_future(_threads.submit(feedback, self.judge, [source], [self.spec], self.form)))[0]
 
 
 def of_last_kernel(reward: tfe.KernelReward) -> Callable[..., list[float | None]]:

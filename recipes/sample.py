@@ -64,9 +64,10 @@ def main(args: argparse.Namespace) -> None:
     set_seed(args.seed)
     args.file.parent.mkdir(parents=True, exist_ok=True)
     with args.file.open("x", encoding="utf-8") as file, progress("Sampling tasks", len(tasks)) as advance:
-        for key, spec, prompt in zip(tasks["key"], tasks["spec"], prompts, strict=True):
+        for task, prompt in zip(tasks, prompts, strict=True):
+            named = {name: task[name] for name in ("key", "spec", "form") if name in task}
             for text in completions(prompt, model, tokenizer, args):
-                print(json.dumps({"key": key, "completion": text, "prompt": prompt, "spec": spec}), file=file)
+                print(json.dumps({"key": task["key"], "completion": text, "prompt": prompt} | named), file=file)
             file.flush()
             advance(1)
     print(f"Wrote {len(tasks) * args.samples:,} completions to {args.file}, for `tfe-trl eval`.")

@@ -1,9 +1,10 @@
 """Programs of several steps: right ones, and twins that go wrong through scratch, fills, copies or their order."""
 
 import re
+from pathlib import Path
 
 import pytest
-from program.samples import KERNEL, LAUNCH, NEW, NORM, NORM_PROGRAM, program
+from program.samples import KERNEL, LAUNCH, NEW, NORM, program
 
 KERNELS = f"""{KERNEL}
 @triton.jit
@@ -79,26 +80,9 @@ def test_steps_compose(judged, lines, told):
     assert re.match(told, f"{report.kind} {report.message}", re.DOTALL), report.message
 
 
-SPLIT_NORM = NORM_PROGRAM.partition("@triton.jit")[0] + """
-@triton.jit
-def squares(X, P):
-    i = tl.program_id(1) * 64 + tl.arange(0, 64)
-    x = tl.load(X + tl.program_id(0) * 576 + i).to(tl.float32)
-    tl.store(P + tl.program_id(0) * 9 + tl.program_id(1), tl.sum(x * x))
-
-@triton.jit
-def finish(X, W, P, Y):
-    row, i, j = tl.program_id(0), tl.arange(0, 1024), tl.arange(0, 16)
-    scale = tl.rsqrt(tl.sum(tl.load(P + row * 9 + j, j < 9, 0.0)) / 576 + 1e-5)
-    y = tl.load(X + row * 576 + i, i < 576, 0.0) * scale * tl.load(W + i, i < 576, 0.0)
-    tl.store(Y + row * 576 + i, y, i < 576)
-
-def forward(X, W):
-    P, Y = torch.empty(len(X), 9, device=X.device), torch.empty_like(X)
-    squares[(len(X), 9)](X, P)
-    finish[(len(X),)](X, W, P, Y)
-    return Y
-"""  # fmt: skip
+SPLIT_NORM = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/programs.md").read_text(), re.DOTALL)[
+    1
+]
 
 
 @pytest.mark.parametrize(
@@ -107,9 +91,24 @@ def forward(X, W):
         ("", "", "QUICK"),
         ("j < 9, 0.0", "j < 8, 0.0", "MISMATCH"),
         ("squares[(len(X), 9)]", "squares[(len(X), 8)]", "UNSAFE"),
-        ("* 9 + tl.program_id(1)", "* 9 + tl.program_id(1) // 2", "UNSAFE"),
+        ("* 9 + part", "* 9 + part // 2", "UNSAFE"),
         ("device=X.device", "device=X.device, dtype=torch.float16", "NUMERICS"),
     ],
 )
 def test_a_reduction_may_be_split_over_two_launches(judged, old, new, kind):
     assert judged(SPLIT_NORM.replace(old, new), NORM).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("options", "lines", "kind"),
+    [
+        ("", [times("x", "y"), plus("y", "y")], "UNSUPPORTED"),
+        (", restore_value=['X']", [times("x", "y"), plus("y", "y")], "UNSUPPORTED"),
+        (", restore_value=['X', 'Y']", [times("x", "y"), plus("y", "y")], "QUICK"),
+        ("", [SCRATCH, "y.zero_()", times("x", "s"), plus("s", "y")], "QUICK"),
+    ],
+)
+def test_an_autotuners_trials_must_not_change_what_is_read(judged, options, lines, kind):
+    tuned = f"@triton.autotune([triton.Config({{}}, num_warps=w) for w in (1, 2)], key=[]{options})\n"
+    kernels = KERNELS.replace("@triton.jit\ndef plus", f"{tuned}@triton.jit\ndef plus")
+    assert judged(program(NEW, *lines, "return y", kernel=kernels)).kind == kind

@@ -89,7 +89,7 @@ def _described(checked: Checked, prefix: str, is_named: bool) -> str:
     if binding and binding["launch"]:
         lines += _table("Binding", _binding_facts(binding))
     if "launches" in raw:
-        lines += ["", "Launches" if len(raw["launches"]) > 1 else "Launch", *map(_launch_line, raw["launches"])]
+        lines += ["", "Steps", *map(_launch_line, raw["launches"])]
     if raw["counterexample"] is not None:
         lines += _table("Counterexample", _facts(raw["counterexample"], raw["holds_when"]))
     heading = typer.style(f"{raw['verdict']} {raw['kind']}", fg=_COLOURS[raw["verdict"]], bold=True)

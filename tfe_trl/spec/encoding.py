@@ -185,6 +185,7 @@ def solution_data(candidate: Candidate) -> dict[str, Any]:
                 solution_data(Candidate(candidate.problem, x)) if isinstance(x, Solution) else step_data(x)
                 for x in steps
             ]
+    launch |= {"tried_on": list(solution.tried_on)} if solution.tried_on else {}
     return launch | {"source": solution.source, "tiles": dict(solution.launch.tiles), "box": dict(solution.box)}
 
 
@@ -192,11 +193,11 @@ def read_candidate(spec: Problem, data: dict[str, Any]) -> Candidate:
     """The inverse of `solution_data`. Raises ValueError for a launch or a box that does not fit the problem."""
     tiles = {name: whole_number(size, name, 0, INT32_MAX) for name, size in _named(data, "tiles").items()}
     launch = _launch(data, dict.fromkeys([*spec.domains, *spec.constexprs, *tiles], Sort.INT))
-    box = {}
+    box, tried_on = {}, tuple(map(plain_name, data.get("tried_on", ())))
     for name, (lo, hi) in data["box"].items():
         whole = spec.domains[name]
         box[name] = whole_number(lo, name, whole.lo, whole.hi), whole_number(hi, name, lo, whole.hi)
-    candidate = Candidate(spec, Solution(data["source"], replace(launch, tiles=tiles), box))
+    candidate = Candidate(spec, Solution(data["source"], replace(launch, tiles=tiles), box, tried_on=tried_on))
     _check(candidate)
 
     def earlier(step: dict[str, Any]) -> Solution | TorchStep:

@@ -52,6 +52,9 @@ class Solution:
     box: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # the dimensions that it takes only a part of
     before: tuple[Solution | TorchStep, ...] = ()
     after: tuple[TorchStep, ...] = ()
+    tried_on: tuple[
+        str, ...
+    ] = ()  # the tensors on which an autotuner runs it many times, and which it does not restore
 
     @property
     def steps(self) -> list[Solution | TorchStep]:

@@ -10,6 +10,7 @@ from tfe_trl.answer.kernel.source import read_kernel
 from tfe_trl.spec.problem import Launch
 from tfe_trl.spec.solution import Candidate, Solution, TorchStep
 from tfe_trl.terms import build as t
+from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.printing import python_expression
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.triton_ir.frontend import Translation, translate
@@ -70,7 +71,11 @@ class _Composition:
         flushes = any(flushes_everywhere(launch.program) for launch in self._launches.values())
         for at, step in enumerate(self._steps):
             attempt = Attempt()
-            if isinstance(step, Translation):
+            if spoiled := self._spoiled_by_trials(at):
+                attempt = Attempt(
+                    unsupported=f"the autotuner's trials may change {spoiled}; name it in `restore_value`"
+                )
+            elif isinstance(step, Translation):
                 is_last = self._is_direct and at == len(self._steps) - 1
                 given = step.program, step.kernel.candidate, self._lemmas, self._contents, flushes, is_last
                 attempt, self._contents = prove_launch(*given)
@@ -85,6 +90,13 @@ class _Composition:
                 return
         if not self._is_direct:
             self._attempts.append(prove_outputs(self._candidate, self._lemmas, self._contents, flushes))
+
+    def _spoiled_by_trials(self, at: int) -> str | None:
+        """A tensor whose earlier values matter. A last launch that only writes it leaves right ones on every trial."""
+        if not isinstance(step := self._replayed[at], Launched):
+            return None
+        at_risk = step.targets.intersection(step.candidate.solution.tried_on, self._contents.values)
+        return min(at_risk & step.accessed_by(Opcode.LOAD) if at == len(self._steps) - 1 else at_risk, default=None)
 
     def _refuted(self, stop: int, whole: Attempt) -> Outcome | None:
         """From the step at which the proof stopped."""

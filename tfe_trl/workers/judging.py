@@ -136,10 +136,7 @@ def _verify_steps(candidate: Candidate, job: Job) -> Report:
             )
         except KernelError as error:
             return replace(_refusal(error), details={"step": len(steps)})
-    names = (
-        identity_text(x.kernel.candidate) + x.digest if isinstance(x, Translation) else json.dumps(step_data(x))
-        for x in steps
-    )
+    names = (_name_of(x) if isinstance(x, Translation) else json.dumps(step_data(x)) for x in steps)
     identity, cache = fingerprint(*names), ResultsCache(job.caches.folder, job.caches.capacity, job.caches.results_key)
     with claimed(cache.folder, identity, PATIENCE_SECONDS):
         cached = cache.outcome(identity, "quick")
@@ -149,6 +146,12 @@ def _verify_steps(candidate: Candidate, job: Job) -> Report:
     at_fault = [x for at, x in enumerate(steps) if at == outcome.details.get("step") and isinstance(x, Translation)]
     line = next((op.line for x in at_fault for op in x.program.walk() if op.position == outcome.position), None)
     return replace(_report(outcome, line, cache_hit=cached is not None), identity=identity)
+
+
+def _name_of(launch: Translation) -> str:
+    return fingerprint(
+        identity_text(launch.kernel.candidate), launch.digest, *launch.kernel.candidate.solution.tried_on
+    )
 
 
 def _report(outcome: Outcome, line: int | None, cache_hit: bool) -> Report:

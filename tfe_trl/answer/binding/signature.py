@@ -41,6 +41,7 @@ class Signature:
     configs: tuple[Config, ...] = ()
     heuristics: dict[str, tuple[Closure, Place]] = field(default_factory=dict)  # in the order in which they run
     before_tuning: frozenset[str] = frozenset()  # the heuristics that run before a config is chosen
+    restored: tuple[Any, ...] = ()  # the parameters whose values the autotuner puts back after each trial
 
 
 def read_signature(function: Function, names: Names) -> Signature:
@@ -62,6 +63,8 @@ def read_signature(function: Function, names: Names) -> Signature:
                     raise Unreadable("`do_not_specialize` is not a list")
             elif name == "autotune":
                 signature.configs = _configs(call, signature, names)
+                restored = _argument(call, "restore_value", function, names, 4)
+                signature.restored = restored if isinstance(restored, tuple) else ()
                 signature.before_tuning = frozenset(signature.heuristics)
             else:
                 heuristics = _heuristics(_argument(call, "values", function, names, 0), place)

@@ -170,4 +170,8 @@ class _Planner:
         source, candidate = job(launch, step.signature, self._reader.task, self._box, self._reader.names, self._scratch)
         self._reader.step(len(source.text) // _CHARACTERS_A_STEP)
         call = launch.spelled(step.signature.function.node.name)
-        return PlannedStep(candidate.solution, call, step.place, source.places, config)
+        tried = tuple(x.value for name, x in launch.arguments.items() if name not in step.signature.restored)
+        tried_on = sorted(set(map(self._name, tensors_among(tried)))) if len(step.signature.configs) > 1 else ()
+        return PlannedStep(
+            replace(candidate.solution, tried_on=tuple(tried_on)), call, step.place, source.places, config
+        )

@@ -43,7 +43,10 @@ class Launched:
     @cached_property
     def targets(self) -> set[str]:
         """At least the tensors that it stores to."""
-        pointers = self.dependencies.behind(op.operands[0] for op in self.program.walk() if op.name is Opcode.STORE)
+        return self.accessed_by(Opcode.STORE)
+
+    def accessed_by(self, access: Opcode) -> set[str]:
+        pointers = self.dependencies.behind(op.operands[0] for op in self.program.walk() if op.name is access)
         arguments = zip(self.program.parameters, self.program.body.arguments, strict=True)
         return {name for name, value in arguments if value in pointers and value.type.pointer}
 

@@ -64,7 +64,7 @@ def _range_of(state: ProofState, peak: Term, scope: Scope) -> _Range | None:
         ((tensor, sign),) = kinds
         given = state.goal.candidate.inputs[tensor]
         least = given.lo if sign > 0 else -given.hi
-        # A start or a padding that no element lies below is harmless, since the formula's range is never empty.
+        # A start or a padding that no element lies below is harmless, so long as there is an element.
         if any(leaf.op is TermOp.REAL and own * leaf.data > least for _, own, leaf in leaves):
             return None
         element, parts = _element(state, tensor), []
@@ -73,7 +73,9 @@ def _range_of(state: ProofState, peak: Term, scope: Scope) -> _Range | None:
             if not state.solver.holds(inner.facts, within(read.indices, state.goal.shapes[tensor])):
                 return None
             parts.append(state.solver.eliminate(scope.facts, variables, t.and_(domain, same(read.indices, element))))
-        return _Range(tensor, sign, t.or_(*parts))
+        axes = [variable for variable in element if variable.op is TermOp.VAR]
+        if state.solver.holds(scope.facts, state.solver.eliminate(scope.facts, axes, t.or_(*parts))):
+            return _Range(tensor, sign, t.or_(*parts))
     return None
 
 
