@@ -67,13 +67,13 @@ def _resized(call: Call, sizes: Mapping[int, int], renumbered: Mapping[int, int]
 
 
 def steps(traced: Trace) -> list[tuple[object, ...]]:
-    """An axis that shrinks to one element would lose its sum, and so would a group of a norm."""
+    """Each with its line. An axis that shrinks to one element would lose its sum, and so would a group of a norm."""
     found: list[tuple[object, ...]] = []
     for value in (value for value in traced.values if value.op and value.kind not in LAYOUT):
         assert value.op
         is_single = value.kind == "native_group_norm" and value.op.args[4] == value.op.args[6]
         shapes = [[min(n, 2) for n in x.shape] for x in (value, *value.inputs)]
-        found.append((value.kind, is_single, shapes))
+        found.append((value.kind, value.module, is_single, shapes))
     return found
 
 

@@ -41,7 +41,7 @@ class Interpreter:
         self._variables: dict[tuple[AtenOp | None, int, Term], Term] = {}
         self._place: tuple[AtenOp | None, int] = None, 0  # the operation in hand, and how many variables it has taken
 
-    def size(self, length: int) -> Term:
+    def size(self, length: Any) -> Term:
         for recorded, dimension in self.lengths.items():
             if length % recorded == 0:
                 return t.mul(length // recorded, dimension)
