@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import pytest
-from node_contracts import changed
-from rounding_frames import FRAMES, ONLINE, attempt, source_of, translated
+from node_contracts import attention, capped, changed
+from rounding_frames import ATTENTION, FRAMES, ONLINE, attempt, source_of, translated
 
 from tfe_trl.verifier.engine import judge
 
@@ -83,6 +83,18 @@ DEAD_ARM = """z = x + 4096 * ((x + 2.0**20) - 2.0**20 - x)
 y = tl.where((z > 20) & (at == 7654321), tl.where(z > 20, 1.0, tl.sigmoid(z)), tl.sigmoid(x))"""
 SCALED_DOWN = "(p * tl.where(start == 0, 2.0**-11, 1.0)).to(v.dtype), v) * tl.where(start == 0, 2.0**11, 1.0)"
 TWICE = "(p / 2).to(v.dtype), v) + tl.dot((p * 0.5).to(v.dtype), v)"
+BY_LANE = """d, e = tl.where(live, x - tl.sum(x) / H, 0.0), tl.where(live, x - tl.sum(x * (1 / H)), 0.0)
+v = tl.where(tl.arange(0, 16) < 8, tl.sum(d * d), tl.sum(e * e)) / H + eps
+y = (d * w + b * (tl.sum(tl.sqrt(v)) / 16)) * (tl.sum(tl.rsqrt(v)) / 16)"""
+LAST_SCORE = """k = tl.load(K + ((M - 1) * KV_HEADS + head // (HEADS // KV_HEADS)) * D + d).to(tl.float32)
+products, y, t = q.to(tl.float32) * k, acc / total, tl.arange(0, 16)[None, :]
+a = tl.sum(products, 1, keep_dims=True)
+b = tl.sum(tl.where(d < 64, products, 0.0), 1, keep_dims=True) + tl.sum(tl.where(d < 64, 0.0, products), 1)[:, None]
+{}
+y = tl.where(first + 2 * BLOCK_M < M, y * g, y)"""
+SWAPPED = "g = (1 + 99 * tl.sigmoid((a + 0 * b) * scale)) / (1 + 99 * tl.sigmoid((b + 0 * a) * scale))"
+TWO_LANES = """h = 1 + 99 * tl.sigmoid(tl.where(t < 8, a, b) * scale)
+g = (tl.sum(tl.where(t == 0, h, 0.0), 1) / tl.sum(tl.where(t == 9, h, 0.0), 1))[:, None]"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -297,6 +309,9 @@ REFUSED = [
     ("sigmoid", "y = tl.sigmoid(x) * tl.exp((0 * x + 1.442686 - 1.442704) * 2.0**23)", "too few digits"),
     ("sigmoid", "y = tl.sigmoid(x) * tl.exp(0 * x - tl.exp(tl.full((1,), -21.0, tl.float32)) * 2.0**38)", "too often"),
     ("attention", ONLINE.replace("p.to(v.dtype), v", "fp16(p), v.to(tl.float32), input_precision='ieee'"), UNDERFLOWS),
+    ("layer_norm", BY_LANE, "another way"),
+    ("attention's end", LAST_SCORE.format(SWAPPED), "otherwise"),
+    ("attention's end", LAST_SCORE.format(TWO_LANES), "otherwise"),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),
@@ -333,6 +348,13 @@ def test_a_dots_accumulator_may_have_a_rounding_for_each_term(monkeypatch, lengt
     monkeypatch.setitem(FRAMES, "linear", (changed(few_rows, K=length, N=128), text))
     messages = [lead.message for lead in attempt("linear", "y += tl.dot(x, w)").leads]
     assert ["too often" in message for message in messages] == ([] if has_a_bound else [True])
+
+
+@pytest.mark.parametrize(("detour", "is_proved"), [("", True), (" * 2.0**-72 * 2.0**-72 * 2.0**72 * 2.0**72", False)])
+def test_a_loose_range_of_the_result_allows_no_more_underflow(monkeypatch, detour, is_proved):
+    step = CAPPED.format("libdevice.tanh(z)").replace("50", "30").replace("\n", "\n    ")
+    monkeypatch.setitem(FRAMES, "capped", (attention(score=lambda s: capped(s, 30)), ATTENTION.replace("STEP", step)))
+    assert (not attempt("capped", "y = acc / total" + detour).leads) == is_proved
 
 
 def test_halves_of_a_weight_may_not_each_underflow(monkeypatch):

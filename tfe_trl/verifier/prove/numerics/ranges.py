@@ -29,6 +29,7 @@ Known = tuple[tuple[Term, Interval], ...]
 
 _CONTEXT_SENSITIVE = frozenset({TermOp.ITE, TermOp.MAXOF, TermOp.MAX, TermOp.SUM})
 _HALVES = Interval(-math.inf, 0), Interval(0, math.inf)
+_MODEST = 2.0**24
 _SUM_SLACK = 2.0**-6  # of adding many fp32 values
 
 
@@ -50,9 +51,10 @@ class Ranges(IntervalInterpreter):
         return self._of(term, scope, ())
 
     def at(self, term: Term, scope: Scope, known: Known = ()) -> Interval:
-        """As cheaply as gives a finite one."""
+        """As cheaply as gives a finite one, and a modest one where a maximum may keep an exponential small."""
         interval = self.anywhere(term)
-        return interval if interval.is_finite else self._of(term, scope, known)
+        is_loose = interval.magnitude > _MODEST and TermOp.EXP in term.ops and TermOp.MAXOF in term.ops
+        return interval if interval.is_finite and not is_loose else self._of(term, scope, known)
 
     def away_from_zero(self, term: Term, scope: Scope, known: Known = ()) -> Interval:
         """For a divisor, or the operand of a root or a logarithm."""

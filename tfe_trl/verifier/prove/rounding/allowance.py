@@ -33,7 +33,7 @@ from tfe_trl.verifier.prove.values.equality import Equality
 
 FEW_COARSE_ROUNDINGS = 5  # with that of the result
 LEAST_RESULT = 2.0**-50
-_SHARE_OF_THE_LARGEST_RESULT = 2.0**-120  # the model's own factors underflow too
+_SHARE_OF_THE_LARGEST_RESULT, _MOST_FLUSHED = 2.0**-120, 2.0**-28  # the model's own factors underflow too
 _SPACINGS = 4  # of the output's subnormals
 _GROWTH_OF_A_ROUNDED_OPERAND = 2
 _LEAST_SCALE = 0.49  # of an exponent, to the formula's: a half, as in a tanh made of exp(x) and exp(−x)
@@ -55,7 +55,7 @@ class Allowance:
         largest = self._ranges.anywhere(result)
         flushed = largest.magnitude * _SHARE_OF_THE_LARGEST_RESULT if largest.is_finite else 0
         spacing = kind.least_normal * 2.0 ** (1 - kind.significand_bits)
-        if not error.underflow <= max(LEAST_RESULT, flushed, _SPACINGS * spacing):
+        if not error.underflow <= max(LEAST_RESULT, min(flushed, _MOST_FLUSHED), _SPACINGS * spacing):
             raise NoBound(value, "a step of {} may underflow, overflow or be cut off where that matters")
         self._check(value, error, scope, [result])
 
@@ -90,7 +90,8 @@ class Allowance:
             scales = {step.value: scale_between(self._normal, operand, step.value, case) for step in candidates}
             matched = {step: scale for step, scale in scales.items() if scale is not None}
             # Such an error may be many times the value, so two ways to compute it would not cancel.
-            if any(self._operands.setdefault(tensors(step), spelling) is not spelling for step in matched):
+            is_another = any(self._operands.setdefault(tensors(step), spelling) is not spelling for step in matched)
+            if is_another or not spelling.free.isdisjoint(scope.bound):
                 raise NoBound(operand, "{} may cancel, and is also computed in another way")
             return min((self._growth(error, step, size_of(c), case) for step, c in matched.items()), default=math.inf)
 

@@ -6,6 +6,7 @@ harmless only if every exponential of the score has the same error.
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term, TermOp, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
-from tfe_trl.verifier.prove.goal import twins
+from tfe_trl.verifier.prove.goal import same, twins
 from tfe_trl.verifier.prove.made import differs_between_threads, is_peak, is_shift
 from tfe_trl.verifier.prove.numerics.forms import core, ingredients, is_score, only_form, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
@@ -28,6 +29,7 @@ _MODEST_TERMS = 2.0**13  # a few roundings of which are such a residue
 class _Use(NamedTuple):
     exponent: Term
     scope: Scope
+    tensors: frozenset[str]  # of its score
     places: dict[tuple[str, int], set[tuple[Term, Term]]]  # by tensor and axis, when its score reads where
 
 
@@ -39,7 +41,7 @@ class Exponentials:
 
     def note(self, power: Term, terms: Term, scope: Scope) -> None:
         """`terms` are those on which its exponent errs. Raises `NoBound`."""
-        use = _Use(power.operand, scope, defaultdict(set))
+        use = _Use(power.operand, scope, frozenset(read.name for _, read in _reads(terms)), defaultdict(set))
         if (
             differs_between_threads(power.operand, self._inputs)
             and self._ranges.anywhere(terms).magnitude > _MODEST_TERMS
@@ -49,26 +51,31 @@ class Exponentials:
             for axis, index in enumerate(read.indices):
                 if index.free <= terms.free:
                     use.places[read.name, axis].add((guard, index))
-        for other in self._uses:
-            if use.places.keys() & other.places.keys() and not self._err_alike(use, other) and self._meet(use, other):
-                raise NoBound(power, "{} must cancel with an exponential of the same score that is rounded otherwise")
         self._uses.append(use)
+        if any(use.tensors & other.tensors and self._may_differ(use, other) for other in self._uses):
+            raise NoBound(power, "{} must cancel with an exponential of the same score that is rounded otherwise")
 
-    def _err_alike(self, a: _Use, b: _Use) -> bool:
-        is_one_shape = core(with_places(a.exponent)) is core(with_places(b.exponent))
+    def _shared_spelling(self, a: _Use, b: _Use) -> list[Term] | None:
+        """Of the steps that decide their errors, if they have one."""
+        shape = core(with_places(a.exponent))
         # A shape forgets which elements were read, and a factor may be of others than the score's.
-        if is_one_shape and (_is_linear(a.exponent) or unscaled(a.exponent).subject is unscaled(b.exponent).subject):
-            return True
-        sources = [{each.form for member in ingredients(use.exponent) for each in member} for use in (a, b)]
-        if sources[0] != sources[1]:
-            return False
+        is_enough = _is_linear(a.exponent) or unscaled(a.exponent).subject is unscaled(b.exponent).subject
+        if is_enough and shape is core(with_places(b.exponent)):
+            return [shape]
+        own, other = ({each[:2] for member in ingredients(use.exponent) for each in member} for use in (a, b))
+        if own != other or any(x & y for (_, x), (_, y) in itertools.combinations(own, 2)):
+            return None  # a score has two forms
         largest = max(residue(use.exponent, use.scope, self._ranges, alone=False) for use in (a, b))
-        return largest <= _HARMLESS_RESIDUE
+        return [form for form, _ in own] if largest <= _HARMLESS_RESIDUE else None
 
-    def _meet(self, a: _Use, b: _Use) -> bool:
-        """Whether both may be of the same elements. Loops over different keys are not."""
-        other = twins(b.scope.bound)
-        same = [
+    def _may_differ(self, a: _Use, b: _Use) -> bool:
+        """On the same elements. Loops over different keys never meet, and one spelling may vary with a sum's lane."""
+        other, spelling = twins(b.scope.bound), self._shared_spelling(a, b)
+        lanes = [v for v in other if any(v in step.free for step in spelling or ())]
+        if spelling is not None and not lanes:
+            return False
+        is_otherwise = t.not_(same(lanes, [other[v] for v in lanes])) if lanes else t.TRUE
+        meet = [
             t.or_(
                 *[
                     t.and_(g, substitute(h, other), t.eq(i, substitute(j, other)))
@@ -78,7 +85,7 @@ class Exponentials:
             )
             for place in a.places.keys() & b.places.keys()
         ]
-        return self._solver.possible(a.scope.facts, t.and_(substitute(b.scope.facts, other), *same))
+        return self._solver.possible(a.scope.facts, t.and_(substitute(b.scope.facts, other), is_otherwise, *meet))
 
 
 class Unscaled(NamedTuple):

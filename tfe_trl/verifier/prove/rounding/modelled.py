@@ -55,7 +55,8 @@ def with_the_models_roundings(
         if (not candidates and TermOp.ITE not in rounding.ops) or worst_case(normal, scope, misses):
             return False
         for step, spelling in matched:
-            spellings.setdefault(step, set()).add(spelling)
+            is_one_float = spelling is not None and spelling.free.isdisjoint(scope.bound)
+            spellings.setdefault(step, set()).add(spelling if is_one_float else None)
         return True
 
     @cache
