@@ -145,7 +145,8 @@ class Ranges(IntervalInterpreter):
         return Interval(max(term.lo, -largest), min(term.hi, largest))
 
     def on_literal(self, term: Term, *context: Any) -> Interval:
-        return intervals.rounded(*sorted((term.data, value_of(term.operand))))
+        lo, hi = sorted((term.data, value_of(term.operand)))
+        return intervals.rounded(lo, hi)
 
     def on_to_real(self, term: Term, *context: Any) -> Interval:
         return intervals.rounded(term.operand.lo, term.operand.hi)
