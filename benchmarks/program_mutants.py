@@ -6,6 +6,7 @@ Exits with 1 if a mutant that passes disagrees with the model. It needs no GPU.
 """
 
 import argparse
+import keyword
 import os
 import random
 import re
@@ -21,8 +22,10 @@ import torch
 ROOT = Path(__file__).parents[1] / "tests/corpus/programs"
 # Those that pass, and that the interpreter can run: it has no autotuner.
 PROGRAMS = """avg_pool_concat/flat_select conv2d_bias_relu/im2col conv_transpose1d/dot_per_tap cumsum_last/carry_loop
-    cumsum_last/reduce_then_scan max_pool2d/clamped_flat max_pool2d/plane_tile""".split()
+    conv_transpose1d/scatter_add cumsum_last/reduce_then_scan group_norm/whole_group max_pool2d/clamped_flat
+    max_pool2d/plane_tile""".split()
 KIN = [words.split() for words in ("+ - *", "// %", "< <= > >=", "& |", "0 1 2 3", "maximum minimum", "empty zeros")]
+VARIABLE = re.compile(r"(?<![.\w])[A-Za-z]\w*\b(?![.(\[=]| =|_ptr)")
 TOKEN = re.compile(r"\w+|//|[<>]=|\s+|.")
 
 
@@ -34,10 +37,7 @@ def mutant(source: str, rng: random.Random) -> str:
         lines.insert(rng.choice([at - 1, at + 1]), lines.pop(at)) if rng.random() < 0.6 else lines.pop(at)
         return "".join(lines)
     tokens = TOKEN.findall(lines[at])
-    kin = [
-        *KIN,
-        sorted({token for token in tokens if token.isidentifier() and len(token) <= 4} - {"tl", "self", "load"}),
-    ]
+    kin = [*KIN, sorted(set(VARIABLE.findall(lines[at])) - set(keyword.kwlist))]
     if places := [(place, group) for place, token in enumerate(tokens) for group in kin if token in group]:
         place, group = rng.choice(places)
         tokens[place] = rng.choice(group)
@@ -76,7 +76,7 @@ def main(each: int, seed: int) -> int:
             task, source = task_of("mutants@1.0:task", code), in_fp32((ROOT / f"{name}.py").read_text())
         for text in sorted({mutant(source, rng) for _ in range(each)} - {source}):
             kind = tfe.verify(text, task).kind
-            kinds[kind] += 1
+            kinds[str(kind)] += 1
             if kind.verdict == "PASS":
                 Path("program.py").write_text(text)
                 command = [sys.executable, __file__, "--run", "problem.py", "program.py"]

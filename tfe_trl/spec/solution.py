@@ -11,21 +11,26 @@ from typing import TypeAlias
 from tfe_trl.spec.problem import Config, Dimension, Input, Launch, Output, Problem, Scratch, Shape
 from tfe_trl.terms.term import Term
 
+Window: TypeAlias = tuple[tuple[Term, Term], ...]
+"""A block of a tensor: where it starts on each axis, and its extent there."""
+
 
 @dataclass(frozen=True)
 class Fill:
     tensor: str
     value: float  # one that its dtype holds
+    window: Window | None = None  # None for the whole tensor
 
 
 @dataclass(frozen=True)
 class Copy:
-    """Of a view of `source`, to the whole of `tensor`. It casts too, if their dtypes differ."""
+    """Of a view of `source`, to `tensor` or a window of it. It casts too, if their dtypes differ."""
 
     tensor: str
     source: str
     offset: Term
     strides: tuple[Term, ...]  # in `source`, for each axis of `tensor`
+    window: Window | None = None
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from tfe_trl.answer.program import views
 from tfe_trl.answer.program.layers import named_tensors
 from tfe_trl.answer.program.scopes import TopLevel
 from tfe_trl.answer.program.statements import Reader
-from tfe_trl.answer.program.steps import Copy, LibraryCall, Stage, Step, Trace, invalid, refusing_at
+from tfe_trl.answer.program.steps import Fill, KernelLaunch, Stage, Step, Trace, invalid, refusing_at
 from tfe_trl.answer.program.values import Class, Initial, Instance, Routine, torch_dtype
 from tfe_trl.answer.python_text import with_plain_newlines
 from tfe_trl.spec.calls import CLASS_NAME, FUNCTION_NAME, free_sizes, module_of
@@ -66,9 +66,8 @@ class Caller:
         for name, wanted, found in self._paired(module.returns, reader.call(self._entry, arguments, {}), names):
             _check_result(name, wanted, found)
             # An output is a whole tensor of its own. Its shape is the task's, by which a step of torch would index it.
-            is_indexed = any(
-                isinstance(x, Copy | LibraryCall) and found.storage in x.storages for x in reader.trace.steps
-            )
+            steps = (x for x in reader.trace.steps if found.storage in x.storages and not isinstance(x, KernelLaunch))
+            is_indexed = any(not isinstance(x, Fill) or x.window for x in steps)
             is_reshaped = is_indexed and found.storage.shape != wanted.storage.shape
             if found.storage.name or found.storage in outputs or is_reshaped or not views.is_whole(found):
                 found = reader.torch.copy(found)

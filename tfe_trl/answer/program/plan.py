@@ -12,7 +12,7 @@ from tfe_trl.answer.binding.entry import job, scratch_name, scratch_of
 from tfe_trl.answer.binding.host_launch import HostLaunch, spelled
 from tfe_trl.answer.binding.places import Place, Refusal
 from tfe_trl.answer.binding.shapes import Box, cover, unbounded
-from tfe_trl.answer.binding.tensors import Storage, Tensor
+from tfe_trl.answer.binding.tensors import Size, Storage, Tensor
 from tfe_trl.answer.program.calling import Caller
 from tfe_trl.answer.program.statements import Reader
 from tfe_trl.answer.program.steps import (
@@ -31,7 +31,7 @@ from tfe_trl.spec.solution import Candidate, Solution, TorchStep
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import byte_width
 from tfe_trl.terms.substitute import rewrite
-from tfe_trl.terms.term import TermOp
+from tfe_trl.terms.term import Term, TermOp
 from tfe_trl.verdicts import Kind
 
 _CHARACTERS_A_STEP = 16  # of a kernel's text, against the limit on steps
@@ -91,6 +91,7 @@ def _in_box(
     steps: Sequence[Step], outputs: Mapping[Storage, str], box: Box, reader: Reader, room: int
 ) -> list[Planned]:
     _check_reach(steps, outputs)
+    _check_resets(steps)
     launches = [step for step in steps if isinstance(step, KernelLaunch)]
     if len(launches) * math.prod(len(launch.choices) for launch in launches) > room:
         message = f"Its configs and shapes make more than {limits.MAX_PROGRAM_LAUNCHES} launches to verify."
@@ -106,6 +107,24 @@ def _check_reach(steps: Sequence[Step], outputs: Mapping[Storage, str]) -> None:
             reached |= step.storages
     if reached.isdisjoint(outputs):
         raise invalid("No kernel is passed what the program returns.")
+
+
+def _check_resets(steps: Sequence[Step]) -> None:
+    """An autotuner's `reset_to_zero` changes nothing in a tensor that has just been filled with zeros."""
+    zeros = set[Storage]()
+    for step in steps:
+        if isinstance(step, KernelLaunch):
+            names = map(str, step.signature.zeroed)
+            given = [launch.arguments.get(name) for name in names for launch in step.choices.values()]
+            if not all(x and isinstance(x.value, Tensor) and x.value.storage in zeros for x in given):
+                message = "`reset_to_zero` is modelled only for a tensor that has just been filled with zeros."
+                raise Refusal(Kind.UNSUPPORTED, message, step.place)
+        is_zeroed = isinstance(step, Fill) and step.value == 0 and step.window is None
+        zeros = zeros | step.storages if is_zeroed else zeros - step.storages
+
+
+def _term(size: Size) -> Term:
+    return unbounded(t.lift(size))
 
 
 class _Planner:
@@ -148,17 +167,17 @@ class _Planner:
 
     def _of_torch(self, step: Fill | Copy | LibraryCall) -> tuple[TorchStep, str]:
         target = self._name(step.target)
-        if isinstance(step, Fill):
-            return solution.Fill(target, step.value), f"{target}.fill_({spelled(step.value)})"
         if isinstance(step, LibraryCall):
             names = list(map(self._name, step.operands))
             value = rewrite(unbounded(step.value), TermOp.READ, lambda x: t.read(names[int(x.name)], x.indices))
             return solution.Call(target, step.index, value), f"{target} = {step.name}({', '.join(names)})"
-        source = step.source
-        offset, *strides = (unbounded(t.lift(size)) for size in (source.offset, *(source.strides or (0,))))
-        return solution.Copy(
-            target, self._name(source), offset, tuple(strides)
-        ), f"{target}.copy_({self._name(source)})"
+        window = tuple((_term(start), _term(extent)) for start, extent in step.window or ()) or None
+        ends = (f"{spelled(start)}:{spelled(t.add(start, extent))}" for start, extent in window or ())
+        part = f"{target}[{', '.join(ends)}]" if window else target
+        if isinstance(step, Fill):
+            return solution.Fill(target, step.value, window), f"{part}.fill_({spelled(step.value)})"
+        source, strides = self._name(step.source), tuple(map(_term, step.source.strides or (0,)))
+        return solution.Copy(target, source, _term(step.source.offset), strides, window), f"{part}.copy_({source})"
 
     def _launch(self, step: KernelLaunch, config: str, launch: HostLaunch) -> PlannedStep:
         def named(value: Any) -> Any:
@@ -170,7 +189,8 @@ class _Planner:
         source, candidate = job(launch, step.signature, self._reader.task, self._box, self._reader.names, self._scratch)
         self._reader.step(len(source.text) // _CHARACTERS_A_STEP)
         call = launch.spelled(step.signature.function.node.name)
-        tried = tuple(x.value for name, x in launch.arguments.items() if name not in step.signature.restored)
+        kept = (*step.signature.restored, *step.signature.zeroed)
+        tried = tuple(x.value for name, x in launch.arguments.items() if name not in kept)
         tried_on = sorted(set(map(self._name, tensors_among(tried)))) if len(step.signature.configs) > 1 else ()
         return PlannedStep(
             replace(candidate.solution, tried_on=tuple(tried_on)), call, step.place, source.places, config

@@ -14,7 +14,7 @@ from tfe_trl.answer.binding.expressions import quoted
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Tensor
 from tfe_trl.answer.known_values import Foreign, Library, List, plain
-from tfe_trl.answer.program import definitions, values
+from tfe_trl.answer.program import definitions, values, views
 from tfe_trl.answer.program.expressions import HostEvaluator
 from tfe_trl.answer.program.layers import MODULE_MEMBERS
 from tfe_trl.answer.program.scopes import Scope, TopLevel
@@ -161,7 +161,10 @@ class Reader(HostEvaluator):
                 self.set_attribute(self.value(owner, scope.lookup), name, value)
             case ast.Subscript(ast.Name(name), index) if isinstance(scope.values.get(name), dict | List):
                 self._change(name, "set", (self.index(index, scope.lookup), value), scope)
-            case ast.Subscript(owner) if isinstance(self.value(owner, scope.lookup), dict | List):
+            case ast.Subscript(owner, index):
+                if isinstance(held := self.value(owner, scope.lookup), Tensor):
+                    self.torch.assign(views.indexed(held, plain(self.index(index, scope.lookup))), plain(value))
+                    return
                 raise self._kept(value, isinstance(owner, ast.Attribute) or ast.unparse(owner) in self.top.values)
             case _:
                 raise Unreadable(f"{quoted(target)} is changed in place")

@@ -14,6 +14,7 @@ from tfe_trl.answer.binding.names import Undefined
 from tfe_trl.answer.binding.places import Mistake, NotUnderstood, Place, Refusal, Unreadable
 from tfe_trl.answer.binding.signature import Signature
 from tfe_trl.answer.binding.tensors import Storage, Tensor
+from tfe_trl.answer.program.views import Window
 from tfe_trl.spec import limits
 from tfe_trl.terms.term import Term
 from tfe_trl.verdicts import Kind
@@ -31,9 +32,10 @@ class _Step(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Fill(_Step):
-    target: Tensor  # the whole of its storage, as in a copy
+    target: Tensor
     value: float
     place: Place
+    window: Window | None = None  # of the target's storage, unless it is all
 
     @property
     def tensors(self) -> Iterable[Tensor]:
@@ -44,9 +46,10 @@ class Fill(_Step):
 class Copy(_Step):
     """It casts too, if the dtypes differ."""
 
-    source: Tensor
+    source: Tensor  # with an axis for each of the target's storage
     target: Tensor
     place: Place
+    window: Window | None = None
 
     @property
     def tensors(self) -> Iterable[Tensor]:

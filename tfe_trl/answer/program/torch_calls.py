@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tfe_trl.answer.binding.arithmetic import Quotient, constant
+from tfe_trl.answer.binding.arithmetic import Quotient, constant, simplest
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Size, Storage, Tensor, positive_sizes, product, spread
 from tfe_trl.answer.known_values import Foreign
@@ -17,6 +17,7 @@ from tfe_trl.answer.program.library import MODELLED, Library
 from tfe_trl.answer.program.steps import Copy, Fill, Stage, Trace, invalid, tensors_among
 from tfe_trl.answer.program.values import Device, Native, dtype_of, torch_dtype
 from tfe_trl.spec.encoding import MAX_RANK
+from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES, byte_width
 from tfe_trl.terms.term import Term
 
@@ -31,9 +32,9 @@ _ALSO_FUNCTIONS = (
 _READS_VALUES = frozenset("item tolist numpy cpu".split())
 # These compute nothing, so a program that uses one is only not understood.
 _NOT_MODELLED = frozenset(
-    """as_strided as_tensor atleast_1d atleast_2d atleast_3d broadcast_tensors broadcast_to byte cat char concat
-    concatenate copy_ data_ptr diagonal empty_strided flip get_device hstack is_complex is_floating_point is_pinned
-    is_tensor new new_tensor pad pin_memory ravel record_stream repeat repeat_interleave requires_grad_
+    """as_strided as_tensor atleast_1d atleast_2d atleast_3d broadcast_tensors broadcast_to byte char
+    concatenate data_ptr diagonal empty_strided flip get_device hstack is_complex is_floating_point is_pinned
+    is_tensor new new_tensor pin_memory ravel record_stream repeat repeat_interleave requires_grad_
     resize_ roll set_ short split squeeze_ stack storage swapaxes swapdims t_ tensor tile transpose_ type unbind
     unflatten unfold unsqueeze_ untyped_storage vstack""".split()
 )
@@ -89,6 +90,8 @@ class Torch:
                 _number(fill_value), size, **_typed(fill_value, options)
             ),
             "full_like": lambda x, fill_value, **options: self._like(_number(fill_value), x, **options),
+            **dict.fromkeys(("cat", "concat"), self._cat),
+            "nn.functional.pad": self._pad,
             "device": lambda device, /: _gpu(device),
             "no_grad": lambda: NO_EFFECT,
             "inference_mode": lambda: NO_EFFECT,
@@ -142,6 +145,7 @@ class Torch:
             **{name: partial(self._to, x, torch_dtype(dtype)) for name, dtype in _CASTS.items()},
             **{f"new_{name}": partial(new, value) for name, value in _FILLS.items()},
             "new_full": lambda size, fill_value, **options: new(_number(fill_value), size, **options),
+            "copy_": lambda src: self.assign(x, _tensor(src)),
             "zero_": lambda: self._filled(x, 0),
             "fill_": lambda value: self._filled(x, _number(value)),
         }
@@ -172,10 +176,56 @@ class Torch:
     def _filled(self, x: Tensor, value: Any) -> Tensor:
         if x.storage.name:
             raise invalid(f"It fills {x.storage.name}, but inputs are read-only.")
-        if not views.is_whole(x):
-            raise Unreadable("only a whole tensor can be filled")
-        self._trace.add(Fill(x, _as_stored(constant(value), x.storage.dtype), self._trace.place))
+        window = None if views.is_whole(x) else views.as_window(x, x)[0]
+        self._trace.add(Fill(x, _as_stored(constant(value), x.storage.dtype), self._trace.place, window))
         return x
+
+    def assign(self, x: Tensor, value: Any) -> Tensor:
+        """`x[...] = value`."""
+        if not isinstance(value, Tensor):
+            return self._filled(x, _number(value))
+        if x.storage.name or value.storage is x.storage:
+            raise Unreadable("torch copies to an input, or within one tensor")
+        window, source = views.as_window(
+            x,
+            views.expand(value, x.shape) if value.shape else replace(value, shape=x.shape, strides=(0,) * len(x.shape)),
+        )
+        self._trace.add(Copy(source, x, self._trace.place, window))
+        return x
+
+    def _cat(self, tensors: Any, dim: Any = 0) -> Tensor:
+        parts = list(map(_tensor, tensors)) if isinstance(tensors, tuple) else []
+        if len({(x.storage.dtype, len(x.shape)) for x in parts}) != 1 or not all(map(views.is_contiguous, parts)):
+            raise Unreadable("`cat` is modelled for contiguous tensors of one dtype and rank")
+        at, ends = parts[0].axis_at(dim), [t.integer(0)]
+        for x in parts:
+            ends.append(t.add(ends[-1], x.shape[at]))
+        shape = (*parts[0].shape[:at], simplest(ends[-1]), *parts[0].shape[at + 1 :])
+        made = Tensor.of(Storage(None, shape, parts[0].storage.dtype))
+        for x, start in zip(parts, ends, strict=False):
+            part = views.narrow(made, at, simplest(start), x.shape[at])
+            if not all(map(views.same, part.shape, x.shape)):
+                raise invalid("The host code would fail: the tensors of a `cat` do not fit together.")
+            self.assign(part, x)
+        return made
+
+    def _pad(self, input: Any, pad: Any, mode: Any = "constant", value: Any = None) -> Tensor:
+        x, amounts = _tensor(input), list(pad) if isinstance(pad, tuple) else [-1]
+        are_amounts = all(type(n) is int and n >= 0 for n in amounts) and len(amounts) in range(
+            0, 2 * len(x.shape) + 1, 2
+        )
+        if mode != "constant" or not are_amounts or not x.shape or not views.is_contiguous(x):
+            raise Unreadable("`pad` is modelled for a contiguous tensor, a constant, and amounts that are not negative")
+        amounts += [0] * (2 * len(x.shape) - len(amounts))
+        before, after = amounts[-2::-2], amounts[::-2]
+        shape = tuple(simplest(t.add(size, a + b)) for size, a, b in zip(x.shape, before, after, strict=True))
+        made = inner = self._filled(
+            Tensor.of(Storage(None, shape, x.storage.dtype)), _number(0 if value is None else value)
+        )
+        for axis, size in enumerate(x.shape):
+            inner = views.narrow(inner, axis, before[axis], size)
+        self.assign(inner, x)
+        return made
 
     def _to(self, x: Tensor, /, *targets: Any, dtype: Any = None, device: Any = None) -> Tensor:
         dtypes = []

@@ -18,6 +18,7 @@ from tfe_trl.terms.term import Term
 _plus, _minus = partial(arithmetic.binary, ast.Add()), partial(arithmetic.binary, ast.Sub())
 _less, same = partial(arithmetic.compare, ast.Lt()), partial(arithmetic.compare, ast.Eq())
 _Axis = tuple[Size, Size]  # a size and its stride
+Window = tuple[tuple[Size, Size], ...]  # a block of a storage: where it starts on each axis, and its extent there
 
 
 def _axes(x: Tensor) -> list[_Axis]:
@@ -40,6 +41,24 @@ def is_contiguous(x: Tensor) -> bool:
 def is_whole(x: Tensor) -> bool:
     """Whether it holds every element of its storage, in order."""
     return is_contiguous(x) and same(product(x.shape), product(x.storage.shape)) and same(x.offset, 0)
+
+
+def as_window(x: Tensor, source: Tensor) -> tuple[Window, Tensor]:
+    """The block of its storage that `x` views, and a `source` of the same shape with the axes of that block."""
+    left, rest = [pair for pair in zip(_axes(x), source.strides, strict=True) if pair[0][0] != 1], x.offset
+    window, axes = [], []
+    for extent, stride in _axes(Tensor.of(x.storage)):
+        own = next((pair for pair in left if pair[0][1] == stride and extent != 1), ((1, 0), 0))
+        left = [pair for pair in left if pair is not own]
+        start = 0 if rest == 0 or _less(rest, stride) else arithmetic.binary(ast.FloorDiv(), rest, stride)
+        rest, size = _minus(rest, product([start, stride])), own[0][0]
+        if _less(extent, _plus(start, size)):
+            break
+        window.append((start, size))
+        axes.append((size, own[1]))
+    if left or rest != 0 or len(window) < len(x.storage.shape):
+        raise Unreadable("torch writes a view that is no block of the tensor as it was made")
+    return tuple(window), _with(source, axes)
 
 
 def strides_like(x: Tensor) -> tuple[Size, ...]:

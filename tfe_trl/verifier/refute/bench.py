@@ -25,7 +25,6 @@ Element = tuple[str, int]  # a tensor and a flat index
 AIMED_RUN_STEPS = 600_000
 GUESSED_RUN_STEPS = 80_000
 _STEPS_TO_START = 30
-_DISCOUNT = 3
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Bench:
         self.program, self.candidate, self.attempt = program, candidate, attempt
         self.steps_left = steps
         self.unfinished = 0  # runs that decided nothing
-        self.past = Earlier(before, self._spend_on_the_past) if before else None
+        self.past = Earlier(before, self.spend) if before else None
         self.dependencies = Dependencies(program)
         self.faithful = Repeater(program, self.dependencies)
         self.accesses = self.interpreter(self.dependencies.accesses)
@@ -103,10 +102,6 @@ class Bench:
         self.steps_left -= steps
         if self.steps_left < 0:
             raise Undecided("the search is too long")
-
-    def _spend_on_the_past(self, steps: int) -> None:
-        """One program may read what thousands have written, so those steps count for less."""
-        self.spend(-(-steps // _DISCOUNT))
 
     def run(self, interpreter: Interpreter, aim: Aim, inputs: Inputs, confirms: bool = False) -> Trace | None:
         """None if the run decides nothing. Only what happens in faithful arithmetic is held against a kernel.

@@ -11,11 +11,12 @@ from tfe_trl.verifier.refute.bench import AIMED_RUN_STEPS, Bench, Steps, Unsafe
 from tfe_trl.verifier.refute.numerics import check_accuracy
 
 _MOST_STEPS = 4 * AIMED_RUN_STEPS  # for the two runs, and for finding a program that does some work
+_FOR_EARLIER_STEPS = 3  # one program may read what thousands have written
 
 
 def cross_check(program: Program, candidate: Candidate, attempt: Attempt, before: Steps = ()) -> Outcome | None:
     """None if both programs ran to their end and stayed within tolerance."""
-    bench = Bench(program, candidate, attempt, _MOST_STEPS, before)
+    bench = Bench(program, candidate, attempt, _MOST_STEPS * (_FOR_EARLIER_STEPS if before else 1), before)
     try:
         for aim in (small_aim(bench), timed_aim(bench)):
             unfinished = bench.unfinished

@@ -28,7 +28,9 @@ _MAY_BE_NO_NUMBER = frozenset({TermOp.INF, TermOp.UNDEFINED, TermOp.HOLE, TermOp
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
-def compare(op: Op, a: Term, b: Term, workspace: Workspace, identity: Identity) -> Term:
+def compare(op: Op, a: Term, b: Term, workspace: Workspace, identity: Identity, may_differ: bool = False) -> Term:
+    """It `may_differ` between threads if that cannot matter."""
+
     def holds(relation: str, x: Term, y: Term, one_value: bool = op.operands[0] is op.operands[1]) -> Term:
         if relation == "ne":
             return t.or_(holds("lt", x, y), holds("lt", y, x))
@@ -36,7 +38,7 @@ def compare(op: Op, a: Term, b: Term, workspace: Workspace, identity: Identity) 
             return holds("l" + relation[1], y, x)
         if found := _relation(TermOp(relation), x, y, workspace, one_value):
             return found
-        if any(differs_between_threads(side, workspace.goal.candidate.inputs) for side in (x, y)):
+        if not may_differ and any(differs_between_threads(side, workspace.goal.candidate.inputs) for side in (x, y)):
             raise Unsupported("a comparison of a sum of rounded products, which threads may decide differently")
         return _guess(TermOp(relation), x, y, identity)
 
@@ -131,6 +133,17 @@ def as_extremum(test: Op | None, condition: Term, values: Sequence[Value], a: Te
     return t.minimum(a, b) if comparison.left is a else t.maximum(a, b)
 
 
+def literal_behind(value: Value, defined_by: Mapping[Value, Op]) -> float | None:
+    """The number in all its lanes, if it is one as written."""
+    source = defined_by.get(value)
+    if source is None or source.name is Opcode.CONSTANT:
+        return source.attrs["value"] if source else None
+    is_kept = source.name in VIEWS or (
+        source.name is Opcode.SITOFP and literal_behind(source.operands[0], defined_by) == 0
+    )
+    return literal_behind(source.operands[0], defined_by) if is_kept else None
+
+
 def as_leaky_maximum(
     test: Op | None, values: Sequence[Value], a: Term, b: Term, defined_by: Mapping[Value, Op]
 ) -> Term | None:
@@ -139,10 +152,8 @@ def as_leaky_maximum(
         return None
     (x, zero), order = test.operands, 1 if test.attrs["predicate"] in ("ogt", "oge") else -1
     (kept, scaled), (own, leaked) = values[::order], (a, b)[::order]
-    product, bound = defined_by.get(scaled), defined_by.get(zero)
-    while bound is not None and bound.name in VIEWS:
-        bound = defined_by.get(bound.operands[0])
-    if not (bound and bound.name is Opcode.CONSTANT and bound.attrs["value"] == 0 and kept is x and not is_exact(own)):
+    product = defined_by.get(scaled)
+    if literal_behind(zero, defined_by) != 0 or kept is not x or is_exact(own):
         return None
     if not (product and product.name is Opcode.MULF and x in product.operands and leaked.op is TermOp.MUL):
         return None

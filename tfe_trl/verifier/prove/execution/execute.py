@@ -90,7 +90,8 @@ class Execution(Executor):
                 identity = self.identity(op, place)
                 for tested in comparisons.tested_for_infinity(*terms):
                     self.trace.infinity_tests.append(Control("a test for infinity", op.position, place.facts, tested))
-                return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace, identity))]
+                may_differ = self._only_picks_an_operand(op, terms)
+                return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace, identity, may_differ))]
             case Opcode.SELECT:
                 return [self._choose(op, terms[0], op.operands[1:], operands[1], operands[2])]
             case Opcode.LOAD:
@@ -148,6 +149,26 @@ class Execution(Executor):
                 if factors == set(pair) and goal.grid[0].hi * goal.grid[1].hi < 2**31:
                     return t.mul(*pair)
         return self.values[value].term
+
+    def _only_picks_an_operand(self, test: Op, terms: list[Term]) -> bool:
+        """As in `where(x < 0, 0, x)`, which is a maximum in each thread, whatever x is there."""
+        (result,), blocks = test.results, [region for op in self._program.walk() for region in op.regions]
+        if not any(TermOp.SUM in term.ops for term in terms) or any(result in block.yields for block in blocks):
+            return False
+
+        def picks(use: Op) -> bool:
+            if use.name is not Opcode.SELECT or result in use.operands[1:]:
+                return False
+            arms = {self._operand_like(arm, test.operands) for arm in use.operands[1:]}
+            return arms == set(test.operands) and test.attrs["predicate"] in ("ogt", "oge", "olt", "ole")
+
+        return all(picks(use) for use in self._program.walk() if result in use.operands)
+
+    def _operand_like(self, value: Value, operands: Sequence[Value]) -> Value:
+        """The operand that is the same number, if both are literals."""
+        number = comparisons.literal_behind(value, self._defined_by)
+        same = (x for x in operands if number is not None and comparisons.literal_behind(x, self._defined_by) == number)
+        return next(same, value)
 
     def _constant(self, op: Op) -> Term:
         value, kind = op.attrs["value"], op.results[0].type
