@@ -22,7 +22,7 @@ import torch
 ROOT = Path(__file__).parents[1] / "tests/corpus/programs"
 # Those that pass, and that the interpreter can run: it has no autotuner.
 PROGRAMS = """avg_pool_concat/flat_select conv2d_bias_relu/im2col conv_transpose1d/dot_per_tap cumsum_last/carry_loop
-    conv_transpose1d/scatter_add cumsum_last/reduce_then_scan group_norm/whole_group max_pool2d/clamped_flat
+    cumsum_last/reduce_then_scan group_norm/whole_group max_pool2d/clamped_flat
     max_pool2d/plane_tile""".split()
 KIN = [words.split() for words in ("+ - *", "// %", "< <= > >=", "& |", "0 1 2 3", "maximum minimum", "empty zeros")]
 VARIABLE = re.compile(r"(?<![.\w])[A-Za-z]\w*\b(?![.(\[=]| =|_ptr)")

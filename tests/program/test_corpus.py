@@ -15,9 +15,8 @@ LABELS = {
     for index in sorted(ROOT.glob("*/index.jsonl"))
     for row in map(json.loads, index.read_text().splitlines())
 }
-UNDECIDED = (
-    "argmax_middle/min_of_hits argmax_middle/running_best huber_mean/fixed_workers huber_mean/tuned_atomic".split()
-)
+UNDECIDED = """argmax_middle/min_of_hits argmax_middle/running_best conv_transpose1d/scatter_add group_norm/channel_tile
+    group_norm/whole_group huber_mean/block_atomic huber_mean/fixed_workers huber_mean/tuned_atomic""".split()
 SLOW = "conv2d_bias_relu/implicit_gemm conv2d_bias_relu/row_strips cumsum_last/local_then_offset".split()
 
 

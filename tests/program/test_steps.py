@@ -30,23 +30,9 @@ def by_columns(X, S, T, Y, rows, across, down):
     tl.store(Y + row * 24 + column, value)
 
 @triton.jit
-def added(X, S, Y, parts: tl.constexpr = 2):
-    i, row = tl.arange(0, 32), tl.program_id(0) * 24
-    tl.atomic_add(Y + row + i, tl.load(X + row + i, i < 24) * tl.load(S + i, i < 24) / parts, i < 24)
-
-@triton.jit
-def fetching(X, Y):
-    tl.store(Y, tl.atomic_add(X, 1.0))
-
-@triton.jit
-def both(Y):
-    tl.atomic_add(Y, tl.load(Y + 1))
-
-@triton.jit
 def idle(Y):
     pass
 """
-ADDED = "added[(len(x), 2)](x, self.scale, y)"
 SCRATCH = "s = torch.empty_like(x)"
 
 
@@ -87,13 +73,6 @@ def transposed(strides):
         ([LAUNCH, times("x", "x")], "UNSAFE .* read-only input"),
         ([LAUNCH, "mirrored[(len(x),)](y)", "mirrored[(len(x),)](y)"], "UNPROVED .* no barrier between"),
         (["y = x.clone()", "idle[(1,)](y)"], "MISMATCH"),
-        (["y[:] = self.shift", ADDED], "QUICK"),
-        (["y[:] = self.shift", ADDED.replace("2)]", "3)]")], "MISMATCH"),
-        (["y.zero_()", ADDED], "MISMATCH"),
-        ([SCRATCH, times("x", "s"), ADDED], "MISMATCH .* no step writes y"),
-        ([ADDED], "UNSUPPORTED The operation `tt.atomic_rmw`"),
-        (["s = x.clone()", "fetching[(1,)](s, y)", LAUNCH], "UNSUPPORTED An atomic whose result is used"),
-        (["y.zero_()", "both[(1,)](y)", LAUNCH], "UNSUPPORTED A launch that both adds to y"),
         ([LAUNCH, "y = torch.cat([y[:, :5].contiguous(), y[:, 5:].contiguous()], 1)"], "QUICK"),
         ([LAUNCH, "y = torch.cat([y[:, 5:].contiguous(), y[:, :5].contiguous()], -1)"], "MISMATCH"),
         ([LAUNCH, "y = nn.functional.pad(y, (1, 2, 3, 0), value=7.0)[3:, 1:25]"], "QUICK"),
@@ -133,13 +112,9 @@ def test_a_reduction_may_be_split_over_two_launches(judged, old, new, kind):
         (", restore_value=['X']", [times("x", "y"), plus("y", "y")], "UNSUPPORTED"),
         (", restore_value=['X', 'Y']", [times("x", "y"), plus("y", "y")], "QUICK"),
         ("", [SCRATCH, "y.zero_()", times("x", "s"), plus("s", "y")], "QUICK"),
-        ("", ["y[:] = self.shift", ADDED], "UNSUPPORTED"),
-        (", reset_to_zero=['Y']", ["y[:] = self.shift", ADDED], "UNSUPPORTED"),
-        (", reset_to_zero=['Y']", [SCRATCH, "s.zero_()", ADDED.replace("y)", "s)"), plus("s", "y")], "QUICK"),
     ],
 )
 def test_an_autotuners_trials_must_not_change_what_is_read(judged, options, lines, kind):
     tuned = f"@triton.autotune([triton.Config({{}}, num_warps=w) for w in (1, 2)], key=[]{options})\n"
-    name = "added" if any("added" in line for line in lines) else "plus"
-    kernels = KERNELS.replace(f"@triton.jit\ndef {name}", f"{tuned}@triton.jit\ndef {name}")
+    kernels = KERNELS.replace("@triton.jit\ndef plus", f"{tuned}@triton.jit\ndef plus")
     assert judged(program(NEW, *lines, "return y", kernel=kernels)).kind == kind

@@ -58,16 +58,13 @@ def _rules(target: str, lang: str, form: str) -> str:
     major, minor = map(int, version("triton").split(".")[:2])
     removed = [name for name, release in allowed.REMOVED_IN.items() if (major, minor) >= release]
     forbidden = [name for name in allowed.FORBIDDEN if form == KERNEL or name != "triton.heuristics"]
-    unmodelled = [f"tl.{name}" for name in allowed.UNMODELLED]
-    if form == PROGRAM:
-        unmodelled[0] += " but one atomic_add of fp32 to a filled tensor, with its result unused"
     return RULES.format(
         form=form,
         launching=_LAUNCHING[form],
         lang=lang.capitalize(),
         release=f"{major}.{minor}",
         target=target,
-        refused=", ".join([*removed, *unmodelled, *forbidden]),
+        refused=", ".join([*removed, *(f"tl.{name}" for name in allowed.UNMODELLED), *forbidden]),
         options=", ".join([*allowed.UNMODELLED_OPTIONS, *allowed.FIXED_OPTIONS]),
         libdevice=", ".join(allowed.MODELLED_LIBDEVICE),
         **vars(limits),

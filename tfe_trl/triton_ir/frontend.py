@@ -34,20 +34,19 @@ class Translation:
     digest: str  # of the TTIR, without names or locations
     kernel: CleanKernel
     unlowered: list[Any]  # Triton's module, until `lower` uses it up
-    is_a_step: bool = False  # among others of a program
 
 
-def translate(kernel: CleanKernel, is_a_step: bool = False) -> Translation:
+def translate(kernel: CleanKernel) -> Translation:
     """Raises `InvalidKernel` or `UnsupportedKernel`."""
     _, module = compiler.front_end(kernel)
     digest = ttir.digest(ttir.anonymous(module.str_nodebug()))
-    return Translation(program_of(module, kernel, is_a_step), digest, kernel, [module], is_a_step)
+    return Translation(program_of(module, kernel), digest, kernel, [module])
 
 
-def program_of(module: Any, kernel: CleanKernel, is_a_step: bool = False) -> Program:
+def program_of(module: Any, kernel: CleanKernel) -> Program:
     candidate, lines = kernel.candidate, ttir.source_lines(module.str(), FILE_NAME, kernel.lines)
     parameters = tuple(name for name in candidate.launch.parameters if name not in candidate.constexprs)
-    return read_program(ttir.anonymous(module.str_nodebug()), lines, parameters, candidate.inputs, is_a_step)
+    return read_program(ttir.anonymous(module.str_nodebug()), lines, parameters, candidate.inputs)
 
 
 def lower(translation: Translation) -> dict[str, Any]:
@@ -67,7 +66,7 @@ def lower(translation: Translation) -> dict[str, Any]:
         if name == "ttir":
             if _dots(module):
                 _refuse_new_dots(translation)
-            optimised = program_of(module, kernel, translation.is_a_step)
+            optimised = program_of(module, kernel)
             _check_code_size(optimised, candidate.launch.num_warps)
             refuse_false_beliefs(optimised)
             refuse_misread_updates(optimised)

@@ -42,11 +42,6 @@ class Op:
         return self.name is Opcode.CONSTANT and self.results[0].type.is_float
 
     @property
-    def adds(self) -> bool:
-        """Whether it is a store that adds its value, atomically, to what is there."""
-        return "adds" in self.attrs
-
-    @property
     def takes_bits_of_float(self) -> bool:
         return self.name is Opcode.BITCAST and self.operands[0].type.is_float
 

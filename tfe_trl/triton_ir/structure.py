@@ -46,15 +46,9 @@ class _Frame:
     counter_hints: list[Hint] = field(default_factory=list)
 
 
-def read_program(
-    text: str,
-    lines: list[int | None],
-    parameters: tuple[str, ...],
-    inputs: Collection[str],
-    takes_atomics: bool = False,
-) -> Program:
+def read_program(text: str, lines: list[int | None], parameters: tuple[str, ...], inputs: Collection[str]) -> Program:
     """`text` is an anonymous module, with a source line for each of its own. `inputs` are never written."""
-    out = translation.Emitter(takes_atomics=takes_atomics)
+    out = translation.Emitter()
     try:
         builder = _Builder(ttir.parse(text, lines), out)
         program = Program(parameters, builder.kernel())

@@ -32,8 +32,6 @@ class Emitter:
     constants: dict[Value, int | float] = field(default_factory=dict)
     shuffled: set[Value] = field(default_factory=set)  # tiles whose order is the compiler's choice
     handles: set[Value] = field(default_factory=set)  # stand-ins for tensor descriptors, which no operation may take
-    takes_atomics: bool = False  # only a step among others has something to add to
-    fetched: set[Value] = field(default_factory=set)  # what atomics return, which no operation may take either
     parameters: Sequence[Value] = ()
     definitions: dict[Value, Op] = field(default_factory=dict)
 
@@ -67,8 +65,6 @@ class Emitter:
     def require_plain(self, values: Sequence[Value]) -> None:
         if not self.handles.isdisjoint(values):
             raise UnsupportedKernel(ASSIGNED_DESCRIPTOR)
-        if not self.fetched.isdisjoint(values):
-            raise UnsupportedKernel("An atomic whose result is used is not modelled.")
         if not self.shuffled.isdisjoint(values):
             raise UnsupportedKernel(_REORDERING)
 
@@ -104,11 +100,6 @@ def read(out: Emitter, name: str, parts: Parts, operands: list[Value]) -> list[V
         return _clamp(out, operands, *_words(name, parts, "propagateNan = (none|all)"))
     if name == "tt.extern_elementwise":
         return _libdevice(out, parts, operands, *_words(name, parts, ""))
-    if name == "tt.atomic_rmw" and out.takes_atomics and operands[0].type.element == "f32":
-        _words(name, parts, "fadd,? (?:relaxed|acquire|release|acq_rel),? (?:gpu|sys)")
-        out.emit(Opcode.STORE, operands, [], {"adds": True})
-        out.fetched.add(result := out.value(operands[1].type))
-        return [result]
     if name not in OPCODES or "any*" in OPCODES[name].results:  # those have regions
         raise UnsupportedKernel(f"The operation `{name}` is not modelled.")
     opcode = OPCODES[name]

@@ -10,11 +10,10 @@ from tfe_trl.answer.kernel.source import read_kernel
 from tfe_trl.spec.problem import Launch
 from tfe_trl.spec.solution import Candidate, Solution, TorchStep
 from tfe_trl.terms import build as t
-from tfe_trl.terms.opcodes import ACCESSES, Opcode
+from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.printing import python_expression
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.triton_ir.frontend import Translation, translate
-from tfe_trl.triton_ir.program import Op
 from tfe_trl.verdicts import Kind, Outcome
 from tfe_trl.verifier.engine import lowered, unknown, with_readings
 from tfe_trl.verifier.leads import Attempt
@@ -48,21 +47,12 @@ class _Composition:
         self._contents = Contents()
         self._attempts: list[Attempt] = []  # for each step and perhaps the outputs, up to the first that is not proved
         # A last launch that alone writes the outputs is judged as a kernel is. Otherwise one is made up to read them.
-        *earlier, last = self._replayed
-        written = {name for x in earlier for name in (x.targets if isinstance(x, Launched) else [x.tensor])}
-        self._is_direct = isinstance(last, Launched) and (written | last.added_to).isdisjoint(self._candidate.outputs)
+        earlier = (x.targets if isinstance(x, Launched) else {x.tensor} for x in self._replayed[:-1])
+        self._is_direct = len(steps) - 1 in self._launches and all(
+            map(set(self._candidate.outputs).isdisjoint, earlier)
+        )
 
     def judged(self) -> Outcome:
-        for at, step in enumerate(self._replayed):
-            for name in (
-                sorted(step.added_to & step.accessed_by(_is_plain_access)) if isinstance(step, Launched) else ()
-            ):
-                return _at(
-                    at,
-                    Outcome(
-                        Kind.UNSUPPORTED, f"A launch that both adds to {name} and loads or stores it is not modelled."
-                    ),
-                )
         self._prove()
         whole, at = _joined(self._attempts), len(self._attempts) - 1
         if whole.leads or whole.unsupported:
@@ -78,8 +68,7 @@ class _Composition:
         return with_readings(outcome, whole)
 
     def _prove(self) -> None:
-        programs = [launch.program for launch in self._launches.values()]
-        flushes = any(map(flushes_everywhere, programs)) or any(op.adds for each in programs for op in each.walk())
+        flushes = any(flushes_everywhere(launch.program) for launch in self._launches.values())
         for at, step in enumerate(self._steps):
             attempt = Attempt()
             if spoiled := self._spoiled_by_trials(at):
@@ -107,12 +96,7 @@ class _Composition:
         if not isinstance(step := self._replayed[at], Launched):
             return None
         at_risk = step.targets.intersection(step.candidate.solution.tried_on, self._contents.values)
-        return min(
-            at_risk & step.accessed_by(lambda op: op.name is Opcode.LOAD or op.adds)
-            if at == len(self._steps) - 1
-            else at_risk,
-            default=None,
-        )
+        return min(at_risk & step.accessed_by(Opcode.LOAD) if at == len(self._steps) - 1 else at_risk, default=None)
 
     def _refuted(self, stop: int, whole: Attempt) -> Outcome | None:
         """From the step at which the proof stopped."""
@@ -144,13 +128,8 @@ class _Composition:
         found = found | {"programs": []}
         if found["fault"] != Breach.UNDEFINED:
             return replace(outcome, position=None, counterexample=found)
-        where, element = outcome.message.partition(" program ")[0], f"{found['tensor']}{found['index']}"
-        message = f"{where} no step writes {element}, or what it is made from."
+        message = f"{outcome.message.partition(' program ')[0]} no step writes {found['tensor']}{found['index']}."
         return Outcome(Kind.MISMATCH, message, None, found | {"fault": Breach.UNWRITTEN.value}, outcome.holds_when)
-
-
-def _is_plain_access(op: Op) -> bool:
-    return op.name in ACCESSES and not op.adds
 
 
 def _at(step: int, outcome: Outcome) -> Outcome:

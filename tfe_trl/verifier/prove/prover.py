@@ -112,9 +112,6 @@ class _Proof:
             self._exclude([Hazard(Obligation.DEFINED, message, control.position, t.and_(control.guard, undefined))])
 
     def check_launch(self, trace: Trace, updates: Collection[tuple[int, int]]) -> None:
-        for tensor in sorted({access.tensor for access in trace.accesses if access.adds}):
-            if sum(access.tensor == tensor for access in trace.accesses) > 1:
-                raise Unsupported(f"a launch that adds to {tensor} atomically, and has another access to it")
         self._exclude(races.races(trace, self._goal, self._solver, updates))
         self._exclude(work.excess(trace, self._workspace))
 
@@ -135,7 +132,6 @@ class _Proof:
             self._check_infinity_test(test)
         for access in trace.accesses:
             if access.stored is not None and access.tensor in outputs:
-                assert not access.adds
                 self._check_output(access, access.stored, trace)
             elif access.stored is not None and access.tensor not in self._goal.candidate.inputs:
                 # Its value matters only once it is read again, and is then part of what is checked there.

@@ -19,7 +19,6 @@ from tfe_trl.verifier.refute.faults import Fault, Undecided
 from tfe_trl.verifier.refute.formats import round_to
 from tfe_trl.verifier.refute.instance import Inputs, Instance, ProgramId
 from tfe_trl.verifier.refute.lanewise import Arithmetic
-from tfe_trl.verifier.refute.memory import Accesses
 from tfe_trl.verifier.refute.slicing import Dependencies
 from tfe_trl.verifier.refute.tile_interpreter import Interpreter
 from tfe_trl.verifier.refute.writers import possible_writers
@@ -44,14 +43,10 @@ class Launched:
     @cached_property
     def targets(self) -> set[str]:
         """At least the tensors that it stores to."""
-        return self.accessed_by(lambda op: op.name is Opcode.STORE)
+        return self.accessed_by(Opcode.STORE)
 
-    @cached_property
-    def added_to(self) -> set[str]:
-        return self.accessed_by(lambda op: op.adds).difference(self.candidate.inputs)
-
-    def accessed_by(self, is_chosen: Callable[[Op], bool]) -> set[str]:
-        pointers = self.dependencies.behind(op.operands[0] for op in self.program.walk() if is_chosen(op))
+    def accessed_by(self, access: Opcode) -> set[str]:
+        pointers = self.dependencies.behind(op.operands[0] for op in self.program.walk() if op.name is access)
         arguments = zip(self.program.parameters, self.program.body.arguments, strict=True)
         return {name for name, value in arguments if value in pointers and value.type.pointer}
 
@@ -64,7 +59,6 @@ class _Replayed:
     interpreter: Interpreter
     programs: set[ProgramId] = field(default_factory=set)
     written: dict[str, dict[int, Array]] = field(default_factory=dict)
-    added: dict[str, list[Accesses]] = field(default_factory=dict)
 
 
 class Earlier:
@@ -82,7 +76,7 @@ class Earlier:
         if name not in _targets(step) or name in inputs.instance.candidate.inputs:
             return before(name, flat)
         if isinstance(step, Launched):
-            return (self._added if name in step.added_to else self._stored)(step, inputs, arithmetic, name, flat)
+            return self._stored(step, inputs, arithmetic, name, flat)
         self._spend(1 + flat.size // _OPERATIONS_PER_STEP)
         instance, tensor = inputs.instance, inputs.instance.tensors[name]
         if isinstance(step, Call) or step.window is None:
@@ -162,22 +156,6 @@ class Earlier:
             values[missing], missing[missing] = _before(self.previous, inputs, arithmetic, name, flat[missing])
         return values, missing
 
-    def _added(self, launch: Launched, inputs: Inputs, arithmetic: Arithmetic, name: str, flat: Array) -> Found:
-        """In the order of the programs, which is one that the GPU may take."""
-        replayed, element, last = self._replay_of(launch, inputs, arithmetic), (name, int(flat.min())), int(flat.max())
-        stores, instance = launch.dependencies.stores, replayed.inputs.instance
-        for program in possible_writers(launch.program, stores, instance, element, self._spend, last):
-            if program not in replayed.programs:
-                self._run(replayed, program)
-        places, order = np.unique(flat, return_inverse=True)
-        totals, missing = _before(self.previous, inputs, arithmetic, name, places)
-        totals = totals.astype(arithmetic.dtype("f32"))
-        for addition in replayed.added.get(name, ()):
-            self._spend(1 + addition.indices.size // _OPERATIONS_PER_STEP)
-            at, is_wanted = Accesses(places, None).find(addition.indices)
-            np.add.at(totals, at[is_wanted], addition.values[is_wanted])
-        return totals[order], missing[order]
-
     def _replay_of(self, launch: Launched, inputs: Inputs, arithmetic: Arithmetic) -> _Replayed:
         key = arithmetic, *inputs.instance.shape.values(), json.dumps(inputs.recipe.to_json())
         if key not in self._replays:
@@ -194,8 +172,6 @@ class Earlier:
         except Fault:  # it is found when that launch has its own turn
             raise Undecided("an earlier launch faults") from None
         replayed.programs.add(program)
-        for name, additions in trace.added.items():
-            replayed.added.setdefault(name, []).extend(additions)
         for name, written in trace.written.items():
             replayed.written.setdefault(name, {}).update(
                 zip(written.indices.tolist(), written.values.tolist(), strict=True)

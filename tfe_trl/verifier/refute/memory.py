@@ -53,7 +53,6 @@ class Memory:
         self._past, self._arithmetic = inputs.instance.past, arithmetic
         self.writes: dict[str, list[Accesses]] = defaultdict(list)
         self.reads: dict[str, list[Accesses]] = defaultdict(list)
-        self.additions: dict[str, list[Accesses]] = defaultdict(list)  # atomic, so they race with no other
         self._fenced: dict[str, tuple[int, int]] = {}  # how many writes and reads came before the last barrier
 
     def load(self, addresses: Array, element: str, position: int, wanted: bool) -> tuple[Array, Array]:
@@ -80,7 +79,7 @@ class Memory:
         flat = _elements(tensor, offsets, element)
         return tensor.name, flat.astype(np.int32) if tensor.size < 2**31 else flat
 
-    def store(self, addresses: Array, element: str, position: int, values: Array, adds: bool = False) -> None:
+    def store(self, addresses: Array, element: str, position: int, values: Array) -> None:
         """`values` is None in a run that follows addresses only."""
         for tensor, lanes, offsets in self._locate(addresses, element, "writes"):
             flat, stored = _elements(tensor, offsets, element), None if values is None else values[lanes]
@@ -93,7 +92,7 @@ class Memory:
                 stored = None if stored is None else stored[order]
             if element != tensor.dtype and stored is not None:
                 stored = from_bytes(to_bytes(stored, element), tensor.dtype)
-            (self.additions if adds else self.writes)[tensor.name].append(Accesses(flat, position, stored))
+            self.writes[tensor.name].append(Accesses(flat, position, stored))
 
     def barrier(self) -> None:
         """Check the accesses since the last barrier against each other. A program's end counts as one."""

@@ -36,7 +36,6 @@ class Trace:
 
     written: dict[str, Accesses]
     read: dict[str, Accesses]
-    added: dict[str, list[Accesses]]
 
     def wrote(self, name: str, flat: int) -> bool:
         return name in self.written and bool(self.written[name].find(flat)[1])
@@ -67,7 +66,7 @@ class Interpreter(Machine):
             finally:
                 self._values.clear()
             memory.barrier()
-        return Trace(memory.summary(memory.writes), memory.summary(memory.reads), memory.additions)
+        return Trace(memory.summary(memory.writes), memory.summary(memory.reads))
 
     def _argument(self, name: str, value: Value) -> Array:
         instance = self._instance
@@ -233,8 +232,7 @@ class Interpreter(Machine):
         active, addresses = self._active(op, pointer, mask)
         if not addresses.size:
             return
-        values = _pick(value[0], kind.shape, active) if known else None
-        self._memory.store(addresses, kind.element, op.position, values, op.adds)
+        self._memory.store(addresses, kind.element, op.position, _pick(value[0], kind.shape, active) if known else None)
         if known and value[1] is not None:
             for address in addresses[_pick(value[1], kind.shape, active)][:1].tolist():
                 tensor = self._memory.owner(address)

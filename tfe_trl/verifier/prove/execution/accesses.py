@@ -99,7 +99,7 @@ def _record(
     message = f"a {op.name} of {tensor} may be out of bounds"
     executor.require(Obligation.BOUNDS, op, guard, within(index, shape), message)
     lanes = lane_variables(op.operands[0].type.shape)
-    access = Access(op.position, next(executor.clock), tensor, guard, place.counters, lanes, index, stored, op.adds)
+    access = Access(op.position, next(executor.clock), tensor, guard, place.counters, lanes, index, stored)
     executor.trace.accesses.append(access)
     return access
 

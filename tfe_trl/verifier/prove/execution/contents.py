@@ -1,7 +1,7 @@
 """What the steps of a program so far have left in each tensor, as a term over the task's inputs.
 
 A launch that is safe has a summary. Since it has no race, one program, trip and lane at most make each of its stores
-hit an element, and the summary is that store's value there. An atomic addition's is a sum over all that hit it.
+hit an element, and the summary is that store's value there.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from tfe_trl.verifier.prove.execution.addresses import split_offset
 from tfe_trl.verifier.prove.execution.literals import Readings
 from tfe_trl.verifier.prove.execution.machine import undefined_integer
 from tfe_trl.verifier.prove.execution.trace import Access, Identity, Trace
-from tfe_trl.verifier.prove.goal import Goal, counter, for_some, same, twins, within
-from tfe_trl.verifier.prove.made import Made, made_by
+from tfe_trl.verifier.prove.goal import Goal, counter, for_some, same, within
+from tfe_trl.verifier.prove.made import Made
 from tfe_trl.verifier.prove.scope import conjuncts
 from tfe_trl.verifier.prove.solver import Solver
 
@@ -53,25 +53,6 @@ def at_each_element(store: Access, goal: Goal, solver: Solver) -> tuple[Term, Te
     return solver.decide(inside, traced[1]), substitute(store.stored, traced[0])
 
 
-def _added(store: Access, goal: Goal, solver: Solver) -> Term:
-    """All that an atomic adds to `element_of` its tensor. In any order, so each term may meet every rounding."""
-    assert store.stored is not None
-    runners = [*goal.program_variables, *store.counters, *store.lanes]
-    own = {v: t.var(f"added {store.time}.{at}", lo=v.lo, hi=v.hi) for at, v in enumerate(runners)}
-    meets = substitute(t.and_(store.guard, same(store.index, element_of(goal, store.tensor))), own)
-    other, free = twins(list(own.values())), list(own.values())
-    twice = t.and_(meets, substitute(meets, other), t.not_(same(list(other), list(other.values()))))
-    for variable in sorted(free, key=lambda v: -v.hi):  # until those that are left just tell the hits apart
-        rest = [v for v in free if v is not variable]
-        free = free if solver.possible(twice, same(rest, [other[v] for v in rest])) else rest
-    total, hits = t.ite(meets, substitute(store.stored, own), t.ZERO), 1
-    for variable in [*(v for v in other if v not in free), *free]:
-        made = Made("loop", hits * (variable in free), str(store.time))
-        total = t.binder(TermOp.SUM, variable, int(variable.hi) + 1, total, made)
-        hits *= int(variable.hi) + 1 if variable in free else 1
-    return total
-
-
 @dataclass(frozen=True)
 class Contents:
     values: Mapping[str, Term] = field(default_factory=dict)  # at `element_of` each tensor that a step has written
@@ -94,12 +75,7 @@ class Contents:
         stores = [store for store in stores if solver.possible(store.guard)]
         for store in sorted(stores, key=lambda store: store.time):
             old = values.get(store.tensor) or self.at(goal, store.tensor, element_of(goal, store.tensor))
-            if store.adds:
-                values[store.tensor] = made_by(
-                    Made("atomics", site=str(store.time)), t.add(old, _added(store, goal, solver))
-                )
-            else:
-                values[store.tensor] = t.ite(*at_each_element(store, goal, solver), old)
+            values[store.tensor] = t.ite(*at_each_element(store, goal, solver), old)
         return Contents(values, self.computed | {store.tensor for store in stores}, self.step + 1)
 
     def after(self, step: TorchStep, goal: Goal, solver: Solver) -> Contents:

@@ -40,7 +40,6 @@ class Access:
     lanes: tuple[Term, ...]
     index: tuple[Term, ...]
     stored: Term | None
-    adds: bool = False  # atomically, where a plain store replaces
 
     def meets(self, other: Access, rename: dict[Term, Term]) -> Term:
         index = [substitute(i, rename) for i in other.index]

@@ -23,11 +23,7 @@ def races(trace: Trace, goal: Goal, solver: Solver, updates: Collection[tuple[in
     writable = [access for access in trace.accesses if access.tensor not in goal.candidate.inputs]
     accesses = [case for access in writable for case in without_choices(solver, access)]
     for first, second in itertools.combinations_with_replacement(accesses, 2):
-        if (
-            first.tensor != second.tensor
-            or (first.stored is None and second.stored is None)
-            or (first.adds and second.adds)
-        ):
+        if first.tensor != second.tensor or (first.stored is None and second.stored is None):
             continue
         own, programs = twins((*second.counters, *second.lanes)), twins(goal.program_variables)
         if first is not second and not solver.possible(first.meets(second, own | programs)):
