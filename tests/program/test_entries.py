@@ -56,16 +56,27 @@ def test_one_wrong_box_or_config_fails_the_program(judged):
     assert report.kind == "MISMATCH" and report.message.startswith("With BLOCK=64")
 
 
-@pytest.mark.parametrize(("tiles", "kind"), [((True, False), "QUICK"), ((True, True), "INVALID")])
-def test_a_config_past_shared_memory_is_dropped_if_another_remains(judged, monkeypatch, tiles, kind):
+@pytest.mark.parametrize(
+    ("too_large", "block", "kind"),
+    [
+        (lambda kernel: kernel.launch.num_warps == 1, "128", "QUICK"),
+        (lambda kernel: True, "128", "INVALID"),
+        (
+            lambda kernel: kernel.launch.num_warps == 1 and "256" in kernel.solution.source,
+            "128 << (len(x) > 99)",
+            "UNSUPPORTED",
+        ),
+    ],
+)
+def test_a_config_past_shared_memory_is_dropped_if_it_can_never_win(judged, monkeypatch, too_large, block, kind):
     def lower(translation):
-        if tiles[translation.kernel.candidate.launch.num_warps == 2]:
+        if too_large(translation.kernel.candidate):
             raise OverSharedMemory("The kernel needs too much.")
         return {}
 
     monkeypatch.setattr(engine, "lower", lower)
     tuned = "@triton.autotune([triton.Config({}, num_warps=w) for w in (1, 2)], key=[])\n"
-    assert judged(program(kernel=tuned + KERNEL)).kind == kind
+    assert judged(program(kernel=tuned + KERNEL).replace("=128", f"={block}")).kind == kind
 
 
 def test_an_added_task_takes_only_programs():

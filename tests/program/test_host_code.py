@@ -83,9 +83,42 @@ def test_what_breaks_a_rule_is_invalid_and_what_is_only_not_understood_is_unsupp
     assert re.match(told, refusal(source))
 
 
+@pytest.mark.parametrize(
+    ("source", "told"),
+    [
+        (program().replace("class ", "import tfe_trl\n@tfe_trl.implements(open('f'))\nclass "), "`open("),
+        (f"# coding: unicode_escape\n{program()}", "coding line"),
+        (before("n = 0", "[m for i in (0, 1) for m in (n,) for n in (7,)]"), "uses `n` before"),
+        (before(top="def f(n):\n    if False: global m"), "`global`"),
+        (before(top="f = lambda: 0 if True else (yield)"), "`yield`"),
+        (before(top="f = lambda: 0 if True else (n := 1)"), "`:=`"),
+        (program() + "\n    c = triton.cdiv\n", "assigned in a class"),
+        (before(top="def f(a: [*range(2)]): pass"), "the annotation"),
+        (before(top="def f(a: Tensor): pass"), "`Tensor` is not defined"),
+        (before("n = __name__ != 'program'"), "`__name__`"),
+        (before("n = (not tl.constexpr(1)) is False"), "`is` may only"),
+        (before("n = math.nan in [math.nan]"), "NaN"),
+        (before(top="from torch import nothing_here"), "is imported"),
+        (before("x.numel(())"), "not the arguments"),
+        (program(init=f"{PARAMETERS}\nnn.init.nothing_(self.scale)"), "not modelled"),
+        (program(init=f"{PARAMETERS}\nself.scale.fill_(1.0)"), "no_grad"),
+        (before("with torch.inference_mode(): pass"), "not modelled"),
+        (program(kernel=KERNEL.replace("tl.constexpr", "tl.constexpr, debug: tl.constexpr = True")), "a use of its own"),
+        (tuned("[triton.Config({}, BLOCK=64)]"), "does not take these arguments"),
+        (tuned("[triton.Config({'BLOCK': 64})]").replace(", key=['n']", ""), "needs `key`"),
+        (tuned("[triton.Config({'BLOCK': 64})]").replace("key=['n']", "key=['N']"), "this `key`"),
+        (tuned("[triton.Config({'BLOCK': n}) for n in (32, 64)], restore_value=['n']"), "passed no tensor"),
+    ],
+)  # fmt: skip
+def test_what_python_would_read_otherwise_or_always_raise_on_is_refused(source, told):
+    assert told in refusal(source)
+
+
 def test_a_call_that_the_task_allows_is_never_invalid():
     task = replace(AFFINE, module=replace(AFFINE.module, library=("all",)))
     assert refusal(after("return torch.relu(y)"), task).startswith("UNSUPPORTED")
+    channels_last = "nn.functional.conv2d(x.view(1, -1, 24, 1).permute(0, 3, 1, 2), x.new_ones(2, 1, 1, 1))"
+    assert "only for contiguous operands" in refusal(before(channels_last), task)
 
 
 @pytest.mark.parametrize(
@@ -134,6 +167,18 @@ def test_configs_may_come_from_a_function_and_heuristics_from_the_arguments():
     kernel = f"@triton.heuristics({{'BLOCK': lambda a: 32 if a['n'] < 240 else 128}})\n{KERNEL}"
     source = program(NEW, LAUNCH.replace(", BLOCK=128", ""), "return y", kernel=kernel)
     assert ["BLOCK=32" in call for call in calls(source)] == [True, False]
+
+
+def test_configs_that_are_spelled_alike_are_each_kept():
+    kernel = KERNEL.replace("tl.constexpr", "tl.constexpr, E: tl.constexpr = 1")
+    kernel = f"@triton.autotune([triton.Config({{}}), triton.Config({{'E': None}})], key=[])\n{kernel}"
+    assert ["E=1" in call for call in calls(program(kernel=kernel))] == [True, False]
+
+
+def test_a_kernels_defaults_are_worked_out_where_it_is_defined():
+    kernel = f"{KERNEL.replace('tl.constexpr', 'tl.constexpr = get()')}V = 64"
+    source = program(kernel=kernel, top="V = 128\ndef get(): return V").replace(", BLOCK=128", "")
+    assert calls(source) == calls(program())
 
 
 def test_a_kernel_may_be_a_static_method():

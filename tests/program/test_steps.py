@@ -111,6 +111,7 @@ def test_a_reduction_may_be_split_over_two_launches(judged, old, new, kind):
         ("", [times("x", "y"), plus("y", "y")], "UNSUPPORTED"),
         (", restore_value=['X']", [times("x", "y"), plus("y", "y")], "UNSUPPORTED"),
         (", restore_value=['X', 'Y']", [times("x", "y"), plus("y", "y")], "QUICK"),
+        (", restore_value=['X', 'Y']", [times("x", "y"), plus("y[:1]", "y[:1]")], "UNSUPPORTED"),
         ("", [SCRATCH, "y.zero_()", times("x", "s"), plus("s", "y")], "QUICK"),
     ],
 )
@@ -118,3 +119,13 @@ def test_an_autotuners_trials_must_not_change_what_is_read(judged, options, line
     tuned = f"@triton.autotune([triton.Config({{}}, num_warps=w) for w in (1, 2)], key=[]{options})\n"
     kernels = KERNELS.replace("@triton.jit\ndef plus", f"{tuned}@triton.jit\ndef plus")
     assert judged(program(NEW, *lines, "return y", kernel=kernels)).kind == kind
+
+
+def test_one_configs_trial_must_not_change_what_another_reads(judged):
+    tuned = "@triton.autotune([triton.Config({'E': 1}), triton.Config({'E': 0})], key=[])\n"
+    kernel = KERNEL.replace("n, BLOCK", "n, P, E: tl.constexpr, BLOCK")
+    kernel = kernel.replace(
+        "    x =", "    if E:\n        tl.store(P + i, 0.0, i < n)\n    else:\n        X = P\n    x ="
+    )
+    source = program(NEW, LAUNCH.replace(", BLOCK", ", x.clone(), BLOCK"), "return y", kernel=tuned + kernel)
+    assert "trials may change" in judged(source).message

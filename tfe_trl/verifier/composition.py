@@ -92,11 +92,15 @@ class _Composition:
             self._attempts.append(prove_outputs(self._candidate, self._lemmas, self._contents, flushes))
 
     def _spoiled_by_trials(self, at: int) -> str | None:
-        """A tensor whose earlier values matter. A last launch that only writes it leaves right ones on every trial."""
+        """A tensor whose earlier values matter. A last launch leaves right ones in an output on every trial."""
         if not isinstance(step := self._replayed[at], Launched):
             return None
-        at_risk = step.targets.intersection(step.candidate.solution.tried_on, self._contents.values)
-        return min(at_risk & step.accessed_by(Opcode.LOAD) if at == len(self._steps) - 1 else at_risk, default=None)
+        tried = step.candidate.solution.tried_on
+        at_risk = step.targets.intersection(tried, self._contents.values)
+        if at == len(self._steps) - 1:  # what this config reads of an output, another may store
+            outputs, read = self._candidate.outputs.keys(), step.accessed_by(Opcode.LOAD)
+            at_risk = (at_risk - outputs) | read.intersection(outputs, tried, self._contents.values)
+        return min(at_risk, default=None)
 
     def _refuted(self, stop: int, whole: Attempt) -> Outcome | None:
         """From the step at which the proof stopped."""

@@ -25,15 +25,15 @@ class Launched:
     solution: dict[str, Any]
     call: str
     when: str
-    config: str
+    configs: list[str]  # of each launch that is tuned
     lines: list[list[tuple[int, int]]]  # of each step: its own as line 0, and each statement of its source
 
     @staticmethod
     def of(planned: Planned) -> Launched:
         lines = [[(at, place.line) for at, place in {0: x.place, **x.places}.items()] for x in planned.steps]
-        config = " and ".join(step.config for step in planned.steps if step.config)
+        configs = [step.config for step in planned.steps if step.config]
         when = planned.box.condition(Box.of(planned.task))
-        return Launched(solution_data(planned.candidate), planned.call, when, config, lines)
+        return Launched(solution_data(planned.candidate), planned.call, when, configs, lines)
 
 
 def read_program(job: Job) -> Report:
@@ -64,6 +64,10 @@ def verify_program(job: Job, verify: Callable[[Job], Report]) -> list[Report]:
     passed = [report for report in reports if report.verdict == "PASS"]
     assert served == by_box.keys() and len(reports) == len(reading.planned)
     dropped = [report for report in reports if report.verdict != "PASS"]
+    if doubtful := [report for report in dropped if _may_win_elsewhere(_launch(report), passed)]:
+        remark = " The autotuner may still choose it here, if it has won at another shape or launch."
+        unsure = [replace(each, kind=Kind.UNSUPPORTED, message=each.message + remark) for each in doubtful]
+        return [with_costs(_told(unsure, job), [reading, *reports])]
     return [with_costs(passed[0], [passed[0], replace(reading, cache_hit=True), *dropped]), *passed[1:]]
 
 
@@ -75,6 +79,11 @@ def _launch(report: Report) -> Launched:
 def _is_failure(report: Report) -> bool:
     """Triton's autotuner too passes over a config that does not fit in shared memory."""
     return report.verdict != "PASS" and not report.details.get(OVER_SHARED_MEMORY)
+
+
+def _may_win_elsewhere(dropped: Launched, passed: list[Report]) -> bool:
+    """An autotuner remembers its choice by a key, which need not tell shapes or launches apart."""
+    return len(dropped.configs) > 1 or any(dropped.configs[0] in _launch(report).configs for report in passed)
 
 
 def _verified(
@@ -108,7 +117,7 @@ def _told(failures: list[Report], job: Job) -> Report:
 
     def failure(report: Report) -> tuple[Any, ...]:
         fault = report.counterexample and report.counterexample["fault"]
-        return _launch(report).config, report.kind, report.line, fault or report.message
+        return _launch(report).configs, report.kind, report.line, fault or report.message
 
     report, whole = min(failures, key=lambda each: gravity(each.kind)), Box.of(job.task)
     alike = [each for each in failures if failure(each) == failure(report)]
@@ -116,6 +125,6 @@ def _told(failures: list[Report], job: Job) -> Report:
         [(Box({**whole.ranges, **_launch(each).solution["box"]}), each.holds_when) for each in alike], whole
     )
     message = report.message if report.counterexample or region == "True" else f"When {region}: {report.message}"
-    if config := _launch(report).config:
+    if config := " and ".join(_launch(report).configs):
         message = f"With {config}: {message}"
     return pointed(replace(report, message=message, holds_when=region if report.counterexample else None), job.source)

@@ -66,6 +66,9 @@ class Names:
         self._known: dict[tuple[Definition, str], Any] = {}
         self._importing: set[tuple[Path, str]] = set()
         self.evaluator = Evaluator()
+        self.signatures: dict[
+            Function, Any
+        ] = {}  # of the kernels whose decorators were worked out as they were defined
         self.may_be_none: list[Any] = []  # what a name was taken to mean, although it is None on another path
 
     def lookup(self, module: Module, table: Table) -> Lookup:
@@ -138,7 +141,7 @@ class Names:
         first, second = (self._resolved(arm, name, module) for arm in arms)
         for kept, other in ((first, second), (second, first)):
             # With the other, no kernel that uses the name would compile.
-            if _is_missing(other):
+            if is_missing(other):
                 return other if kept is _ABSENT else kept
             if other is None and isinstance(kept, Members | Function) and not is_literal(plain(kept)):
                 self.may_be_none.append(kept)
@@ -219,7 +222,7 @@ def _spelled(value: Any) -> Any:
     return value.spelling if isinstance(value, Library) else (value, repr(value))
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     """Whether the installed Triton lacks it, so that importing it would fail."""
     if not isinstance(value, Library) or not value.path.startswith("triton."):
         return value is _ABSENT

@@ -47,6 +47,8 @@ class Signature:
 
 def read_signature(function: Function, names: Names) -> Signature:
     """Raises `Refusal`."""
+    if isinstance(known := names.signatures.get(function), Signature):
+        return known
     signature, unspecialised = Signature(function), None
     for node in function.node.decorator_list:
         place = function.module.place(node.lineno)

@@ -58,7 +58,8 @@ class Tensor(Members):
         raise Unreadable(f"a tensor has no `{name}` here, only {_MEMBERS}")
 
     def _call(self, method: str, arguments: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
-        match method, spread(arguments) if not named else None:
+        given = spread(arguments) if method in ("view", "reshape", "permute") else arguments
+        match method, given if not named else None:
             case "size" | "stride", ():
                 return self.shape if method == "size" else self.strides
             case "size" | "stride", (axis,):

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import textwrap
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfe_trl.answer.binding.host_launch import names_of, spelled
-from tfe_trl.answer.binding.places import Place, Unreadable
+from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.shapes import Box, fixed
 from tfe_trl.answer.binding.tensors import Storage, Tensor
-from tfe_trl.answer.kernel.refusals import InvalidKernel
-from tfe_trl.answer.kernel.source import parse
 from tfe_trl.answer.known_values import List
 from tfe_trl.answer.program import views
 from tfe_trl.answer.program.layers import named_tensors
-from tfe_trl.answer.program.scopes import TopLevel
 from tfe_trl.answer.program.statements import Reader
 from tfe_trl.answer.program.steps import Fill, KernelLaunch, Stage, Step, Trace, invalid, refusing_at
+from tfe_trl.answer.program.syntax import parsed
 from tfe_trl.answer.program.values import Class, Initial, Instance, Routine, torch_dtype
-from tfe_trl.answer.python_text import with_plain_newlines
 from tfe_trl.spec.calls import CLASS_NAME, FUNCTION_NAME, free_sizes, module_of
 from tfe_trl.spec.problem import Plain, Problem, TensorRef
 
@@ -33,7 +28,7 @@ class Caller:
 
     def __init__(self, task: Problem, text: str) -> None:
         """Raises `Refusal`."""
-        top, self._task, self._module = _parsed(text), task, module_of(task)
+        top, self._task, self._module = parsed(text), task, module_of(task)
         self.reader = Reader(task, Trace(top.module.place(1), self._module.library))
         self._matches: dict[Initial, str] = {}
         with refusing_at(None):
@@ -57,7 +52,7 @@ class Caller:
     def call(self, box: Box) -> tuple[list[Step], dict[Storage, str]]:
         """Its steps, and the storage that is returned as each output."""
         names, module, reader = names_of(self._task, box), self._module, self.reader
-        reader.trace.steps = []
+        reader.trace.steps, reader.trace.made = [], []
         reader.parameters = {own: Tensor.of(names[name].storage, own.shape) for own, name in self._matches.items()}
         arguments = [*self._given(tuple(module.arguments.values()), names), *map(names.get, free_sizes(self._task))]
         if isinstance(self._entry, Routine):
@@ -126,18 +121,3 @@ def _check_result(name: str, wanted: Tensor, found: Tensor) -> None:
     if not same_shape or found.storage.dtype != wanted.storage.dtype:
         seen, due = (f"{torch_dtype(x.storage.dtype).path} of shape {spelled(x.shape)}" for x in (found, wanted))
         raise invalid(f"The program returns {seen} for {name}, which is {due}.")
-
-
-def _parsed(text: str) -> TopLevel:
-    text = textwrap.dedent(with_plain_newlines(text.removeprefix("\ufeff")))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compile(parse(text), "<program>", "exec", dont_inherit=True)  # for the errors that parsing leaves
-        return TopLevel(text)
-    except InvalidKernel as error:
-        message, line = str(error), error.line
-    except SyntaxError as error:
-        message, line = f"The source is not Python: {error.msg}.", error.lineno
-    except (RecursionError, MemoryError, ValueError):
-        message, line = "The code is nested too deeply.", None
-    raise invalid(message, Place(TopLevel("").module.path, line, "") if line else None)

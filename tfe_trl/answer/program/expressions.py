@@ -15,7 +15,8 @@ from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Tensor
 from tfe_trl.answer.known_values import Constexpr, Foreign, Library, List, Lookup, plain
 from tfe_trl.answer.program import layers, values, views
-from tfe_trl.answer.program.launching import OnGrid, ProgramNames, launched
+from tfe_trl.answer.program.known_names import is_known
+from tfe_trl.answer.program.launching import OnGrid, ProgramNames, check_config, launched
 from tfe_trl.answer.program.library import OPERATORS
 from tfe_trl.answer.program.steps import Stage, Trace, invalid
 from tfe_trl.answer.program.torch_calls import Torch
@@ -35,6 +36,7 @@ class HostEvaluator(Evaluator, ABC):
         self.names.evaluator = self
         self.parameters: Mapping[Initial, Tensor] = {}  # those of the module that are the task's
         self.unshared: dict[int, Any] = {}  # by identity, those that nothing but indexing has read since they were made
+        self.is_without_grad = False
         self._iterators: list[Lazy] = []
         self.torch, self._layers, self._depth = Torch(trace), layers.Layers(), 0
 
@@ -56,6 +58,8 @@ class HostEvaluator(Evaluator, ABC):
     def value(self, node: ast.expr, lookup: Lookup) -> Any:
         found = self._value(node, lookup)
         self.unshared.pop(id(found), None)
+        if isinstance(found, Library | Foreign) and not is_known(found):
+            raise Unreadable(f"`{found.path}` is not modelled")
         if isinstance(found, Lazy) and not found.is_range:
             self._iterators.append(found)
         is_kept = isinstance(found, Initial) and self.trace.stage is Stage.FORWARD
@@ -89,7 +93,9 @@ class HostEvaluator(Evaluator, ABC):
             case ast.UnaryOp(op, operand):
                 if isinstance(found := self.value(operand, lookup), Tensor) and not isinstance(op, ast.Not):
                     raise self.trace.computing(quoted(node))
-                return self._inherited(ast.UnaryOp(op, _RIGHT), None, found)
+                return self._inherited(
+                    ast.UnaryOp(op, _RIGHT), None, plain(found) if isinstance(op, ast.Not) else found
+                )
             case ast.Compare(left, ops, rights):
                 a = self.value(left, lookup)
                 for test, right in zip(ops, rights, strict=True):
@@ -125,7 +131,7 @@ class HostEvaluator(Evaluator, ABC):
             case Tensor():
                 return self.torch.member(owner, name)
             case Initial():
-                return layers.member(owner, name)
+                return layers.member(owner, name, self.is_without_grad)
             case Device() if name == "type":
                 return "cuda"
             case Instance(attributes=attributes) if name in attributes:
@@ -207,12 +213,13 @@ class HostEvaluator(Evaluator, ABC):
             return any(values.equal(a, member) for member in members) == isinstance(op, ast.In)
         if all(isinstance(plain(x), Term | Quotient) or type(plain(x)) in (int, float) for x in (a, b)):
             return self._inherited(ast.Compare(_LEFT, [op], [_RIGHT]), a, b)
-        if not isinstance(op, ast.Eq | ast.NotEq):
-            raise Unreadable("only numbers can be put in order")
+        if not isinstance(op, ast.Eq | ast.NotEq) or isinstance(a, Constexpr) or isinstance(b, Constexpr):
+            raise Unreadable("only numbers can be put in order, or compared as a `tl.constexpr`")
         return values.equal(a, b) == isinstance(op, ast.Eq)
 
     def _call(self, node: ast.Call, lookup: Lookup) -> Any:
-        callee = self.value(node.func, lookup)
+        # Of a function that is not known, its call says more.
+        callee = (self._value if isinstance(node.func, ast.Attribute) else self.value)(node.func, lookup)
         match node.args:
             case [ast.GeneratorExp(item, loops)] if isinstance(callee, Library) and callee.path in values.EAGER:
                 with self.trace.without_steps("a generator"):
@@ -252,6 +259,9 @@ class HostEvaluator(Evaluator, ABC):
                 return self.call(self.attribute(callee, "forward", _LEFT), arguments, named)
             case Library("isinstance") if len(arguments) == 2 and not named:
                 return values.is_instance(*arguments)
+            case Library("triton.Config"):
+                check_config(arguments, named)
+                return super().call(callee, arguments, named)
             case Library(path) if path in values.BUILTINS:
                 return super().call(values.BUILTINS[path], arguments, named)
             case Foreign(path):
@@ -284,8 +294,8 @@ def _identical(a: Any, b: Any) -> bool:
     # What a library's name or a tensor's unknown attribute holds may be None.
     if any(isinstance(x, Foreign | Library | Native) and not values.dtype_of(x) for x in (a, b)):
         raise Unreadable("`is` compares something whose value is not known")
-    if not any(isinstance(x, bool | None) for x in (a, b)):
-        raise Unreadable("`is` may only compare with None, True, False or a dtype")
+    if a is not None and b is not None:
+        raise Unreadable("`is` may only compare with None or a dtype")
     return a is b
 
 

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tfe_trl.answer.binding.annotations import Arguments, Binding, Given
-from tfe_trl.answer.binding.host_launch import Host, spelled
+from tfe_trl.answer.binding.expressions import TRITON_DEFAULTS
+from tfe_trl.answer.binding.host_launch import Host, HostLaunch, spelled
 from tfe_trl.answer.binding.modules import Function, Module, Table
 from tfe_trl.answer.binding.names import Names, Undefined
 from tfe_trl.answer.binding.places import Mistake, Place, Unreadable
 from tfe_trl.answer.binding.shapes import Box
 from tfe_trl.answer.binding.signature import Signature, read_signature
+from tfe_trl.answer.binding.tensors import Tensor
 from tfe_trl.answer.known_values import List, Lookup, plain
-from tfe_trl.answer.program.steps import KernelLaunch
+from tfe_trl.answer.program.steps import KernelLaunch, invalid
 from tfe_trl.answer.program.values import Meta
 from tfe_trl.spec import limits
 from tfe_trl.spec.problem import Problem
@@ -24,8 +27,15 @@ from tfe_trl.spec.problem import Problem
 _OTHER_OPTIONS = frozenset(
     """maxnreg debug enable_fp_fusion enable_reflect_ftz launch_cooperative_grid launch_pdl sanitize_overflow
     extern_libs ptx_version ptx_options ir_override default_dot_input_precision max_num_imprecise_acc_default
-    warp_size""".split()
+    warp_size sched4reg clc min_shared_mem""".split()
 )
+# The JIT passes or takes these itself, whatever a parameter of that name is given.
+_TRITONS_OWN = _OTHER_OPTIONS.union(
+    """num_ctas grid warmup instrumentation_mode fpsan_homomorphic_casts backend_name arch device device_type stream
+    supported_fp8_dtypes deprecated_fp8_dot_operand_dtypes allowed_dot_input_precisions options backend pre_hook
+    self config meta""".split()
+)
+_OF_A_CONFIG = ("kwargs", "num_warps", "num_stages", "num_ctas", "maxnreg", "pre_hook", "ir_override")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +48,21 @@ class ProgramNames(Names):
     """Nothing is imported unless the program imports it, and no file is read."""
 
     follows_fills = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._at_definition: dict[tuple[ast.expr, Function], Any] = {}
+
+    def define(self, kernel: Function) -> None:
+        """Work out now, and only now, all that Python does at its `def`."""
+        self.signatures[kernel] = read_signature(kernel, self)
+        for default in kernel.node.args.defaults:
+            self.at_definition(default, kernel)
+
+    def at_definition(self, node: ast.expr, function: Function) -> Any:
+        if (node, function) not in self._at_definition:
+            self._at_definition[node, function] = super().at_definition(node, function)
+        return self._at_definition[node, function]
 
     def lookup(self, module: Module, table: Table) -> Lookup:
         inherited = super().lookup(module, table)
@@ -62,26 +87,56 @@ class ProgramNames(Names):
         return meaning
 
 
+def check_config(arguments: Sequence[Any], named: Mapping[str, Any]) -> None:
+    """That Python takes these for a `triton.Config`, and that they mean what they seem to."""
+    given = dict(zip(_OF_A_CONFIG, arguments, strict=False))
+    if given.keys() & named.keys() or not named.keys() <= set(_OF_A_CONFIG):
+        raise invalid("The host code would fail: `triton.Config` does not take these arguments.")
+    given |= named
+    constants = given.pop("kwargs", None)
+    if not isinstance(constants, dict) or not constants.keys().isdisjoint(_OF_A_CONFIG):
+        raise Unreadable("a `triton.Config` needs a dict of constants, with no option among them")
+    if not all(type(given.get(name, 1)) is int for name in ("num_warps", "num_stages", "num_ctas")):
+        raise Unreadable("the options of a `triton.Config` must be integers")
+
+
 def launched(
     call: OnGrid, arguments: Sequence[Any], named: Mapping[str, Any], task: Problem, names: Names, place: Place
 ) -> KernelLaunch:
     signature = read_signature(call.kernel, names)
     if len(signature.configs) > limits.MAX_PROGRAM_CONFIGS:
         raise Unreadable(f"`triton.autotune` has more than {limits.MAX_PROGRAM_CONFIGS} configs")
+    for name in sorted(_TRITONS_OWN.intersection(signature.parameters)):
+        raise Unreadable(f"Triton has a use of its own for the name of the parameter `{name}`")
+    for name in (
+        sorted(TRITON_DEFAULTS.keys() & signature.parameters.keys() - named.keys()) if not signature.configs else ()
+    ):
+        raise Unreadable(f"the parameter `{name}` is a launch option too, so it must be passed by name")
     if any(isinstance(value, List) for value in (*arguments, *named.values())):
         raise Unreadable("a kernel is passed a list")
     for name in signature.heuristics.keys() & list(signature.parameters)[: len(arguments)]:
         raise Mistake(place, f"`{name}` is set by a heuristic, and given too")
     positional = tuple(Given(value, place) for value in arguments)
     given = Arguments(place, positional, {name: Given(value, place) for name, value in named.items()})
-    function, choices = call.kernel, {}
+    function = call.kernel
+    choices: dict[str, HostLaunch] = {}
     binding = Binding(function.module, function.node.name, function, task.key, place, Given(call.grid, place), given)
     for config in signature.configs or [None]:
-        settings = {name: x for name, x in (config.settings if config else {}).items() if x is not None}
+        settings = {
+            n: x for n, x in (config.settings if config else {}).items() if x is not None or n not in _OF_A_CONFIG
+        }
+        for name in sorted(settings.keys() - {*signature.parameters, *_OF_A_CONFIG}):
+            raise Mistake(place, f"`{function.node.name}` has no parameter `{name}`, which a config sets")
         for name in _OTHER_OPTIONS.intersection([*settings, *named]) - signature.parameters.keys():
             raise Unreadable(f"the launch option `{name}` is not modelled")
         label = ", ".join(f"{name}={spelled(value)}" for name, value in settings.items())
+        while label in choices:  # two may be spelled alike
+            label += f" (config {len(choices) + 1})"
         choices[label] = _OwnHost(binding, signature, task, names, list(settings)).launch(config)
+        for name in (*signature.restored, *signature.zeroed) if len(signature.configs) > 1 else ():
+            is_passed = name in named or name in list(signature.parameters)[: len(arguments)]
+            if not is_passed or not isinstance(choices[label].arguments[name].value, Tensor):
+                raise Unreadable(f"the autotuner is to restore `{name}`, which is passed no tensor")
     return KernelLaunch(signature, choices, place)
 
 

@@ -29,12 +29,13 @@ MODULE_MEMBERS = frozenset(
     state_dict to to_empty train training type xpu zero_grad""".split()
 )
 _FACTORIES = frozenset(f"torch.{name}" for name in "empty zeros ones rand randn Tensor FloatTensor".split())
-_SET_VALUES = frozenset("uniform_ normal_ zero_ fill_ copy_ mul_ add_ div_ clamp_".split())
+_SET_VALUES = frozenset("uniform_ normal_ zero_ fill_".split())
 _WITHOUT_PARAMETERS = frozenset(
     """ReLU LeakyReLU GELU SiLU ELU Mish Sigmoid Tanh Hardswish Hardsigmoid Hardtanh Softplus Softmax LogSoftmax Dropout
     Identity Flatten""".split()
     + [f"{kind}Pool{rank}d" for kind in ("Max", "Avg", "AdaptiveMax", "AdaptiveAvg") for rank in (1, 2, 3)]
 )
+_MOST_ELEMENTS = 2**34
 _Layer = dict[str, Any]  # its attributes
 
 
@@ -53,8 +54,8 @@ class Layers:
             return Native(path, _full)(arguments, named)
         if package == "torch.nn.init" and name == "_calculate_fan_in_and_fan_out":
             return Native(path, _fans)(arguments, named)
-        if package == "torch.nn.init" and name.endswith("_") and arguments and isinstance(arguments[0], Initial):
-            return arguments[0]
+        if package == "torch.nn.init" and name in _INITIALISERS:
+            return Native(path, _INITIALISERS[name])(arguments, named)
         if path in ("torch.nn.Parameter", "torch.nn.parameter.Parameter"):
             return Native(path, lambda data, requires_grad=True: self.registered(data, "parameter"))(arguments, named)
         if package == "torch.nn" and name in _WITHOUT_PARAMETERS:
@@ -84,7 +85,9 @@ def as_function(layer: Instance) -> tuple[str, dict[str, Any]]:
     return name, {key: value for key, value in layer.attributes.items() if key in passed}
 
 
-def member(x: Initial, name: str) -> Any:
+def member(x: Initial, name: str, is_without_grad: bool) -> Any:
+    if name in _SET_VALUES and x.role == "parameter" and not is_without_grad:
+        raise Unreadable("a parameter is changed in place outside `torch.no_grad()`")
     alias = Initial(x.shape, x.dtype, is_shared=True)
     methods: dict[str, Callable[..., Any]] = {
         "size": lambda dim=None: x.shape if dim is None else _size(x, dim),
@@ -93,7 +96,10 @@ def member(x: Initial, name: str) -> Any:
         "detach": lambda: alias,
         **dict.fromkeys(("view", "reshape"), partial(_viewed, x)),
         "clone": lambda: Initial(x.shape, x.dtype),
-        **dict.fromkeys(_SET_VALUES, lambda *_, **__: x),
+        "zero_": lambda: x,
+        "fill_": partial(_INITIALISERS["constant_"], x),
+        "uniform_": lambda a=0, b=1, /: _INITIALISERS["uniform_"](x, a, b),
+        "normal_": partial(_INITIALISERS["normal_"], x),
     }
     facts = {"shape": x.shape, "ndim": len(x.shape), "dtype": torch_dtype(x.dtype), "data": alias}
     if name not in facts and name not in methods:
@@ -125,8 +131,8 @@ def _viewed(x: Initial, *sizes: Any) -> Initial:
 
 
 def _whole(*sizes: Any) -> tuple[int, ...]:
-    if not all(type(size) is int and size > 0 for size in sizes):
-        raise Unreadable("the sizes of a parameter must be positive integers")
+    if not all(type(size) is int and size > 0 for size in sizes) or math.prod(sizes) > _MOST_ELEMENTS:
+        raise Unreadable("the sizes of a parameter must be positive integers, and not absurd")
     return sizes
 
 
@@ -140,6 +146,32 @@ def _full(size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) 
     if dtype is None and type(fill_value) is not float:
         raise Unreadable("`torch.full` needs its `dtype`, or a float")
     return _tensor(size, dtype=dtype)
+
+
+def _initialised(tensor: Any, *numbers: Any, least_rank: int = 0, fits: Callable[[], bool] = lambda: True) -> Initial:
+    """The values do not matter, but torch must take the call."""
+    is_real = isinstance(tensor, Initial) and "f" in tensor.dtype and len(tensor.shape) >= least_rank
+    if not is_real or not all(type(x) in (int, float) and abs(x) < 2**15 for x in numbers) or not fits():
+        raise Unreadable("a tensor is not known to be initialised by these arguments")
+    return tensor  # type: ignore[no-any-return]
+
+
+def _kaiming(tensor: Any, a: Any = 0, mode: Any = "fan_in", nonlinearity: Any = "leaky_relu") -> Initial:
+    is_known = mode in ("fan_in", "fan_out") and nonlinearity in ("linear", "relu", "leaky_relu", "tanh", "sigmoid")
+    return _initialised(tensor, a, least_rank=2, fits=lambda: is_known)
+
+
+_INITIALISERS: dict[str, Callable[..., Initial]] = {
+    **dict.fromkeys(("zeros_", "ones_"), lambda tensor: _initialised(tensor)),
+    "constant_": lambda tensor, val: _initialised(tensor, val),
+    "uniform_": lambda tensor, a=0, b=1: _initialised(tensor, a, b, fits=lambda: a <= b),
+    "normal_": lambda tensor, mean=0, std=1: _initialised(tensor, mean, std, fits=lambda: std >= 0),
+    **dict.fromkeys(("kaiming_uniform_", "kaiming_normal_"), _kaiming),
+    **dict.fromkeys(
+        ("xavier_uniform_", "xavier_normal_"),
+        lambda tensor, gain=1: _initialised(tensor, gain, least_rank=2, fits=lambda: gain >= 0),
+    ),
+}
 
 
 def _fans(tensor: Any) -> tuple[int, int]:
@@ -229,3 +261,4 @@ _LAYERS: dict[str, Callable[..., _Layer]] = {
     **{f"InstanceNorm{rank}d": _instance_norm for rank in (1, 2, 3)},
     "Embedding": _embedding,
 }
+KINDS = frozenset({*_LAYERS, *_WITHOUT_PARAMETERS})

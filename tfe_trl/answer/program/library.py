@@ -35,6 +35,11 @@ _ALSO_ALLOWED_BY = {
 MODELLED = (*_PRODUCTS, *_CONVOLUTIONS, "sum", "mean", *_ARITHMETIC)
 
 
+def home_of(name: str) -> str:
+    """The package of one of `MODELLED`. Those of `torch` are methods too."""
+    return "torch.nn.functional" if name == "linear" or name in _CONVOLUTIONS else "torch"
+
+
 class Library:
     def __init__(self, trace: Trace, copy: Callable[[Tensor], Tensor]) -> None:
         self._trace, self._copy = trace, copy
@@ -61,7 +66,7 @@ class _Call:
             raise Unreadable(f"`{self._name}` is not modelled for these operands")
         if any(other.storage.dtype != x.storage.dtype for other in self._operands):
             raise Unreadable(f"the operands of `{self._name}` differ in dtype")
-        if not views.is_contiguous(x) and self._name not in _PRODUCTS:  # its result would take after its strides
+        if not views.is_packed(x) and self._name not in _PRODUCTS:  # its result would take after its strides
             raise Unreadable(f"`{self._name}` is modelled only for contiguous operands")
         name, is_as_stored = str(len(self._operands)), (x.shape or (1,)) == x.storage.shape and views.is_whole(x)
         self._operands.append(x if is_as_stored else self._copy(x))
@@ -97,9 +102,11 @@ class _Call:
         self._require(views.same(shape[0], count))
         return lambda index: t.add(value(index), element([index[axis]]))
 
-    def arithmetic(self, input: Any, other: Any) -> Tensor:
+    def arithmetic(self, input: Any, other: Any, /) -> Tensor:
         def side(x: Any) -> tuple[tuple[Size, ...], Element]:
-            if isinstance(x, Term) or type(x) is int or (type(x) is float and math.isfinite(x)):
+            if (type(x) in (Term, int) and max(-t.lift(x).lo, t.lift(x).hi) < 2**63) or (
+                type(x) is float and math.isfinite(x)
+            ):
                 return (), lambda _: t.to_real(x if isinstance(x, Term) else Fraction(repr(x)))
             return self._operand(x)
 
@@ -133,7 +140,7 @@ class _Call:
 
         return self._result([*rows, width], self._biased(bias, width, -1, value))
 
-    def matmul(self, input: Any, other: Any) -> Tensor:
+    def matmul(self, input: Any, other: Any, /) -> Tensor:
         ranks = {"mm": [2], "bmm": [3]}.get(self._name, list(range(2, 9)))
         ((*left, rows, depth), a), ((*right, taken, width), b) = (self._operand(x, ranks) for x in (input, other))
         self._require(views.same(depth, taken) and (self._name != "bmm" or views.same(left[0], right[0])))

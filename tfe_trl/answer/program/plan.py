@@ -25,6 +25,7 @@ from tfe_trl.answer.program.steps import (
     refusing_at,
     tensors_among,
 )
+from tfe_trl.answer.program.views import is_whole
 from tfe_trl.spec import limits, solution
 from tfe_trl.spec.problem import Input, Output, Problem, Scratch
 from tfe_trl.spec.solution import Candidate, Solution, TorchStep
@@ -153,7 +154,8 @@ class _Planner:
             return math.prod(task.extents(tensor.shape, largest)) * byte_width(tensor.dtype)
 
         allowed = limits.MAX_SCRATCH_FACTOR * sum(map(size, task.tensors.values())) + 2**30
-        if (taken := sum(size(scratch_of(storage)) for storage in self._scratch)) > allowed:
+        scratch = {*self._scratch, *self._reader.trace.made} - self._outputs.keys()
+        if (taken := sum(size(scratch_of(storage)) for storage in scratch)) > allowed:
             raise Refusal(Kind.UNSUPPORTED, f"Its scratch takes {taken:,} bytes, which is more than {allowed:,}.")
 
     def choices(self, step: Step) -> list[PlannedStep]:
@@ -190,7 +192,9 @@ class _Planner:
         self._reader.step(len(source.text) // _CHARACTERS_A_STEP)
         call = launch.spelled(step.signature.function.node.name)
         kept = (*step.signature.restored, *step.signature.zeroed)
-        tried = tuple(x.value for name, x in launch.arguments.items() if name not in kept)
+        # The autotuner puts back only what a view shows, and a kernel may write beyond that.
+        given = ((name, x.value) for name, x in launch.arguments.items())
+        tried = tuple(x for name, x in given if not (name in kept and isinstance(x, Tensor) and is_whole(x)))
         tried_on = sorted(set(map(self._name, tensors_among(tried)))) if len(step.signature.configs) > 1 else ()
         return PlannedStep(
             replace(candidate.solution, tried_on=tuple(tried_on)), call, step.place, source.places, config

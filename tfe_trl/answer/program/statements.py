@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import sys
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import lru_cache
@@ -16,14 +15,13 @@ from tfe_trl.answer.binding.tensors import Tensor
 from tfe_trl.answer.known_values import Foreign, Library, List, plain
 from tfe_trl.answer.program import definitions, values, views
 from tfe_trl.answer.program.expressions import HostEvaluator
+from tfe_trl.answer.program.known_names import MODULES, is_known
 from tfe_trl.answer.program.layers import MODULE_MEMBERS
 from tfe_trl.answer.program.scopes import Scope, TopLevel
 from tfe_trl.answer.program.steps import Stage, invalid, refusing_at, tensors_among
-from tfe_trl.answer.program.torch_calls import NO_EFFECT
+from tfe_trl.answer.program.torch_calls import NO_GRAD, ON_DEVICE
 from tfe_trl.answer.program.values import Class, Initial, Instance, Routine, items_of
 from tfe_trl.answer.rebinding import bound_names
-
-_FOREIGN = frozenset({"torch", "numpy", "tfe_trl", *sys.stdlib_module_names})
 
 
 class _Exit(Enum):
@@ -81,8 +79,12 @@ class Reader(HostEvaluator):
                 while self._holds(test, scope):
                     if (leaving := self.block(body, scope)) in (_Exit.RETURN, _Exit.BREAK):
                         return leaving if leaving is _Exit.RETURN else None
-            case ast.With([ast.withitem(context, None)], body) if self.value(context, scope.lookup) is NO_EFFECT:
-                return self.block(body, scope)
+            case ast.With([ast.withitem(context, None)], body):
+                if (entered := self.value(context, scope.lookup)) is not NO_GRAD and entered is not ON_DEVICE:
+                    raise Unreadable(f"{quoted(context)} is not modelled as a context")
+                outer, self.is_without_grad = self.is_without_grad, self.is_without_grad or entered is NO_GRAD
+                leaving, self.is_without_grad = self.block(body, scope), outer
+                return leaving
             case _:
                 self._simple(statement, scope)
         return None
@@ -110,7 +112,7 @@ class Reader(HostEvaluator):
                 if len(targets) == 1 and isinstance(target, ast.Name) and _makes_anew(value, scope):
                     self.unshared[id(found)] = found
             case ast.AnnAssign(target, annotation, ast.expr() as value):
-                definitions.check_annotation(annotation)
+                definitions.check_annotation(annotation, scope, self)
                 self._assign(target, self.value(value, scope.lookup), scope)
             case ast.AugAssign(ast.Name(name), op, value):
                 old, operand = scope.lookup(name), self.value(value, scope.lookup)
@@ -122,8 +124,8 @@ class Reader(HostEvaluator):
                     scope.bind(name, self.binary(op, old, operand, statement))
             case ast.Import(aliases):
                 for alias in aliases:
-                    package = alias.name.partition(".")[0]
-                    scope.bind(alias.asname or package, _imported(alias.name if alias.asname else package))
+                    named, package = _imported(alias.name, is_a_module=True), alias.name.partition(".")[0]
+                    scope.bind(alias.asname or package, named if alias.asname else _imported(package))
             case ast.ImportFrom("__future__", [ast.alias("annotations", None)]):
                 self.top.postpone_annotations()
             case ast.ImportFrom(str(module), aliases, 0) if aliases[0].name != "*" and module != "__future__":
@@ -193,13 +195,11 @@ class Reader(HostEvaluator):
 
 @lru_cache(maxsize=256)
 def _locals(function: ast.FunctionDef) -> frozenset[str]:
-    """Raises for the statements that change a function even where they are never reached."""
     names = frozenset(name for part in function.body for name, _ in bound_names(part))
-    for node in ast.walk(function):
-        if isinstance(node, ast.Global) and (kept := names.intersection(node.names)):
+    for node in (node for node in function.body if isinstance(node, ast.Global)):
+        if kept := names.intersection(node.names):
             raise invalid(f"`{function.name}` keeps state between calls, in the global `{min(kept)}`.")
-        if isinstance(node, ast.Nonlocal | ast.Yield | ast.YieldFrom):
-            raise Unreadable(f"`{function.name}` uses `{type(node).__name__.lower()}`")
+        raise Unreadable(f"`{function.name}` uses `global`")
     return names
 
 
@@ -211,11 +211,11 @@ def _makes_anew(value: ast.expr, scope: Scope) -> bool:
     return isinstance(value, ast.List | ast.ListComp | ast.Dict)
 
 
-def _imported(path: str) -> Library | Foreign:
-    package = path.partition(".")[0]
-    if package not in ("triton", "math", *_FOREIGN):
-        raise Unreadable(f"`{package}` is imported, and only running it would tell what it does")
-    return Library(path) if package in ("triton", "math") else Foreign(path)
+def _imported(path: str, is_a_module: bool = False) -> Library | Foreign:
+    name = Library(path) if path.partition(".")[0] in ("triton", "math") else Foreign(path)
+    if not (path in MODULES if is_a_module else is_known(name)):
+        raise Unreadable(f"`{path}` is imported, and only running it would tell what it does")
+    return name
 
 
 def _shared_out(items: tuple[Any, ...], targets: Sequence[ast.expr]) -> tuple[Any, ...]:

@@ -96,6 +96,7 @@ class Trace:
     library: tuple[str, ...] = ()  # the operations of torch that the task allows
     stage: Stage = Stage.IMPORT
     steps: list[Step] = field(default_factory=list)
+    made: list[Storage] = field(default_factory=list)  # by allocations, whether or not a step uses them
 
     def add(self, step: Step) -> None:
         if self.stage is not Stage.FORWARD:

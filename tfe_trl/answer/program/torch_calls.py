@@ -13,16 +13,15 @@ from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Size, Storage, Tensor, positive_sizes, product, spread
 from tfe_trl.answer.known_values import Foreign
 from tfe_trl.answer.program import views
-from tfe_trl.answer.program.library import MODELLED, Library
+from tfe_trl.answer.program.library import MODELLED, Library, home_of
 from tfe_trl.answer.program.steps import Copy, Fill, Stage, Trace, invalid, tensors_among
-from tfe_trl.answer.program.values import Device, Native, dtype_of, torch_dtype
+from tfe_trl.answer.program.values import Device, Native, NoEffect, dtype_of, torch_dtype
 from tfe_trl.spec.encoding import MAX_RANK
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES, byte_width
 from tfe_trl.terms.term import Term
 
-NO_EFFECT = Foreign("torch.no_grad()")  # what the allowed contexts and decorators come to
-IMPLEMENTS = Foreign("tfe_trl.implements")
+NO_GRAD, ON_DEVICE, ANNOTATION = map(NoEffect, ("torch.no_grad", "torch.cuda.device", "tfe_trl.implements"))
 _CONTIGUOUS = Foreign("torch.contiguous_format")
 _CASTS = {"float": "f32", "half": "f16", "bfloat16": "bf16", "double": "f64", "int": "i32", "long": "i64", "bool": "i1"}
 _FILLS = {"empty": None, "zeros": 0, "ones": 1}
@@ -52,15 +51,17 @@ class Torch:
 
     def function(self, path: str, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
         package, _, name = path.rpartition(".")
-        if path == IMPLEMENTS.path:
-            return NO_EFFECT
+        if path == ANNOTATION.spelling and not named and [type(key) for key in arguments] == [str]:
+            return ANNOTATION
         if known := self._functions().get(path.removeprefix("torch.")) if path.startswith("torch.") else None:
             return Native(path, known)(arguments, named)
         if package == "torch" and name in _ALSO_FUNCTIONS and arguments and isinstance(arguments[0], Tensor):
+            if name in ("reshape", "permute") and not (len(arguments) == 2 and isinstance(arguments[1], tuple)):
+                raise Unreadable(f"`{path}` is not known with these arguments")
             return self.member(arguments[0], name)(arguments[1:], named)
         is_operation = package in ("torch", "torch.nn.functional", "torch.linalg", "torch.special")
         if is_operation and name not in _NOT_MODELLED and any(tensors_among((*arguments, *named.values()))):
-            return self.computed(name, f"`{path}`", arguments, named)
+            return self.computed(name if package == home_of(name) else "", f"`{path}`", arguments, named)
         raise Unreadable(f"`{path}` is not modelled")
 
     def member(self, x: Tensor, name: str) -> Any:
@@ -80,22 +81,21 @@ class Torch:
             raise invalid(f"`.{name}()` reads a tensor's values on the host.")
         if name in _NOT_MODELLED:
             raise Unreadable(f"a tensor's `{name}` is not modelled")
-        return self.computed(name, f"`.{name}()`", [x, *arguments], named)
+        return self.computed(name if home_of(name) == "torch" else "", f"`.{name}()`", [x, *arguments], named)
 
     def _functions(self) -> dict[str, Callable[..., Any]]:
         return {
             **{name: partial(self._new, value) for name, value in _FILLS.items()},
             **{f"{name}_like": partial(self._like, value) for name, value in _FILLS.items()},
             "full": lambda size, fill_value, **options: self._new(
-                _number(fill_value), size, **_typed(fill_value, options)
+                _number(fill_value), _shape(size), **_typed(fill_value, options)
             ),
             "full_like": lambda x, fill_value, **options: self._like(_number(fill_value), x, **options),
             **dict.fromkeys(("cat", "concat"), self._cat),
             "nn.functional.pad": self._pad,
             "device": lambda device, /: _gpu(device),
-            "no_grad": lambda: NO_EFFECT,
-            "inference_mode": lambda: NO_EFFECT,
-            "cuda.device": lambda device, /: _gpu(device) and NO_EFFECT,
+            "no_grad": lambda: NO_GRAD,
+            "cuda.device": lambda device, /: _gpu(device) and ON_DEVICE,
             "cuda.is_available": lambda: True,
         }
 
@@ -144,14 +144,14 @@ class Torch:
             "type_as": lambda other: self._to(x, _tensor(other)),
             **{name: partial(self._to, x, torch_dtype(dtype)) for name, dtype in _CASTS.items()},
             **{f"new_{name}": partial(new, value) for name, value in _FILLS.items()},
-            "new_full": lambda size, fill_value, **options: new(_number(fill_value), size, **options),
+            "new_full": lambda size, fill_value, **options: new(_number(fill_value), _shape(size), **options),
             "copy_": lambda src: self.assign(x, _tensor(src)),
             "zero_": lambda: self._filled(x, 0),
             "fill_": lambda value: self._filled(x, _number(value)),
         }
 
     def _new(self, value: Any, /, *sizes: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
-        sizes = (options.pop("size"),) if "size" in options and not sizes else sizes
+        sizes = (_shape(options.pop("size")),) if "size" in options and not sizes else sizes
         if options not in ({}, {"requires_grad": False}) or not sizes:
             raise Unreadable("a new tensor takes a shape, `dtype` and `device`")
         if self._trace.stage is not Stage.FORWARD:
@@ -162,6 +162,7 @@ class Torch:
         if len(shape := positive_sizes(spread(sizes))) > MAX_RANK:
             raise Unreadable(f"a tensor has more than {MAX_RANK} axes")
         made = Tensor.of(Storage(None, shape or (1,), "f32" if dtype is None else _dtype(dtype)), shape)
+        self._trace.made.append(made.storage)
         return made if value is None else self._filled(made, value)
 
     def _like(
@@ -195,7 +196,7 @@ class Torch:
 
     def _cat(self, tensors: Any, dim: Any = 0) -> Tensor:
         parts = list(map(_tensor, tensors)) if isinstance(tensors, tuple) else []
-        if len({(x.storage.dtype, len(x.shape)) for x in parts}) != 1 or not all(map(views.is_contiguous, parts)):
+        if len({(x.storage.dtype, len(x.shape)) for x in parts}) != 1 or not all(map(views.is_plain, parts)):
             raise Unreadable("`cat` is modelled for contiguous tensors of one dtype and rank")
         at, ends = parts[0].axis_at(dim), [t.integer(0)]
         for x in parts:
@@ -214,7 +215,7 @@ class Torch:
         are_amounts = all(type(n) is int and n >= 0 for n in amounts) and len(amounts) in range(
             0, 2 * len(x.shape) + 1, 2
         )
-        if mode != "constant" or not are_amounts or not x.shape or not views.is_contiguous(x):
+        if mode != "constant" or not are_amounts or not x.shape or not views.is_plain(x):
             raise Unreadable("`pad` is modelled for a contiguous tensor, a constant, and amounts that are not negative")
         amounts += [0] * (2 * len(x.shape) - len(amounts))
         before, after = amounts[-2::-2], amounts[::-2]
@@ -228,14 +229,16 @@ class Torch:
         return made
 
     def _to(self, x: Tensor, /, *targets: Any, dtype: Any = None, device: Any = None) -> Tensor:
-        dtypes = []
+        dtypes: list[str] = []
+        forms = ["tensor" if isinstance(each, Tensor) else "dtype" if dtype_of(each) else "device" for each in targets]
+        forms += ["device"] * (device is not None) + ["dtype"] * (dtype is not None)
+        if len(forms) > 1 and (forms != ["device", "dtype"] or (targets and device is not None)):
+            raise Unreadable("`to` is not known with these arguments")
         for target in (each for each in (*targets, dtype, device) if each is not None):
             if isinstance(target, Tensor) or dtype_of(target):
                 dtypes.append(target.storage.dtype if isinstance(target, Tensor) else _dtype(target))
             else:
                 _gpu(target)
-        if len(dtypes) > 1:
-            raise Unreadable("a cast has two dtypes")
         return x if dtypes in ([], [x.storage.dtype]) else self.copy(x, dtypes[0], views.strides_like(x))
 
     def copy(self, x: Tensor, dtype: str | None = None, strides: tuple[Size, ...] | None = None) -> Tensor:
@@ -263,6 +266,12 @@ def _typed(value: Any, options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def _shape(value: Any) -> tuple[Any, ...]:
+    if not isinstance(value, tuple):
+        raise Unreadable("a shape is expected")
+    return value
+
+
 def _tensor(value: Any) -> Tensor:
     if not isinstance(value, Tensor):
         raise Unreadable("a tensor is expected")
@@ -272,9 +281,13 @@ def _tensor(value: Any) -> Tensor:
 def _as_stored(number: float, dtype: str) -> float:
     """Torch rounds it to fp32 first, and refuses one that does not fit."""
     row = DTYPES[dtype]
-    if row.is_float and math.isinf(number):
+    if row.is_float and isinstance(number, float) and math.isinf(number):
         return number
-    if not abs(number) <= min(row.largest, DTYPES["f32"].largest if row.is_float else 2**53):
+    if (
+        dtype == "f64"
+        or (isinstance(number, int) and abs(number) > 2**53)
+        or not abs(number) <= min(row.largest, DTYPES["f32"].largest if row.is_float else 2**53)
+    ):
         raise Unreadable(f"a tensor of {row.torch} cannot be filled with {number}")
     if not row.is_float:
         return float(bool(number) if dtype == "i1" else int(number))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -61,6 +62,13 @@ class Lazy:
 
     items: tuple[Any, ...] | None
     is_range: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class NoEffect:
+    """A context or a decorator that changes no step."""
+
+    spelling: str
 
 
 @dataclass(frozen=True)
@@ -138,6 +146,8 @@ def changed(container: Any, method: str, arguments: tuple[Any, ...]) -> Any:
 
 def equal(a: Any, b: Any) -> bool:
     a, b = plain(a), plain(b)
+    if any(isinstance(x, float) and math.isnan(x) for x in (a, b)):  # in a list, one NaN equals itself
+        raise Unreadable("a NaN is compared")
     if isinstance(a, tuple) and isinstance(b, tuple):
         return isinstance(a, List) == isinstance(b, List) and len(a) == len(b) and all(map(equal, a, b))
     if dtype_of(a) and dtype_of(b):

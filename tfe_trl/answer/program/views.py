@@ -38,6 +38,16 @@ def is_contiguous(x: Tensor) -> bool:
     return all(stride == packed or same(size, 1) or same(stride, packed) for (size, stride), packed in pairs)
 
 
+def is_packed(x: Tensor) -> bool:
+    """Contiguous even on its axes of size 1, by which torch may choose another layout for a result."""
+    return all(map(same, x.strides, _packed(x)))
+
+
+def is_plain(x: Tensor) -> bool:
+    """Contiguous, and not to be taken for channels-last, which needs four axes or five."""
+    return is_packed(x) if len(x.shape) > 3 else is_contiguous(x)
+
+
 def is_whole(x: Tensor) -> bool:
     """Whether it holds every element of its storage, in order."""
     return is_contiguous(x) and same(product(x.shape), product(x.storage.shape)) and same(x.offset, 0)
@@ -72,6 +82,8 @@ def strides_like(x: Tensor) -> tuple[Size, ...]:
 
 def reshaped(x: Tensor, *sizes: Any) -> Tensor | None:
     """None if it takes a copy. Each run of axes that is contiguous may be cut up anew."""
+    if not sizes:
+        raise Unreadable("a view needs its shape")
     shape = x.inferred(spread(sizes))
     if x.strides == _packed(x):
         return replace(Tensor.of(x.storage, shape), offset=x.offset)
