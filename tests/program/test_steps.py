@@ -73,6 +73,12 @@ def transposed(strides):
         ([LAUNCH, times("x", "x")], "UNSAFE .* read-only input"),
         ([LAUNCH, "mirrored[(len(x),)](y)", "mirrored[(len(x),)](y)"], "UNPROVED .* no barrier between"),
         (["y = x.clone()", "idle[(1,)](y)"], "MISMATCH"),
+        ([LAUNCH, "y = torch.cat([y[:, :5].contiguous(), y[:, 5:].contiguous()], 1)"], "QUICK"),
+        ([LAUNCH, "y = torch.cat([y[:, 5:].contiguous(), y[:, :5].contiguous()], -1)"], "MISMATCH"),
+        ([LAUNCH, "y = nn.functional.pad(y, (1, 2, 3, 0), value=7.0)[3:, 1:25]"], "QUICK"),
+        ([LAUNCH, "y = nn.functional.pad(y, (2, 1))[:, 1:25]"], "MISMATCH"),
+        ([LAUNCH, "y[-1, 23] = 0"], "MISMATCH"),
+        ([LAUNCH, "y[:, ::2] = 0"], "UNSUPPORTED .* no block"),
     ],
 )  # fmt: skip
 def test_steps_compose(judged, lines, told):
@@ -105,6 +111,7 @@ def test_a_reduction_may_be_split_over_two_launches(judged, old, new, kind):
         ("", [times("x", "y"), plus("y", "y")], "UNSUPPORTED"),
         (", restore_value=['X']", [times("x", "y"), plus("y", "y")], "UNSUPPORTED"),
         (", restore_value=['X', 'Y']", [times("x", "y"), plus("y", "y")], "QUICK"),
+        (", restore_value=['X', 'Y']", [times("x", "y"), plus("y[:1]", "y[:1]")], "UNSUPPORTED"),
         ("", [SCRATCH, "y.zero_()", times("x", "s"), plus("s", "y")], "QUICK"),
     ],
 )
@@ -112,3 +119,13 @@ def test_an_autotuners_trials_must_not_change_what_is_read(judged, options, line
     tuned = f"@triton.autotune([triton.Config({{}}, num_warps=w) for w in (1, 2)], key=[]{options})\n"
     kernels = KERNELS.replace("@triton.jit\ndef plus", f"{tuned}@triton.jit\ndef plus")
     assert judged(program(NEW, *lines, "return y", kernel=kernels)).kind == kind
+
+
+def test_one_configs_trial_must_not_change_what_another_reads(judged):
+    tuned = "@triton.autotune([triton.Config({'E': 1}), triton.Config({'E': 0})], key=[])\n"
+    kernel = KERNEL.replace("n, BLOCK", "n, P, E: tl.constexpr, BLOCK")
+    kernel = kernel.replace(
+        "    x =", "    if E:\n        tl.store(P + i, 0.0, i < n)\n    else:\n        X = P\n    x ="
+    )
+    source = program(NEW, LAUNCH.replace(", BLOCK", ", x.clone(), BLOCK"), "return y", kernel=tuned + kernel)
+    assert "trials may change" in judged(source).message

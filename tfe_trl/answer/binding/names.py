@@ -58,12 +58,17 @@ class Sibling(Members):
 class Names:
     """With `answers`, one reading of the files: an arm for each `if` or `try` that only running them would decide."""
 
+    follows_fills = False  # only then can a tensor be known to hold the zeros that an autotuner would give it
+
     def __init__(self, answers: Mapping[Hashable, bool] | None = None) -> None:
         self._answers = answers
         self._modules: dict[Path, Module | None] = {}
         self._known: dict[tuple[Definition, str], Any] = {}
         self._importing: set[tuple[Path, str]] = set()
         self.evaluator = Evaluator()
+        self.signatures: dict[
+            Function, Any
+        ] = {}  # of the kernels whose decorators were worked out as they were defined
         self.may_be_none: list[Any] = []  # what a name was taken to mean, although it is None on another path
 
     def lookup(self, module: Module, table: Table) -> Lookup:
@@ -136,7 +141,7 @@ class Names:
         first, second = (self._resolved(arm, name, module) for arm in arms)
         for kept, other in ((first, second), (second, first)):
             # With the other, no kernel that uses the name would compile.
-            if _is_missing(other):
+            if is_missing(other):
                 return other if kept is _ABSENT else kept
             if other is None and isinstance(kept, Members | Function) and not is_literal(plain(kept)):
                 self.may_be_none.append(kept)
@@ -217,7 +222,7 @@ def _spelled(value: Any) -> Any:
     return value.spelling if isinstance(value, Library) else (value, repr(value))
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     """Whether the installed Triton lacks it, so that importing it would fail."""
     if not isinstance(value, Library) or not value.path.startswith("triton."):
         return value is _ABSENT

@@ -79,12 +79,28 @@ class Earlier:
             return self._stored(step, inputs, arithmetic, name, flat)
         self._spend(1 + flat.size // _OPERATIONS_PER_STEP)
         instance, tensor = inputs.instance, inputs.instance.tensors[name]
+        if isinstance(step, Call) or step.window is None:
+            return self._assigned(step, inputs, arithmetic, flat, tensor.unflatten(flat))
+        starts, extents = (instance.candidate.extents(side, instance.shape) for side in zip(*step.window, strict=True))
+        index = np.array(tensor.unflatten(flat)) - np.array(starts)[:, None]
+        inside = ((index >= 0) & (index < np.array(extents)[:, None])).all(axis=0)
+        values, missing = np.zeros(flat.shape, arithmetic.dtype(tensor.dtype)), np.zeros(flat.shape, bool)
+        if inside.any():
+            values[inside], missing[inside] = self._assigned(step, inputs, arithmetic, flat[inside], index[:, inside])
+        if not inside.all():
+            values[~inside], missing[~inside] = before(name, flat[~inside])
+        return values, missing
+
+    def _assigned(self, step: TorchStep, inputs: Inputs, arithmetic: Arithmetic, flat: Array, index: Array) -> Found:
+        """`index` is within the step's window."""
+        instance, tensor = inputs.instance, inputs.instance.tensors[step.tensor]
+        before = partial(_before, self.previous, inputs, arithmetic)
         match step:
             case Fill(_, value):
                 values, missing = np.full(flat.shape, value), np.zeros(flat.shape, bool)
             case Copy(_, source, offset, strides):
                 start, *steps = instance.candidate.extents((offset, *strides), instance.shape)
-                values, missing = before(source, start + sum(map(np.multiply, tensor.unflatten(flat), steps)))
+                values, missing = before(source, start + sum(map(np.multiply, index, steps)))
             case Call():
                 values, missing = self._computed(step, inputs, before, flat), np.zeros(flat.shape, bool)
         if tensor.dtype not in FLOAT_BITS and isinstance(step, Copy) and values.dtype.kind == "f":
