@@ -23,6 +23,7 @@ CASTS: set[Opcode] = set()  # the same number in another dtype, as far as that c
 CONTROL: set[Opcode] = set()  # its regions run as the program's own steps
 # Effects, for which an operation matters even if nothing uses its results.
 ACCESSES: set[Opcode] = set()  # reads or writes memory
+WRITES: set[Opcode] = set()  # the accesses that change it
 BARRIERS: set[Opcode] = set()  # orders accesses
 CLAIMS: set[Opcode] = set()  # must be true
 PARTIAL: set[Opcode] = set()  # lanewise, and not defined for some operands
@@ -147,7 +148,8 @@ class Opcode(StrEnum):
     ADDPTR = "addptr", "pointer int -> pointer", (), "tt.addptr"  # the offset is signed, and counts elements
     # A descriptor's access has the attrs offsets and extents, which are values.
     LOAD = "load", "pointer bool? any? -> any", [ACCESSES], "tt.load"  # with a mask, and what masked lanes get
-    STORE = "store", "pointer any bool? ->", [ACCESSES], "tt.store"
+    STORE = "store", "pointer any bool? ->", [ACCESSES, WRITES], "tt.store"
+    ATOMIC_ADD = "atomic_add", "pointer any bool? ->", [ACCESSES, WRITES], "tt.atomic_rmw"  # of floats; no result
     BARRIER = "barrier", "->", [BARRIERS], "gpu.barrier ttg.barrier"
     ASSUME = "assume", "bool ->", [CLAIMS], "llvm.intr.assume"  # rule, if it is the hardware's: in words
     HINT = "hint", "any ->", [CLAIMS]  # claim: divisibility, contiguity or constancy; values: one for each axis

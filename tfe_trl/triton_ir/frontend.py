@@ -36,11 +36,23 @@ class Translation:
     unlowered: list[Any]  # Triton's module, until `lower` uses it up
 
 
-def translate(kernel: CleanKernel) -> Translation:
+def translate(kernel: CleanKernel, is_a_step: bool = False) -> Translation:
     """Raises `InvalidKernel` or `UnsupportedKernel`."""
     _, module = compiler.front_end(kernel)
     digest = ttir.digest(ttir.anonymous(module.str_nodebug()))
-    return Translation(program_of(module, kernel), digest, kernel, [module])
+    program = program_of(module, kernel)
+    _check_atomics(program, is_a_step)
+    return Translation(program, digest, kernel, [module])
+
+
+def _check_atomics(program: Program, is_a_step: bool) -> None:
+    """A kernel on its own finds its outputs undefined, and the timer runs it again on what it left."""
+    for atomic in (op for op in program.walk() if op.name is Opcode.ATOMIC_ADD):
+        if not is_a_step:
+            message = "`tl.atomic_add` is modelled only in a program, on a tensor that an earlier step has written."
+            raise UnsupportedKernel(message, atomic.line)
+        if any(op.attrs.get("flatten") or op.attrs.get("warp_specialize") for op in program.walk()):
+            raise UnsupportedKernel("An atomic beside `flatten` or `warp_specialize` is not modelled.", atomic.line)
 
 
 def program_of(module: Any, kernel: CleanKernel) -> Program:

@@ -32,6 +32,7 @@ class Emitter:
     constants: dict[Value, int | float] = field(default_factory=dict)
     shuffled: set[Value] = field(default_factory=set)  # tiles whose order is the compiler's choice
     handles: set[Value] = field(default_factory=set)  # stand-ins for tensor descriptors, which no operation may take
+    fetched: set[Value] = field(default_factory=set)  # likewise for what atomics return
     parameters: Sequence[Value] = ()
     definitions: dict[Value, Op] = field(default_factory=dict)
 
@@ -54,7 +55,7 @@ class Emitter:
         regions: Sequence[Block] = (),
         position: int | None = None,
     ) -> list[Value]:
-        if not (name is Opcode.REDUCE and len(operands) == 1):
+        if not (name is Opcode.REDUCE and len(operands) == 1 and operands[0] in self.shuffled):
             self.require_plain(operands)
         results = [self.value(type) for type in types]
         position = self.position() if position is None else position
@@ -65,6 +66,8 @@ class Emitter:
     def require_plain(self, values: Sequence[Value]) -> None:
         if not self.handles.isdisjoint(values):
             raise UnsupportedKernel(ASSIGNED_DESCRIPTOR)
+        if not self.fetched.isdisjoint(values):
+            raise UnsupportedKernel("An atomic whose result is used is not modelled.")
         if not self.shuffled.isdisjoint(values):
             raise UnsupportedKernel(_REORDERING)
 
@@ -92,6 +95,7 @@ _WORDS = {
     **dict.fromkeys([Opcode.PROGRAM_ID, Opcode.NUM_PROGRAMS], "([xyz])"),
     **dict.fromkeys(COMPARISONS, _PREDICATES),
     **dict.fromkeys(ACCESSES, r"(?:cacheModifier = \w+)? ?(?:evictionPolicy = \w+)?"),
+    Opcode.ATOMIC_ADD: "fadd (?:relaxed|acquire|release|acq_rel) (?:gpu|sys)",  # one block's scope would lose others'
 }
 
 
@@ -132,6 +136,10 @@ def _operation(
             return [out.one(opcode, operands, operands[0].type)]
         case Opcode.LOAD:
             return [out.one(opcode, operands, replace(operands[0].type, pointer=False))]
+        case Opcode.ATOMIC_ADD:
+            out.emit(opcode, operands, [])
+            out.fetched.add(result := out.value(operands[1].type))
+            return [result]
         case Opcode.RESHAPE if word:
             return [_flatten(out, operands, *parts.result_types())]
         case Opcode.BITCAST if parts.result_types() == [operands[0].type]:

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from tfe_trl.answer.kernel.refusals import UnsupportedKernel
 from tfe_trl.terms.dtypes import byte_width
-from tfe_trl.terms.opcodes import ACCESSES, Opcode
+from tfe_trl.terms.opcodes import ACCESSES, WRITES, Opcode
 from tfe_trl.triton_ir.axes import Analysis
 from tfe_trl.triton_ir.program import Op, Program, Value
 
@@ -50,7 +50,7 @@ def _compare(op: Op, believed: Analysis, true: Analysis) -> None:
 
 
 def _width(access: Op, axis: int, analysis: Analysis) -> int:
-    pointer, masks = access.operands[0], access.operands[1 + (access.name is Opcode.STORE) :][:1]
+    pointer, masks = access.operands[0], access.operands[1 + (access.name in WRITES) :][:1]
     run, divisor, _ = analysis[pointer][axis]
     aligned = max(1, min(divisor, _WIDEST_BYTES) // byte_width(pointer.type.element))
     return min(run, aligned, *(analysis[mask][axis].same for mask in masks))

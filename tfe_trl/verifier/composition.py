@@ -48,8 +48,9 @@ class _Composition:
         self._attempts: list[Attempt] = []  # for each step and perhaps the outputs, up to the first that is not proved
         # A last launch that alone writes the outputs is judged as a kernel is. Otherwise one is made up to read them.
         earlier = (x.targets if isinstance(x, Launched) else {x.tensor} for x in self._replayed[:-1])
+        added = (x.totals for x in self._replayed if isinstance(x, Launched))
         self._is_direct = len(steps) - 1 in self._launches and all(
-            map(set(self._candidate.outputs).isdisjoint, earlier)
+            map(set(self._candidate.outputs).isdisjoint, (*earlier, *added))
         )
 
     def judged(self) -> Outcome:
@@ -96,7 +97,8 @@ class _Composition:
         if not isinstance(step := self._replayed[at], Launched):
             return None
         at_risk = step.targets.intersection(step.candidate.solution.tried_on, self._contents.values)
-        return min(at_risk & step.accessed_by(Opcode.LOAD) if at == len(self._steps) - 1 else at_risk, default=None)
+        read = step.accessed_by(Opcode.LOAD) | step.totals
+        return min(at_risk & read if at == len(self._steps) - 1 else at_risk, default=None)
 
     def _refuted(self, stop: int, whole: Attempt) -> Outcome | None:
         """From the step at which the proof stopped."""

@@ -130,7 +130,7 @@ def _verify_steps(candidate: Candidate, job: Job) -> Report:
     for step in candidate.solution.steps:
         try:
             steps.append(
-                frontend.translate(read_kernel(Candidate(candidate.problem, step)))
+                frontend.translate(read_kernel(Candidate(candidate.problem, step)), is_a_step=True)
                 if isinstance(step, Solution)
                 else step
             )

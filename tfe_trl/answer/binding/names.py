@@ -58,6 +58,8 @@ class Sibling(Members):
 class Names:
     """With `answers`, one reading of the files: an arm for each `if` or `try` that only running them would decide."""
 
+    follows_fills = False  # only then can a tensor be known to hold the zeros that an autotuner would give it
+
     def __init__(self, answers: Mapping[Hashable, bool] | None = None) -> None:
         self._answers = answers
         self._modules: dict[Path, Module | None] = {}

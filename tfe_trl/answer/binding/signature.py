@@ -42,6 +42,7 @@ class Signature:
     heuristics: dict[str, tuple[Closure, Place]] = field(default_factory=dict)  # in the order in which they run
     before_tuning: frozenset[str] = frozenset()  # the heuristics that run before a config is chosen
     restored: tuple[Any, ...] = ()  # the parameters whose values the autotuner puts back after each trial
+    zeroed: tuple[Any, ...] = ()  # those that it sets to zero instead
 
 
 def read_signature(function: Function, names: Names) -> Signature:
@@ -63,8 +64,11 @@ def read_signature(function: Function, names: Names) -> Signature:
                     raise Unreadable("`do_not_specialize` is not a list")
             elif name == "autotune":
                 signature.configs = _configs(call, signature, names)
-                restored = _argument(call, "restore_value", function, names, 4)
-                signature.restored = restored if isinstance(restored, tuple) else ()
+                lists = (
+                    _argument(call, name, function, names, at)
+                    for name, at in (("reset_to_zero", 3), ("restore_value", 4))
+                )
+                signature.zeroed, signature.restored = (each if isinstance(each, tuple) else () for each in lists)
                 signature.before_tuning = frozenset(signature.heuristics)
             else:
                 heuristics = _heuristics(_argument(call, "values", function, names, 0), place)
@@ -95,7 +99,9 @@ def _configs(call: ast.Call, signature: Signature, names: Names) -> tuple[Config
     if signature.configs or not (isinstance(configs, tuple) and all(isinstance(each, Config) for each in configs)):
         raise Unreadable("there may be one `triton.autotune`, with a list of `triton.Config`")
     hooks = [_argument(call, name, signature.function, names, position) for name, position in _HOOKS.items()]
-    if any(hooks) or any(config.settings.get(name) for config in configs for name in ("pre_hook", "ir_override")):
+    if any(hooks[names.follows_fills :]) or any(
+        config.settings.get(name) for config in configs for name in ("pre_hook", "ir_override")
+    ):
         raise Unreadable("only running a hook of `triton.autotune` would tell what it does")
     return configs or (Config(TRITON_DEFAULTS),)
 

@@ -37,6 +37,8 @@ class OnGrid:
 class ProgramNames(Names):
     """Nothing is imported unless the program imports it, and no file is read."""
 
+    follows_fills = True
+
     def lookup(self, module: Module, table: Table) -> Lookup:
         inherited = super().lookup(module, table)
 

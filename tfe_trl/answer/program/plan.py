@@ -25,6 +25,7 @@ from tfe_trl.answer.program.steps import (
     refusing_at,
     tensors_among,
 )
+from tfe_trl.answer.program.views import is_whole
 from tfe_trl.spec import limits, solution
 from tfe_trl.spec.problem import Input, Output, Problem, Scratch
 from tfe_trl.spec.solution import Candidate, Solution, TorchStep
@@ -91,6 +92,7 @@ def _in_box(
     steps: Sequence[Step], outputs: Mapping[Storage, str], box: Box, reader: Reader, room: int
 ) -> list[Planned]:
     _check_reach(steps, outputs)
+    _check_resets(steps)
     launches = [step for step in steps if isinstance(step, KernelLaunch)]
     if len(launches) * math.prod(len(launch.choices) for launch in launches) > room:
         message = f"Its configs and shapes make more than {limits.MAX_PROGRAM_LAUNCHES} launches to verify."
@@ -106,6 +108,20 @@ def _check_reach(steps: Sequence[Step], outputs: Mapping[Storage, str]) -> None:
             reached |= step.storages
     if reached.isdisjoint(outputs):
         raise invalid("No kernel is passed what the program returns.")
+
+
+def _check_resets(steps: Sequence[Step]) -> None:
+    """An autotuner's `reset_to_zero` changes nothing in a tensor that has just been filled with zeros."""
+    zeros = set[Storage]()
+    for step in steps:
+        if isinstance(step, KernelLaunch):
+            names = map(str, step.signature.zeroed)
+            given = [launch.arguments.get(name) for name in names for launch in step.choices.values()]
+            if not all(x and isinstance(x.value, Tensor) and x.value.storage in zeros for x in given):
+                message = "`reset_to_zero` is modelled only for a tensor that has just been filled with zeros."
+                raise Refusal(Kind.UNSUPPORTED, message, step.place)
+        is_zeroed = isinstance(step, Fill) and step.value == 0
+        zeros = zeros | step.storages if is_zeroed else zeros - step.storages
 
 
 class _Planner:
@@ -170,7 +186,10 @@ class _Planner:
         source, candidate = job(launch, step.signature, self._reader.task, self._box, self._reader.names, self._scratch)
         self._reader.step(len(source.text) // _CHARACTERS_A_STEP)
         call = launch.spelled(step.signature.function.node.name)
-        tried = tuple(x.value for name, x in launch.arguments.items() if name not in step.signature.restored)
+        kept = (*step.signature.restored, *step.signature.zeroed)
+        # The autotuner puts back only what a view shows, and a kernel may write beyond that.
+        given = ((name, x.value) for name, x in launch.arguments.items())
+        tried = tuple(x for name, x in given if not (name in kept and isinstance(x, Tensor) and is_whole(x)))
         tried_on = sorted(set(map(self._name, tensors_among(tried)))) if len(step.signature.configs) > 1 else ()
         return PlannedStep(
             replace(candidate.solution, tried_on=tuple(tried_on)), call, step.place, source.places, config

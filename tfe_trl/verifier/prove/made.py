@@ -24,6 +24,7 @@ class Made(NamedTuple):
 
 
 ONE_BY_ONE = Made("a loop, which adds each operand to its total")
+ATOMICS = "atomics"  # which keep a running total as a loop does, but in any order
 
 
 def made_by(how: Made, step: Term) -> Term:
@@ -57,7 +58,8 @@ def _roundings_of_additions(total: Term) -> float:
 
 def roundings_of_loop(addend: Term) -> float:
     """Those that the value it is added to may have suffered, as the start of the loop's total."""
-    return roundings_of_sum(addend) if addend.op is TermOp.SUM and addend.data and addend.data.by == "loop" else 0
+    is_running = addend.op is TermOp.SUM and addend.data and addend.data.by in ("loop", ATOMICS)
+    return roundings_of_sum(addend) if is_running else 0
 
 
 @memoised
@@ -115,7 +117,10 @@ def may_be_fused(*operands: Term) -> bool:
 
 
 def differs_between_threads(term: Term, inputs: Mapping[str, Input]) -> bool:
-    """In a reduction, each of two threads may fuse its own product and add the other's rounded."""
+    """In a reduction, each of two threads may fuse its own product and add the other's rounded.
+
+    Two totals of the same atomics may have taken them in other orders.
+    """
 
     def is_short(factor: Term) -> bool:
         if factor.op is TermOp.READ:
@@ -135,7 +140,8 @@ def differs_between_threads(term: Term, inputs: Mapping[str, Input]) -> bool:
             and _may_be_a_product(element)
         )
 
-    return any(total.data and total.data.by == "reduce" and rounds(total.body) for total in _sums_outside_peaks(term))
+    made = ((total.data.by, total.body) for total in _sums_outside_peaks(term) if total.data)
+    return any(by == ATOMICS or (by == "reduce" and rounds(body)) for by, body in made)
 
 
 @memoised

@@ -81,7 +81,7 @@ class Machine(ABC):
         if condition[0].ndim == 0:
             return self._block(op.regions[0 if condition[0] else 1], ())
         # Within a combiner, which runs on many lanes at once.
-        if any(inner.name in PARTIAL or inner.name is Opcode.LOAD for region in op.regions for inner in region.walk()):
+        if any(inner.name in PARTIAL | ACCESSES for region in op.regions for inner in region.walk()):
             raise Undecided("a combiner guards an op that can fault")
         sides = zip(*(self._block(region, ()) for region in op.regions), strict=True)
         return [a and b and lane_moves.select(condition, a, b) for a, b in sides]

@@ -21,6 +21,7 @@ from tfe_trl.verifier.refute.instance import Inputs, Instance, ProgramId
 from tfe_trl.verifier.refute.lanewise import Arithmetic
 from tfe_trl.verifier.refute.slicing import Dependencies
 from tfe_trl.verifier.refute.tile_interpreter import Interpreter
+from tfe_trl.verifier.refute.totals import stretches, totals
 from tfe_trl.verifier.refute.writers import possible_writers
 
 _STEPS_TO_START = 30
@@ -43,7 +44,12 @@ class Launched:
     @cached_property
     def targets(self) -> set[str]:
         """At least the tensors that it stores to."""
-        return self.accessed_by(Opcode.STORE)
+        return self.accessed_by(Opcode.STORE) | self.totals
+
+    @cached_property
+    def totals(self) -> set[str]:
+        """Likewise for its atomics."""
+        return self.accessed_by(Opcode.ATOMIC_ADD)
 
     def accessed_by(self, access: Opcode) -> set[str]:
         pointers = self.dependencies.behind(op.operands[0] for op in self.program.walk() if op.name is access)
@@ -59,6 +65,8 @@ class _Replayed:
     interpreter: Interpreter
     programs: set[ProgramId] = field(default_factory=set)
     written: dict[str, dict[int, Array]] = field(default_factory=dict)
+    added: dict[tuple[str, int], list[float]] = field(default_factory=dict)  # to each element, by those programs
+    settled: set[tuple[str, int]] = field(default_factory=set)  # the elements to which no other program adds
 
 
 class Earlier:
@@ -76,7 +84,7 @@ class Earlier:
         if name not in _targets(step) or name in inputs.instance.candidate.inputs:
             return before(name, flat)
         if isinstance(step, Launched):
-            return self._stored(step, inputs, arithmetic, name, flat)
+            return (self._summed if name in step.totals else self._stored)(step, inputs, arithmetic, name, flat)
         self._spend(1 + flat.size // _OPERATIONS_PER_STEP)
         instance, tensor = inputs.instance, inputs.instance.tensors[name]
         match step:
@@ -140,6 +148,25 @@ class Earlier:
             values[missing], missing[missing] = _before(self.previous, inputs, arithmetic, name, flat[missing])
         return values, missing
 
+    def _summed(self, launch: Launched, inputs: Inputs, arithmetic: Arithmetic, name: str, flat: Array) -> Found:
+        """Every program that may hit an element must run, and not just the first that does."""
+        replayed = self._replay_of(launch, inputs, arithmetic)
+        instance, places = replayed.inputs.instance, flat.tolist()
+        for first, last in stretches(sorted({place for place in places if (name, place) not in replayed.settled})):
+            stores, element = launch.dependencies.stores, (name, first)
+            for program in possible_writers(launch.program, stores, instance, element, self._spend, last):
+                if program not in replayed.programs:
+                    self._run(replayed, program)
+            replayed.settled.update((name, place) for place in range(first, last + 1))
+        stored = replayed.written.get(name, {})
+        old = np.array([stored.get(place, 0) for place in places], arithmetic.dtype(instance.tensors[name].dtype))
+        missing = np.array([place not in stored for place in places], bool)
+        if missing.any():
+            old[missing], missing[missing] = _before(self.previous, inputs, arithmetic, name, flat[missing])
+        addends = [replayed.added.get((name, place), ()) for place in places]
+        self._spend(sum(map(len, addends)) // 16 + max(map(len, addends), default=0))
+        return totals(old, addends, instance.tensors[name].dtype, arithmetic), missing
+
     def _replay_of(self, launch: Launched, inputs: Inputs, arithmetic: Arithmetic) -> _Replayed:
         key = arithmetic, *inputs.instance.shape.values(), json.dumps(inputs.recipe.to_json())
         if key not in self._replays:
@@ -160,9 +187,11 @@ class Earlier:
             replayed.written.setdefault(name, {}).update(
                 zip(written.indices.tolist(), written.values.tolist(), strict=True)
             )
-        self._spend(
-            _STEPS_TO_START + replayed.interpreter.steps + sum(w.indices.size for w in trace.written.values()) // 16
-        )
+        for name, added in trace.added.items():
+            for place, addend in zip(added.indices.tolist(), added.values.tolist(), strict=True):
+                replayed.added.setdefault((name, place), []).append(addend)
+        lanes = sum(each.indices.size for each in (*trace.written.values(), *trace.added.values()))
+        self._spend(_STEPS_TO_START + replayed.interpreter.steps + lanes // 16)
 
 
 def _targets(step: Launched | TorchStep) -> set[str]:

@@ -53,6 +53,7 @@ class Memory:
         self._past, self._arithmetic = inputs.instance.past, arithmetic
         self.writes: dict[str, list[Accesses]] = defaultdict(list)
         self.reads: dict[str, list[Accesses]] = defaultdict(list)
+        self.additions: dict[str, list[Accesses]] = defaultdict(list)  # by atomics
         self._fenced: dict[str, tuple[int, int]] = {}  # how many writes and reads came before the last barrier
 
     def load(self, addresses: Array, element: str, position: int, wanted: bool) -> tuple[Array, Array]:
@@ -61,6 +62,7 @@ class Memory:
         for tensor, lanes, offsets in self._locate(addresses, element, "reads"):
             flat = _elements(tensor, offsets, element)
             if tensor.is_writable:
+                self._refuse_totals(tensor, flat)
                 self.reads[tensor.name].append(Accesses(flat, position))
             if wanted:
                 parts.append((lanes, *self._fetch(tensor, flat, offsets, element)))
@@ -79,13 +81,17 @@ class Memory:
         flat = _elements(tensor, offsets, element)
         return tensor.name, flat.astype(np.int32) if tensor.size < 2**31 else flat
 
-    def store(self, addresses: Array, element: str, position: int, values: Array) -> None:
+    def store(self, addresses: Array, element: str, position: int, values: Array, adds: bool = False) -> None:
         """`values` is None in a run that follows addresses only."""
         for tensor, lanes, offsets in self._locate(addresses, element, "writes"):
             flat, stored = _elements(tensor, offsets, element), None if values is None else values[lanes]
             if not tensor.is_writable:
                 action = f"writes {tensor.label(flat[0])}, but {tensor.name} is a read-only input"
                 raise Fault(Breach.INPUT_WRITTEN, action, (tensor.name, int(flat[0])))
+            if adds:
+                self._add(tensor, Accesses(flat, position, stored), element)
+                continue
+            self._refuse_totals(tensor, flat)
             if byte_width(element) < tensor.width:
                 order = _whole_elements(offsets, byte_width(element), tensor.width)
                 flat = flat[order][:: tensor.width // byte_width(element)]
@@ -93,6 +99,23 @@ class Memory:
             if element != tensor.dtype and stored is not None:
                 stored = from_bytes(to_bytes(stored, element), tensor.dtype)
             self.writes[tensor.name].append(Accesses(flat, position, stored))
+
+    def _add(self, tensor: Tensor, addition: Accesses, element: str) -> None:
+        if element != tensor.dtype:
+            raise Undecided("an atomic is of another dtype than its tensor")
+        missing = None if addition.values is None else self._recall(tensor, addition.indices)[1]
+        for flat in () if missing is None else addition.indices[missing][:1].tolist():
+            action = f"adds to {tensor.label(flat)}, which is undefined, since no earlier step has written it"
+            raise Fault(Breach.UNDEFINED, action, (tensor.name, flat))
+        self.additions[tensor.name].append(addition)
+
+    def _refuse_totals(self, tensor: Tensor, flat: Array) -> None:
+        if any(np.isin(flat, addition.indices).any() for addition in self.additions.get(tensor.name, ())):
+            raise Undecided("a program loads or stores an element that it has added to")
+
+    def added(self) -> dict[str, Accesses]:
+        """With repeats."""
+        return {name: _in_order(log) for name, log in self.additions.items()}
 
     def barrier(self) -> None:
         """Check the accesses since the last barrier against each other. A program's end counts as one."""

@@ -46,9 +46,14 @@ def run_together(bench: Bench, interpreter: Interpreter, aims: Sequence[Aim], re
 
 
 def _check_apart(inputs: Inputs, writer: ProgramId, writes: Trace, other: ProgramId, touches: Trace) -> None:
-    for verb, accesses in (("writes", touches.written), ("reads", touches.read)):
-        for name in sorted(writes.written.keys() & accesses.keys()):
-            for place in np.flatnonzero(writes.written[name].find(accesses[name].indices)[1])[:1]:
+    for verb, accesses, changed in (
+        ("writes", touches.written, writes.written),
+        ("reads", touches.read, writes.written),
+        ("adds to", touches.added, writes.written),
+        ("reads", touches.read, writes.added),
+    ):
+        for name in sorted(changed.keys() & accesses.keys()):
+            for place in np.flatnonzero(changed[name].find(accesses[name].indices)[1])[:1]:
                 flat, position = int(accesses[name].indices[place]), int(accesses[name].positions[place])
                 what = (
                     f"program {program_name(inputs, other)} {verb} {inputs.instance.tensors[name].label(flat)}, "

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tfe_trl.terms.opcodes import BARRIERS, EFFECTS, Opcode
+from tfe_trl.terms.opcodes import BARRIERS, EFFECTS, WRITES, Opcode
 from tfe_trl.triton_ir.program import Op, Program, Value
 
 
@@ -28,7 +28,7 @@ class Dependencies:
             self._link(op)
         self.whole = self._slice(EFFECTS, stored_values=True)
         self.accesses = self._slice(EFFECTS, stored_values=False)  # every check but that of stored values
-        self.stores = self._slice({Opcode.STORE, *BARRIERS}, stored_values=False)  # where a program writes
+        self.stores = self._slice(WRITES | BARRIERS, stored_values=False)  # where a program writes
 
     def results_of(self, name: Opcode) -> set[Value]:
         return {op.results[0] for op in self.ops if op.name is name}
@@ -103,7 +103,7 @@ class Dependencies:
             while op is not None and op not in ops:
                 ops.add(op)
                 if op not in placed:
-                    roots += _deciders(op) + (op.operands[1:2] if stored_values and op.name is Opcode.STORE else ())
+                    roots += _deciders(op) + (op.operands[1:2] if stored_values and op.name in WRITES else ())
                 op = self.parent.get(op)
         values = self.behind(roots, placed)
         ops.update(self.definition[value] for value in values if value in self.definition)
@@ -119,7 +119,7 @@ def _deciders(op: Op) -> tuple[Value, ...]:
             return op.regions[0].yields[:1]
         case Opcode.LOAD:
             return op.operands[:2]
-        case Opcode.STORE:
+        case Opcode.STORE | Opcode.ATOMIC_ADD:
             return op.operands[::2]
         case Opcode.REDUCE | Opcode.SCAN:
             return op.operands + op.regions[0].yields

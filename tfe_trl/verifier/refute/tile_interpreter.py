@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -36,6 +36,7 @@ class Trace:
 
     written: dict[str, Accesses]
     read: dict[str, Accesses]
+    added: dict[str, Accesses] = field(default_factory=dict)  # by atomics, with repeats
 
     def wrote(self, name: str, flat: int) -> bool:
         return name in self.written and bool(self.written[name].find(flat)[1])
@@ -66,7 +67,7 @@ class Interpreter(Machine):
             finally:
                 self._values.clear()
             memory.barrier()
-        return Trace(memory.summary(memory.writes), memory.summary(memory.reads))
+        return Trace(memory.summary(memory.writes), memory.summary(memory.reads), memory.added())
 
     def _argument(self, name: str, value: Value) -> Array:
         instance = self._instance
@@ -232,13 +233,16 @@ class Interpreter(Machine):
         active, addresses = self._active(op, pointer, mask)
         if not addresses.size:
             return
-        self._memory.store(addresses, kind.element, op.position, _pick(value[0], kind.shape, active) if known else None)
+        stored = _pick(value[0], kind.shape, active) if known else None
+        self._memory.store(addresses, kind.element, op.position, stored, adds=op.name is Opcode.ATOMIC_ADD)
         if known and value[1] is not None:
             for address in addresses[_pick(value[1], kind.shape, active)][:1].tolist():
                 tensor = self._memory.owner(address)
                 flat = (address - tensor.base) // tensor.width
                 action = f"stores to {tensor.label(flat)} a result that depends on {UNDEFINED}"
                 raise Fault(Breach.UNDEFINED, action, (tensor.name, flat))
+
+    _op_atomic_add = _op_store
 
     def _op_barrier(self, op: Op) -> None:
         self._memory.barrier()

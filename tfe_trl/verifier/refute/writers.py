@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 
 from tfe_trl.terms.dtypes import INTEGER_BITS, byte_width
-from tfe_trl.terms.opcodes import CASTS, COMPARISONS, DIVISIONS, INTEGER, SHIFTS, VIEWS, Opcode
+from tfe_trl.terms.opcodes import CASTS, COMPARISONS, DIVISIONS, INTEGER, SHIFTS, VIEWS, WRITES, Opcode
 from tfe_trl.triton_ir.program import Block, Op, Program, Type, Value
 from tfe_trl.verifier.refute.faults import Undecided
 from tfe_trl.verifier.refute.instance import Instance, ProgramId
@@ -100,7 +100,7 @@ class _RangeRun:
                 return [(op.attrs["value"],) * 2]
             case Opcode.ARANGE:
                 return [(op.attrs["start"], op.attrs["start"] + op.results[0].type.shape[0] - 1)]
-            case Opcode.STORE:
+            case Opcode.STORE | Opcode.ATOMIC_ADD:
                 pointer, width = operands[0], byte_width(op.operands[0].type.element)
                 misses = pointer is not None and (pointer[0] > self.target[1] or pointer[1] + width <= self.target[0])
                 if not misses and operands[2:] != [(0, 0)]:
@@ -119,7 +119,7 @@ class _RangeRun:
                 return [self.box[op.attrs["axis"]]]
             case Opcode.NUM_PROGRAMS:
                 return [(self.instance.grid[op.attrs["axis"]],) * 2]
-        if any(inner.name is Opcode.STORE for region in op.regions for inner in region.walk()):
+        if any(inner.name in WRITES for region in op.regions for inner in region.walk()):
             raise Undecided("a combiner stores")
         return [_range_of(op, operands)] * len(op.results)
 

@@ -16,14 +16,14 @@ from tfe_trl.terms.dtypes import DTYPES, INTEGER_BITS
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp
 from tfe_trl.verifier.prove.budgets import Unsupported
-from tfe_trl.verifier.prove.execution import floats
+from tfe_trl.verifier.prove.execution import floats, totals
 from tfe_trl.verifier.prove.execution.addresses import split_offset
 from tfe_trl.verifier.prove.execution.literals import Readings
 from tfe_trl.verifier.prove.execution.machine import undefined_integer
 from tfe_trl.verifier.prove.execution.trace import Access, Identity, Trace
-from tfe_trl.verifier.prove.goal import Goal, counter, for_some, same, within
+from tfe_trl.verifier.prove.execution.writers import writer_of
+from tfe_trl.verifier.prove.goal import Goal, counter, same, within
 from tfe_trl.verifier.prove.made import Made
-from tfe_trl.verifier.prove.scope import conjuncts
 from tfe_trl.verifier.prove.solver import Solver
 
 TICKS_OF_A_STEP = 10**9  # each launch has times of its own, since equal terms are taken for equal floats
@@ -31,16 +31,6 @@ TICKS_OF_A_STEP = 10**9  # each launch has times of its own, since equal terms a
 
 def element_of(goal: Goal, tensor: str) -> tuple[Term, ...]:
     return tuple(counter(f"element{axis}", extent) for axis, extent in enumerate(goal.shapes[tensor]))
-
-
-def writer_of(
-    solver: Solver, facts: Term, variables: Sequence[Term], meets: Term
-) -> tuple[dict[Term, Term], Term] | None:
-    """Values of a store's `variables` at which it `meets` an element, and where there are any. None if not found."""
-    affine = t.and_(*[fact for fact in conjuncts(meets) if not fact.has_reals])
-    writer = dict(zip(variables, solver.witness(facts, variables, affine), strict=True))
-    found = t.and_(*[t.below(writer[v], int(v.hi) + 1) for v in variables], substitute(meets, writer))
-    return None if solver.possible(facts, t.and_(for_some(variables, meets), t.not_(found))) else (writer, found)
 
 
 def at_each_element(store: Access, goal: Goal, solver: Solver) -> tuple[Term, Term]:
@@ -73,9 +63,13 @@ class Contents:
     def after_launch(self, trace: Trace, goal: Goal, solver: Solver) -> Contents:
         values, stores = dict(self.values), [each for each in trace.accesses if each.stored is not None]
         stores = [store for store in stores if solver.possible(store.guard)]
-        for store in sorted(stores, key=lambda store: store.time):
+        for store in sorted((each for each in stores if not each.adds), key=lambda store: store.time):
             old = values.get(store.tensor) or self.at(goal, store.tensor, element_of(goal, store.tensor))
             values[store.tensor] = t.ite(*at_each_element(store, goal, solver), old)
+        for tensor in sorted({each.tensor for each in stores if each.adds}):
+            additions, element = [x for x in stores if x.adds and x.tensor == tensor], element_of(goal, tensor)
+            old = values.get(tensor) or self.at(goal, tensor, element)
+            values[tensor] = totals.total(old, additions, element, goal, solver)
         return Contents(values, self.computed | {store.tensor for store in stores}, self.step + 1)
 
     def after(self, step: TorchStep, goal: Goal, solver: Solver) -> Contents:

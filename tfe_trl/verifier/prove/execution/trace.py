@@ -40,6 +40,11 @@ class Access:
     lanes: tuple[Term, ...]
     index: tuple[Term, ...]
     stored: Term | None
+    adds: bool = False  # whether that is added, atomically, to what is there
+
+    @property
+    def replaces(self) -> bool:
+        return self.stored is not None and not self.adds
 
     def meets(self, other: Access, rename: dict[Term, Term]) -> Term:
         index = [substitute(i, rename) for i in other.index]
@@ -99,7 +104,7 @@ class Trace:
 
     def stores_to(self, tensor: str) -> list[Access]:
         earlier = self.outer.stores_to(tensor) if self.outer else []
-        return earlier + [access for access in self.accesses if access.tensor == tensor and access.stored is not None]
+        return earlier + [access for access in self.accesses if access.tensor == tensor and access.replaces]
 
     def absorb(self, other: Trace, fill: Callable[[Term], Term]) -> None:
         """Take over a loop body's records, once `fill` can put in what the loop carries."""

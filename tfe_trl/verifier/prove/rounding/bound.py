@@ -26,7 +26,9 @@ _KEEP_SUBNORMALS = {Opcode.ADDF, Opcode.SUBF, Opcode.MULF, Opcode.FMA, Opcode.AB
 
 def flushes_everywhere(program: Program) -> bool:
     return any(
-        (op.name in _KEEP_SUBNORMALS and op.attrs.get("libdevice")) or op.attrs.get("precision") == "tf32x3"
+        (op.name in _KEEP_SUBNORMALS and op.attrs.get("libdevice"))
+        or op.attrs.get("precision") == "tf32x3"
+        or op.name is Opcode.ATOMIC_ADD
         for op in program.walk()
     )
 
