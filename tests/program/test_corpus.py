@@ -15,8 +15,8 @@ LABELS = {
     for index in sorted(ROOT.glob("*/index.jsonl"))
     for row in map(json.loads, index.read_text().splitlines())
 }
-UNDECIDED = """argmax_middle/min_of_hits argmax_middle/running_best conv_transpose1d/scatter_add group_norm/channel_tile
-    group_norm/whole_group huber_mean/block_atomic huber_mean/fixed_workers huber_mean/tuned_atomic""".split()
+UNDECIDED = """argmax_middle/min_of_hits argmax_middle/running_best group_norm/channel_tile
+    group_norm/whole_group""".split()
 SLOW = "conv2d_bias_relu/implicit_gemm conv2d_bias_relu/row_strips cumsum_last/local_then_offset".split()
 
 
@@ -49,6 +49,11 @@ def test_a_program_gets_its_label(kind_of, name):
         ("max_pool2d/plane_tile", "tl.maximum", "tl.minimum"),
         ("max_pool2d/clamped_flat", "range(K * K)", "range(K * K + 1)"),
         ("max_pool2d/clamped_flat", "left + t % K, 0)", "left + t % K, 1)"),
+        ("conv_transpose1d/scatter_add", "(o >= 0)", "(o > 0)"),
+        ("conv_transpose1d/scatter_add", "up.out_channels, taps)]", "up.out_channels, taps - 1)]"),
+        ("huber_mean/tuned_atomic", ', reset_to_zero=["out_ptr"]', ""),
+        ("huber_mean/tuned_atomic", "d <= delta", "d <= 1.49"),
+        ("huber_mean/tuned_atomic", "axis=0) / n", "axis=0) / BLOCK"),
         ("cumsum_last/reduce_then_scan", "s < t, 0.0", "s <= t, 0.0"),
     ],
 )

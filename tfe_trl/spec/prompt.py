@@ -43,7 +43,9 @@ is read, never run: it may use shapes, strides, `if` on shapes, loops of fixed l
 triton.heuristics and triton.autotune with up to {limits.MAX_PROGRAM_CONFIGS} configs.
 - Leave only allocations, views, casts, copies and fills to torch. Keep no state between calls, read no tensor's \
 values on the host, and refuse no shape of the domain. A call may take {limits.MAX_PROGRAM_STEPS} steps on the GPU, \
-and {limits.MAX_BOXES} ranges of shapes may differ in their constexprs or branches.""",
+and {limits.MAX_BOXES} ranges of shapes may differ in their constexprs or branches.
+- tl.atomic_add may add to an fp32 tensor that an earlier step has written, if its result is unused and its launch does \
+not load or store those elements. An autotuner must reset or restore that tensor.""",
 }
 _IMPORTS = "\n".join(allowed.IMPORTS[name] for name in ("triton", "tl", "libdevice"))
 
@@ -58,13 +60,14 @@ def _rules(target: str, lang: str, form: str) -> str:
     major, minor = map(int, version("triton").split(".")[:2])
     removed = [name for name, release in allowed.REMOVED_IN.items() if (major, minor) >= release]
     forbidden = [name for name in allowed.FORBIDDEN if form == KERNEL or name != "triton.heuristics"]
+    unmodelled = ["other atomics" if form == PROGRAM and x == "atomic_*" else f"tl.{x}" for x in allowed.UNMODELLED]
     return RULES.format(
         form=form,
         launching=_LAUNCHING[form],
         lang=lang.capitalize(),
         release=f"{major}.{minor}",
         target=target,
-        refused=", ".join([*removed, *(f"tl.{name}" for name in allowed.UNMODELLED), *forbidden]),
+        refused=", ".join([*removed, *unmodelled, *forbidden]),
         options=", ".join([*allowed.UNMODELLED_OPTIONS, *allowed.FIXED_OPTIONS]),
         libdevice=", ".join(allowed.MODELLED_LIBDEVICE),
         **vars(limits),

@@ -31,6 +31,7 @@ from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.scope import Scope, conjuncts
 from tfe_trl.verifier.prove.sites import Element, Sites
 from tfe_trl.verifier.prove.values.equality import Difference, Equality
+from tfe_trl.verifier.prove.values.knees import with_real_knees
 from tfe_trl.verifier.prove.values.maxima import with_the_formulas_maxima
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -223,7 +224,7 @@ class _Proof:
 
     def _compared(self, value: Term, expected: Term, store: Access, scope: Scope) -> tuple[Term, list[Difference]]:
         """Where it differs from the spec, once any approximations that make the two equal are marked in it."""
-        normal = self._workspace.normal
+        normal, value = self._workspace.normal, with_real_knees(value) if self._goal.candidate.problem.module else value
         if not (differences := list(Equality(normal, value, expected, store.counters).differences(scope))):
             return value, []
         marked = with_approximations(value, scope, self._workspace.ranges)

@@ -16,7 +16,7 @@ from tfe_trl.terms.term_ops import DISCRETE, ROUNDINGS, SPEC_OPS
 from tfe_trl.verifier.intervals import factors
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.proof_state import ProofState
-from tfe_trl.verifier.prove.scope import Scope, by_cases, prune, truth
+from tfe_trl.verifier.prove.scope import Scope, Undecided, by_cases, prune, truth
 from tfe_trl.verifier.prove.values import algebra as poly
 from tfe_trl.verifier.prove.values.algebra import (
     UNIT,
@@ -29,6 +29,8 @@ from tfe_trl.verifier.prove.values.algebra import (
     plus,
     scaled,
 )
+from tfe_trl.verifier.prove.values.choices import by_sides, is_a_side
+from tfe_trl.verifier.prove.values.knees import knee_of
 from tfe_trl.verifier.prove.values.signs import Bounds, Signs
 from tfe_trl.verifier.prove.values.sums import Sums
 
@@ -76,8 +78,15 @@ class Normaliser(TermInterpreter):
         return self.of(term.operand, scope)
 
     def on_ite(self, term: Term, scope: Scope) -> Polynomial:
+        is_on_floats = term.condition.compares_reals and self.state.goal.candidate.problem.module
+        term = knee.strict if is_on_floats and (knee := knee_of(term)) else term
         taken = self.bounds.side_of_guard(term, scope)
-        taken = self.signs.truth(term.condition, scope) if taken is None else taken
+        try:
+            taken = self.signs.truth(term.condition, scope) if taken is None else taken
+        except Undecided:
+            if not is_on_floats or (sides := by_sides(term, scope, self.algebra, self.of)) is None:
+                raise
+            return sides
         return self.of(term.then if taken else term.otherwise, scope)
 
     def on_sum(self, term: Term, scope: Scope) -> Polynomial:
@@ -149,7 +158,7 @@ class Normaliser(TermInterpreter):
 
     def _is_natural_atom(self, base: Term) -> bool:
         if base not in self.sums.parts:
-            return base.op is TermOp.SIZE or self.algebra.is_positive(base)
+            return base.op is TermOp.SIZE or is_a_side(base) or self.algebra.is_positive(base)
         powers = [(f.operand, f.data) if f.op is TermOp.POWER else (f, 1) for f in factors(self.sums.parts[base].body)]
         return self.is_evidently_natural(frozenset(powers))
 
