@@ -37,7 +37,7 @@ STATEMENTS = [
     "tl.program_id(0) + tl.num_programs(0)",
     "y = x[:, None] + x[None, :]\ntl.dot(y, tl.trans(y))", "tl.split(tl.join(x, x))", "tl.reshape(x, (2, 8))",
     "tl.gather(x, i, 0)", "tl.sum(x, 0)", "tl.cumsum(x, 0)", "tl.store(Y + i, x)\ntl.debug_barrier()",
-    "tl.store(Y + i, x)",
+    "tl.store(Y + i, x)\ntl.store(Y + i, x, i < 0)",
     "tl.assume(N > 0)", "tl.multiple_of(i * 2, 2)", "if N > 1:\n    x += 1", "for _ in range(3):\n    x += 1",
     "k = 0\nwhile k < N:\n    k += 1",
 ]  # fmt: skip

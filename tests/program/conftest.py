@@ -2,6 +2,7 @@ import pytest
 from program.samples import AFFINE
 
 from tfe_trl.spec.solution import WholeProgram
+from tfe_trl.verifier import composition
 from tfe_trl.workers.job import Caches, Job
 from tfe_trl.workers.judging import handle
 from tfe_trl.workers.programs import verify_program
@@ -17,3 +18,11 @@ def judged(tmp_path):
         return summary(verify_program(job, lambda each: handle(each).report))
 
     return run
+
+
+@pytest.fixture
+def proved(judged, monkeypatch):
+    """By the prover alone: no run looks for a fault, or catches a wrong proof."""
+    for search in ("refute", "cross_check"):
+        monkeypatch.setattr(composition, search, lambda *given, **named: None)
+    return judged

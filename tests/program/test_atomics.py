@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from program.samples import AFFINE, HEAD, program
+from program.samples import AFFINE, HEAD, NEW, program
 
 from tfe_trl.spec.problem import Dimension, Input, Launch, Module, Output, Problem, TensorRef
 from tfe_trl.spec.prompt import prompt
@@ -67,11 +67,11 @@ def told(report):
         (ADD.replace("tl.sum(x, 0)", "tl.sum(x, 0) + tl.load(X + c, c < 0)"), "UNSAFE .* undefined"),
         (f"if first == 0: tl.store(Y + c, 0.0, c < 24)\n    tl.debug_barrier(); {ADD}", "UNSAFE .* adds to y.* race"),
         (f"x += 0 * tl.load(Y + c, c < 24, 0.0); {ADD}", "UNSAFE .* reads y.* race"),
-        (f"{ADD}; tl.atomic_add(Y, 1e6); tl.atomic_add(Y, -1e6)", "NUMERICS"),
+        (f"tl.atomic_add(Y, 1e9); {ADD}; tl.atomic_add(Y, -1e9)", "NUMERICS"),
         (f"tl.atomic_add(Y, tl.sum({ADD}, 0) * 0)", "UNSUPPORTED An atomic whose result is used"),
         (ADD.replace("c < 24", "c < 24, scope='cta'"), "UNSUPPORTED"),
         (f"{ADD}; tl.atomic_add(Y.to(tl.pointer_type(tl.int32)), 1)", "UNSUPPORTED"),
-        (f"{ADD}; tl.atomic_add(Y.to(tl.pointer_type(tl.float16)), 1.0)", "UNSUPPORTED"),
+        (f"{ADD}; tl.atomic_max(Y, 0.0)", "UNSUPPORTED"),
         (f"for _ in tl.range(1, warp_specialize=True): {ADD}", "UNSUPPORTED An atomic beside"),
     ],
 )  # fmt: skip
@@ -106,15 +106,19 @@ def test_a_total_starts_from_what_earlier_steps_left(judged, lines, verdict):
         ("reset_to_zero=['X', 'Y']", "y", "UNSUPPORTED"),
     ],
 )
-def test_an_autotuner_must_undo_what_its_trials_add(judged, options, passed, kind):
+def test_an_autotuner_must_undo_what_its_trials_add(proved, options, passed, kind):
     tuned = f"@triton.autotune([triton.Config({{}}, num_warps=w) for w in (1, 2)], key=[], {options})\n@triton.jit"
-    assert judged(SUMS.replace("@triton.jit", tuned).replace("(x, y,", f"(x, {passed},"), COLUMNS).kind == kind
+    assert proved(SUMS.replace("@triton.jit", tuned).replace("(x, y,", f"(x, {passed},"), COLUMNS).kind == kind
 
 
 ONTO_SHIFTS = """@triton.jit
 def onto(X, S, Y, n):
     i = tl.program_id(0) * 64 + tl.arange(0, 64)
     tl.atomic_add(Y + i, tl.load(X + i, i < n) * tl.load(S + i % 24), i < n)
+
+@triton.jit
+def shifts(T, Y):
+    tl.store(Y + tl.program_id(0) * 24 + tl.program_id(1), tl.load(T + tl.program_id(1)))
 """
 
 
@@ -122,23 +126,23 @@ def onto(X, S, Y, n):
     ("decorator", "kind"),
     [("", "QUICK"), ("@triton.autotune([triton.Config({}), triton.Config({}, 2)], [], reset_to_zero=['Y'])\n", "UNSUPPORTED")],
 )  # fmt: skip
-def test_a_total_may_start_from_a_copy_which_an_autotuner_must_not_zero(judged, decorator, kind):
+def test_a_total_may_start_from_stores_which_an_autotuner_must_not_zero(judged, decorator, kind):
     launch = "onto[(triton.cdiv(x.numel(), 64),)](x, self.scale, y, x.numel())"
-    lines = "y = self.shift.expand(len(x), 24).contiguous()", launch, "return y"
+    lines = NEW, "shifts[(len(x), 24)](self.shift, y)", launch, "return y"
     assert judged(program(*lines, kernel=decorator + ONTO_SHIFTS)).kind == kind
 
 
-def test_every_term_is_charged_for_every_addition(judged):
-    """Each axis alone is short, but together they make millions of roundings."""
-    source = SUMS.replace(ADD, f"for _ in range(64): {ADD.replace('0),', '0) / 65536,')}")
-    report = judged(source.replace("8),)]", "8), 32, 32)]"), replace(COLUMNS, domains={"B": Dimension(1, 8, 8)}))
+def test_every_term_is_charged_for_every_addition(proved):
+    """Each axis alone is short, but together they make too many roundings."""
+    source = SUMS.replace(ADD, f"for _ in range(256): {ADD.replace('0),', '0) / 2**18,')}")
+    report = proved(source.replace("8),)]", "8), 32, 32)]"), replace(COLUMNS, domains={"B": Dimension(1, 8, 8)}))
     assert report.verdict != "PASS" and "rounded too often" in report.message, report.message
 
 
-def test_atomics_count_as_much_work(judged):
+def test_atomics_count_as_much_work(proved):
     busy = "for _ in range(4096): tl.atomic_add(W + 0 * tl.arange(0, 1024), 1.0)\n    "
     source = SUMS.replace("Y, n", "Y, W, n").replace("x, y,", "x, y, x.new_zeros(1),").replace(ADD, busy + ADD)
-    report = judged(source, replace(COLUMNS, domains={"B": Dimension(1, 2**20, 40)}))
+    report = proved(source, replace(COLUMNS, domains={"B": Dimension(1, 2**20, 40)}))
     assert report.verdict != "PASS" and "work" in report.message, report.message
 
 

@@ -32,8 +32,8 @@ JUMP = t.ite(t.lt(_GAP, 1), t.mul(_GAP, _GAP), t.mul(2, _GAP))
         (JUMP, "tl.where(d < 1, d * d, 2 * d)", False),  # rounding may take the other side, which is far off
     ],
 )
-def test_a_sum_of_choices(judged, term, written, passes):
+def test_a_sum_of_choices(proved, term, written, passes):
     total = replace(COLUMNS.outputs["y"], value=t.binder(TermOp.SUM, _b, _B, term))
     source = SUMS.replace(ADD, f"d = tl.abs(x - 2); x = tl.where(r < n, {written}, 0); {ADD}")
-    report = judged(source, replace(COLUMNS, outputs={"y": total}))
+    report = proved(source, replace(COLUMNS, outputs={"y": total}))
     assert (report.verdict == "PASS") == passes, report.message

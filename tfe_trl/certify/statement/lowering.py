@@ -104,8 +104,8 @@ class Kernel:
             case Opcode.BARRIER:
                 pass
             case _:
-                expr = self._layout(op, args) or self._integer(op, args) or self._arithmetic(op, args)
-                if expr is None:
+                expr = op.results and (self._layout(op, args) or self._integer(op, args) or self._arithmetic(op, args))
+                if not expr:
                     raise NoProof(f"line {op.line}: the Lean semantics does not model this `{op.name}`")
                 return [expr]
         return []
