@@ -14,10 +14,10 @@ from tfe_trl.verifier.leads import Obligation
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import words
 from tfe_trl.verifier.prove.execution.addresses import split_offset
-from tfe_trl.verifier.prove.execution.writers import writer_of
 from tfe_trl.verifier.prove.execution.executor import Executor
 from tfe_trl.verifier.prove.execution.tiles import Tile, lane_variables, targets
 from tfe_trl.verifier.prove.execution.trace import Access, Place
+from tfe_trl.verifier.prove.execution.writers import writer_of
 from tfe_trl.verifier.prove.goal import within
 from tfe_trl.verifier.prove.rounding.error import NARROW_ACCUMULATOR
 

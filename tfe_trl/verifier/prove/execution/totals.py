@@ -42,7 +42,9 @@ def _hits(addition: Access, element: Sequence[Term], goal: Goal, solver: Solver)
     runners = [*goal.program_variables, *addition.counters, *addition.lanes]
     own = {v: t.var(f"adder{addition.time}.{at}", lo=v.lo, hi=v.hi) for at, v in enumerate(runners)}
     inside = within(element, goal.shapes[addition.tensor])
-    meets, value = (substitute(x, own) for x in (t.and_(addition.guard, same(addition.index, element)), addition.stored))
+    meets, value = (
+        substitute(x, own) for x in (t.and_(addition.guard, same(addition.index, element)), addition.stored)
+    )
     free, other = list(own.values()), twins(list(own.values()))
     twice = t.and_(inside, meets, substitute(meets, other), t.not_(same(free, list(other.values()))))
     for variable in sorted(free, key=lambda v: -v.hi):

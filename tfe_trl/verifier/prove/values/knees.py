@@ -17,7 +17,12 @@ from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make, memoised
 from tfe_trl.verifier.intervals import is_exact
 from tfe_trl.verifier.prove.rounding.error import MOST_RELATIVE, Gap
 
-_ARITHMETIC = {TermOp.ADD: operator.add, TermOp.SUB: operator.sub, TermOp.MUL: operator.mul, TermOp.DIV: operator.truediv}
+_ARITHMETIC = {
+    TermOp.ADD: operator.add,
+    TermOp.SUB: operator.sub,
+    TermOp.MUL: operator.mul,
+    TermOp.DIV: operator.truediv,
+}
 _MODEST = 2**40  # no step at the threshold comes near an overflow or an underflow
 
 
@@ -91,7 +96,9 @@ def _near(term: Term, subject: Term | None, point: _Near | None) -> _Near:
         else:
             raise _NoKnee
         # An error that is small beside every step leaves its square negligible.
-        if (found.value or found.error) and not max(1 / _MODEST, found.error * UNIT * 2**12) <= abs(found.value) <= _MODEST:
+        if (found.value or found.error) and not max(1 / _MODEST, found.error * UNIT * 2**12) <= abs(
+            found.value
+        ) <= _MODEST:
             raise _NoKnee
         return found
 
