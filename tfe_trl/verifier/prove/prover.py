@@ -28,10 +28,10 @@ from tfe_trl.verifier.prove.outlines import outline, position_of
 from tfe_trl.verifier.prove.rounding.approximations import with_approximations
 from tfe_trl.verifier.prove.rounding.bound import allowances, flushes_everywhere
 from tfe_trl.verifier.prove.rounding.error import NoBound
+from tfe_trl.verifier.prove.rounding.guessed_knees import with_real_knees
 from tfe_trl.verifier.prove.scope import Scope, conjuncts
 from tfe_trl.verifier.prove.sites import Element, Sites
 from tfe_trl.verifier.prove.values.equality import Difference, Equality
-from tfe_trl.verifier.prove.values.knees import with_real_knees
 from tfe_trl.verifier.prove.values.maxima import with_the_formulas_maxima
 from tfe_trl.verifier.prove.workspace import Workspace
 

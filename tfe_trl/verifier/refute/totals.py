@@ -30,5 +30,5 @@ def totals(old: Array, addends: Sequence[Sequence[float]], dtype: str, arithmeti
     with np.errstate(all="ignore"):
         for turn in range(counts.max(initial=0)):
             (live,) = np.nonzero(counts > turn)
-            values[live] = kept(kept(values[live]) + kept(np.array([addends[at][turn] for at in live], old.dtype)))
+            values[live] = kept(kept(values[live]) + kept(np.array([addends[int(at)][turn] for at in live], old.dtype)))
     return values

@@ -12,10 +12,8 @@ from typing import NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import ROUNDINGS, UNIT
-from tfe_trl.terms.substitute import rewrite
-from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make, memoised
+from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, memoised
 from tfe_trl.verifier.intervals import is_exact
-from tfe_trl.verifier.prove.rounding.error import MOST_RELATIVE, Gap
 
 _ARITHMETIC = {
     TermOp.ADD: operator.add,
@@ -40,18 +38,6 @@ class _NoKnee(Exception):
     pass
 
 
-def with_real_knees(value: Term) -> Term:
-    """Each knee that a guess decides is decided over the reals instead, and marked with what that may cost."""
-
-    def marked(choice: Term) -> Term:
-        if choice.condition.op is not TermOp.GUESS or (knee := knee_of(choice)) is None:
-            return choice
-        return make(TermOp.APPROXIMATION, Sort.REAL, (knee.strict, knee.strict, t.ZERO), Gap(relative=knee.gap))
-
-    # Two knees may become one term, and a maximum of one would then be taken to bound the other.
-    return rewrite(value, TermOp.ITE, marked) if TermOp.GUESS in value.ops and TermOp.MAXOF not in value.ops else value
-
-
 @memoised
 def knee_of(choice: Term) -> Knee | None:
     test = comparison_of(choice.condition)
@@ -72,8 +58,7 @@ def knee_of(choice: Term) -> Knee | None:
             gap = max(gap, (below.error + above.error) * UNIT / abs(float(below.value)))
     except _NoKnee:
         return None
-    is_slight = gap <= MOST_RELATIVE and limit.error * UNIT <= MOST_RELATIVE * abs(limit.value)
-    return Knee(t.ite(t.lt(compared, threshold), *arms), gap) if is_slight else None
+    return Knee(t.ite(t.lt(compared, threshold), *arms), gap)
 
 
 def _near(term: Term, subject: Term | None, point: _Near | None) -> _Near:
