@@ -11,6 +11,7 @@ from tfe_trl.spec.problem import Dimension, Input, Launch, Module, Output, Probl
 from tfe_trl.spec.prompt import prompt
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import TermOp
+from tfe_trl.verifier import composition
 from tfe_trl.verifier.refute.lanewise import FAITHFUL, Arithmetic
 from tfe_trl.verifier.refute.totals import totals
 
@@ -75,7 +76,9 @@ def told(report):
         (f"for _ in tl.range(1, warp_specialize=True): {ADD}", "UNSUPPORTED An atomic beside"),
     ],
 )  # fmt: skip
-def test_a_total_has_every_program_trip_and_lane_that_hits_it(judged, body, verdict):
+def test_a_total_has_every_program_trip_and_lane_that_hits_it(judged, monkeypatch, body, verdict):
+    if verdict != "QUICK":  # it must not take a run to see that a proof was wrong
+        monkeypatch.setattr(composition, "cross_check", lambda *given: None)
     assert re.match(verdict, found := told(judged(SUMS.replace(ADD, body), COLUMNS))), found
 
 

@@ -73,6 +73,12 @@ def transposed(strides):
         ([LAUNCH, times("x", "x")], "UNSAFE .* read-only input"),
         ([LAUNCH, "mirrored[(len(x),)](y)", "mirrored[(len(x),)](y)"], "UNPROVED .* no barrier between"),
         (["y = x.clone()", "idle[(1,)](y)"], "MISMATCH"),
+        ([LAUNCH, "y = torch.cat([y[:, :5].contiguous(), y[:, 5:].contiguous()], 1)"], "QUICK"),
+        ([LAUNCH, "y = torch.cat([y[:, 5:].contiguous(), y[:, :5].contiguous()], -1)"], "MISMATCH"),
+        ([LAUNCH, "y = nn.functional.pad(y, (1, 2, 3, 0), value=7.0)[3:, 1:25]"], "QUICK"),
+        ([LAUNCH, "y = nn.functional.pad(y, (2, 1))[:, 1:25]"], "MISMATCH"),
+        ([LAUNCH, "y[-1, 23] = 0"], "MISMATCH"),
+        ([LAUNCH, "y[:, ::2] = 0"], "UNSUPPORTED .* no block"),
     ],
 )  # fmt: skip
 def test_steps_compose(judged, lines, told):

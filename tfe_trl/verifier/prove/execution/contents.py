@@ -75,6 +75,11 @@ class Contents:
     def after(self, step: TorchStep, goal: Goal, solver: Solver) -> Contents:
         element, dtype = element_of(goal, step.tensor), goal.candidate.tensors[step.tensor].dtype
         sources: set[str] = set()
+        inside, window, own = within(element, goal.shapes[step.tensor]), t.TRUE, element
+        if not isinstance(step, Call) and step.window:
+            starts, extents = (list(map(goal.bind, side)) for side in zip(*step.window, strict=True))
+            own = tuple(map(t.sub, element, starts))
+            window = within(own, extents)
 
         def read(tensor: str, index: Sequence[Term]) -> Term:
             sources.add(tensor)
@@ -84,14 +89,16 @@ class Contents:
             case Fill(_, number):
                 value = floats.constant(number, Readings(goal)) if DTYPES[dtype].is_float else t.integer(int(number))
             case Copy(_, source, offset, strides):
-                flat = reduce(t.add, map(t.mul, map(goal.bind, strides), element), goal.bind(offset))
-                inside, shape = within(element, goal.shapes[step.tensor]), goal.shapes[source]
+                flat = reduce(t.add, map(t.mul, map(goal.bind, strides), own), goal.bind(offset))
+                inside, shape = t.and_(inside, window), goal.shapes[source]
                 if not solver.holds(inside, within(index := split_offset(solver, inside, flat, shape), shape)):
                     raise Unsupported(f"a copy of {source} that the prover cannot show to stay in bounds")
                 value = _cast(read(source, index), goal.candidate.tensors[source].dtype, dtype)
             case Call(_, index, formula):
                 value = substitute(goal.bind(formula), dict(zip(index, element, strict=True)))
                 value = _cast(_reading(value, read, Made("the library", site=str(self.step))), "f32", dtype)
+        if window is not t.TRUE:
+            value = t.ite(window, value, read(step.tensor, element))
         computed = self.computed | {step.tensor} if sources & self.computed else self.computed - {step.tensor}
         return replace(self, values={**self.values, step.tensor: value}, computed=computed, step=self.step + 1)
 
