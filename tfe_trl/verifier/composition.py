@@ -48,8 +48,9 @@ class _Composition:
         self._attempts: list[Attempt] = []  # for each step and perhaps the outputs, up to the first that is not proved
         # A last launch that alone writes the outputs is judged as a kernel is. Otherwise one is made up to read them.
         earlier = (x.targets if isinstance(x, Launched) else {x.tensor} for x in self._replayed[:-1])
+        added = (x.totals for x in self._replayed if isinstance(x, Launched))
         self._is_direct = len(steps) - 1 in self._launches and all(
-            map(set(self._candidate.outputs).isdisjoint, earlier)
+            map(set(self._candidate.outputs).isdisjoint, (*earlier, *added))
         )
 
     def judged(self) -> Outcome:
@@ -98,7 +99,7 @@ class _Composition:
         tried = step.candidate.solution.tried_on
         at_risk = step.targets.intersection(tried, self._contents.values)
         if at == len(self._steps) - 1:  # what this config reads of an output, another may store
-            outputs, read = self._candidate.outputs.keys(), step.accessed_by(Opcode.LOAD)
+            outputs, read = self._candidate.outputs.keys(), step.accessed_by(Opcode.LOAD) | step.totals
             at_risk = (at_risk - outputs) | read.intersection(outputs, tried, self._contents.values)
         return min(at_risk, default=None)
 

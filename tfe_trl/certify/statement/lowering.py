@@ -32,7 +32,7 @@ class Kernel:
     lacks = frozenset({
         Opcode.GATHER, Opcode.SCAN, Opcode.BITCAST, Opcode.ABSI, Opcode.DIVUI, Opcode.REMUI, Opcode.SHRUI, Opcode.MINUI,
         Opcode.MAXUI, Opcode.FPTOSI, Opcode.FPTOUI, Opcode.FLOOR, Opcode.CEIL, Opcode.REMF, Opcode.POWF, Opcode.SIN,
-        Opcode.COS,
+        Opcode.COS, Opcode.ATOMIC_ADD,
     })  # fmt: skip
 
     def __init__(self, program: Program, readings: Mapping[float, Term], exp_floor: int | None = None) -> None:
@@ -104,8 +104,8 @@ class Kernel:
             case Opcode.BARRIER:
                 pass
             case _:
-                expr = self._layout(op, args) or self._integer(op, args) or self._arithmetic(op, args)
-                if expr is None:
+                expr = op.results and (self._layout(op, args) or self._integer(op, args) or self._arithmetic(op, args))
+                if not expr:
                     raise NoProof(f"line {op.line}: the Lean semantics does not model this `{op.name}`")
                 return [expr]
         return []

@@ -28,6 +28,7 @@ from tfe_trl.verifier.prove.outlines import outline, position_of
 from tfe_trl.verifier.prove.rounding.approximations import with_approximations
 from tfe_trl.verifier.prove.rounding.bound import allowances, flushes_everywhere
 from tfe_trl.verifier.prove.rounding.error import NoBound
+from tfe_trl.verifier.prove.rounding.guessed_knees import with_real_knees
 from tfe_trl.verifier.prove.scope import Scope, conjuncts
 from tfe_trl.verifier.prove.sites import Element, Sites
 from tfe_trl.verifier.prove.values.equality import Difference, Equality
@@ -131,7 +132,7 @@ class _Proof:
         for test in trace.infinity_tests if not self.leads else ():
             self._check_infinity_test(test)
         for access in trace.accesses:
-            if access.stored is not None and access.tensor in outputs:
+            if access.stored is not None and access.tensor in outputs and not access.adds:
                 self._check_output(access, access.stored, trace)
             elif access.stored is not None and access.tensor not in self._goal.candidate.inputs:
                 # Its value matters only once it is read again, and is then part of what is checked there.
@@ -223,7 +224,7 @@ class _Proof:
 
     def _compared(self, value: Term, expected: Term, store: Access, scope: Scope) -> tuple[Term, list[Difference]]:
         """Where it differs from the spec, once any approximations that make the two equal are marked in it."""
-        normal = self._workspace.normal
+        normal, value = self._workspace.normal, with_real_knees(value) if self._goal.candidate.problem.module else value
         if not (differences := list(Equality(normal, value, expected, store.counters).differences(scope))):
             return value, []
         marked = with_approximations(value, scope, self._workspace.ranges)
