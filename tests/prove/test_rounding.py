@@ -95,6 +95,11 @@ y = tl.where(first + 2 * BLOCK_M < M, y * g, y)"""
 SWAPPED = "g = (1 + 99 * tl.sigmoid((a + 0 * b) * scale)) / (1 + 99 * tl.sigmoid((b + 0 * a) * scale))"
 TWO_LANES = """h = 1 + 99 * tl.sigmoid(tl.where(t < 8, a, b) * scale)
 g = (tl.sum(tl.where(t == 0, h, 0.0), 1) / tl.sum(tl.where(t == 9, h, 0.0), 1))[:, None]"""
+BY_FACTORS = BY_LANE.replace("tl.where(tl.arange(0, 16) < 8, tl.sum(d * d), tl.sum(e * e))", "({})").format(
+    "tl.sum(d * d) * tl.where(tl.arange(0, 2) < 1, 1.0, 0.0) + tl.sum(e * e) * tl.where(tl.arange(0, 2) < 1, 0.0, 1.0)"
+).replace("/ 16", "/ 2")
+BY_SIGNS = PATCHED.replace("tl.where(head < 16, z * 0.5, 0.0)", "tl.dot(q, k) * 0.5")
+BY_SIGNS = BY_SIGNS.replace("tl.where(head < 16, 0.0, z * 0.5)", "tl.dot(-q, k) * 0.5")
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -312,6 +317,8 @@ REFUSED = [
     ("layer_norm", BY_LANE, "another way"),
     ("attention's end", LAST_SCORE.format(SWAPPED), "otherwise"),
     ("attention's end", LAST_SCORE.format(TWO_LANES), "otherwise"),
+    ("layer_norm", BY_FACTORS, "another way"),
+    ("attention", BY_SIGNS, "overflow"),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

@@ -1,96 +1,124 @@
-"""How a value was computed, whatever its indices. Equal over the reals, two values of one form are the same float."""
+"""How a value was computed, whatever its indices. Equal over the reals, two values of one form are the same float.
+
+A form leaves out a sign or a mask only if it is the whole value's. Any other may decide how a sum rounds.
+"""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.integers import linear_parts
+from tfe_trl.terms.integers import by_rank, linear_parts
 from tfe_trl.terms.substitute import replace, substitute
-from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, memoised, subterms
-from tfe_trl.verifier.prove.constants import is_constant, is_plain_constant
+from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised, subterms
+from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.scope import conjuncts
 
-_MOST_FORMS = 8
-CHOICES = (TermOp.ITE, TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
 _PEAK = t.var("a maximum", Sort.REAL)
+_ODD = (TermOp.MUL, TermOp.DIV, TermOp.ROUND, TermOp.MODELLED, TermOp.SUM)
+
+
+class Spelling(NamedTuple):
+    form: Term
+    is_negated: bool = False
+    masks: frozenset[Term] = frozenset()  # unless all of these hold, it is a constant or a maximum instead
+    zeroing: frozenset[Term] = frozenset()  # those of them without which it is 0
+
+
+def form_of(term: Term) -> Term:
+    return spelling_of(term).form
+
+
+@memoised
+def spelling_of(term: Term, is_an_exponent: bool = False, summed: tuple[Term, ...] = ()) -> Spelling:
+    """In an exponent, any maximum that is subtracted as it is errs alike, by a rounding of the difference."""
+
+    def placed(part: Term) -> Term:
+        return substitute(part, {variable: t.var(f"place {depth}") for depth, variable in enumerate(summed)})
+
+    def written(operand: Term, own: Spelling, passed_on: frozenset[Term], is_negated: bool) -> Term:
+        kept = own.masks - passed_on
+        if not kept <= own.zeroing:  # its fill counts too
+            return _step(is_negated, [placed(operand)])
+        return (
+            _step(is_negated, [own.form, *sorted(map(placed, kept), key=by_rank)]) if kept or is_negated else own.form
+        )
+
+    if term.op is TermOp.NEG:
+        inner = spelling_of(term.operand, is_an_exponent, summed)
+        return inner._replace(is_negated=not inner.is_negated)
+    if term.op is TermOp.READ:
+        return Spelling(_step(term.name, (placed(i) for i in term.indices if not i.free.isdisjoint(summed))))
+    if not unshifted_tensors(term):
+        return Spelling(placed(term))
+    if term.op is TermOp.SUM:
+        body = spelling_of(term.body, is_an_exponent, (*summed, term.variable))
+        outer = frozenset(mask for mask in body.zeroing if term.variable not in mask.free)
+        own = substitute(written(term.body, body, outer, False), {term.variable: t.var(f"place {len(summed)}")})
+        return Spelling(_step((term.op, term.data), [own, placed(term.count)]), body.is_negated, outer, outer)
+    is_shifted = is_an_exponent and term.op in (TermOp.ADD, TermOp.SUB)
+    operands = [
+        Spelling(_PEAK, arg.op is TermOp.NEG)
+        if is_shifted and _is_a_maximum(arg)
+        else spelling_of(arg, is_an_exponent, summed)
+        for arg in term.real_args
+    ]
+    if term.op is TermOp.ITE:
+        for own, fill, fact in zip(operands, term.arms[::-1], (term.condition, t.not_(term.condition)), strict=True):
+            if is_constant(fill):
+                masks = frozenset(conjuncts(fact))
+                return own._replace(
+                    masks=own.masks | masks, zeroing=own.zeroing | masks if fill is t.ZERO else frozenset()
+                )
+        if operands[0] == operands[1]:
+            return operands[0]
+        arms = (written(arm, x, frozenset(), x.is_negated) for arm, x in zip(term.arms, operands, strict=True))
+        return Spelling(_step(term.op, [placed(term.condition), *arms]))
+    masks, zeroing = _passed_on(term, operands)
+    signs = [x.is_negated for x in operands]
+    if term.op in _ODD:
+        is_negated, signs = sum(signs) % 2 == 1, [False] * len(signs)
+    elif term.op in (TermOp.ADD, TermOp.SUB):
+        is_negated, signs = signs[0], [False, signs[0] != signs[1]]
+    else:
+        is_negated = False
+    made = TermOp.ROUND if term.op is TermOp.MODELLED else term.op, term.data
+    steps = (written(arg, x, masks, sign) for arg, x, sign in zip(term.real_args, operands, signs, strict=True))
+    return Spelling(_step(made, steps), is_negated, masks, zeroing)
+
+
+def _passed_on(step: Term, operands: Sequence[Spelling]) -> tuple[frozenset[Term], frozenset[Term]]:
+    """The masks of the whole step, and those that make it 0."""
+    varying = [
+        x for x, arg in zip(operands, step.real_args, strict=True) if x.form is not _PEAK and not is_constant(arg)
+    ]
+    shared = reduce(frozenset.intersection, (x.masks for x in varying)) if varying else frozenset()
+    if step.op in _ODD:
+        zeroing = frozenset().union(*(x.zeroing for x in operands[: 1 if step.op is TermOp.DIV else None]))
+    elif step.op in (TermOp.ADD, TermOp.SUB):
+        zeroing = operands[0].zeroing & operands[1].zeroing
+    else:
+        zeroing = frozenset()
+    return shared | zeroing, zeroing
+
+
+@memoised
+def _is_a_maximum(term: Term) -> bool:
+    """Or its negative, or a constant in its place."""
+    if term.op is TermOp.ITE:
+        return all(
+            is_constant(arm) or (arm.op is not TermOp.NEG and _is_a_maximum(arm)) for arm in term.arms
+        ) and term.uses(TermOp.MAXOF)
+    return is_peak(term) or (
+        term.op is TermOp.NEG and term.operand.op is not TermOp.NEG and _is_a_maximum(term.operand)
+    )
 
 
 def _step(data: object, operands: Iterable[Term]) -> Term:
     return make(TermOp.STEP, Sort.REAL, tuple(operands), data)
-
-
-@memoised
-def forms(term: Term, summed: tuple[Term, ...] = ()) -> frozenset[Term] | None:
-    """One for each way that masks leave, or None if many. A sum keeps its order and its own masks."""
-    places = {variable: t.var(f"place {depth}") for depth, variable in enumerate(summed)}
-    if term.op is TermOp.READ:
-        moved = [index for index in term.indices if not index.free.isdisjoint(summed)]
-        order = (substitute(index, places) for index in moved)
-        return frozenset([_step(term.name, order)])
-    if TermOp.READ not in term.ops and term.op is not TermOp.ITE:
-        return None if term.free else frozenset([term])
-    if term.op is TermOp.NEG:
-        return forms(term.operand, summed)
-    if _is_patched(term, summed):
-        return frozenset([term])
-    inner = (*summed, term.variable) if term.op in BINDERS else summed
-    operands = [forms(arg, inner) for arg in term.real_args if arg is not t.ZERO or term.op is not TermOp.ITE]
-    known = [each for each in operands if each is not None]
-    if len(known) < len(operands):
-        return None
-    if term.op is TermOp.ITE:
-        found = frozenset().union(*known)
-        if mask := [fact for fact in conjuncts(term.condition) if not fact.free.isdisjoint(summed)]:
-            how = TermOp.ITE, term.then is t.ZERO
-            found = frozenset(_step(how, [form, substitute(t.and_(*mask), places)]) for form in found)
-    else:
-        op = TermOp.ROUND if term.op is TermOp.MODELLED else term.op
-        made = op, term.data, term.count.hi if term.op in BINDERS else None
-        found = frozenset(_step(made, args) for args in itertools.product(*known))
-    return found if len(found) <= _MOST_FORMS else None
-
-
-def _is_patched(step: Term, summed: tuple[Term, ...] = ()) -> bool:
-    """Whether its operands take one tensor under different masks, which then say how it is computed, not whether."""
-    if step.op is TermOp.ITE or len(step.real_args) != 2 or TermOp.ITE not in step.ops:
-        return False
-    shared = unshifted_tensors(step.left) & unshifted_tensors(step.right)
-
-    def counts(fill: _Fill) -> bool:
-        is_of_the_whole = step.op in (TermOp.MUL, TermOp.DIV) and fill.value is t.ZERO
-        return fill.tensor in shared and fill.where.free.isdisjoint(summed) and not is_of_the_whole
-
-    left, right = (set(filter(counts, _fills(operand))) for operand in step.args)
-    return left != right
-
-
-class _Fill(NamedTuple):
-    tensor: str
-    where: Term  # one of the conditions under which the tensor is taken, rather than `value`
-    value: Term
-
-
-@memoised
-def _fills(term: Term) -> frozenset[_Fill]:
-    """Outside maxima and logarithms, and apart from those on which a sum's own variable decides."""
-    if TermOp.ITE not in term.ops or is_peak(term) or term.op is TermOp.LOG:
-        return frozenset()
-    found = {fill for arg in term.real_args for fill in _fills(arg) if fill.where.free <= term.free}
-    if term.op is TermOp.ITE and not all(arm.uses(TermOp.READ) for arm in term.arms):
-        is_first = term.then.uses(TermOp.READ)
-        taken, value = term.arms if is_first else term.arms[::-1]
-        facts = conjuncts(term.condition if is_first else t.not_(term.condition))
-        found |= {_Fill(tensor, fact, value) for tensor in tensors(taken) for fact in facts}
-    return frozenset(found)
-
-
-def only_form(term: Term) -> Term | None:
-    found = forms(term)
-    return next(iter(found)) if found and len(found) == 1 else None
 
 
 @memoised
@@ -116,46 +144,6 @@ def with_places(term: Term) -> Term:
 def _outside_reductions(term: Term) -> frozenset[Term]:
     is_closed = is_peak(term) or term.op in (TermOp.SUM, TermOp.LOG)
     return frozenset([term]).union(*map(_outside_reductions, () if is_closed else term.real_args))
-
-
-def is_score(term: Term) -> bool:
-    """A dot of inputs, or 1 / (1 + exp) of one, as in a cap. Nothing in it cancels, or is fused with what follows."""
-    if term.op is TermOp.SUM:
-        return _is_a_product_of_inputs(term.body) and TermOp.READ in term.ops
-    if term.op is not TermOp.DIV or not is_plain_constant(term.left) or term.right.op is not TermOp.ADD:
-        return False
-    powers = [arg for arg in term.right.args if arg is not t.ONE]
-    return len(powers) == 1 and powers[0].op is TermOp.EXP and _is_a_product_of_inputs(powers[0].operand)
-
-
-@memoised
-def _is_a_product_of_inputs(term: Term) -> bool:
-    if term.is_masked:
-        return t.ZERO in term.arms and all(map(_is_a_product_of_inputs, term.arms))
-    if term.op in (TermOp.MUL, TermOp.NEG, TermOp.ROUND, TermOp.MODELLED, TermOp.SUM):
-        return all(map(_is_a_product_of_inputs, term.real_args))
-    if term.op is TermOp.DIV and is_plain_constant(term.right):
-        return _is_a_product_of_inputs(term.left)
-    return term.op is TermOp.READ or is_plain_constant(term)
-
-
-class Ingredient(NamedTuple):
-    """A score or an input."""
-
-    form: Term
-    tensors: frozenset[str]
-    steps: tuple[tuple[str, int], ...] = ()  # what was then done to it, with the rank of any constant
-    is_negated: bool = False  # which commutes with a product
-
-    def after(self, op: TermOp, constant: Term = t.ONE) -> Ingredient:
-        if op is TermOp.NEG:
-            return self._replace(is_negated=not self.is_negated)
-        if op is TermOp.MUL or not self.is_negated:
-            return self._replace(steps=(*self.steps, (op, constant.rank)))
-        return self._replace(steps=(*self.steps, (TermOp.NEG, 0), (op, constant.rank)), is_negated=False)
-
-
-Member = tuple[Ingredient, ...]
 
 
 @memoised
@@ -191,81 +179,3 @@ def unshifted_tensors(exponent: Term) -> frozenset[str]:
     if exponent.reads_a_real:
         return frozenset([exponent.name])
     return frozenset().union(*map(unshifted_tensors, exponent.real_args))
-
-
-@memoised
-def ingredients(term: Term) -> frozenset[Member]:
-    """For each member of a maximum and each side of a choice, what went into it. Fills and log-sums are left out."""
-
-    def after(operand: Term, op: TermOp, constant: Term = t.ONE) -> frozenset[Member]:
-        return frozenset(tuple(each.after(op, constant) for each in member) for member in ingredients(operand))
-
-    if is_score(term) or term.op is TermOp.READ or (_is_patched(term) and not is_peak(term)):
-        return frozenset([(Ingredient(only_form(term) or term, tensors(term)),)])
-    if (term.op is TermOp.LOG and TermOp.EXP in term.ops) or not term.real_args:
-        return frozenset()
-    if term.op in CHOICES or term.op is TermOp.APPROXIMATION:
-        operands = term.real_args if term.op in CHOICES else term.args[:1]
-        return frozenset().union(*map(ingredients, operands))
-    if len(term.real_args) == 1:
-        return after(term.real_args[0], term.op)
-    for place, factor in enumerate(term.args) if term.op in (TermOp.MUL, TermOp.DIV) else ():
-        if is_plain_constant(factor) and (place or term.op is TermOp.MUL):
-            return after(term.args[1 - place], term.op, factor)
-    left = ingredients(term.left) if term.op in (TermOp.ADD, TermOp.SUB) else after(term.left, term.op)
-    on_the_right = TermOp.NEG if term.op is TermOp.SUB else term.op
-    right = ingredients(term.right) if term.op is TermOp.ADD else after(term.right, on_the_right)
-    if not left or not right:
-        return left or right
-    members = [a + b for a, b in itertools.product(left, right)]
-    is_few = len(members) <= _MOST_FORMS and all(len(member) <= _MOST_FORMS for member in members)
-    return frozenset(members if is_few else [(Ingredient(term, tensors(term)),)])
-
-
-@memoised
-def agrees_with_its_maxima(exponent: Term) -> bool:
-    """Whether a maximum's members are made of the very sums and constants of what it is taken from."""
-    if exponent.op is TermOp.LOG or is_score(exponent):
-        return True
-    is_shifted = exponent.op in (TermOp.ADD, TermOp.SUB) and exponent.uses(TermOp.MAX, TermOp.MIN, TermOp.MAXOF)
-    if is_shifted:
-        taken = exponent.right if exponent.op is TermOp.SUB else t.neg(exponent.right)
-        if not _are_one_or_apart(ingredients(exponent.left) | ingredients(taken)):
-            return False
-    return all(map(agrees_with_its_maxima, exponent.real_args))
-
-
-def _are_one_or_apart(members: frozenset[Member]) -> bool:
-    """Such as scores and a sink, which the algebra can never take for each other."""
-    every = [each for member in members for each in member]
-    is_apart = all(a.tensors.isdisjoint(b.tensors) for a, b in itertools.combinations(every, 2))
-    return len(members) < 2 or (len(every) == len(members) and is_apart)
-
-
-def core(exponent: Term, is_outermost: bool = True) -> Term:
-    """The steps at which an exponent errs by roundings of its scores' size, rather than of its own."""
-    varying = [arg for arg in exponent.real_args if ingredients(arg)]
-    is_moved = exponent.op in (TermOp.ADD, TermOp.SUB)
-    is_scaled = exponent.op in (TermOp.MUL, TermOp.DIV, TermOp.NEG, TermOp.ABS, TermOp.MIN, TermOp.MAX)
-    is_scaled = is_scaled and is_outermost and all(arg in varying or is_constant(arg) for arg in exponent.real_args)
-    if len(varying) == 1 and (is_scaled or (is_moved and varying[0].op is not TermOp.MUL)):
-        return core(varying[0], is_scaled)
-    return _shape(exponent)
-
-
-@memoised
-def _shape(term: Term) -> Term:
-    """Unlike a form, it keeps the choices, since one between a product and a sum keeps the two from being fused."""
-    if is_peak(term):
-        return _PEAK
-    if term.op not in (TermOp.NEG, TermOp.ITE) and not unshifted_tensors(term):
-        return term  # such as a maximum that is scaled, whose own value decides how it rounds
-    if term.op is TermOp.READ or is_score(term):
-        return only_form(term) or term
-    if term.op is not TermOp.ITE:
-        return term if _is_patched(term) else _step((term.op, term.data), map(_shape, term.real_args))
-    shapes = {_shape(arm) for arm in term.arms if arm.free}
-    if len(shapes) != 1:
-        return term
-    (shape,) = shapes
-    return _step(term.op, shapes) if shape.data == (TermOp.MUL, None) else shape

@@ -16,7 +16,7 @@ from tfe_trl.terms.term import BINDERS, Term, TermOp, memoised
 from tfe_trl.verifier.intervals import FORMATS, is_exact
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_plain_constant, value_of
 from tfe_trl.verifier.prove.made import is_peak, length_of, roundings_in_a_total, roundings_of_sum
-from tfe_trl.verifier.prove.numerics.forms import CHOICES, agrees_with_its_maxima, ingredients, is_score
+from tfe_trl.verifier.prove.numerics.ingredients import CHOICES, agrees_with_its_maxima, ingredients, is_score
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.signs import Bounds
 

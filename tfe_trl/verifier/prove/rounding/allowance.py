@@ -12,7 +12,7 @@ from tfe_trl.terms.term import Sort, Term, TermOp, unbound_subterms
 from tfe_trl.verifier.intervals import FORMATS, factors
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import is_shift
-from tfe_trl.verifier.prove.numerics.forms import loaded_from, only_form, tensors, with_places
+from tfe_trl.verifier.prove.numerics.forms import form_of, loaded_from, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
 from tfe_trl.verifier.prove.rounding.exponentials import spellings_of_exponents, unscaled
@@ -27,7 +27,14 @@ from tfe_trl.verifier.prove.rounding.formula import (
     most_roundings,
     with_constants_apart,
 )
-from tfe_trl.verifier.prove.rounding.matching import growth, instances, scale_between, without_shifts, worst_case
+from tfe_trl.verifier.prove.rounding.matching import (
+    growth,
+    instances,
+    scale_between,
+    varies_in_a_sum,
+    without_shifts,
+    worst_case,
+)
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values.equality import Equality
 
@@ -84,14 +91,14 @@ class Allowance:
         candidates = (
             [] if error.is_narrowed and error.terms is not t.ZERO else list(instances(self._formula.operands, operand))
         )
-        spelling = only_form(with_places(operand)) or as_written(operand)
+        spelling = form_of(with_places(as_written(operand)))
 
         def least(case: Scope) -> float:
             scales = {step.value: scale_between(self._normal, operand, step.value, case) for step in candidates}
             matched = {step: scale for step, scale in scales.items() if scale is not None}
             # Such an error may be many times the value, so two ways to compute it would not cancel.
             is_another = any(self._operands.setdefault(tensors(step), spelling) is not spelling for step in matched)
-            if is_another or not spelling.free.isdisjoint(scope.bound):
+            if is_another or any(varies_in_a_sum(operand, spelling, step, scope) for step in matched):
                 raise NoBound(operand, "{} may cancel, and is also computed in another way")
             return min((self._growth(error, step, size_of(c), case) for step, c in matched.items()), default=math.inf)
 

@@ -16,7 +16,8 @@ from tfe_trl.terms.term import Term, TermOp, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 from tfe_trl.verifier.prove.goal import same, twins
 from tfe_trl.verifier.prove.made import differs_between_threads, is_peak, is_shift
-from tfe_trl.verifier.prove.numerics.forms import core, ingredients, is_score, only_form, tensors, with_places
+from tfe_trl.verifier.prove.numerics.forms import form_of, tensors, with_places
+from tfe_trl.verifier.prove.numerics.ingredients import core, ingredients, is_score
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import residue
 from tfe_trl.verifier.prove.rounding.error import NoBound
@@ -71,7 +72,7 @@ class Exponentials:
     def _may_differ(self, a: _Use, b: _Use) -> bool:
         """On the same elements. Loops over different keys never meet, and one spelling may vary with a sum's lane."""
         other, spelling = twins(b.scope.bound), self._shared_spelling(a, b)
-        lanes = [v for v in other if any(v in step.free for step in spelling or ())]
+        lanes = [v for v in other if any(v in step.free for step in ([a.exponent] if a is b else spelling or ()))]
         if spelling is not None and not lanes:
             return False
         is_otherwise = t.not_(same(lanes, [other[v] for v in lanes])) if lanes else t.TRUE
@@ -113,7 +114,7 @@ def spellings_of_exponents(value: Term) -> dict[frozenset[str], set[object]]:
     for exponent in (node.operand for node in subterms(value) if node.op is TermOp.EXP):
         subject, scales, _ = unscaled(exponent)
         if not is_shift(subject):
-            found[tensors(exponent)].add((only_form(with_places(subject)) or subject, scales))
+            found[tensors(exponent)].add((form_of(with_places(subject)), scales))
     return dict(found)
 
 

@@ -43,6 +43,11 @@ def instances(steps: Iterable[Step], like: Term) -> Iterator[Step]:
             yield Step(substitute(step.value, dict(zip(choices, values, strict=True))))
 
 
+def varies_in_a_sum(computed: Term, form: Term, step: Term, scope: Scope) -> bool:
+    """Whether the lanes of a sum around it may compute one element of the formula's `step` in different ways."""
+    return not (form.free | (computed.free - step.free)).isdisjoint(scope.bound)
+
+
 def worst_case(normal: Normaliser, scope: Scope, measure: Callable[[Scope], float]) -> float:
     try:
         return max((found for _, found in by_cases(normal.state.solver, scope, measure)), default=0)

@@ -15,9 +15,9 @@ from tfe_trl.terms.term_ops import ARITHMETIC
 from tfe_trl.verifier.intervals import FORMATS
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 from tfe_trl.verifier.prove.made import is_peak
-from tfe_trl.verifier.prove.numerics.forms import forms, only_form, tensors, with_places
+from tfe_trl.verifier.prove.numerics.forms import form_of, tensors, with_places
 from tfe_trl.verifier.prove.rounding.formula import Formula
-from tfe_trl.verifier.prove.rounding.matching import instances, scale_between, worst_case
+from tfe_trl.verifier.prove.rounding.matching import instances, scale_between, varies_in_a_sum, worst_case
 from tfe_trl.verifier.prove.scope import Scope, truth
 from tfe_trl.verifier.prove.values.equality import Equality
 from tfe_trl.verifier.prove.values.normal import Normaliser
@@ -29,7 +29,7 @@ def with_the_models_roundings(
     """The kernel's value and the formula, with those roundings marked in both. None if there are none."""
     dtype = normal.state.goal.candidate.problem.dtype
     least_scale = 1 if FORMATS[dtype].least_normal > FORMATS["f32"].least_normal else 0  # or it would underflow sooner
-    spellings: dict[object, set[object]] = {}  # for each step of the model, how the kernel computes it
+    spellings: dict[Term, set[Term]] = {}  # for each step of the model, how the kernel computes it
 
     def is_the_models(rounding: Term, with_marks: Term, scope: Scope) -> bool:
         candidates = [
@@ -45,18 +45,15 @@ def with_the_models_roundings(
             nearest = min(exact, key=lambda step: max(exact[step], 1 / exact[step]), default=None)
             if nearest is None or exact[nearest] < least_scale:
                 return True
-            if not _is_one_operation(nearest):
-                matched.append((forms(nearest), only_form(with_places(rounding))))
-                return False
-            taken = _taken(rounding.operand, normal, case)  # which then breaks ties as the model does
-            matched.append((forms(nearest), only_form(with_places(taken))))
-            return not _is_one_operation(taken)
+            # One operation on inputs breaks ties as the model does.
+            taken = _taken(rounding.operand, normal, case) if _is_one_operation(nearest) else rounding
+            matched.append((form_of(nearest), form := form_of(with_places(taken))))
+            return varies_in_a_sum(taken, form, nearest, case) or _is_one_operation(nearest) != _is_one_operation(taken)
 
         if (not candidates and TermOp.ITE not in rounding.ops) or worst_case(normal, scope, misses):
             return False
         for step, spelling in matched:
-            is_one_float = spelling is not None and spelling.free.isdisjoint(scope.bound)
-            spellings.setdefault(step, set()).add(spelling if is_one_float else None)
+            spellings.setdefault(step, set()).add(spelling)
         return True
 
     @cache
@@ -76,13 +73,9 @@ def with_the_models_roundings(
 
     computed = marked(value, scope)
     # Two ways to compute a step differ in their last bits, and so may round to different neighbours.
-    if (
-        TermOp.MODELLED not in computed.ops
-        or None in spellings
-        or any(len(ways) > 1 or None in ways for ways in spellings.values())
-    ):
+    if TermOp.MODELLED not in computed.ops or any(len(ways) > 1 for ways in spellings.values()):
         return None
-    meant = rewrite(formula.result, TermOp.ROUND, lambda r: _as_modelled(r) if forms(r.operand) in spellings else r)
+    meant = rewrite(formula.result, TermOp.ROUND, lambda r: _as_modelled(r) if form_of(r.operand) in spellings else r)
     return None if any(Equality(normal, computed, meant).differences(scope)) else (computed, meant)
 
 
