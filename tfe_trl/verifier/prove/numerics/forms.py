@@ -6,7 +6,6 @@ A form leaves out a sign or a mask only if it is the whole value's. Any other ma
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
@@ -35,86 +34,83 @@ def form_of(term: Term) -> Term:
 @memoised
 def spelling_of(term: Term, is_an_exponent: bool = False, summed: tuple[Term, ...] = ()) -> Spelling:
     """In an exponent, any maximum that is subtracted as it is errs alike, by a rounding of the difference."""
-
-    def placed(part: Term) -> Term:
-        return substitute(part, {variable: t.var(f"place {depth}") for depth, variable in enumerate(summed)})
-
-    def written(operand: Term, own: Spelling, passed_on: frozenset[Term], is_negated: bool) -> Term:
-        kept = own.masks - passed_on
-        if not kept <= own.zeroing:  # its fill counts too
-            return _step(is_negated, [placed(operand)])
-        return (
-            _step(is_negated, [own.form, *sorted(map(placed, kept), key=by_rank)]) if kept or is_negated else own.form
-        )
-
-    if term.op is TermOp.NEG:
-        inner = spelling_of(term.operand, is_an_exponent, summed)
-        return inner._replace(is_negated=not inner.is_negated)
     if term.op is TermOp.READ:
-        return Spelling(_step(term.name, (placed(i) for i in term.indices if not i.free.isdisjoint(summed))))
+        return Spelling(_step(term.name, (_placed(i, summed) for i in term.indices if not i.free.isdisjoint(summed))))
     if not unshifted_tensors(term):
-        return Spelling(placed(term))
-    if term.op is TermOp.SUM:
-        body = spelling_of(term.body, is_an_exponent, (*summed, term.variable))
-        outer = frozenset(mask for mask in body.zeroing if term.variable not in mask.free)
-        own = substitute(written(term.body, body, outer, False), {term.variable: t.var(f"place {len(summed)}")})
-        return Spelling(_step((term.op, term.data), [own, placed(term.count)]), body.is_negated, outer, outer)
+        return Spelling(_placed(term, summed))
     is_shifted = is_an_exponent and term.op in (TermOp.ADD, TermOp.SUB)
+    inner = (*summed, term.variable) if term.op is TermOp.SUM else summed
     operands = [
-        Spelling(_PEAK, arg.op is TermOp.NEG)
-        if is_shifted and _is_a_maximum(arg)
-        else spelling_of(arg, is_an_exponent, summed)
-        for arg in term.real_args
+        (is_shifted and _as_any_maximum(arg)) or spelling_of(arg, is_an_exponent, inner) for arg in term.real_args
     ]
+    if term.op is TermOp.NEG:
+        return operands[0]._replace(is_negated=not operands[0].is_negated)
     if term.op is TermOp.ITE:
-        for own, fill, fact in zip(operands, term.arms[::-1], (term.condition, t.not_(term.condition)), strict=True):
-            if is_constant(fill):
-                masks = frozenset(conjuncts(fact))
-                return own._replace(
-                    masks=own.masks | masks, zeroing=own.zeroing | masks if fill is t.ZERO else frozenset()
-                )
-        if operands[0] == operands[1]:
-            return operands[0]
-        arms = (written(arm, x, frozenset(), x.is_negated) for arm, x in zip(term.arms, operands, strict=True))
-        return Spelling(_step(term.op, [placed(term.condition), *arms]))
+        return _of_choice(term, operands, summed)
     masks, zeroing = _passed_on(term, operands)
-    signs = [x.is_negated for x in operands]
+    is_negated, signs = False, [x.is_negated for x in operands]
     if term.op in _ODD:
         is_negated, signs = sum(signs) % 2 == 1, [False] * len(signs)
     elif term.op in (TermOp.ADD, TermOp.SUB):
         is_negated, signs = signs[0], [False, signs[0] != signs[1]]
-    else:
-        is_negated = False
+    steps = [
+        _written(arg, x._replace(is_negated=sign, masks=x.masks - masks), inner)
+        for arg, x, sign in zip(term.real_args, operands, signs, strict=True)
+    ]
+    steps += [_placed(term.count, summed)] if term.op is TermOp.SUM else []
     made = TermOp.ROUND if term.op is TermOp.MODELLED else term.op, term.data
-    steps = (written(arg, x, masks, sign) for arg, x, sign in zip(term.real_args, operands, signs, strict=True))
     return Spelling(_step(made, steps), is_negated, masks, zeroing)
+
+
+def _of_choice(choice: Term, arms: Sequence[Spelling], summed: tuple[Term, ...]) -> Spelling:
+    for own, fill, fact in zip(arms, choice.arms[::-1], (choice.condition, t.not_(choice.condition)), strict=True):
+        if is_constant(fill):
+            masks = frozenset(conjuncts(fact))
+            return own._replace(masks=own.masks | masks, zeroing=own.zeroing | masks if fill is t.ZERO else frozenset())
+    if arms[0] == arms[1]:
+        return arms[0]
+    written = (_written(arm, own, summed) for arm, own in zip(choice.arms, arms, strict=True))
+    return Spelling(_step(choice.op, [_placed(choice.condition, summed), *written]))
 
 
 def _passed_on(step: Term, operands: Sequence[Spelling]) -> tuple[frozenset[Term], frozenset[Term]]:
     """The masks of the whole step, and those that make it 0."""
-    varying = [
-        x for x, arg in zip(operands, step.real_args, strict=True) if x.form is not _PEAK and not is_constant(arg)
-    ]
-    shared = reduce(frozenset.intersection, (x.masks for x in varying)) if varying else frozenset()
+    if step.op is TermOp.SUM:
+        outer = frozenset(mask for mask in operands[0].zeroing if step.variable not in mask.free)
+        return outer, outer
+    pairs = zip(operands, step.real_args, strict=True)
+    shared = frozenset.intersection(*(x.masks for x, arg in pairs if x.form is not _PEAK and not is_constant(arg)))
+    zeroing = frozenset[Term]()
     if step.op in _ODD:
-        zeroing = frozenset().union(*(x.zeroing for x in operands[: 1 if step.op is TermOp.DIV else None]))
+        zeroing = zeroing.union(*(x.zeroing for x in operands[: 1 if step.op is TermOp.DIV else None]))
     elif step.op in (TermOp.ADD, TermOp.SUB):
         zeroing = operands[0].zeroing & operands[1].zeroing
-    else:
-        zeroing = frozenset()
     return shared | zeroing, zeroing
 
 
+def _written(operand: Term, own: Spelling, summed: tuple[Term, ...]) -> Term:
+    """Its form, with its sign and its masks. A fill other than 0 counts too."""
+    if not own.masks <= own.zeroing:
+        return _step(own.is_negated, [_placed(operand, summed)])
+    masks = sorted((_placed(mask, summed) for mask in own.masks), key=by_rank)
+    return _step(own.is_negated, [own.form, *masks]) if masks or own.is_negated else own.form
+
+
+def _placed(term: Term, summed: tuple[Term, ...]) -> Term:
+    return substitute(term, {variable: t.var(f"place {depth}") for depth, variable in enumerate(summed)})
+
+
+def _as_any_maximum(term: Term) -> Spelling | None:
+    is_negated = term.op is TermOp.NEG
+    is_one = term.uses(TermOp.MAXOF) and _is_a_maximum_or_a_constant(term.operand if is_negated else term)
+    return Spelling(_PEAK, is_negated) if is_one else None
+
+
 @memoised
-def _is_a_maximum(term: Term) -> bool:
-    """Or its negative, or a constant in its place."""
+def _is_a_maximum_or_a_constant(term: Term) -> bool:
     if term.op is TermOp.ITE:
-        return all(
-            is_constant(arm) or (arm.op is not TermOp.NEG and _is_a_maximum(arm)) for arm in term.arms
-        ) and term.uses(TermOp.MAXOF)
-    return is_peak(term) or (
-        term.op is TermOp.NEG and term.operand.op is not TermOp.NEG and _is_a_maximum(term.operand)
-    )
+        return all(map(_is_a_maximum_or_a_constant, term.arms))
+    return is_peak(term) or is_constant(term)
 
 
 def _step(data: object, operands: Iterable[Term]) -> Term:
