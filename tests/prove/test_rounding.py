@@ -100,11 +100,27 @@ BY_FACTORS = BY_LANE.replace("tl.where(tl.arange(0, 16) < 8, tl.sum(d * d), tl.s
 ).replace("/ 16", "/ 2")
 BY_SIGNS = PATCHED.replace("tl.where(head < 16, z * 0.5, 0.0)", "tl.dot(q, k) * 0.5")
 BY_SIGNS = BY_SIGNS.replace("tl.where(head < 16, 0.0, z * 0.5)", "tl.dot(-q, k) * 0.5")
+TWO_SPELLINGS = """{}
+new = tl.maximum(top, tl.max(tl.where(seen, s, -float("inf")), 1, keep_dims=True))
+keep = tl.exp(top - new)
+total = total * keep + tl.sum(tl.where(seen, tl.exp(s - new), 0.0), 1, keep_dims=True)
+acc = acc * keep + tl.dot(tl.where(seen, tl.exp(other - new), 0.0).to(v.dtype), v)"""
+DISGUISED = """z = tl.dot(q, k) * scale
+s, other = z{0}, tl.gather(z, tl.arange(0, BLOCK_N)[None, :] + 0 * i, 1){0}"""
+REORDERED = """qs = Q + (i * HEADS + head) * D + tl.zeros((1, 16), tl.int32)
+ks = K + (j.T * KV_HEADS + head // (HEADS // KV_HEADS)) * D + tl.zeros((16, 1), tl.int32)
+a = tl.dot(tl.load(qs, i < M, 0.0), tl.load(ks, j.T < M, 0.0)) * 0.0625
+b = tl.dot(tl.load(qs + 1, i < M, 0.0), tl.load(ks + 1, j.T < M, 0.0)) * 0.0625
+z = tl.dot(tl.where(d >= 2, q, 0.0), k) * 2 * 0.5
+s, other = z + a + b, z + {}"""
+LATE = TWO_SPELLINGS.replace("(top - new)", "((top - new) * scale)").replace("(s - new)", "((s - new) * scale)")
+LATE = LATE.replace("(other - new)", "((other - new) * scale)")
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
 
 ALLOWED = [
+    ("attention", LATE.format(REORDERED.format("a + b"))),
     ("attention's end", TWO_PASSES.format("(s - new) * c")),
     ("swiglu", "y = bf16(bf16(x * bf16(tl.sigmoid(x))) * u)"),
     ("swiglu", "y = libdevice.fast_dividef(x * u, 1 + tl.exp2(x * -1.4427))"),
@@ -319,6 +335,9 @@ REFUSED = [
     ("attention's end", LAST_SCORE.format(TWO_LANES), "otherwise"),
     ("layer_norm", BY_FACTORS, "another way"),
     ("attention", BY_SIGNS, "overflow"),
+    ("attention", LATE.format(REORDERED.format("b + a")), "overflow"),
+    *[("attention", TWO_SPELLINGS.format(DISGUISED.format(idle)), "exp")
+      for idle in (" * 1.0", " / 1.0", " - 0.0", ".to(tl.float64).to(tl.float32)")],
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

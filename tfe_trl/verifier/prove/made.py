@@ -10,7 +10,7 @@ from tfe_trl.terms.build import ZERO, rebuild
 from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
 from tfe_trl.terms.term_ops import ARITHMETIC, EXTREMA, FUNCTIONS
-from tfe_trl.verifier.intervals import FORMATS, is_exact
+from tfe_trl.verifier.intervals import FORMATS, is_exact, is_narrow
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 
 
@@ -111,7 +111,7 @@ def may_be_fused(*operands: Term) -> bool:
     The compiler decides that for each op, by its place and by what else uses its operands.
     """
     joins_a_dot = any(map(_is_a_dot, operands)) and all(term.uses(TermOp.READ, TermOp.HOLE) for term in operands)
-    return joins_a_dot or any(map(_may_be_a_product, operands))
+    return joins_a_dot or any(map(_fusable, operands))
 
 
 def differs_between_threads(term: Term, inputs: Mapping[str, Input]) -> bool:
@@ -127,13 +127,7 @@ def differs_between_threads(term: Term, inputs: Mapping[str, Input]) -> bool:
         return factor.op in (TermOp.ITE, TermOp.NEG, TermOp.ABS, *EXTREMA) and all(map(is_short, factor.real_args))
 
     def rounds(element: Term) -> bool:
-        if element.op in (TermOp.ITE, TermOp.NEG):
-            return any(map(rounds, element.real_args))
-        return (
-            element.op in (TermOp.MUL, TermOp.DIV)
-            and not all(map(is_short, element.args))
-            and _may_be_a_product(element)
-        )
+        return any(step.op is not TermOp.MUL or not all(map(is_short, step.args)) for step in _fusable(element))
 
     return any(total.data and total.data.by == "reduce" and rounds(total.body) for total in _sums_outside_peaks(term))
 
@@ -156,12 +150,18 @@ def rounded_unless_fused(operand: Term, site: str) -> Term:
 
 
 @memoised
-def _may_be_a_product(term: Term) -> bool:
-    if term.op is TermOp.HOLE:
-        return isinstance(term.data[0], Term) and not term.data[2]  # what a loop carries, and not a combiner's operand
-    passes_on = term.op in (TermOp.ITE, TermOp.NEG, *EXTREMA) and not is_peak(term)
-    rounds = term.op in (TermOp.MUL, TermOp.DIV) and not any(map(is_a_power_of_two, term.args))
-    return rounds or (passes_on and any(map(_may_be_a_product, term.real_args)))
+def _fusable(term: Term) -> frozenset[Term]:
+    """The steps that may end in a product, and be this very float once the compiler has removed idle steps."""
+    if term.op is TermOp.HOLE:  # what a loop carries, and not a combiner's operand
+        return frozenset([term] if isinstance(term.data[0], Term) and not term.data[2] else [])
+    if is_peak(term) or is_narrow(term) or _is_a_dot(term) or term.op is TermOp.EXP or is_constant(term):
+        return frozenset()
+    is_a_product = term.op in (TermOp.MUL, TermOp.DIV) and not any(
+        map(is_a_power_of_two, term.args[term.op is TermOp.DIV :])
+    )
+    if is_a_product or term.op in FUNCTIONS - {TermOp.NEG, TermOp.ABS}:
+        return frozenset([term])
+    return frozenset().union(*map(_fusable, term.real_args))
 
 
 @memoised

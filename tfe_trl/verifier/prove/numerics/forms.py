@@ -6,11 +6,12 @@ A form leaves out a sign or a mask only if it is the whole value's. Any other ma
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.integers import by_rank, linear_parts
-from tfe_trl.terms.substitute import replace, substitute
+from tfe_trl.terms.integers import by_rank
+from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import is_peak
@@ -120,26 +121,35 @@ def _step(data: object, operands: Iterable[Term]) -> Term:
 @memoised
 def with_places(term: Term) -> Term:
     """With each read named after its place among those of its tensor, so that a form tells a + b + c from c + b + a."""
-    steps = _outside_reductions(term)
-    reads = [step for step in steps if step.reads_a_real]
-    places = {read: [linear_parts(index) for index in read.indices] for read in reads}
+    steps = _outside_shifts(term)
+    reads, summed = [x for x in steps if x.reads_a_real], {x.variable for x in steps if x.op is TermOp.SUM}
 
-    def named(read: Term) -> Term:
-        others = [places[other] for other in reads if other.name == read.name]
-        if any(a[1] != b[1] for other in others for a, b in zip(other, places[read], strict=True)):
-            return t.read(f"{read.name} {read.rank}", read.indices)
-        offsets = [own - min(other[axis][0] for other in others) for axis, (own, _) in enumerate(places[read])]
-        return t.read(f"{read.name} {offsets}", read.indices)
+    def place(read: Term, axis: int) -> object:
+        """An index that a sum moves is in the form already."""
+        if not (own := read.indices[axis]).free.isdisjoint(summed):
+            return None
+        indices = (other.indices[axis] for other in reads if other.name == read.name)
+        gaps = [t.sub(own, index) for index in indices if index.free.isdisjoint(summed)]
+        return max(gap.data for gap in gaps) if all(gap.op is TermOp.INT for gap in gaps) else f"at {own.rank}"
 
-    sums = {s: t.rebuild(s, [s.variable, s.count, with_places(s.body)]) for s in steps if s.op is TermOp.SUM}
-    kept = {step: step for step in steps if is_peak(step) or step.op is TermOp.LOG}
-    return replace(term, {read: named(read) for read in reads} | sums | kept)
+    @cache
+    def named(step: Term) -> Term:
+        if step.reads_a_real:
+            return t.read(f"{step.name} {[place(step, axis) for axis in range(len(step.indices))]}", step.indices)
+        if _is_closed(step) or step.sort is not Sort.REAL or TermOp.READ not in step.ops:
+            return step
+        return t.rebuild(step, [named(arg) for arg in step.args])
+
+    return named(term)
 
 
 @memoised
-def _outside_reductions(term: Term) -> frozenset[Term]:
-    is_closed = is_peak(term) or term.op in (TermOp.SUM, TermOp.LOG)
-    return frozenset([term]).union(*map(_outside_reductions, () if is_closed else term.real_args))
+def _outside_shifts(term: Term) -> frozenset[Term]:
+    return frozenset([term]).union(*map(_outside_shifts, () if _is_closed(term) else term.real_args))
+
+
+def _is_closed(term: Term) -> bool:
+    return is_peak(term) or term.op is TermOp.LOG
 
 
 @memoised
@@ -170,7 +180,7 @@ def unless_masked(term: Term) -> Term:
 @memoised
 def unshifted_tensors(exponent: Term) -> frozenset[str]:
     """Those outside its maxima and logarithms."""
-    if is_peak(exponent) or exponent.op is TermOp.LOG:
+    if _is_closed(exponent):
         return frozenset()
     if exponent.reads_a_real:
         return frozenset([exponent.name])

@@ -66,7 +66,7 @@ def ingredients(term: Term) -> frozenset[Member]:
         term.op is not TermOp.ITE and not is_peak(term) and sum(map(bool, map(unshifted_tensors, term.real_args))) > 1
     )
     if is_score(term) or term.op is TermOp.READ or (is_a_blend and term.op is not TermOp.APPROXIMATION):
-        spelling = spelling_of(with_places(term) if is_a_blend else term)
+        spelling = spelling_of(with_places(term))
         return frozenset([(Ingredient(spelling.form, tensors(term), (), spelling.is_negated),)])
     if (term.op is TermOp.LOG and TermOp.EXP in term.ops) or not term.real_args:
         return frozenset()
