@@ -115,6 +115,11 @@ z = tl.dot(tl.where(d >= 2, q, 0.0), k) * 2 * 0.5
 s, other = z + a + b, z + {}"""
 LATE = TWO_SPELLINGS.replace("(top - new)", "((top - new) * scale)").replace("(s - new)", "((s - new) * scale)")
 LATE = LATE.replace("(other - new)", "((other - new) * scale)")
+AMPLIFIED = """e, a = tl.exp(x - m), tl.load(X + tl.program_id(0) * N).to(tl.float32)
+b = tl.load(X + tl.program_id(0) * N + 1, N > 1, 0.0).to(tl.float32)
+near_one = {}
+y = e / tl.sum(e) * tl.exp(tl.clamp((near_one - 1) * b * 0.25, -4.0, 4.0))"""
+MORE_CUBED = LINEAR_GELU.format("y + b").replace("g * g * g", "(g * g * g + {})")
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -323,7 +328,7 @@ REFUSED = [
     ("capped attention", CAPPED.format("(2 * tl.sigmoid(z) - 1)"), UNEQUAL),
     ("capped attention", CAPPED.format("(2 * bf16(tl.sigmoid(2 * z)) - 1)"), ""),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), "scaled up"),
-    ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", INFLATED), "scaled up"),
+    ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", INFLATED), "amplifies"),
     ("attention's end", TWO_PASSES.format("tl.fma(s, c, -new * c)"), "otherwise"),
     ("sigmoid", DEAD_ARM, "inside another comparison"),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", SCALED_DOWN), "scaled up"),
@@ -338,6 +343,10 @@ REFUSED = [
     ("attention", LATE.format(REORDERED.format("b + a")), "overflow"),
     *[("attention", TWO_SPELLINGS.format(DISGUISED.format(idle)), "exp")
       for idle in (" * 1.0", " / 1.0", " - 0.0", ".to(tl.float64).to(tl.float32)")],
+    ("softmax", AMPLIFIED.format("tl.exp(tl.clamp(a * 41 * (1 / 41) - a, -0.01, 0.01))"), "in an exponent"),
+    ("softmax", AMPLIFIED.format("tl.exp(tl.clamp(tl.maximum(a, a * 41 * (1 / 41)) - a, -0.01, 0.01))"), "exp"),
+    ("linear_gelu", MORE_CUBED.format("(b * b * b * 41 * (1 / 41) - b * b * b)"), "only a part"),
+    ("linear_gelu", MORE_CUBED.format("g * b * (b * 41 * (1 / 41) - b)"), "only a part"),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

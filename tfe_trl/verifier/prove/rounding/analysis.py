@@ -15,12 +15,12 @@ from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, RO
 from tfe_trl.terms.term import Term, TermOp, memoised
 from tfe_trl.verifier.intervals import LARGEST_DIVISOR, Interval
 from tfe_trl.verifier.prove.constants import LOG_2, is_constant
-from tfe_trl.verifier.prove.made import is_peak
+from tfe_trl.verifier.prove.made import is_peak, is_shift
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.arithmetic import NEGLIGIBLE, NOTHING, Arithmetic, Where, refuse_stray, sign_of
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, Sign, number, size_of
-from tfe_trl.verifier.prove.rounding.exponentials import Exponentials
+from tfe_trl.verifier.prove.rounding.exponentials import Exponentials, unscaled
 from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM
 from tfe_trl.verifier.prove.scope import Scope
 
@@ -30,6 +30,7 @@ _STEEPEST = 1.13  # erf's slope at 0
 _MOST_IN_A_DIVISOR = 2.0**-5  # a relative error, whose square is neglected
 _LEAST_IN_A_FUNCTION = 2.0**-100  # an absolute error of tanh above this counts against its size, which is 1
 _BOUNDED_LOGARITHM = 128
+_NEVER_AMPLIFY = (TermOp.ADD, TermOp.SUB, TermOp.NEG, TermOp.ITE, TermOp.ABS, TermOp.MIN, TermOp.MAX)
 
 
 class Analysis(Arithmetic):
@@ -128,12 +129,14 @@ class Analysis(Arithmetic):
     def _exponent(self, term: Term, where: Where) -> Error:
         """The operand's error, with all that is not relative as its `offset`."""
         error = self.of(term.operand, where)
+        if _has_a_weight(term.operand):
+            raise NoBound(term, "{} amplifies the error of a shifted exponential")
         offset = self._absolute(error)
         if error.terms is not t.ZERO and (error.is_narrowed or offset > error.offset + NEGLIGIBLE):
             self._exponentials.note(term, error.terms, where.scope)
             is_moot = partial(self._underflows, term)
             roundings, in_all = self._allowance.of_exponent(term.operand, error, where.scope, is_moot)
-            if in_all and (term.op is not TermOp.EXP or not in_all <= _MOST_IN_A_WEIGHT):
+            if in_all and not (_is_a_weight(term) and in_all <= _MOST_IN_A_WEIGHT):
                 raise NoBound(term.operand, "{} may cancel, and leave its operands' rounding errors in an exponent")
             error, offset = error._replace(steps=error.steps + in_all / _PER_STEP), error.offset + roundings
         else:
@@ -145,6 +148,22 @@ class Analysis(Arithmetic):
     def _underflows(self, term: Term, case: Scope) -> bool:
         """Over the reals too, so without what comparisons of floats say."""
         return term.op is TermOp.EXP and self._ranges.within(term.operand, case).hi < -_LAST_EXPONENT
+
+
+def _is_a_weight(term: Term) -> bool:
+    """Its error is booked as a move of the formula's exponent, which is less than it is."""
+    return term.op is TermOp.EXP and is_shift(unscaled(term.operand).subject)
+
+
+@memoised
+def _has_a_weight(exponent: Term, is_scaled: bool = False) -> bool:
+    """Other than in a maximum, or in a logarithm that is added with a constant factor, whose `steps` follow it."""
+    if is_peak(exponent) or TermOp.EXP not in exponent.ops or (exponent.op is TermOp.LOG and not is_scaled):
+        return False
+    by_a_constant = exponent.op in (TermOp.MUL, TermOp.DIV) and is_constant(exponent.right)
+    by_a_constant = by_a_constant or (exponent.op is TermOp.MUL and is_constant(exponent.left))
+    keeps = by_a_constant or exponent.op in _NEVER_AMPLIFY
+    return _is_a_weight(exponent) or any(_has_a_weight(arg, is_scaled or not keeps) for arg in exponent.real_args)
 
 
 @memoised

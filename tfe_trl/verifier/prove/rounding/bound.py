@@ -14,6 +14,7 @@ from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.analysis import Analysis
 from tfe_trl.verifier.prove.rounding.arithmetic import Where
 from tfe_trl.verifier.prove.rounding.error import NoBound
+from tfe_trl.verifier.prove.rounding.factors import refuse_parts_of_factors
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.modelled import with_the_models_roundings
 from tfe_trl.verifier.prove.rounding.vocabulary import refuse_foreign_steps
@@ -47,6 +48,7 @@ def allowances(workspace: Workspace, value: Term, scope: Scope, tensor: str, ind
             raise
         value, analysis = found[0], _bounded(workspace, found[0], Formula(found[1]), scope, cases, dtype)
     refuse_foreign_steps(workspace.normal, written, formula, scope)
+    refuse_parts_of_factors(workspace.normal, written, formula.result, scope)
     ranges.sharpener.presumed.clear()
     entering = {outline(rounding) for rounding in analysis.entering_dots}
     return [words for step in subterms(value) if (words := _in_words(step, entering))]
