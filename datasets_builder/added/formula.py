@@ -23,10 +23,8 @@ from tfe_trl.datasets_builder.pytorch.symbolic_sizes import always, term_of
 from tfe_trl.spec import encoding
 from tfe_trl.spec.problem import Input, Launch, Module, Output, Problem, TensorRef
 from tfe_trl.terms import build as t
-from tfe_trl.terms.integers import factors_of, linear_parts
 from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, subterms
-from tfe_trl.terms.term_ops import POLYNOMIALS
 
 _NO_AXIS = (t.integer(1),)
 _FAMILIES = {  # the first that one of its operations belongs to
@@ -53,7 +51,7 @@ def problem_of(key: str, call: Call, traced: Trace, ranges: Mapping[str, Input])
         dtype, shape = dtype_name(value.data.dtype, "its result"), it.shape(value) or _NO_AXIS
         index, named = tuple(map(it.variable, shape)), tuple(t.var(f"i{axis}") for axis in range(len(shape)))
         term = _written(t.to_real(numeric(it.at(value, index[: len(value.shape)]))))
-        term = simplify(rewrite(term, TermOp.TO_REAL, lambda x: _in_reals(x.operand)), it.extents)
+        term = simplify(rewrite(term, TermOp.TO_REAL, lambda x: t.in_reals(x.operand)), it.extents)
         check_is_number(term)
         term = naming.name_bound_variables(substitute(term, plain | dict(zip(index, named, strict=True))))
         term = naming.name_constants(rewrite(term, TermOp.READ, lambda x: t.read(x.name, x.indices, x.sort)))
@@ -73,17 +71,6 @@ def problem_of(key: str, call: Call, traced: Trace, ranges: Mapping[str, Input])
     spec = Problem(key, _family(traced, outputs), inputs, outputs, {}, {}, call.domains, launch, module)
     rounds_to = {dtype_name(value.data.dtype, "") for value in traced.values if value.is_narrow}
     return as_stored(spec if rounds_to == {spec.dtype} else spec.all_in_fp32)
-
-
-def _in_reals(whole: Term) -> Term:
-    """An integer that comparisons of floats decide, as the prover has it in a kernel."""
-    if whole.has_reals and whole.op is TermOp.ITE:
-        return t.ite(whole.condition, *map(_in_reals, whole.arms))
-    if whole.has_reals and whole.op in POLYNOMIALS:
-        constant, monomials = linear_parts(whole)
-        products = (reduce(t.mul, map(_in_reals, factors_of(x)), t.real(c)) for x, c in monomials.items())
-        return reduce(t.add, products, t.real(constant))
-    return t.to_real(whole)
 
 
 def _written(term: Term, reached: Term = t.TRUE) -> Term:

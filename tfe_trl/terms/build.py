@@ -14,7 +14,7 @@ from functools import partial, reduce
 from tfe_trl.terms import integers
 from tfe_trl.terms.integers import by_rank, combine, integer
 from tfe_trl.terms.term import BINDERS, UNBOUNDED, Sort, Term, TermOp, make
-from tfe_trl.terms.term_ops import ARITHMETIC, FUNCTIONS
+from tfe_trl.terms.term_ops import ARITHMETIC, FUNCTIONS, POLYNOMIALS
 
 Operand = Term | int | Fraction
 
@@ -51,6 +51,17 @@ def to_real(value: Operand) -> Term:
     if term.sort is Sort.REAL:
         return term
     return real(term.data) if term.op is TermOp.INT else make(TermOp.TO_REAL, Sort.REAL, (term,))
+
+
+def in_reals(whole: Term) -> Term:
+    """An integer that comparisons of floats decide, in the one form that formulas and kernels share."""
+    if whole.has_reals and whole.op is TermOp.ITE:
+        return ite(whole.condition, *map(in_reals, whole.arms))
+    if whole.has_reals and whole.op in POLYNOMIALS:
+        constant, monomials = integers.linear_parts(whole)
+        products = (reduce(mul, map(in_reals, integers.factors_of(x)), real(c)) for x, c in monomials.items())
+        return reduce(add, products, real(constant))
+    return to_real(whole)
 
 
 def _same_sort(left: Operand, right: Operand) -> tuple[Term, Term]:

@@ -10,7 +10,7 @@ from functools import partial
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import formula as formula_text
-from tfe_trl.terms.term import Term, TermOp, subterms
+from tfe_trl.terms.term import Sort, Term, TermOp, subterms
 from tfe_trl.terms.term_ops import EXTREMA, INTEGER_DIVISIONS
 from tfe_trl.triton_ir.program import Program
 from tfe_trl.verifier.leads import Attempt, Explain, Lead, Obligation
@@ -161,6 +161,8 @@ class _Proof:
                 guard = t.and_(within(index, self._goal.shapes[store.tensor]), found)
                 store = replace(store, guard=guard, counters=(), lanes=(), index=index, stored=stored)
         formula = self._goal.element(store.tensor, store.index)
+        if stored.sort is Sort.INT:
+            stored = t.in_reals(stored)
         if not store.guard.has_reals and self._is_defined(store, stored):
             stored = with_the_formulas_maxima(self._workspace, stored, formula, Scope(store.guard))
         self._goal.expect_sums_of(stored, formula)

@@ -51,6 +51,8 @@ class Recipes:
 
     def for_rounding(self) -> Iterator[Recipe]:
         """For a kernel that may well be right over the reals: first what makes it overflow or cancel."""
+        if not self.floats:
+            return iter(self)
         first = [self.base, self.large()], self.suspected(), self.opposed(), self.beside_massive_rows(), self.peaked()
         then = self.extremes(), self.nearly_constant(), self.swept(), self.at_offsets()
         return _distinct(chain(*first, *then, self))

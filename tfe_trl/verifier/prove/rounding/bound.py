@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.opcodes import Opcode
-from tfe_trl.terms.term import Term, TermOp, subterms
+from tfe_trl.terms.term import Sort, Term, TermOp, subterms
+from tfe_trl.terms.term_ops import EXTREMA
 from tfe_trl.triton_ir.program import Program
 from tfe_trl.verifier.intervals import is_narrow
 from tfe_trl.verifier.prove.numerics.ranges import Known
@@ -22,6 +26,7 @@ from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.workspace import Workspace
 
 _KEEP_SUBNORMALS = {Opcode.ADDF, Opcode.SUBF, Opcode.MULF, Opcode.FMA, Opcode.ABSF, Opcode.POWF}  # but for libdevice
+_EXACT = {TermOp.READ, TermOp.TO_REAL, TermOp.ITE, TermOp.NEG, TermOp.ABS, *EXTREMA}
 
 
 def flushes_everywhere(program: Program) -> bool:
@@ -35,6 +40,9 @@ def allowances(workspace: Workspace, value: Term, scope: Scope, tensor: str, ind
     """Raises `NoBound`. The ranges also meet the side conditions that the algebra took for granted."""
     ranges, problem = workspace.ranges, workspace.goal.candidate.problem
     dtype = problem.outputs[tensor].dtype
+    if not DTYPES[dtype].is_float:
+        _refuse_inexact_steps(value, workspace.flushes)
+        return []
     if not (cases := ranges.fitting_cases(value, scope, dtype)):
         step, trouble = ranges.first_trouble(value, scope)
         raise NoBound(step, f"in {{}}, {trouble}")
@@ -50,6 +58,17 @@ def allowances(workspace: Workspace, value: Term, scope: Scope, tensor: str, ind
     ranges.sharpener.presumed.clear()
     entering = {outline(rounding) for rounding in analysis.entering_dots}
     return [words for step in subterms(value) if (words := _in_words(step, entering))]
+
+
+def _refuse_inexact_steps(value: Term, flushes: bool) -> None:
+    """An integer or a boolean must be matched exactly, so no float that decides it may be rounded."""
+    for step in subterms(value):
+        if step.op is TermOp.REAL:
+            is_exact = abs(step.data) < 2**127 and float(np.float32(step.data)) == step.data
+        else:
+            is_exact = step.sort is not Sort.REAL or (step.op in _EXACT and not flushes)
+        if not is_exact:
+            raise NoBound(step, "{} may be rounded, and an output that is no float must be exact")
 
 
 def _bounded(
