@@ -297,7 +297,9 @@ class Solver:
                 known = known.intersect(relation(self._value(t.integer(int(bound)))))
         if symbol.op is TermOp.READ:
             tensor = self._inputs[symbol.name]
-            known = known.intersect(self._set(t.or_(t.le(int(tensor.lo), symbol), *[t.eq(symbol, v) for v in tensor.also])))
+            known = known.intersect(
+                self._set(t.or_(t.le(int(tensor.lo), symbol), *[t.eq(symbol, v) for v in tensor.also]))
+            )
         if symbol.op is TermOp.MOD:
             known = known.intersect(self._set(t.or_(t.le(symbol.right, 0), t.lt(symbol, symbol.right))))
         return known

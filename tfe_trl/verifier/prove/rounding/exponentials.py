@@ -11,7 +11,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.substitute import replace, substitute
 from tfe_trl.terms.term import Term, TermOp, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 from tfe_trl.verifier.prove.goal import same, twins
@@ -21,7 +21,7 @@ from tfe_trl.verifier.prove.numerics.ingredients import core, ingredients, is_sc
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import residue
 from tfe_trl.verifier.prove.rounding.error import NoBound
-from tfe_trl.verifier.prove.scope import Scope
+from tfe_trl.verifier.prove.scope import Scope, conjuncts
 
 _HARMLESS_RESIDUE = 2.0**-8
 _MODEST_TERMS = 2.0**13  # a few roundings of which are such a residue
@@ -42,7 +42,8 @@ class Exponentials:
 
     def note(self, power: Term, terms: Term, scope: Scope) -> None:
         """`terms` are those on which its exponent errs. Raises `NoBound`."""
-        use = _Use(power.operand, scope, frozenset(read.name for _, read in _reads(terms)), defaultdict(set))
+        exponent = replace(power.operand, dict.fromkeys(conjuncts(scope.facts), t.TRUE))  # such masks change nothing
+        use = _Use(exponent, scope, frozenset(read.name for _, read in _reads(terms)), defaultdict(set))
         if (
             differs_between_threads(power.operand, self._inputs)
             and self._ranges.anywhere(terms).magnitude > _MODEST_TERMS
