@@ -138,8 +138,9 @@ def test_code_that_would_take_minutes_to_compile_is_invalid(translated):
 
 
 def test_the_docs_state_every_limit():
-    page = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
-    stated = set(re.findall(r"\d[\d,]*\d|\d", page[page.index("## Limits") :].split("\n## ")[0]))
+    pages = [(Path(__file__).parents[2] / "docs" / name).read_text() for name in ("kernels.md", "programs.md")]
+    sections = " ".join(page[page.index("## Limits") :].split("\n## ")[0] for page in pages)
+    stated = set(re.findall(r"\d[\d,]*\d|\d", sections))
     assert {f"{value:,}" for name, value in vars(limits).items() if name.startswith("MAX_")} <= stated
 
 
