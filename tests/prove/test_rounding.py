@@ -120,6 +120,11 @@ b = tl.load(X + tl.program_id(0) * N + 1, N > 1, 0.0).to(tl.float32)
 near_one = {}
 y = e / tl.sum(e) * tl.exp(tl.clamp((near_one - 1) * b * 0.25, -4.0, 4.0))"""
 MORE_CUBED = LINEAR_GELU.format("y + b").replace("g * g * g", "(g * g * g + {})")
+NEAR_ONE = "tl.exp(tl.clamp(tl.maximum(a, a * 41 * (1 / 41)) - a, -0.002, 0.002))"
+FIRST = "e, a = tl.exp(x - m), tl.load(X + tl.program_id(0) * N).to(tl.float32)\ny = e / tl.sum(e)\n"
+TWO_BASES = """t = tl.maximum(a - m, -40.0)
+l = tl.log(tl.exp2(t * 1.4427) * tl.exp(-t))
+y *= tl.exp(tl.maximum((tl.maximum(l, -1.0) + 4) * 256, 0.5) - 1024)"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -328,7 +333,7 @@ REFUSED = [
     ("capped attention", CAPPED.format("(2 * tl.sigmoid(z) - 1)"), UNEQUAL),
     ("capped attention", CAPPED.format("(2 * bf16(tl.sigmoid(2 * z)) - 1)"), ""),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), "scaled up"),
-    ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", INFLATED), "amplifies"),
+    ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", INFLATED), ""),
     ("attention's end", TWO_PASSES.format("tl.fma(s, c, -new * c)"), "otherwise"),
     ("sigmoid", DEAD_ARM, "inside another comparison"),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", SCALED_DOWN), "scaled up"),
@@ -347,6 +352,9 @@ REFUSED = [
     ("softmax", AMPLIFIED.format("tl.exp(tl.clamp(tl.maximum(a, a * 41 * (1 / 41)) - a, -0.01, 0.01))"), "exp"),
     ("linear_gelu", MORE_CUBED.format("(b * b * b * 41 * (1 / 41) - b * b * b)"), "only a part"),
     ("linear_gelu", MORE_CUBED.format("g * b * (b * 41 * (1 / 41) - b)"), "only a part"),
+    ("softmax", FIRST + f"y *= tl.exp(tl.maximum((tl.log({NEAR_ONE}) + 1) * 1024, 0.5) - 1024)", "too often"),
+    ("softmax", FIRST + TWO_BASES, "too often"),
+    ("loss", LOSS + f"a = tl.load(X + row * V).to(tl.float32)\ny = m + log - picked + (256 * {NEAR_ONE} - 256)", "too"),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

@@ -43,6 +43,7 @@ LEAST_RESULT = 2.0**-50
 _SHARE_OF_THE_LARGEST_RESULT, _MOST_FLUSHED = 2.0**-120, 2.0**-28  # the model's own factors underflow too
 _SPACINGS = 4  # of the output's subnormals
 _GROWTH_OF_A_ROUNDED_OPERAND = 2
+_MOST_OF_WEIGHTS = 2.0**18  # roundings, as a fused x · c − max(x) · c has at large logits
 _LEAST_SCALE = 0.49  # of an exponent, to the formula's: a half, as in a tanh made of exp(x) and exp(−x)
 _CANCELS = "{} may cancel where the formula does not, and leave its operands' rounding errors"
 _TOO_MANY = "{} is rounded too often, or amplifies its rounding errors"
@@ -176,7 +177,7 @@ class Allowance:
     def _roundings(self, step: Term, error: Error, factor: float, most: float) -> float:
         if factor == math.inf or (error.is_narrowed and factor > _GROWTH_OF_A_ROUNDED_OPERAND):
             raise NoBound(step, _CANCELS)
-        if not factor * error.depth <= most:
+        if not factor * error.depth <= most or not max(1, factor) * error.of_weights <= _MOST_OF_WEIGHTS:
             raise NoBound(step, _TOO_MANY)
         return error.relative + factor * error.depth
 
@@ -199,6 +200,10 @@ class Allowance:
         """Then this factor of a sum's terms may be rounded."""
         own, scored = _scaled_input(operand), self._formula.scored
         return self._is_fine_enough(operand) and own in scored and _scaled_input(other) in scored - {own}
+
+    def weighs(self, term: Term) -> bool:
+        """Whether it reads a tensor whose elements the formula sums with weights."""
+        return not self._formula.weighted.isdisjoint(tensors(term))
 
     def is_a_weight(self, operand: Term, other: Term) -> bool:
         """Likewise."""

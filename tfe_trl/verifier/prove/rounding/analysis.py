@@ -25,12 +25,10 @@ from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM
 from tfe_trl.verifier.prove.scope import Scope
 
 _LAST_EXPONENT = 104.0  # past it, exp underflows or overflows
-_MOST_IN_A_WEIGHT, _PER_STEP = 2.0**17, 64  # of a fused x · c − max(x) · c, and how many of those make a step
 _STEEPEST = 1.13  # erf's slope at 0
 _MOST_IN_A_DIVISOR = 2.0**-5  # a relative error, whose square is neglected
 _LEAST_IN_A_FUNCTION = 2.0**-100  # an absolute error of tanh above this counts against its size, which is 1
 _BOUNDED_LOGARITHM = 128
-_NEVER_AMPLIFY = (TermOp.ADD, TermOp.SUB, TermOp.NEG, TermOp.ITE, TermOp.ABS, TermOp.MIN, TermOp.MAX)
 
 
 class Analysis(Arithmetic):
@@ -68,9 +66,10 @@ class Analysis(Arithmetic):
         error = self.of(operand, where)
         error = self._as_relative(error._replace(underflow=error.underflow + FLUSHED), interval, MOST_WITHOUT_A_SUM)
         if not error.is_relative:
+            error = error.in_full()
             roundings = self._allowance.of_operand(operand, error.without_offset(), where.scope)
             error = error._replace(relative=roundings, depth=0, terms=t.ZERO, offset=0, is_centred=True)
-        if not error.relative * UNIT + error.coarse <= _MOST_IN_A_DIVISOR:
+        if not (error.relative + error.of_weights) * UNIT + error.coarse <= _MOST_IN_A_DIVISOR:
             raise NoBound(operand, "{} is rounded too often")
         if error.underflow and interval.least_magnitude:
             raise NoBound(operand, "{} may lose its value to underflow")
@@ -85,7 +84,7 @@ class Analysis(Arithmetic):
     def on_log(self, term: Term, where: Where) -> Error:
         if term is LOG_2:  # mostly no step at all, but how exp2 and log2 are written
             return Error(size_of(term), Sign(), 1)
-        error = self._settled(term.operand, self._ranges.away_from_zero(term.operand, *where), where)
+        error = self._settled(term.operand, self._ranges.away_from_zero(term.operand, *where), where).in_full()
         refuse_stray(error.stray, "a logarithm")
         largest, operand = self._largest(term, where), term.operand
         is_bounded = largest <= _BOUNDED_LOGARITHM
@@ -110,6 +109,8 @@ class Analysis(Arithmetic):
         steps = max(error.steps + EXPONENT_ROUNDINGS, min(relative, MOST_WITHOUT_A_SUM))
         if not self._allowance.counts_once(term.operand, relative) or _is_exponential(term.operand):
             relative, steps = relative * max(1, reach), steps + relative * max(1, reach)
+        elif _is_a_weight(term):
+            error = error._replace(of_weights=error.of_weights + relative * reach)
         if reach > 1:
             refuse_stray(error.stray, "an exponential")
         size = size_of(term, self._largest(term, where))
@@ -128,17 +129,15 @@ class Analysis(Arithmetic):
 
     def _exponent(self, term: Term, where: Where) -> Error:
         """The operand's error, with all that is not relative as its `offset`."""
-        error = self.of(term.operand, where)
-        if _has_a_weight(term.operand):
-            raise NoBound(term, "{} amplifies the error of a shifted exponential")
+        error = self.of(term.operand, where).in_full()
         offset = self._absolute(error)
         if error.terms is not t.ZERO and (error.is_narrowed or offset > error.offset + NEGLIGIBLE):
-            self._exponentials.note(term, error.terms, where.scope)
+            apart = self._exponentials.note(term, error.terms, where.scope)
             is_moot = partial(self._underflows, term)
             roundings, in_all = self._allowance.of_exponent(term.operand, error, where.scope, is_moot)
-            if in_all and not (_is_a_weight(term) and in_all <= _MOST_IN_A_WEIGHT):
+            if in_all and not _is_a_weight(term):
                 raise NoBound(term.operand, "{} may cancel, and leave its operands' rounding errors in an exponent")
-            error, offset = error._replace(steps=error.steps + in_all / _PER_STEP), error.offset + roundings
+            error, offset = error._replace(of_weights=in_all + apart / UNIT), error.offset + roundings
         else:
             error = error._replace(steps=error.steps + offset - error.offset)
         if term.op is TermOp.EXP:
@@ -151,19 +150,7 @@ class Analysis(Arithmetic):
 
 
 def _is_a_weight(term: Term) -> bool:
-    """Its error is booked as a move of the formula's exponent, which is less than it is."""
     return term.op is TermOp.EXP and is_shift(unscaled(term.operand).subject)
-
-
-@memoised
-def _has_a_weight(exponent: Term, is_scaled: bool = False) -> bool:
-    """Other than in a maximum, or in a logarithm that is added with a constant factor, whose `steps` follow it."""
-    if is_peak(exponent) or TermOp.EXP not in exponent.ops or (exponent.op is TermOp.LOG and not is_scaled):
-        return False
-    by_a_constant = exponent.op in (TermOp.MUL, TermOp.DIV) and is_constant(exponent.right)
-    by_a_constant = by_a_constant or (exponent.op is TermOp.MUL and is_constant(exponent.left))
-    keeps = by_a_constant or exponent.op in _NEVER_AMPLIFY
-    return _is_a_weight(exponent) or any(_has_a_weight(arg, is_scaled or not keeps) for arg in exponent.real_args)
 
 
 @memoised

@@ -83,6 +83,7 @@ class Arithmetic(TermInterpreter):
         """Away from 0, an absolute error is a relative one, of up to `most` roundings."""
         if (least := interval.least_magnitude) == 0:
             return error
+        error = error if error.terms is t.ZERO else error.in_full()
         if 0 < (more := error.underflow / UNIT / least) <= most:
             error = error._replace(relative=error.relative + more, steps=error.steps + more, underflow=0)
         if not error.is_relative and not error.is_narrowed and (more := self._absolute(error) / least) <= most:
@@ -167,6 +168,7 @@ class Arithmetic(TermInterpreter):
         if a.sign == b.sign:
             return self._rounded(errors.worse(a, b), term.op, self._least)
         refuse_stray(a.stray or b.stray, "a sum that may cancel")
+        a, b = (x if self._allowance.weighs(arg) else x.in_full() for x, arg in zip((a, b), term.args, strict=True))
         shifts = [is_shift(arg) for arg in term.args]
         other, shift = (a, b) if shifts[1] else (b, a)
         if shifts[0] == shifts[1] or term.data == ONE_BY_ONE or shift.is_narrowed:
@@ -179,7 +181,7 @@ class Arithmetic(TermInterpreter):
         elif is_constant(other.size) and other.terms is t.ZERO and not other.is_narrowed:
             lost = (other.relative + shift.relative) * self._ranges.anywhere(other.size).magnitude
             total = errors.worse(a, b)._replace(relative=shift.relative)
-            total = total._replace(offset=total.offset + lost, is_centred=False)
+            total = total._replace(offset=total.offset + lost, steps=total.steps + lost, is_centred=False)
         else:
             total = errors.shifted_sum(other, shift)
         return self._rounded(total._replace(sign=sign_of(term)), term.op, self._least)
@@ -209,6 +211,8 @@ class Arithmetic(TermInterpreter):
             sign = each.sign if has_one_sign else sign_of(term)
             return error._replace(sign=sign, relative=each.relative + roundings, terms=total(each.terms))
         refuse_stray(each.stray, "a sum that may cancel")
+        if not self._allowance.weighs(body):
+            each, error = each.in_full(), error._replace(of_weights=0)
         depth = each.relative + each.depth + roundings
         return error._replace(sign=sign_of(term), relative=0, depth=depth, terms=error.size, is_centred=False)
 

@@ -63,6 +63,7 @@ class Error(NamedTuple):
     is_narrowed: bool = False  # whether an operand of a dot was rounded, as the formula allows
     is_centred: bool = True  # whatever may have cancelled was then squared
     inexact: Term | None = None  # `size`, but 0 where a choice takes an exact value
+    of_weights: float = 0.0  # more of `relative` and of `depth`, which only moves the exponents of a softmax
 
     @property
     def is_relative(self) -> bool:
@@ -70,11 +71,16 @@ class Error(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        return self.is_relative and not (self.relative or self.coarse or self.is_narrowed)
+        return self.is_relative and not (self.relative or self.of_weights or self.coarse or self.is_narrowed)
 
     @property
     def inexact_size(self) -> Term:
         return t.ZERO if self.is_exact else self.inexact or self.size
+
+    def in_full(self) -> Error:
+        """For any use but that of a weight."""
+        depth = self.depth + self.of_weights * (self.terms is not t.ZERO)
+        return self._replace(relative=self.relative + self.of_weights, depth=depth, of_weights=0)
 
     def without_offset(self) -> Error:
         if not self.offset:
@@ -130,6 +136,7 @@ def worse(a: Error, b: Error) -> Error:
         max(a.bias, b.bias),
         a.is_narrowed or b.is_narrowed,
         a.is_centred and b.is_centred,
+        of_weights=max(a.of_weights, b.of_weights),
     )
 
 
@@ -182,4 +189,5 @@ def product(a: Error, b: Error) -> Error:
         bias=a.bias + b.bias,
         is_narrowed=a.is_narrowed or b.is_narrowed,
         is_centred=a.is_centred and b.is_centred,
+        of_weights=a.of_weights + b.of_weights,
     )

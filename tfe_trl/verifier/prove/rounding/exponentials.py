@@ -34,14 +34,21 @@ class _Use(NamedTuple):
     places: dict[tuple[str, int], set[tuple[Term, Term]]]  # by tensor and axis, when its score reads where
 
 
+class _Shared(NamedTuple):
+    """What two exponents have in common."""
+
+    forms: list[Term]
+    residue: float  # by which they may differ all the same
+
+
 class Exponentials:
     def __init__(self, ranges: Ranges) -> None:
         self._ranges, self._solver = ranges, ranges.normal.state.solver
         self._inputs = ranges.normal.state.goal.candidate.inputs
         self._uses: list[_Use] = []
 
-    def note(self, power: Term, terms: Term, scope: Scope) -> None:
-        """`terms` are those on which its exponent errs. Raises `NoBound`."""
+    def note(self, power: Term, terms: Term, scope: Scope) -> float:
+        """How far it may err otherwise than another of its score, whose `terms` those are. Raises `NoBound`."""
         exponent = replace(power.operand, dict.fromkeys(conjuncts(scope.facts), t.TRUE))  # such masks change nothing
         use = _Use(exponent, scope, frozenset(read.name for _, read in _reads(terms)), defaultdict(set))
         if (
@@ -54,27 +61,28 @@ class Exponentials:
                 if index.free <= terms.free:
                     use.places[read.name, axis].add((guard, index))
         self._uses.append(use)
-        if any(use.tensors & other.tensors and self._may_differ(use, other) for other in self._uses):
+        rivals = [(other, self._shared_spelling(use, other)) for other in self._uses if use.tensors & other.tensors]
+        if any(self._may_differ(use, other, shared) for other, shared in rivals):
             raise NoBound(power, "{} must cancel with an exponential of the same score that is rounded otherwise")
+        return max((shared.residue for _, shared in rivals if shared), default=0)
 
-    def _shared_spelling(self, a: _Use, b: _Use) -> list[Term] | None:
-        """Of the steps that decide their errors, if they have one."""
+    def _shared_spelling(self, a: _Use, b: _Use) -> _Shared | None:
         shape = core(with_places(a.exponent))
         # A shape forgets which elements were read, and a factor may be of others than the score's.
         is_enough = _is_linear(a.exponent) or unscaled(a.exponent).subject is unscaled(b.exponent).subject
         if is_enough and shape is core(with_places(b.exponent)):
-            return [shape]
+            return _Shared([shape], 0)
         own, other = ({each[:2] for member in ingredients(use.exponent) for each in member} for use in (a, b))
         if own != other or any(x & y for (_, x), (_, y) in itertools.combinations(own, 2)):
             return None  # a score has two forms
-        largest = max(residue(use.exponent, use.scope, self._ranges, alone=False) for use in (a, b))
-        return [form for form, _ in own] if largest <= _HARMLESS_RESIDUE else None
+        apart = sum(residue(use.exponent, use.scope, self._ranges, alone=False) for use in (a, b))
+        return _Shared([form for form, _ in own], apart) if apart <= 2 * _HARMLESS_RESIDUE else None
 
-    def _may_differ(self, a: _Use, b: _Use) -> bool:
+    def _may_differ(self, a: _Use, b: _Use, shared: _Shared | None) -> bool:
         """On the same elements. Loops over different keys never meet, and one spelling may vary with a sum's lane."""
-        other, spelling = twins(b.scope.bound), self._shared_spelling(a, b)
-        lanes = [v for v in other if any(v in step.free for step in ([a.exponent] if a is b else spelling or ()))]
-        if spelling is not None and not lanes:
+        other, steps = twins(b.scope.bound), [a.exponent] if a is b else shared.forms if shared else []
+        lanes = [v for v in other if any(v in step.free for step in steps)]
+        if shared and not lanes:
             return False
         is_otherwise = t.not_(same(lanes, [other[v] for v in lanes])) if lanes else t.TRUE
         meet = [
