@@ -22,7 +22,12 @@ TUNED = decorated(CONFIGS, "autotune(CONFIGS, [])")
 HEURISTIC = decorated("WIDTH = 1024", "heuristics({'TILE': lambda args: WIDTH})")
 LISTED = "WIDTH = 512\ndef configs():\n    return [triton.Config({'TILE': WIDTH})]"
 
+HIDING = "@triton.heuristics({'TILE': lambda args: ('''\ndef other(): pass\n''', 1024)[1]})\n"
+TWO_DOUBLES = DOUBLE + "old = double\n" + DOUBLE.replace("2 * x", "x")
+
 UNSEEN = {
+    "a def in a decorator": (bound(HIDING + NORM, "smol_norm", args=UNTILED), "Triton would cut other code"),
+    "helpers of one name": (TWO_DOUBLES + norm("* gains", "* double(old(gains))"), "Triton may take `double`"),
     "wrapped": (norm() + "rms = triton.heuristics({'TILE': lambda args: 512})(rms)", "`rms` is bound again"),
     "redefined": (norm() + NORM.replace("* gains", ""), "`rms` is bound again"),
     "maybe replaced": (norm() + "if fast():\n    from other import rms", "`rms` is bound again"),
@@ -62,6 +67,12 @@ def test_ordinary_files_are_still_read(planned, source):
     assert not isinstance(part.job, Refusal) and "TILE=1024" in part.launch
 
 
+def test_configs_that_tritons_cache_would_take_for_one_are_refused(planned):
+    configs = "[triton.Config({'TILE': 1024, 'C': c}) for c in (2, 2.0)]"
+    first, second = planned(decorated("", f"autotune({configs}, [])").replace("):\n", ", C: tl.constexpr):\n", 1)).parts
+    assert not isinstance(first.job, Refusal) and "cache may not tell apart" in str(second.job)
+
+
 def test_an_argument_that_may_be_none_is_not_taken_for_its_other_value(planned):
     source = norm("(H)", "(H), AFTER=CHOICE").replace("):\n", ", AFTER: tl.constexpr):\n", 1)
     dtypes = planned(source + "if wide():\n    CHOICE = tl.float32\nelse:\n    CHOICE = None")
@@ -72,6 +83,7 @@ def test_an_argument_that_may_be_none_is_not_taken_for_its_other_value(planned):
 
 SCALED = "K = tl.constexpr(1)\n" + RIGHT.replace("tl.program_id(0)", "(tl.program_id(0) * K)")
 PLAIN = {
+    "a def in a decorator": RIGHT.replace("@triton.jit", "@triton.jit(do_not_specialize=['''\ndef f(): pass'''])"),
     "a constant": SCALED + "if fast():\n    K = tl.constexpr(2)",
     "in a try": SCALED + "try:\n    K = tl.constexpr(2)\nfinally:\n    pass",
     "by a function": SCALED + "def swap():\n    global K",

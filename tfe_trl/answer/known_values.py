@@ -82,6 +82,10 @@ def plain(value: Any) -> Any:
     return (isinstance(value, Library) and library_constant(value.spelling)) or value
 
 
+def holds_a_list(value: Any) -> bool:
+    return isinstance(value := plain(value), List) or (isinstance(value, tuple) and any(map(holds_a_list, value)))
+
+
 def library_constant(spelling: str | None) -> Dtype | float | None:
     if spelling in allowed.DTYPES:
         return Dtype(spelling)

@@ -10,17 +10,19 @@ from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
 
+from tfe_trl.answer.binding.jit import check_names, check_text
 from tfe_trl.answer.binding.modules import Function
 from tfe_trl.answer.binding.names import Names, Undefined
 from tfe_trl.answer.binding.places import Place, Refusal, Unreadable, as_unsupported
 from tfe_trl.answer.binding.signature import read_signature
-from tfe_trl.answer.known_values import Constexpr, Foreign, Library, Members, is_literal, literal, plain
+from tfe_trl.answer.known_values import Constexpr, Foreign, Library, Members, holds_a_list, is_literal, literal, plain
 from tfe_trl.answer.python_text import dotted, expression, line_pairs
 from tfe_trl.spec import allowed
 from tfe_trl.spec.problem import KERNEL_NAME
 from tfe_trl.verdicts import Kind
 
 RESERVED = frozenset({KERNEL_NAME, *allowed.RESERVED, *vars(builtins)})
+_TRITONS_BUILTINS = frozenset("len list range float int isinstance getattr hasattr print min max".split())
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Assembly:
             raise Unreadable("only running would tell whether to pass a function that may be None")
         if isinstance(value, Library):
             return expression(value.spelling)
+        if holds_a_list(value):
+            raise Unreadable("a kernel's constant holds a list; use a tuple")
         value = plain(value)
         if isinstance(value, Function) or (name and is_literal(value)):
             used = value if isinstance(value, Function) else (str(name), literal(value))
@@ -61,6 +65,7 @@ class Assembly:
         functions: dict[Function, ast.FunctionDef] = {}
         while pending := [used for used in self._uses if isinstance(used, Function) and used not in functions]:
             functions |= {function: self._copied(function) for function in pending}
+        check_names(functions)
         # Only now is every variable known that a name at the top level must not be mistaken for.
         taken = set().union(*map(variables, [entry, *functions.values()]))
         lines, places = [], {}
@@ -85,8 +90,13 @@ class Assembly:
     def _copied(self, function: Function) -> ast.FunctionDef:
         signature = read_signature(function, self._names)
         with as_unsupported(function.place):
+            check_text(function.node, function.module)
             if function is not self._kernel and (signature.configs or signature.heuristics):
                 raise Unreadable(f"`{function.node.name}` is tuned, so it can be launched but not called")
+            # Where no assignment reaches, Triton falls back on the file's name. The assembly would on the built-in.
+            assigned = variables(function.node) - signature.parameters.keys()
+            for name in sorted(assigned & function.module.table.keys() & _TRITONS_BUILTINS):
+                raise Unreadable(f"`{name}` is a variable, a built-in, and a name of the file")
             node = copy.deepcopy(function.node)
             node.decorator_list, node.returns = [], None
             for parameter in node.args.args:

@@ -14,9 +14,10 @@ from typing import Any
 from tfe_trl.answer.binding.arithmetic import Quotient, constant
 from tfe_trl.answer.binding.assembly import Assembly, Source, unused_name
 from tfe_trl.answer.binding.host_launch import HostLaunch, spelled
+from tfe_trl.answer.binding.jit import check_cached
 from tfe_trl.answer.binding.modules import Function
 from tfe_trl.answer.binding.names import Names
-from tfe_trl.answer.binding.places import NotUnderstood, Refusal, Unreadable, as_mistake
+from tfe_trl.answer.binding.places import NotUnderstood, Refusal, Unreadable, as_mistake, as_unsupported
 from tfe_trl.answer.binding.shapes import Box, fixed, settled, unbounded
 from tfe_trl.answer.binding.signature import Parameter, Signature
 from tfe_trl.answer.binding.tensors import DTYPES, Size, Storage, Tensor
@@ -52,6 +53,9 @@ def job(
     for name, given in launch.arguments.items():
         with as_mistake(given.where):
             call.args.append(entry.argument(given.value, signature.parameters[name]))
+        with as_unsupported(signature.function.place):
+            earlier = names.constants.setdefault((signature.function, name), {})
+            check_cached(name, given.value, signature.parameters[name].is_constexpr, earlier)
     _check_grid(launch.grid)
     called = Launch(
         entry.parameters,

@@ -56,14 +56,14 @@ class Evaluator:
             case ast.Tuple(items) | ast.List(items):
                 return self._items(items, lookup)
             case ast.JoinedStr(parts):
-                return _joined([operand(_unformatted(part)) for part in parts], node)
+                return _joined([unwrapped(self.value(_unformatted(part), lookup)) for part in parts], node)
             case ast.Dict(keys, values):
                 entries: dict[str, Any] = {}
                 for key, item in zip(keys, values, strict=True):
                     if key:
-                        entries |= {_of_type(str, operand(key), key): self.value(item, lookup)}
+                        entries |= {_of_type(str, self.value(key, lookup), key): self.value(item, lookup)}
                     else:
-                        entries |= _of_type(dict, operand(item), item)
+                        entries |= _of_type(dict, self.value(item, lookup), item)
                 return entries
             case ast.ListComp(item, loops):
                 return bounded(tuple(self.value(item, inner) for inner in self._trips(loops, lookup)))
@@ -146,6 +146,15 @@ def bounded(items: tuple[Any, ...]) -> tuple[Any, ...]:
     if length(items) > _MOST_ITEMS:
         raise Unreadable(f"a list has more than {_MOST_ITEMS:,} items")
     return items
+
+
+def unwrapped(value: Any, as_index: bool = False) -> Any:
+    """`plain`, for code that knows no `tl.constexpr`. Python takes one for its integer only `as_index`."""
+    if isinstance(value, tuple):
+        return type(value)(unwrapped(item, as_index) for item in value)
+    if isinstance(value, Constexpr) and not (as_index and type(value.value) in (int, Term)):
+        raise Unreadable("a `tl.constexpr` is not its value here; use its `.value`")
+    return plain(value)
 
 
 def _unformatted(part: ast.expr) -> ast.expr:

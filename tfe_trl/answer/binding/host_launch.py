@@ -98,7 +98,7 @@ class Host:
             with as_unsupported(place):
                 self._values[name] = self._names.evaluator.call(heuristic, [self._shown_to(name)], {})
             self._given[name] = Given(None, place)
-        if plain(self._values.get("num_ctas", 1)) != 1:
+        if type(ctas := self._values.get("num_ctas", 1)) is not int or ctas != 1:
             raise Refusal(Kind.UNSUPPORTED, "Clusters of programs (`num_ctas`) are not modelled.")
         arguments = {name: Given(self._values[name], self._given[name].where) for name in self._signature.parameters}
         return HostLaunch(self._grid(), arguments, self._option("num_warps"), self._option("num_stages"))

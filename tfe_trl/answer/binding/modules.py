@@ -98,7 +98,7 @@ class Module:
         """Raises ValueError if `source` is not Python."""
         self.path = path
         self.tree: ast.Module = parse(source)
-        self._lines = lines_of(source)
+        self.lines = lines_of(source)
         self.functions: list[Function] = []  # those of the top level
         self._bound: list[tuple[str, Definition]] = []
         self._read_later: set[str] = set()  # by a lambda or a function, whenever that is called
@@ -110,7 +110,7 @@ class Module:
             raise ValueError("it is nested too deeply") from None
 
     def place(self, line: int) -> Place:
-        return Place(self.path, line, self._lines[line - 1].strip())
+        return Place(self.path, line, self.lines[line - 1].strip())
 
     def check_unchanged(self, *paths: str) -> None:
         for path in filter(self.changed.__contains__, paths):

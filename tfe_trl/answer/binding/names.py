@@ -69,6 +69,7 @@ class Names:
         self.signatures: dict[
             Function, Any
         ] = {}  # of the kernels whose decorators were worked out as they were defined
+        self.constants: dict[tuple[Function, str], dict[str, Any]] = {}  # that each parameter has been launched with
         self.may_be_none: list[Any] = []  # what a name was taken to mean, although it is None on another path
 
     def lookup(self, module: Module, table: Table) -> Lookup:

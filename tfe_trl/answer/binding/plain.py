@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tfe_trl.answer.binding.assembly import variables
+from tfe_trl.answer.binding.jit import check_text
 from tfe_trl.answer.binding.modules import EVERY_OTHER, Function, Module, bound_by
 from tfe_trl.answer.binding.names import Names
 from tfe_trl.answer.binding.places import Unreadable
@@ -38,6 +39,11 @@ def doubt(module: Module, spec: Problem) -> tuple[str, int] | None:
             line = line or dropped.get(path) or module.changed.get(f"{path}[]")
         if line:
             return ONLY_RUNNING.format(path), line
+        for function in (x for x in followed.get(path, ()) if isinstance(x, ast.FunctionDef) and x.decorator_list):
+            try:
+                check_text(function, module)
+            except Unreadable as error:
+                return f"{error}.", function.lineno
     kernel = next((each for each in module.functions if each.node is followed[KERNEL_NAME][-1]), None)
     return _retyped(kernel, spec) if kernel else None
 

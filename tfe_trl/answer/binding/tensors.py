@@ -95,7 +95,7 @@ class Tensor(Members):
 
     def inferred(self, shape: Sequence[Any]) -> tuple[Size, ...]:
         """The shape of a view, with its -1 worked out."""
-        known, whole = positive_sizes([size for size in shape if size != -1]), product(self.shape)
+        known, whole = positive_sizes([size for size in shape if not is_inferred(size)]), product(self.shape)
         if len(known) == len(shape) - 1:
             rest = _cancelled(self.shape, known)
             known = tuple(rest if size == -1 else size for size in shape)
@@ -123,6 +123,10 @@ def _cancelled(whole: Sequence[Size], part: Sequence[Size]) -> Size:
     for size in part:
         left.remove(size) if size in left else divisors.append(size)
     return arithmetic.binary(ast.FloorDiv(), product(left), product(divisors))  # type: ignore[no-any-return]
+
+
+def is_inferred(size: Any) -> bool:
+    return type(size) is int and size == -1
 
 
 def spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ import copy
 from typing import Any, Protocol
 
 from tfe_trl.answer.binding.expressions import quoted
+from tfe_trl.answer.binding.jit import check_text
 from tfe_trl.answer.binding.modules import Function, Opaque
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.known_values import Foreign, Library, Lookup
@@ -90,6 +91,7 @@ def function(node: ast.FunctionDef, scope: Scope, reader: _Reader) -> Function |
         return Routine(node.args, ast.Constant(None), lookup, defaults, node, is_static)
     if not is_in_class and scope is not reader.top:
         raise Unreadable("a kernel is defined inside a function")
+    check_text(node, reader.top.module)
     # Its decorators are read among the names of the top level.
     hidden = {name: Opaque(node.lineno) for name in scope.values} if is_in_class else {}
     kernel = copy.copy(node)

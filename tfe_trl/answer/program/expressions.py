@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from tfe_trl.answer.binding.arithmetic import Quotient
-from tfe_trl.answer.binding.expressions import Evaluator, bounded, quoted, within
+from tfe_trl.answer.binding.expressions import Evaluator, bounded, quoted, unwrapped, within
 from tfe_trl.answer.binding.modules import Function
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Tensor
@@ -20,12 +20,15 @@ from tfe_trl.answer.program.launching import OnGrid, ProgramNames, check_config,
 from tfe_trl.answer.program.library import OPERATORS
 from tfe_trl.answer.program.steps import Stage, Trace, invalid
 from tfe_trl.answer.program.torch_calls import Torch
-from tfe_trl.answer.program.values import Class, Device, Initial, Instance, Lazy, Meta, Native, Routine
+from tfe_trl.answer.program.values import Class, Device, Initial, Instance, Lazy, Meta, Native, OtherMethod, Routine
 from tfe_trl.spec import limits
 from tfe_trl.spec.problem import Problem
 from tfe_trl.terms.term import Term
 
 _LEFT, _RIGHT = ast.Name("left"), ast.Name("right")
+_REFLECTED = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Pow)  # a `tl.constexpr` may be on their right
+_TAKE_CONSTEXPRS = ("dict", "triton.Config", "triton.cdiv", "triton.next_power_of_2")
+_TAKE_INDICES = ("int", "range", "len", "torch.empty", "torch.zeros", "torch.ones")
 
 
 class HostEvaluator(Evaluator, ABC):
@@ -60,6 +63,8 @@ class HostEvaluator(Evaluator, ABC):
         self.unshared.pop(id(found), None)
         if isinstance(found, Library | Foreign) and not is_known(found):
             raise Unreadable(f"`{found.path}` is not modelled")
+        if isinstance(found, OtherMethod):
+            raise Unreadable(f"a tensor's `{found.name}` is not modelled")
         if isinstance(found, Lazy) and not found.is_range:
             self._iterators.append(found)
         is_kept = isinstance(found, Initial) and self.trace.stage is Stage.FORWARD
@@ -156,14 +161,18 @@ class HostEvaluator(Evaluator, ABC):
     def _register(self, owner: Instance, role: str, name: Any, tensor: Any) -> None:
         if role == "parameter" and tensor is not None and getattr(tensor, "role", None) != role:
             raise Unreadable("only an `nn.Parameter` can be registered as one")
-        self.set_attribute(
-            owner, name, self._layers.registered(tensor, role) if tensor and role == "buffer" else tensor
-        )
+        if isinstance(name, str) and name in owner.attributes:
+            raise Unreadable(f"the attribute `{name[:60]}` is replaced")
+        is_new = tensor is not None and role == "buffer"
+        self.set_attribute(owner, name, self._layers.registered(tensor, role) if is_new else tensor)
+        owner.registered.add(name)
 
     def index(self, node: ast.expr, lookup: Lookup) -> Any:
         match node:
             case ast.Slice(start, stop, step):
-                return slice(*(end and plain(self.value(end, lookup)) for end in (start, stop, step)))
+                return slice(
+                    *(end and unwrapped(self.value(end, lookup), as_index=True) for end in (start, stop, step))
+                )
             case ast.Tuple(items) if not any(isinstance(item, ast.Starred) for item in items):
                 return tuple(self.index(item, lookup) for item in items)
             case ast.Constant(value) if value is ...:
@@ -171,7 +180,7 @@ class HostEvaluator(Evaluator, ABC):
         return self.value(node, lookup)
 
     def _subscript(self, container: Any, index: Any, node: ast.expr) -> Any:
-        match container, plain(index):
+        match container, unwrapped(index, as_index=not isinstance(container, Tensor)):
             case Function(), _:
                 return OnGrid(container, index)
             case Tensor(), key:
@@ -189,10 +198,12 @@ class HostEvaluator(Evaluator, ABC):
         if isinstance(a, Tensor) or isinstance(b, Tensor):
             name = "matmul" if isinstance(op, ast.MatMult) else OPERATORS.get(type(op), "")
             is_in_place = isinstance(node, ast.AugAssign)
-            return self.torch.computed(name + "_" * is_in_place, quoted(node), plain((a, b)), {})
+            return self.torch.computed(name + "_" * is_in_place, quoted(node), unwrapped((a, b)), {})
         for tensor, factor in ((a, b), (b, a)):  # as in `torch.randn(n) * 0.02`
-            if isinstance(tensor, Initial) and isinstance(factor, int | float) and "f" in tensor.dtype:
-                return Initial(tensor.shape, tensor.dtype)
+            if isinstance(tensor, Initial) and type(op) in OPERATORS:
+                return layers.scaled(tensor, factor)
+        if not isinstance(a, Constexpr) and not isinstance(op, _REFLECTED):
+            unwrapped(b)
         match op, a, b:
             case ast.Add(), tuple(), tuple() if type(a) is type(b):
                 return bounded(type(a)((*a, *b)))
@@ -209,6 +220,8 @@ class HostEvaluator(Evaluator, ABC):
         if isinstance(a, Tensor) or isinstance(b, Tensor):
             raise self.trace.computing(quoted(node))
         if isinstance(op, ast.In | ast.NotIn):
+            if isinstance(b, dict) and not isinstance(a, str):
+                raise Unreadable("only a string can be looked for in a dict")
             members = tuple(b) if isinstance(b, dict) else values.items_of(b)
             return any(values.equal(a, member) for member in members) == isinstance(op, ast.In)
         if all(isinstance(plain(x), Term | Quotient) or type(plain(x)) in (int, float) for x in (a, b)):
@@ -236,8 +249,10 @@ class HostEvaluator(Evaluator, ABC):
         return self.call(callee, arguments, named)
 
     def call(self, callee: Any, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        if isinstance(callee, Library | Foreign | partial):
+            _check_constexprs(getattr(callee, "path", ""), arguments, named)
         match callee:
-            case Routine() if arguments and isinstance(arguments[0], Meta):
+            case Routine() if any(isinstance(argument, Meta) for argument in arguments):
                 with self.trace.without_steps("a grid or a heuristic"):
                     return self._routine(callee, arguments, named)
             case Routine():
@@ -247,7 +262,10 @@ class HostEvaluator(Evaluator, ABC):
             case Class(members=members) if self.trace.stage is Stage.CONSTRUCTOR:
                 made = Instance(callee, is_initialised="__init__" not in members)
                 if "__init__" in members:
-                    self.call(members["__init__"], [made, *arguments], named)
+                    if not isinstance(members["__init__"], Routine) or members["__init__"].is_static:
+                        raise Unreadable(f"the constructor of `{callee.name}` is no plain method")
+                    if self.call(members["__init__"], [made, *arguments], named) is not None:
+                        raise invalid(f"The host code would fail: the constructor of `{callee.name}` returns a value.")
                 elif arguments or named:
                     raise invalid(f"`{callee.name}` has no constructor, but is given arguments.")
                 if not made.is_initialised:
@@ -286,6 +304,14 @@ class HostEvaluator(Evaluator, ABC):
             return self.value(routine.body, within(given, routine.lookup))
         finally:
             self._depth -= 1
+
+
+def _check_constexprs(path: str, arguments: Sequence[Any], named: Mapping[str, Any]) -> None:
+    """A library's function gets the values of its arguments here, and in Python each `tl.constexpr` as it is."""
+    is_rewrapped = path.endswith(".constexpr") and not any(isinstance(x, tuple) for x in arguments)
+    if path not in _TAKE_CONSTEXPRS and not is_rewrapped:
+        unwrapped(tuple(arguments), as_index=path in _TAKE_INDICES)
+        unwrapped(tuple(named.values()))
 
 
 def _identical(a: Any, b: Any) -> bool:

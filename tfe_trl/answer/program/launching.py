@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfe_trl.answer.binding.annotations import Arguments, Binding, Given
-from tfe_trl.answer.binding.expressions import TRITON_DEFAULTS
+from tfe_trl.answer.binding.arithmetic import Quotient
+from tfe_trl.answer.binding.expressions import TRITON_DEFAULTS, unwrapped
 from tfe_trl.answer.binding.host_launch import Host, HostLaunch, spelled
 from tfe_trl.answer.binding.modules import Function, Module, Table
 from tfe_trl.answer.binding.names import Names, Undefined
@@ -17,11 +18,13 @@ from tfe_trl.answer.binding.places import Mistake, Place, Unreadable
 from tfe_trl.answer.binding.shapes import Box
 from tfe_trl.answer.binding.signature import Signature, read_signature
 from tfe_trl.answer.binding.tensors import Tensor
-from tfe_trl.answer.known_values import List, Lookup, plain
+from tfe_trl.answer.known_values import Lookup, holds_a_list
 from tfe_trl.answer.program.steps import KernelLaunch, invalid
-from tfe_trl.answer.program.values import Meta
+from tfe_trl.answer.program.values import Meta, Native
+from tfe_trl.answer.program.views import is_expanded
 from tfe_trl.spec import limits
 from tfe_trl.spec.problem import Problem
+from tfe_trl.terms.term import Term
 
 # Triton takes these too, but the launch that is verified and timed has them at their defaults.
 _OTHER_OPTIONS = frozenset(
@@ -33,7 +36,7 @@ _OTHER_OPTIONS = frozenset(
 _TRITONS_OWN = _OTHER_OPTIONS.union(
     """num_ctas grid warmup instrumentation_mode fpsan_homomorphic_casts backend_name arch device device_type stream
     supported_fp8_dtypes deprecated_fp8_dot_operand_dtypes allowed_dot_input_precisions options backend pre_hook
-    self config meta""".split()
+    self config meta params specialize_impl""".split()
 )
 _OF_A_CONFIG = ("kwargs", "num_warps", "num_stages", "num_ctas", "maxnreg", "pre_hook", "ir_override")
 
@@ -112,8 +115,6 @@ def launched(
         sorted(TRITON_DEFAULTS.keys() & signature.parameters.keys() - named.keys()) if not signature.configs else ()
     ):
         raise Unreadable(f"the parameter `{name}` is a launch option too, so it must be passed by name")
-    if any(isinstance(value, List) for value in (*arguments, *named.values())):
-        raise Unreadable("a kernel is passed a list")
     for name in signature.heuristics.keys() & list(signature.parameters)[: len(arguments)]:
         raise Mistake(place, f"`{name}` is set by a heuristic, and given too")
     positional = tuple(Given(value, place) for value in arguments)
@@ -133,10 +134,14 @@ def launched(
         while label in choices:  # two may be spelled alike
             label += f" (config {len(choices) + 1})"
         choices[label] = _OwnHost(binding, signature, task, names, list(settings)).launch(config)
+        if any(holds_a_list(argument.value) for argument in choices[label].arguments.values()):
+            raise Unreadable("a kernel is passed a list")
         for name in (*signature.restored, *signature.zeroed) if len(signature.configs) > 1 else ():
             is_passed = name in named or name in list(signature.parameters)[: len(arguments)]
-            if not is_passed or not isinstance(choices[label].arguments[name].value, Tensor):
+            if not is_passed or not isinstance(tensor := choices[label].arguments[name].value, Tensor):
                 raise Unreadable(f"the autotuner is to restore `{name}`, which is passed no tensor")
+            if is_expanded(tensor):
+                raise Unreadable(f"the autotuner is to restore `{name}`, which is an expanded view")
     return KernelLaunch(signature, choices, place)
 
 
@@ -160,11 +165,16 @@ class _OwnHost(Host):
 
     def _evaluate(self, given: Given, is_grid: bool = False) -> Any:
         value = super()._evaluate(given, is_grid)
+        if is_grid and isinstance(given.value, Native):  # such as a method
+            value = self._names.evaluator.call(value, [self._shown_to(None)], {})
         if is_grid and not isinstance(value, tuple):
-            raise Mistake(given.where, f"the grid must be a tuple, not {spelled(value)}")
+            if isinstance(value, int | float | Term | Quotient | None):
+                raise Mistake(given.where, f"the grid must be a tuple, not {spelled(value)}")
+            raise Unreadable("a grid is modelled only as a tuple or a list, or a function that returns one")
         return value
 
     def _option(self, name: str) -> int:
-        if name == "num_stages" and plain(self._values.get(name, 1)) not in range(1, 17):
+        value = unwrapped(self._values.get(name, 1))
+        if name == "num_stages" and value not in range(1, 17):
             raise Unreadable("`num_stages` is modelled only in 1..16")
         return super()._option(name)

@@ -10,7 +10,9 @@ from typing import Any
 
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Storage, Tensor, spread
-from tfe_trl.answer.program.values import Initial, Instance, Native, dtype_of, torch_dtype
+from tfe_trl.answer.known_values import is_literal
+from tfe_trl.answer.program.values import Device, Initial, Instance, Native, dtype_of, torch_dtype
+from tfe_trl.terms.dtypes import DTYPES
 
 # A class or an instance that replaced one of these could change what a call does.
 MODULE_MEMBERS = frozenset(
@@ -28,13 +30,28 @@ MODULE_MEMBERS = frozenset(
     register_state_dict_post_hook register_state_dict_pre_hook requires_grad_ set_extra_state set_submodule share_memory
     state_dict to to_empty train training type xpu zero_grad""".split()
 )
-_FACTORIES = frozenset(f"torch.{name}" for name in "empty zeros ones rand randn Tensor FloatTensor".split())
+_REAL = ("f16", "bf16", "f32", "f64")
 _SET_VALUES = frozenset("uniform_ normal_ zero_ fill_".split())
-_WITHOUT_PARAMETERS = frozenset(
-    """ReLU LeakyReLU GELU SiLU ELU Mish Sigmoid Tanh Hardswish Hardsigmoid Hardtanh Softplus Softmax LogSoftmax Dropout
-    Identity Flatten""".split()
-    + [f"{kind}Pool{rank}d" for kind in ("Max", "Avg", "AdaptiveMax", "AdaptiveAvg") for rank in (1, 2, 3)]
-)
+_POOLS: dict[str, Callable[..., bool]] = {
+    "Max": lambda kernel_size, stride=None, padding=0, dilation=1, return_indices=False, ceil_mode=False: True,
+    "Avg": lambda kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True: True,
+    "AdaptiveMax": lambda output_size, return_indices=False: True,
+    "AdaptiveAvg": lambda output_size: True,
+}
+# Each takes the arguments of its constructor, and says whether torch does. None of these layers may be called.
+_WITHOUT_PARAMETERS: dict[str, Callable[..., bool]] = {
+    **dict.fromkeys(("Identity", "Sigmoid", "Tanh"), lambda: True),
+    **dict.fromkeys(("ReLU", "SiLU", "Mish", "Hardswish", "Hardsigmoid"), lambda inplace=False: True),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), lambda dim=None: True),
+    "LeakyReLU": lambda negative_slope=0.01, inplace=False: True,
+    "ELU": lambda alpha=1, inplace=False: True,
+    "GELU": lambda approximate="none": True,
+    "Softplus": lambda beta=1, threshold=20: True,
+    "Flatten": lambda start_dim=1, end_dim=-1: True,
+    "Hardtanh": lambda min_val=-1, max_val=1, inplace=False: _are_numbers(min_val, max_val) and min_val < max_val,
+    "Dropout": lambda p=0.5, inplace=False: _are_numbers(p) and 0 <= p <= 1,
+    **{f"{kind}Pool{rank}d": fits for kind, fits in _POOLS.items() for rank in (1, 2, 3)},
+}
 _MOST_ELEMENTS = 2**34
 _Layer = dict[str, Any]  # its attributes
 
@@ -47,28 +64,32 @@ class Layers:
         """None if it is no function of constructors."""
         package, _, name = path.rpartition(".")
         if path in _FACTORIES:
-            return Native(path, _tensor)(arguments, named)
-        if path == "torch.tensor" and len(arguments) == 1 and type(arguments[0]) is float:
-            return Native(path, _tensor)([()], named)
-        if path == "torch.full":
-            return Native(path, _full)(arguments, named)
+            return Native(path, _FACTORIES[path])(arguments, named)
         if package == "torch.nn.init" and name == "_calculate_fan_in_and_fan_out":
             return Native(path, _fans)(arguments, named)
         if package == "torch.nn.init" and name in _INITIALISERS:
             return Native(path, _INITIALISERS[name])(arguments, named)
         if path in ("torch.nn.Parameter", "torch.nn.parameter.Parameter"):
-            return Native(path, lambda data, requires_grad=True: self.registered(data, "parameter"))(arguments, named)
-        if package == "torch.nn" and name in _WITHOUT_PARAMETERS:
-            return Instance(None, kind=name)
-        if package != "torch.nn" or name not in _LAYERS:
+            return Native(path, self._parameter)(arguments, named)
+        if package != "torch.nn" or name not in KINDS:
             return None
+        _require(is_literal((*arguments, *(x for key, x in named.items() if key not in ("dtype", "device")))))
+        if name in _WITHOUT_PARAMETERS:
+            _require(Native(path, _WITHOUT_PARAMETERS[name])(arguments, named))
+            return Instance(None, kind=name)
+        dtype = _real((), dtype=named.get("dtype"), device=named.get("device")).dtype
         settings = {key: value for key, value in named.items() if key not in ("dtype", "device")}
         attributes = Native(path, _LAYERS[name])(arguments, settings)
         for key, shape in attributes.items():
             if key in ("weight", "bias", "running_mean", "running_var") and shape is not None:
                 role = "buffer" if key.startswith("running") else "parameter"
-                attributes[key] = self.registered(_tensor(shape, dtype=named.get("dtype")), role)
+                attributes[key] = self.registered(Initial(_whole(*shape), dtype), role)
         return Instance(None, attributes, kind=name)
+
+    def _parameter(self, data: Any, requires_grad: Any = True) -> Initial:
+        made = self.registered(data, "parameter")
+        _require(requires_grad is False or (requires_grad is True and made.dtype in _REAL))
+        return made
 
     def registered(self, data: Any, role: str) -> Initial:
         if not isinstance(data, Initial) or data.is_shared:
@@ -97,7 +118,7 @@ def member(x: Initial, name: str, is_without_grad: bool) -> Any:
         **dict.fromkeys(("view", "reshape"), partial(_viewed, x)),
         "clone": lambda: Initial(x.shape, x.dtype),
         "zero_": lambda: x,
-        "fill_": partial(_INITIALISERS["constant_"], x),
+        "fill_": lambda value: _initialised(x, value),
         "uniform_": lambda a=0, b=1, /: _INITIALISERS["uniform_"](x, a, b),
         "normal_": partial(_INITIALISERS["normal_"], x),
     }
@@ -105,6 +126,20 @@ def member(x: Initial, name: str, is_without_grad: bool) -> Any:
     if name not in facts and name not in methods:
         raise Unreadable(f"a tensor's `{name}` is not modelled in a constructor")
     return facts[name] if name in facts else Native(name, methods[name])
+
+
+def scaled(x: Initial, number: Any) -> Initial:
+    """By one of `+ - * /`."""
+    _require(x.dtype in _REAL and _are_numbers(number) and abs(number) < 2**63)
+    return Initial(x.shape, x.dtype)
+
+
+def modules_in(value: Any) -> set[Instance]:
+    """It and those below it, if it is a module."""
+    found: set[Instance] = set()
+    if isinstance(value, Instance):
+        list(named_tensors(value, found))
+    return found
 
 
 def named_tensors(instance: Instance, seen: set[Instance]) -> Iterator[tuple[str, Initial]]:
@@ -117,6 +152,15 @@ def named_tensors(instance: Instance, seen: set[Instance]) -> Iterator[tuple[str
             yield from ((f"{name}.{inner}", tensor) for inner, tensor in named_tensors(value, seen))
 
 
+def _require(fits: bool) -> None:
+    if not fits:
+        raise Unreadable("torch is not known to take these arguments in a constructor")
+
+
+def _are_numbers(*values: Any) -> bool:
+    return all(type(value) in (int, float) for value in values)
+
+
 def _size(x: Initial, dim: Any) -> int:
     if type(dim) is not int or not -len(x.shape) <= dim < len(x.shape):
         raise Unreadable("a tensor has no such axis")
@@ -125,6 +169,7 @@ def _size(x: Initial, dim: Any) -> int:
 
 def _viewed(x: Initial, *sizes: Any) -> Initial:
     """The view takes the tensor's place, so that no two parameters share their memory."""
+    _require(bool(sizes) and x.role != "parameter")  # autograd would watch the view
     shape = _whole(*Tensor.of(Storage(None, x.shape, x.dtype)).inferred(spread(sizes)))
     view, x.is_shared = Initial(shape, x.dtype, is_shared=x.is_shared), True
     return view
@@ -139,18 +184,45 @@ def _whole(*sizes: Any) -> tuple[int, ...]:
 def _tensor(first: Any, /, *sizes: Any, dtype: Any = None, device: Any = None) -> Initial:
     if not (name := "f32" if dtype is None else dtype_of(dtype)):
         raise Unreadable("this is none of the dtypes of torch that are modelled")
+    _require(device in (None, "cpu", "cuda") or isinstance(device, Device))
     return Initial(_whole(*spread((first, *sizes))), name)
+
+
+def _real(first: Any, /, *sizes: Any, dtype: Any = None, device: Any = None) -> Initial:
+    made = _tensor(first, *sizes, dtype=dtype, device=device)
+    _require(made.dtype in _REAL)
+    return made
+
+
+def _scalar(data: Any, /, *, dtype: Any = None, device: Any = None) -> Initial:
+    _require(type(data) is float)
+    return _real((), dtype=dtype, device=device)
 
 
 def _full(size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Initial:
     if dtype is None and type(fill_value) is not float:
         raise Unreadable("`torch.full` needs its `dtype`, or a float")
-    return _tensor(size, dtype=dtype)
+    _require(isinstance(size, tuple) and isinstance(fill_value, int | float))
+    made = _tensor(size, dtype=dtype, device=device)
+    row = DTYPES[made.dtype]
+    is_infinite = row.is_float and abs(fill_value) == math.inf
+    _require(is_infinite or (-row.largest * row.is_float <= fill_value <= row.largest and abs(fill_value) < 2**63))
+    return made
+
+
+_FACTORIES: dict[str, Callable[..., Initial]] = {
+    **dict.fromkeys(("torch.empty", "torch.zeros", "torch.ones"), _tensor),
+    **dict.fromkeys(("torch.rand", "torch.randn"), _real),
+    # To these, a list or a tuple is data.
+    **dict.fromkeys(("torch.Tensor", "torch.FloatTensor"), lambda first, /, *sizes: _tensor((first, *sizes))),
+    "torch.tensor": _scalar,
+    "torch.full": _full,
+}
 
 
 def _initialised(tensor: Any, *numbers: Any, least_rank: int = 0, fits: Callable[[], bool] = lambda: True) -> Initial:
     """The values do not matter, but torch must take the call."""
-    is_real = isinstance(tensor, Initial) and "f" in tensor.dtype and len(tensor.shape) >= least_rank
+    is_real = isinstance(tensor, Initial) and tensor.dtype in _REAL and len(tensor.shape) >= least_rank
     if not is_real or not all(type(x) in (int, float) and abs(x) < 2**15 for x in numbers) or not fits():
         raise Unreadable("a tensor is not known to be initialised by these arguments")
     return tensor  # type: ignore[no-any-return]
@@ -186,8 +258,15 @@ def _if(flag: Any, shape: tuple[Any, ...]) -> tuple[Any, ...] | None:
     return shape if flag else None
 
 
-def _each(rank: int, value: Any) -> Any:
-    return tuple(value) if isinstance(value, tuple) else value if isinstance(value, str) else (value,) * rank
+def _each(rank: int, value: Any) -> tuple[int, ...]:
+    numbers = tuple(value) if isinstance(value, tuple) else (value,) * rank
+    _require(len(numbers) == rank and all(type(number) is int for number in numbers))
+    return numbers
+
+
+def _normalized(shape: Any) -> tuple[int, ...]:
+    _require(shape != ())
+    return _whole(*spread((shape,)))
 
 
 def _linear(in_features: Any, out_features: Any, bias: Any = True) -> _Layer:
@@ -200,10 +279,14 @@ def _conv(
     dilation: Any = 1, groups: Any = 1, bias: Any = True, padding_mode: Any = "zeros",
 ) -> _Layer:  # fmt: skip
     _whole(in_channels, out_channels, groups)
-    windows = {"kernel_size": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
+    _require(in_channels % groups == out_channels % groups == 0)
+    _require(padding_mode in ("zeros", "reflect", "replicate", "circular"))
+    is_named = padding == "valid" or (padding == "same" and set(_each(rank, stride)) == {1})
+    windows = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
     return {
         **{"in_channels": in_channels, "out_channels": out_channels, "groups": groups, "padding_mode": padding_mode},
         **{name: _each(rank, value) for name, value in windows.items()},
+        "padding": padding if is_named else _each(rank, padding),
         "weight": (out_channels, in_channels // groups, *_each(rank, kernel_size)),
         "bias": _if(bias, (out_channels,)),
     }
@@ -213,22 +296,24 @@ def _transposed(
     rank: int, /, in_channels: Any, out_channels: Any, kernel_size: Any, stride: Any = 1, padding: Any = 0,
     output_padding: Any = 0, groups: Any = 1, bias: Any = True, dilation: Any = 1,
 ) -> _Layer:  # fmt: skip
-    layer = _conv(rank, in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias)
+    layer = _conv(rank, in_channels, out_channels, kernel_size, stride, _each(rank, padding), dilation, groups, bias)
     weight = (in_channels, out_channels // groups, *layer["kernel_size"])
     return layer | {"weight": weight, "output_padding": _each(rank, output_padding)}
 
 
 def _layer_norm(normalized_shape: Any, eps: Any = 1e-5, elementwise_affine: Any = True, bias: Any = True) -> _Layer:
-    weight = _if(elementwise_affine, shape := _each(1, normalized_shape))
+    weight = _if(elementwise_affine, shape := _normalized(normalized_shape))
     return {"normalized_shape": shape, "eps": eps, "weight": weight, "bias": weight and _if(bias, shape)}
 
 
 def _rms_norm(normalized_shape: Any, eps: Any = None, elementwise_affine: Any = True) -> _Layer:
-    shape = _each(1, normalized_shape)
+    shape = _normalized(normalized_shape)
     return {"normalized_shape": shape, "eps": eps, "weight": _if(elementwise_affine, shape)}
 
 
 def _group_norm(num_groups: Any, num_channels: Any, eps: Any = 1e-5, affine: Any = True) -> _Layer:
+    _whole(num_groups, num_channels)
+    _require(num_channels % num_groups == 0)
     settings = {"num_groups": num_groups, "num_channels": num_channels, "eps": eps, "affine": affine}
     return settings | dict.fromkeys(("weight", "bias"), _if(affine, (num_channels,)))
 

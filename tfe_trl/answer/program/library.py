@@ -115,7 +115,10 @@ class _Call:
             raise Unreadable(f"`{self._name}` is not modelled for these operands")
         return self._result(self._broadcast(left, right), lambda index: _ARITHMETIC[self._name](a(index), b(index)))
 
-    def total(self, input: Any, dim: Any = None, keepdim: Any = False) -> Tensor:
+    def total(self, input: Any, dim: Any = ..., keepdim: Any = ...) -> Tensor:
+        if dim is ... and keepdim is not ...:
+            raise Unreadable(f"`{self._name}` takes `keepdim` only with `dim`")
+        dim, keepdim = None if dim is ... else dim, False if keepdim is ... else keepdim
         shape, x = self._operand(input, range(1, 9))
         axes = list(range(len(shape))) if dim is None else sorted(map(input.axis_at, spread((dim,))))
         if len(set(axes)) != max(1, len(axes)) or not isinstance(keepdim, bool):

@@ -9,14 +9,14 @@ from functools import lru_cache
 from typing import Any
 
 from tfe_trl.answer.binding import arithmetic
-from tfe_trl.answer.binding.expressions import quoted
+from tfe_trl.answer.binding.expressions import quoted, unwrapped
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Tensor
 from tfe_trl.answer.known_values import Foreign, Library, List, plain
 from tfe_trl.answer.program import definitions, values, views
 from tfe_trl.answer.program.expressions import HostEvaluator
 from tfe_trl.answer.program.known_names import MODULES, is_known
-from tfe_trl.answer.program.layers import MODULE_MEMBERS
+from tfe_trl.answer.program.layers import MODULE_MEMBERS, modules_in
 from tfe_trl.answer.program.scopes import Scope, TopLevel
 from tfe_trl.answer.program.steps import Stage, invalid, refusing_at, tensors_among
 from tfe_trl.answer.program.torch_calls import NO_GRAD, ON_DEVICE
@@ -160,12 +160,14 @@ class Reader(HostEvaluator):
                 for part, item in zip(targets, _shared_out(items_of(value), targets), strict=True):
                     self._assign(part.value if isinstance(part, ast.Starred) else part, item, scope)
             case ast.Attribute(owner, name):
+                if isinstance(value, Initial) and value.role == "buffer":  # moving the module would part the two
+                    raise Unreadable("a buffer is given a second name")
                 self.set_attribute(self.value(owner, scope.lookup), name, value)
             case ast.Subscript(ast.Name(name), index) if isinstance(scope.values.get(name), dict | List):
                 self._change(name, "set", (self.index(index, scope.lookup), value), scope)
             case ast.Subscript(owner, index):
                 if isinstance(held := self.value(owner, scope.lookup), Tensor):
-                    self.torch.assign(views.indexed(held, plain(self.index(index, scope.lookup))), plain(value))
+                    self.torch.assign(views.indexed(held, unwrapped(self.index(index, scope.lookup))), unwrapped(value))
                     return
                 raise self._kept(value, isinstance(owner, ast.Attribute) or ast.unparse(owner) in self.top.values)
             case _:
@@ -182,9 +184,13 @@ class Reader(HostEvaluator):
             raise self._kept(value, isinstance(owner, Instance | Class))
         if not isinstance(owner, Instance) or owner.of is None or not isinstance(name, str):
             raise Unreadable("a constructor may set the attributes only of the program's own modules")
-        is_taken = name in MODULE_MEMBERS or name in owner.of.members or name.startswith("__")
+        is_taken = (
+            name in MODULE_MEMBERS or name in owner.of.members or name in owner.registered or name.startswith("__")
+        )
         if is_taken or not name.isidentifier() or isinstance(owner.attributes.get(name), Initial | Instance):
             raise Unreadable(f"the attribute `{name[:60]}` is replaced")
+        if owner in modules_in(value):
+            raise Unreadable("a module holds itself")
         owner.attributes[name] = value
 
     def _kept(self, value: Any, outlives_the_call: bool) -> Exception:

@@ -74,6 +74,8 @@ def _objection(node: ast.AST, allowed: set[ast.AST]) -> str | None:
     match node:
         case ast.Name("__name__") if node not in allowed:
             return '`__name__` may only be compared with "__main__"'
+        case ast.arg(name) if name.startswith("__") and name.strip("_"):  # in a class, Python would rename it
+            return f"the name `{name}` starts with two underscores"
         case ast.Global() if node not in allowed:
             return "it uses `global`"
         case ast.ListComp(_, loops) | ast.GeneratorExp(_, loops):

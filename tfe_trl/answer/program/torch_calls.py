@@ -15,7 +15,7 @@ from tfe_trl.answer.known_values import Foreign
 from tfe_trl.answer.program import views
 from tfe_trl.answer.program.library import MODELLED, Library, home_of
 from tfe_trl.answer.program.steps import Copy, Fill, Stage, Trace, invalid, tensors_among
-from tfe_trl.answer.program.values import Device, Native, NoEffect, dtype_of, torch_dtype
+from tfe_trl.answer.program.values import Device, Native, NoEffect, OtherMethod, dtype_of, torch_dtype
 from tfe_trl.spec.encoding import MAX_RANK
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES, byte_width
@@ -74,7 +74,7 @@ class Torch:
             return facts[name]
         if method := self._methods(x).get(name):
             return Native(name, method)
-        return Native(name, partial(self._other_method, x, name))
+        return OtherMethod(name, partial(self._other_method, x, name))
 
     def _other_method(self, x: Tensor, name: str, /, *arguments: Any, **named: Any) -> Tensor:
         if name in _READS_VALUES:
@@ -90,7 +90,9 @@ class Torch:
             "full": lambda size, fill_value, **options: self._new(
                 _number(fill_value), _shape(size), **_typed(fill_value, options)
             ),
-            "full_like": lambda x, fill_value, **options: self._like(_number(fill_value), x, **options),
+            "full_like": lambda x, /, fill_value, **options: Native("torch.full_like", self._like)(
+                [_number(fill_value), x], options
+            ),
             **dict.fromkeys(("cat", "concat"), self._cat),
             "nn.functional.pad": self._pad,
             "device": lambda device, /: _gpu(device),
@@ -145,19 +147,21 @@ class Torch:
             **{name: partial(self._to, x, torch_dtype(dtype)) for name, dtype in _CASTS.items()},
             **{f"new_{name}": partial(new, value) for name, value in _FILLS.items()},
             "new_full": lambda size, fill_value, **options: new(_number(fill_value), _shape(size), **options),
-            "copy_": lambda src: self.assign(x, _tensor(src)),
+            "copy_": lambda src, /: self.assign(x, _tensor(src)),
             "zero_": lambda: self._filled(x, 0),
             "fill_": lambda value: self._filled(x, _number(value)),
         }
 
     def _new(self, value: Any, /, *sizes: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
         sizes = (_shape(options.pop("size")),) if "size" in options and not sizes else sizes
-        if options not in ({}, {"requires_grad": False}) or not sizes:
+        if options.pop("requires_grad", False) is not False or options or not sizes:
             raise Unreadable("a new tensor takes a shape, `dtype` and `device`")
         if self._trace.stage is not Stage.FORWARD:
             raise Unreadable("only a constructor or `forward` may make a tensor")
         _gpu(device)
-        if spread(sizes) == (0,) and value is None:  # a placeholder, which no kernel may touch
+        if (
+            spread(sizes) == (0,) and type(spread(sizes)[0]) is int and value is None
+        ):  # a placeholder, which no kernel may touch
             return Tensor.of(Storage(None, (0,), "f32" if dtype is None else _dtype(dtype)))
         if len(shape := positive_sizes(spread(sizes))) > MAX_RANK:
             raise Unreadable(f"a tensor has more than {MAX_RANK} axes")

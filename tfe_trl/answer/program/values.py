@@ -49,6 +49,10 @@ class Native:
         return self.function(*arguments, **named)
 
 
+class OtherMethod(Native):
+    """A member of a tensor that may not exist, so it can only be called on the spot."""
+
+
 @dataclass(frozen=True, eq=False)
 class Meta:
     """The dict that Triton hands to a lambda. It may lack entries that Triton's has, so it can only be indexed."""
@@ -101,6 +105,7 @@ class Instance:
     attributes: dict[str, Any] = field(default_factory=dict)
     is_initialised: bool = True
     kind: str = ""  # of a layer, such as "Conv2d"
+    registered: set[str] = field(default_factory=set)  # the names that torch keeps for a parameter or a buffer
 
 
 def dtype_of(value: Any) -> str | None:
@@ -195,7 +200,7 @@ def _reversed(value: Any, /) -> Lazy:
 
 
 def is_instance(value: Any, kinds: Any) -> bool:
-    if isinstance(kinds, tuple):
+    if type(kinds) is tuple:
         return any(is_instance(value, kind) for kind in kinds)
     own = {Term: "int", Tensor: "torch.Tensor", List: "list", bool: "bool int", type(None): ""}
     own |= {kind: kind.__name__ for kind in (int, float, str, tuple, dict)}

@@ -11,7 +11,7 @@ from typing import Any
 
 from tfe_trl.answer.binding import arithmetic
 from tfe_trl.answer.binding.places import Unreadable
-from tfe_trl.answer.binding.tensors import Size, Tensor, positive_sizes, product, spread
+from tfe_trl.answer.binding.tensors import Size, Tensor, is_inferred, positive_sizes, product, spread
 from tfe_trl.answer.known_values import List
 from tfe_trl.terms.term import Term
 
@@ -46,6 +46,11 @@ def is_packed(x: Tensor) -> bool:
 def is_plain(x: Tensor) -> bool:
     """Contiguous, and not to be taken for channels-last, which needs four axes or five."""
     return is_packed(x) if len(x.shape) > 3 else is_contiguous(x)
+
+
+def is_expanded(x: Tensor) -> bool:
+    """Whether it shows an element twice, so that torch will not write to it."""
+    return any(same(stride, 0) and not same(size, 1) for size, stride in _axes(x))
 
 
 def is_whole(x: Tensor) -> bool:
@@ -116,6 +121,8 @@ def unsqueeze(x: Tensor, dim: Any) -> Tensor:
 
 def squeeze(x: Tensor, dim: Any = ...) -> Tensor:
     chosen = range(len(x.shape)) if dim is ... else list(map(x.axis_at, spread((dim,))))
+    if len(set(chosen)) < len(chosen):
+        raise Unreadable("`squeeze` names an axis twice")
     return _with(x, [axis for at, axis in enumerate(_axes(x)) if at not in chosen or not same(axis[0], 1)])
 
 
@@ -130,7 +137,7 @@ def expand(x: Tensor, *sizes: Any) -> Tensor:
     if len(wanted) < len(old) or not old:
         raise Unreadable("these are not the arguments of a tensor's `expand`")
     for target in reversed(wanted):
-        keeps = target == -1 and bool(old)
+        keeps = is_inferred(target) and bool(old)
         size, stride = old.pop() if old else (1, product(axes[0]))
         (target,) = positive_sizes([size if keeps else target])
         if not same(size, target) and not same(size, 1):
