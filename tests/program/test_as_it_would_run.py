@@ -67,7 +67,7 @@ REFUSED = {
         tl.constexpr((tl.constexpr(1),)); torch.full_like(x, tl.constexpr(1.0)); x[tl.constexpr(0)]
         x.permute(tl.constexpr((1, 0)))""".replace("\n", ";").split(";")
     ],
-    "only a string": [before("n = tl.constexpr('a') in {'a': 1}")],
+    "looked for in a dict": [before("n = tl.constexpr('a') in {'a': 1}"), before("n = [1] in {}")],
     "passed a list": [
         passing("(1, [2])"),
         passing("tl.constexpr([1])"),

@@ -220,8 +220,8 @@ class HostEvaluator(Evaluator, ABC):
         if isinstance(a, Tensor) or isinstance(b, Tensor):
             raise self.trace.computing(quoted(node))
         if isinstance(op, ast.In | ast.NotIn):
-            if isinstance(b, dict) and not isinstance(a, str):
-                raise Unreadable("only a string can be looked for in a dict")
+            if isinstance(b, dict) and not _is_a_key(a):
+                raise Unreadable("only strings, numbers and tuples of them can be looked for in a dict")
             members = tuple(b) if isinstance(b, dict) else values.items_of(b)
             return any(values.equal(a, member) for member in members) == isinstance(op, ast.In)
         if all(isinstance(plain(x), Term | Quotient) or type(plain(x)) in (int, float) for x in (a, b)):
@@ -312,6 +312,12 @@ def _check_constexprs(path: str, arguments: Sequence[Any], named: Mapping[str, A
     if path not in _TAKE_CONSTEXPRS and not is_rewrapped:
         unwrapped(tuple(arguments), as_index=path in _TAKE_INDICES)
         unwrapped(tuple(named.values()))
+
+
+def _is_a_key(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_a_key, value))
+    return isinstance(value, str | int | float | Term | Device | None) or bool(values.dtype_of(value))
 
 
 def _identical(a: Any, b: Any) -> bool:
