@@ -125,6 +125,18 @@ FIRST = "e, a = tl.exp(x - m), tl.load(X + tl.program_id(0) * N).to(tl.float32)\
 TWO_BASES = """t = tl.maximum(a - m, -40.0)
 l = tl.log(tl.exp2(t * 1.4427) * tl.exp(-t))
 y *= tl.exp(tl.maximum((tl.maximum(l, -1.0) + 4) * 256, 0.5) - 1024)"""
+SUNK = """s = tl.load(S + head).to(tl.float32)
+n = tl.maximum(top, s)
+y = acc * tl.exp(top - n) / (total * tl.exp(top - n) + tl.exp(s - n))
+"""
+BORROWED = """n, t = s * 16, tl.clamp(s * 0.5, 0.0, 64.0)
+for _ in range(60):
+    n += s * 2.0**-20
+n = tl.where(tl.load(Q) > 0, n - (s * 15 + s * (60 * 2.0**-20)), s * 2 - s * 0.5 * 2)
+y /= tl.maximum(tl.exp(-tl.clamp(n * 0.5, 0.0, 64.0)) * tl.exp(t * 0.5 + t * 0.5), 1.0)"""
+NO_WEIGHT = """r = tl.exp(tl.clamp(tl.maximum(s * 1.0000003576278687, -1e5) - s - s * (6 * 2.0**-24), -0.004, 0.004))
+r = tl.minimum((tl.maximum(r, 0.5) * 7 + 0 * tl.load(V).to(tl.float32)) - 6, 1.0)
+y *= r * r * r"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -348,13 +360,15 @@ REFUSED = [
     ("attention", LATE.format(REORDERED.format("b + a")), "overflow"),
     *[("attention", TWO_SPELLINGS.format(DISGUISED.format(idle)), "exp")
       for idle in (" * 1.0", " / 1.0", " - 0.0", ".to(tl.float64).to(tl.float32)")],
-    ("softmax", AMPLIFIED.format("tl.exp(tl.clamp(a * 41 * (1 / 41) - a, -0.01, 0.01))"), "in an exponent"),
+    ("softmax", AMPLIFIED.format("tl.exp(tl.clamp(a * 41 * (1 / 41) - a, -0.01, 0.01))"), "too often"),
     ("softmax", AMPLIFIED.format("tl.exp(tl.clamp(tl.maximum(a, a * 41 * (1 / 41)) - a, -0.01, 0.01))"), "exp"),
     ("linear_gelu", MORE_CUBED.format("(b * b * b * 41 * (1 / 41) - b * b * b)"), "only a part"),
     ("linear_gelu", MORE_CUBED.format("g * b * (b * 41 * (1 / 41) - b)"), "only a part"),
     ("softmax", FIRST + f"y *= tl.exp(tl.maximum((tl.log({NEAR_ONE}) + 1) * 1024, 0.5) - 1024)", "too often"),
     ("softmax", FIRST + TWO_BASES, "too often"),
     ("loss", LOSS + f"a = tl.load(X + row * V).to(tl.float32)\ny = m + log - picked + (256 * {NEAR_ONE} - 256)", "too"),
+    ("sink", SUNK + BORROWED, "too often"),
+    ("sink", SUNK + NO_WEIGHT, "too often"),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

@@ -125,15 +125,22 @@ class Allowance:
         ]
         # The result has the error of an element that it reads itself, such as a loss's target, in any case.
         own = [step.value for step in instances([step for step in sized if step.variables], self._formula.result)]
-        allowed = [reduce(plus, own, step.value) for step in instances(sized, error.terms)] or [t.ZERO]
+        allowed = [
+            (reduce(plus, own, instance.value), most_roundings(step.value))
+            for step, size in zip(exponents, sized, strict=True)
+            for instance in instances([size], error.terms)
+        ]
 
         def least(case: Scope) -> float:
-            factor = min(growth(self._normal, error.terms, size, case) for size in allowed)
-            return 0 if factor == math.inf and is_moot(case) else factor
+            growths = [(growth(self._normal, error.terms, size, case), most) for size, most in allowed or [(t.ZERO, 0)]]
+            if fitting := [factor for factor, most in growths if factor * error.depth <= most]:
+                return min(fitting)
+            if min(growths)[0] < math.inf and self._normal.of(error.terms, case):
+                raise NoBound(exponent, _TOO_MANY)
+            return 0 if not self._normal.of(error.terms, case) or is_moot(case) else math.inf
 
         factor = worst_case(self._normal, scope, least)
-        most = max((most_roundings(step.value) for step in exponents), default=0)
-        roundings = self._roundings(exponent, error._replace(relative=0), factor, most)
+        roundings = self._roundings(exponent, error._replace(relative=0), factor, math.inf)
         if self._is_one_of(exponent, error.terms, exponents, scope, is_moot):
             return roundings, 0
         if error.is_narrowed:
@@ -149,7 +156,7 @@ class Allowance:
         subject, _, gain = unscaled(exponent)
         # A dot has errors of this kind whatever is taken from it, and `Exponentials` sees that they are the same.
         is_a_dot = all(TermOp.SUM in step.value.ops for step in steps)
-        if is_shift(subject) and not is_a_dot:
+        if not is_a_dot and (is_shift(subject) or not self._is_alone(exponent)):
             return False
         candidates = [step.value for step in instances(steps, terms if is_a_dot else subject)]
 
@@ -190,16 +197,25 @@ class Allowance:
         if is_shift(unscaled(exponent).subject):
             return any(step.variables for step in steps) and roundings <= MOST_WITHOUT_A_SUM
         is_normalised = any(TermOp.SQRT in step.value.ops and TermOp.SUM in step.value.ops for step in steps)
-        known = {tensors(step.value) for step in steps}
+        most = MOST_ROUNDINGS if is_normalised else MOST_WITHOUT_A_SUM
+        return bool(steps) and self._is_alone(exponent) and roundings <= most
+
+    def _is_alone(self, exponent: Term) -> bool:
+        """Whether the exponents that share its tensors have one spelling for each of the formula's."""
+        known = {tensors(step.value) for step in self._formula.exponents}
         rivals = [(names, ways) for names, ways in self._spellings.items() if names & tensors(exponent)]
-        is_alone = len(rivals) == 1 or all(names in known for names, _ in rivals)
-        is_alone = is_alone and {len(ways) for _, ways in rivals} == {1}
-        return bool(steps) and is_alone and roundings <= (MOST_ROUNDINGS if is_normalised else MOST_WITHOUT_A_SUM)
+        are_known = len(rivals) == 1 or all(names in known for names, _ in rivals)
+        return are_known and {len(ways) for _, ways in rivals} == {1}
 
     def is_a_scaled_query(self, operand: Term, other: Term) -> bool:
         """Then this factor of a sum's terms may be rounded."""
         own, scored = _scaled_input(operand), self._formula.scored
         return self._is_fine_enough(operand) and own in scored and _scaled_input(other) in scored - {own}
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether the formula sums exponentials, as a softmax does."""
+        return any(step.variables for step in self._formula.exponents)
 
     def weighs(self, term: Term) -> bool:
         """Whether it reads a tensor whose elements the formula sums with weights."""

@@ -135,9 +135,9 @@ class Analysis(Arithmetic):
             apart = self._exponentials.note(term, error.terms, where.scope)
             is_moot = partial(self._underflows, term)
             roundings, in_all = self._allowance.of_exponent(term.operand, error, where.scope, is_moot)
-            if in_all and not _is_a_weight(term):
+            if in_all and (term.op is not TermOp.EXP or not self._allowance.has_weights):
                 raise NoBound(term.operand, "{} may cancel, and leave its operands' rounding errors in an exponent")
-            error, offset = error._replace(of_weights=in_all + apart / UNIT), error.offset + roundings
+            error, offset = error._replace(of_weights=in_all or apart / UNIT), error.offset + roundings
         else:
             error = error._replace(steps=error.steps + offset - error.offset)
         if term.op is TermOp.EXP:

@@ -12,7 +12,7 @@ from tfe_trl.terms.dtypes import TF32
 from tfe_trl.terms.interpreting import TermInterpreter
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term, TermOp, memoised
-from tfe_trl.verifier.intervals import FORMATS, Interval, factors
+from tfe_trl.verifier.intervals import FORMATS, Interval, factors, unmasked
 from tfe_trl.verifier.prove.constants import is_constant, value_of
 from tfe_trl.verifier.prove.goal import twins
 from tfe_trl.verifier.prove.made import (
@@ -168,8 +168,9 @@ class Arithmetic(TermInterpreter):
         if a.sign == b.sign:
             return self._rounded(errors.worse(a, b), term.op, self._least)
         refuse_stray(a.stray or b.stray, "a sum that may cancel")
-        a, b = (x if self._allowance.weighs(arg) else x.in_full() for x, arg in zip((a, b), term.args, strict=True))
         shifts = [is_shift(arg) for arg in term.args]
+        if shifts[0] != shifts[1] or not self._allowance.weighs(term):  # else all that they err on joins the `terms`
+            a, b = a.in_full(), b.in_full()
         other, shift = (a, b) if shifts[1] else (b, a)
         if shifts[0] == shifts[1] or term.data == ONE_BY_ONE or shift.is_narrowed:
             if max(a.bias, b.bias) > _MOST_BIAS_TO_CANCEL:
@@ -291,7 +292,8 @@ class Arithmetic(TermInterpreter):
         if error.is_narrowed and error.terms is not t.ZERO:  # such a dot's result, whose error would then compound
             return self.of(rounding, where)
         self.entering_dots.add(as_written(rounding))
-        underflow = _underflow_of(rounding.data)
+        least = self._ranges.anywhere(unmasked(rounding.operand)).least_magnitude
+        underflow = _underflow_of(rounding.data) * (least < FORMATS[rounding.data].least_normal)
         if is_a_weight and underflow > FLUSHED and self._allowance.underflows_as_the_model_does(rounding):
             self.leaves_out_underflow, underflow = True, 0
         return error._replace(is_narrowed=True, underflow=error.underflow + underflow, inexact=None)

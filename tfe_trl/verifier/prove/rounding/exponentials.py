@@ -15,7 +15,7 @@ from tfe_trl.terms.substitute import replace, substitute
 from tfe_trl.terms.term import Term, TermOp, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 from tfe_trl.verifier.prove.goal import same, twins
-from tfe_trl.verifier.prove.made import differs_between_threads, is_peak, is_shift
+from tfe_trl.verifier.prove.made import differs_between_threads, is_peak
 from tfe_trl.verifier.prove.numerics.forms import form_of, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ingredients import core, ingredients, is_score
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
@@ -118,13 +118,19 @@ def unscaled(exponent: Term) -> Unscaled:
 
 
 def spellings_of_exponents(value: Term) -> dict[frozenset[str], set[object]]:
-    """By their tensors, apart from weights. Two of one spelling differ by an exact factor."""
+    """By their tensors. Two of one spelling differ by an exact factor."""
     found: dict[frozenset[str], set[object]] = defaultdict(set)
     for exponent in (node.operand for node in subterms(value) if node.op is TermOp.EXP):
         subject, scales, _ = unscaled(exponent)
-        if not is_shift(subject):
+        if _reads_outside_functions(subject):
             found[tensors(exponent)].add((form_of(with_places(subject)), scales))
     return dict(found)
+
+
+@memoised
+def _reads_outside_functions(exponent: Term) -> bool:
+    is_closed = is_peak(exponent) or exponent.op in (TermOp.EXP, TermOp.LOG, TermOp.TANH, TermOp.ERF)
+    return exponent.reads_a_real or (not is_closed and any(map(_reads_outside_functions, exponent.real_args)))
 
 
 @memoised
