@@ -137,6 +137,18 @@ y /= tl.maximum(tl.exp(-tl.clamp(n * 0.5, 0.0, 64.0)) * tl.exp(t * 0.5 + t * 0.5
 NO_WEIGHT = """r = tl.exp(tl.clamp(tl.maximum(s * 1.0000003576278687, -1e5) - s - s * (6 * 2.0**-24), -0.004, 0.004))
 r = tl.minimum((tl.maximum(r, 0.5) * 7 + 0 * tl.load(V).to(tl.float32)) - 6, 1.0)
 y *= r * r * r"""
+IN_STAGES = """t = tl.clamp(x, -1.0, 1.0)
+r = tl.exp(t) * tl.exp(-t)
+back = tl.exp((tl.log(tl.clamp(r, 0.75, 1.25)) + 2) * -32)
+for _ in tl.static_range(4):
+    r = tl.exp((tl.log(tl.clamp(r, 0.75, 1.25)) + 2) * 32) * back
+y = tl.sigmoid(x) * r"""
+DRIFTED = """
+c = tl.where(b > 0, 2.0**-24, (0 * n.to(tl.float32) + 2.0**-25) * 2)
+r = tl.zeros_like(c) + 1
+for _ in range(32768):
+    r += c
+y *= tl.exp(r * 64 + 0 * g) * tl.exp(tl.full((1, 1), -64.125, tl.float32))"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -369,6 +381,8 @@ REFUSED = [
     ("loss", LOSS + f"a = tl.load(X + row * V).to(tl.float32)\ny = m + log - picked + (256 * {NEAR_ONE} - 256)", "too"),
     ("sink", SUNK + BORROWED, "too often"),
     ("sink", SUNK + NO_WEIGHT, "too often"),
+    ("sigmoid", IN_STAGES, "too often"),
+    ("linear_gelu", LINEAR_GELU.format("y + b") + DRIFTED, "too often"),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

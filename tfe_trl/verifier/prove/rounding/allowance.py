@@ -8,7 +8,7 @@ from functools import reduce
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite
-from tfe_trl.terms.term import Sort, Term, TermOp, unbound_subterms
+from tfe_trl.terms.term import Sort, Term, TermOp, subterms, unbound_subterms
 from tfe_trl.verifier.intervals import FORMATS, factors
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.made import is_shift
@@ -188,17 +188,19 @@ class Allowance:
             raise NoBound(step, _TOO_MANY)
         return error.relative + factor * error.depth
 
-    def counts_once(self, exponent: Term, roundings: float) -> bool:
+    def counts_once(self, exponent: Term, roundings: float, scope: Scope) -> bool:
         """Whether such a relative error only moves one of the formula's exponents, which exp amplifies there as here.
 
-        It does if it is a weight's, less a maximum, or if every exponential of those tensors is a power of one float.
+        It does in a weight, less a maximum, or in the formula's own exponent if all its exponentials are of one float.
         """
         steps = [step for step in self._formula.exponents if tensors(step.value) & tensors(exponent)]
         if is_shift(unscaled(exponent).subject):
             return any(step.variables for step in steps) and roundings <= MOST_WITHOUT_A_SUM
-        is_normalised = any(TermOp.SQRT in step.value.ops and TermOp.SUM in step.value.ops for step in steps)
-        most = MOST_ROUNDINGS if is_normalised else MOST_WITHOUT_A_SUM
-        return bool(steps) and self._is_alone(exponent) and roundings <= most
+        roots = (node for step in steps for node in subterms(step.value) if node.op is TermOp.SQRT)
+        most = MOST_ROUNDINGS if any(TermOp.SUM in root.ops for root in roots) else MOST_WITHOUT_A_SUM
+        is_modest = bool(steps) and roundings <= most and self._is_alone(exponent)
+        either = dict.fromkeys((exponent, rewrite(exponent, TermOp.ABS, lambda size: size.operand)))  # f(|x|) for ±f(x)
+        return is_modest and any(self._is_one_of(x, x, steps, scope, lambda case: False) for x in either)
 
     def _is_alone(self, exponent: Term) -> bool:
         """Whether the exponents that share its tensors have one spelling for each of the formula's."""

@@ -107,7 +107,7 @@ class Analysis(Arithmetic):
         # The formula's own exponent may have a relative error, so it counts once, and not `reach` times.
         relative = error.relative + EXPONENT_ROUNDINGS
         steps = max(error.steps + EXPONENT_ROUNDINGS, min(relative, MOST_WITHOUT_A_SUM))
-        if not self._allowance.counts_once(term.operand, relative) or _is_exponential(term.operand):
+        if _is_exponential(term.operand) or not self._allowance.counts_once(term.operand, relative, where.scope):
             relative, steps = relative * max(1, reach), steps + relative * max(1, reach)
         elif _is_a_weight(term):
             error = error._replace(of_weights=error.of_weights + relative * reach)

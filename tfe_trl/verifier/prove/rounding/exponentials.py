@@ -100,7 +100,7 @@ class Exponentials:
 
 class Unscaled(NamedTuple):
     subject: Term  # an exponent without signs, clamps and constant factors
-    rounding_factors: tuple[Term, ...] = ()
+    rounding_factors: tuple[tuple[TermOp, Term], ...] = ()
     gain: Term = t.ONE  # of all the factors
 
 
@@ -112,7 +112,7 @@ def unscaled(exponent: Term) -> Unscaled:
     inner = unscaled(varying[0])
     if exponent.op not in (TermOp.MUL, TermOp.DIV):
         return inner
-    rounding = tuple(arg for arg in exponent.args if is_constant(arg) and not is_a_power_of_two(arg))
+    rounding = tuple((exponent.op, arg) for arg in exponent.args if is_constant(arg) and not is_a_power_of_two(arg))
     gain = t.rebuild(exponent, [inner.gain if arg in varying else arg for arg in exponent.args])
     return Unscaled(inner.subject, inner.rounding_factors + rounding, gain)
 
