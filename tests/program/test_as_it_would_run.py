@@ -14,6 +14,7 @@ from tfe_trl.answer.binding.places import Refusal
 from tfe_trl.answer.binding.shapes import Box
 from tfe_trl.answer.program.calling import Caller
 from tfe_trl.answer.program.layers import KINDS
+from tfe_trl.answer.program.plan import plan_program
 from tfe_trl.answer.program.steps import refusing_at
 
 WITH_LIBRARY = replace(AFFINE, module=replace(AFFINE.module, library=("all",)))
@@ -39,6 +40,20 @@ def calling(helpers, call):
     return program(top=helpers, kernel=KERNEL.replace("x * ", f"{call} * "))
 
 
+def annotating(annotation, top=""):
+    return program(top=top, kernel=KERNEL.replace("n, BLOCK", f"n: {annotation}, BLOCK"))
+
+
+def defaulting(default, top=""):
+    return program(top=top, kernel=WITH_C.replace("= 0", f"= {default}"))
+
+
+def postponed(source):
+    return f"from __future__ import annotations\n{source}"
+
+
+TUNED = "@triton.autotune([triton.Config({}, n) for n in (2, 4)], [], restore_value=['C'])\n"
+BUFFER = PARAMETERS.replace("self.scale = nn.Parameter(", "self.register_buffer('scale', ")
 RESTORED = f"@triton.autotune([triton.Config({{}}, n) for n in (2, 4)], [], restore_value=['S'])\n{KERNEL}"
 REFUSED = {
     "cut other code": [
@@ -75,7 +90,7 @@ REFUSED = {
         program(kernel=f"@triton.heuristics({{'C': lambda a: [1]}})\n{WITH_C}"),
         passing("([y],)", kernel=WITH_C.replace("C: tl.constexpr", "C")),
     ],
-    "holds a list": [calling("C = tl.constexpr([1])", "C[0]"), calling(HELPER.replace("(x)", "(x, C=[1])"), "h(x)")],
+    "holds a list": [calling("C = tl.constexpr([1])", "C[0]"), calling(HELPER.replace("(x)", "(x, C: tl.constexpr = [1])"), "h(x)")],
     "a name of the file": [calling(HELPER.replace("h(", "min("), "min(x, x)").replace("    x =", "    if False: min = 0\n    x =")],
     "expanded view": [program(kernel=RESTORED).replace("x, self.scale", "x, self.scale.expand(2, 24)")],
     "positive integers": [constructing("torch.Tensor([24])"), constructing("torch.FloatTensor((24,))")],
@@ -92,13 +107,50 @@ REFUSED = {
         constructing("self.register_parameter('b', None)", "self.b = 1"),
         constructing("self.b = 1", "self.register_buffer('b', None)"),
     ],
-    "second name": [constructing("self.register_buffer('b', torch.ones(2))", "self.c = self.b")],
+    "second name": [constructing("self.register_buffer('b', torch.ones(2))", "self.c = self.b")] + [
+        program(NEW, LAUNCH.replace("self.scale", use), "return y", init=f"{BUFFER}\n{kept}")
+        for kept, use in [("self.t = (self.scale,)", "self.t[0]"), ("b = self.scale; self.f = lambda: b", "self.f()")]
+    ],
+    "`zero_` is not modelled": [constructing("with torch.no_grad(): self.f = self.scale.zero_"), before("f = y.zero_")],
+    "passed or restored too": [
+        passing(1, kernel=f"@triton.heuristics({{'C': lambda a: 2}})\n{WITH_C}"),
+        program(kernel=f"{TUNED}@triton.heuristics({{'C': lambda a: 2}})\n{WITH_C}"),
+    ],
+    "to a tensor": [program(kernel=f"@triton.heuristics({{'C': lambda a: a['X']}})\n{WITH_C}")],
+    "whose value is not known": [program(NEW, f"k = {LAUNCH}", "if k is not None: y.zero_()", "return y")],
+    "the type of `n`": [
+        *map(annotating, ["tl.const", "'tl.tl.int8'", "'in_tt8'", "'*ki32'", "int | None", "tuple", "bool", "1"]),
+        *(annotating("A", f"A = {x}") for x in ("tl.constexpr(1)", "'i32'", "int", "torch.Tensor")),
+        *map(postponed, [annotating("'i64'"), annotating("int8", "int8 = tl.int64")]),
+    ],
+    "a literal or a name": [
+        *map(defaulting, ["sum([1, 2])", "[tl for tl in (1,)][0]", "{'e': 1}['e']"]),
+        defaulting("get()", "def get(): return 1"),
+        defaulting("float(1)", "def float(x): return x"),
+    ],
+    "a number or None": [passing(1, kernel=WITH_C.replace("C: tl.constexpr = 0", f"C={x}")) for x in ("'a'", "2**70")],
+    "left unspecialised": [
+        program(kernel=KERNEL.replace("jit", f"jit(do_not_specialize{how}=['BLOCK'])")) for how in ("", "_on_alignment")
+    ],
+    "passes it too": [program(kernel=RESTORED).replace("BLOCK=128", "BLOCK=128, num_ctas=1")],
+    "one row or column": [before("self.scale.view(2, 12) @ x.new_ones(3, 12, 1)"), before("x @ x.new_ones(3, 24, 2)")],
+    "more than 64 forms": [passing("1e39 / len(x)", kernel=WITH_C.replace("C: tl.constexpr", "C"))],
+    "only with integers": [
+        before(f"s = {code}")
+        for code in ("x.shape + (1.5,)", "(x,) + x.size()[1:]", "x.shape * 2 + (1,) + (tl.constexpr(3),)")
+    ],
+    "runs twice": [program(kernel=f"for _ in range(2):\n{textwrap.indent(KERNEL, '    ')}")],
+    "cannot be computed": [before(f"triton.next_power_of_2({n})") for n in ("2**64 + 1", "-1.0")],
+    "none of the dtypes": [before("x.to(dtype='cuda')"), before("x.to(dtype=x)")],
+    "must be on the device": [before("x.to(device=torch.float32)"), before("x.to(device=x)")],
+    "is bound again": [program(top=f"{HELPER}h = 1"), program(top="math = 1")],
+    "may hold only": [before("tl.constexpr(x)"), before("tl.constexpr(self)"), before("tl.constexpr({})")],
     "no plain method": [program().replace("    def __init__", "    @staticmethod\n    def __init__")],
     "`isinstance` is known only": [before("isinstance(1, [int])")],
     "`num_ctas`": [program().replace("BLOCK=128", "BLOCK=128, num_ctas=1.0")],
     "holds itself": [constructing("self.me = self")],
     "only with `dim`": [before("x.sum(keepdim=True)")],
-    "two underscores": [before("def f(__a): return 1", "f(__a=1)")],
+    "two underscores": [before("def f(__a): return 1", "f(__a=1)"), before("[1 for __a in (0,)]")],
     "`nothing` is not modelled": [before("n = x.nothing")],
     "a use of its own": [program(kernel=WITH_C.replace("C:", "params:"))],
     "a grid is modelled only": [program(NEW, LAUNCH.replace("(triton.cdiv(x.numel(), 128),)", "range(9, 10)"), "return y")],
@@ -113,6 +165,16 @@ def test_what_would_run_otherwise_is_unsupported(source, told):
     assert found.startswith("UNSUPPORTED") and told in found
 
 
+def test_a_lambda_in_a_decorator_hides_no_name_from_the_kernel():
+    kernel = "@triton.heuristics({'C': lambda h: 1})\n" + WITH_C.replace("x * ", "h(x) * ")
+    assert "def h(x)" in plan_program(program(top=HELPER, kernel=kernel), AFFINE)[0].candidate.solution.source
+    assert refusal(program(kernel=kernel)).startswith("INVALID `h` is not defined")
+
+
+def test_type_parameters_are_refused():  # as bad syntax before Python 3.12
+    assert "type parameters" in (found := refusal(program(top="def f[V](): pass"))) or found.startswith("INVALID")
+
+
 def test_a_constructor_may_return_nothing():
     assert refusal(constructing("return self")).startswith("INVALID The host code would fail: the constructor")
 
@@ -123,6 +185,9 @@ def test_a_constructor_may_return_nothing():
         in_class('        """A docstring\n\n        of several lines.\n        """'),
         program(kernel=KERNEL.replace("    x =", "# a comment\n    x =")),
         program(top=KERNEL.replace("x * ", "")),
+        *map(annotating, ["int", "tl.int64", "'i32'", "tl.tensor", "torch.Tensor"]),
+        postponed(annotating("tl.int32")),
+        before("s = (2,) + x.shape[:-1] + (len(x),)", "assert s[1:2] == (len(x),)", "x.to(device='cuda', dtype=x.dtype)"),
         before("n = triton.cdiv(len(x), B) + B * 2", "s = torch.empty((2, B), device=x.device)", top="B = tl.constexpr(8)"),
         constructing("self.w = nn.Parameter(torch.Tensor(2, 3))", "self.c = nn.Conv2d(4, 4, 3, padding='same', groups=2)"),
         program(NEW, LAUNCH.replace("(triton.cdiv(x.numel(), 128),)", "self.grid"), "return y")

@@ -175,10 +175,11 @@ def test_configs_that_are_spelled_alike_are_each_kept():
     assert ["E=1" in call for call in calls(program(kernel=kernel))] == [True, False]
 
 
-def test_a_kernels_defaults_are_worked_out_where_it_is_defined():
-    kernel = f"{KERNEL.replace('tl.constexpr', 'tl.constexpr = get()')}V = 64"
-    source = program(kernel=kernel, top="V = 128\ndef get(): return V").replace(", BLOCK=128", "")
+def test_a_kernels_default_may_be_a_name_that_keeps_its_value():
+    kernel = KERNEL.replace("tl.constexpr", "tl.constexpr = V")
+    source = program(kernel=kernel, top="V = 128").replace(", BLOCK=128", "")
     assert calls(source) == calls(program())
+    assert "`V` is bound after" in refusal(f"{source}V = 64")
 
 
 def test_a_kernel_may_be_a_static_method():

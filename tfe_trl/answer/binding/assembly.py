@@ -11,12 +11,13 @@ from itertools import chain, count
 from typing import Any
 
 from tfe_trl.answer.binding.jit import check_names, check_text
-from tfe_trl.answer.binding.modules import Function
+from tfe_trl.answer.binding.modules import Function, Import
 from tfe_trl.answer.binding.names import Names, Undefined
 from tfe_trl.answer.binding.places import Place, Refusal, Unreadable, as_unsupported
 from tfe_trl.answer.binding.signature import read_signature
 from tfe_trl.answer.known_values import Constexpr, Foreign, Library, Members, holds_a_list, is_literal, literal, plain
 from tfe_trl.answer.python_text import dotted, expression, line_pairs
+from tfe_trl.answer.rebinding import names_in
 from tfe_trl.spec import allowed
 from tfe_trl.spec.problem import KERNEL_NAME
 from tfe_trl.verdicts import Kind
@@ -97,6 +98,11 @@ class Assembly:
             assigned = variables(function.node) - signature.parameters.keys()
             for name in sorted(assigned & function.module.table.keys() & _TRITONS_BUILTINS):
                 raise Unreadable(f"`{name}` is a variable, a built-in, and a name of the file")
+            for name in sorted(names_in(function.node.args)):  # the compiler works its parameters out again
+                then, now = function.table.get(name), function.module.table.get(name)
+                is_repeat = isinstance(then, Import) and isinstance(now, Import) and vars(then) == vars(now)
+                if then is not now and not is_repeat:
+                    raise Unreadable(f"`{name}` is bound after the parameters of `{function.node.name}` use it")
             node = copy.deepcopy(function.node)
             node.decorator_list, node.returns = [], None
             for parameter in node.args.args:
@@ -145,6 +151,8 @@ class _Globals(ast.NodeTransformer):
 
 
 def variables(function: ast.FunctionDef) -> set[str]:
-    nodes = list(ast.walk(function))
+    """Not those of its decorators and defaults, which are other scopes."""
+    nodes = [node for statement in function.body for node in ast.walk(statement)]
     stored = {node.id for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
-    return stored | {node.arg for node in nodes if isinstance(node, ast.arg)}
+    parameters = [*nodes, *ast.iter_child_nodes(function.args)]
+    return stored | {node.arg for node in parameters if isinstance(node, ast.arg)}

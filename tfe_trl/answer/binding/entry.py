@@ -125,7 +125,7 @@ class _Entry:
         if isinstance(value, Tensor) and dtype in (None, parameter.is_pointer and DTYPES[value.storage.dtype]):
             offset = f" + {self._integer(value.offset, Parameter(name, dtype='int64'))}" if value.offset != 0 else ""
             return expression(self._pointer(value.storage, name) + offset)
-        if isinstance(value, Quotient) and dtype in (None, "float32") and not parameter.is_pointer:
+        if _divides_in_fp32(value) and dtype in (None, "float32") and not parameter.is_pointer:
             return expression(f"tl.div_rn({self._as_float(value.dividend)}, {self._as_float(value.divisor)})")
         value = constant(value) if isinstance(value, Quotient) else value
         if isinstance(value, Term | int | float) and not parameter.is_pointer:
@@ -193,6 +193,17 @@ class _Entry:
         constant, parts = linear_parts(term)
         products = [" * ".join([*map(factor, factors_of(monomial)), str(times)]) for monomial, times in parts.items()]
         return " + ".join([*products, str(constant)])
+
+
+def _divides_in_fp32(value: Any) -> bool:
+    """Python divides in fp64. So a constant must be an fp32 value, and the quotient far from overflow and underflow."""
+
+    def fits(x: Size | float) -> bool:
+        if isinstance(x, Term):
+            return max(-x.lo, x.hi) < 2**60
+        return x == 0 or (2**-60 < abs(x) < 2**60 and math.ldexp(math.frexp(x)[0], 24).is_integer() and float(x) == x)
+
+    return isinstance(value, Quotient) and fits(value.dividend) and fits(value.divisor)
 
 
 def _limits(dtype: str) -> tuple[int, int]:

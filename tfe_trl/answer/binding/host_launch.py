@@ -111,6 +111,8 @@ class Host:
         for name, value in config.settings.items() if config else ():
             if value is not None or name in self._signature.parameters:
                 self._take(name, Given(value, self._signature.function.place))
+        if config and "num_ctas" in (*self._arguments.named, *self._signature.heuristics):
+            raise Refusal(Kind.UNSUPPORTED, "`num_ctas` is given, and each config of `triton.autotune` passes it too.")
         for name, given in self._arguments.named.items():
             self._take(name, given)
 

@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from contextlib import suppress
 
 from tfe_trl.answer.binding.assembly import variables
 from tfe_trl.answer.binding.jit import check_text
 from tfe_trl.answer.binding.modules import EVERY_OTHER, Function, Module, bound_by
 from tfe_trl.answer.binding.names import Names
 from tfe_trl.answer.binding.places import Unreadable
-from tfe_trl.answer.binding.signature import read_parameters
+from tfe_trl.answer.binding.signature import UnknownType, read_parameters
 from tfe_trl.answer.binding.tensors import DTYPES
 from tfe_trl.answer.kernel.top_level import ONLY_RUNNING
 from tfe_trl.spec import allowed
@@ -78,9 +77,12 @@ def _retyped(kernel: Function, spec: Problem) -> tuple[str, int] | None:
     """The JIT obeys a parameter's annotation, where the cleaned kernel has the task's type."""
     types = {name: [DTYPES[tensor.dtype]] for name, tensor in spec.tensors.items()}
     types |= {name: ["float32"] for name in spec.scalars} | {name: ["int32", "int64"] for name in spec.offered.sizes}
-    with suppress(Unreadable):
-        for name, parameter in read_parameters(kernel, Names()).items():
-            if name in types and parameter.dtype not in (None, *types[name]):
-                message = f"`{name}` is annotated as {parameter.dtype}, but the task's is {types[name][0]}."
-                return message, kernel.node.lineno
+    try:
+        parameters = read_parameters(kernel, Names())
+    except Unreadable as error:  # any other fault is the cleaner's to report
+        return (f"The kernel cannot be read: {error}.", kernel.node.lineno) if isinstance(error, UnknownType) else None
+    for name, parameter in parameters.items():
+        if name in types and parameter.dtype not in (None, *types[name]):
+            message = f"`{name}` is annotated as {parameter.dtype}, but the task's is {types[name][0]}."
+            return message, kernel.node.lineno
     return None

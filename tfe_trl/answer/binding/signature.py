@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,14 +13,23 @@ from tfe_trl.answer.binding.modules import Function, Import, definition
 from tfe_trl.answer.binding.names import Names
 from tfe_trl.answer.binding.places import Place, Refusal, Unreadable, as_unsupported
 from tfe_trl.answer.known_values import Closure, Config, Foreign, Library, plain
+from tfe_trl.answer.python_text import dotted
 from tfe_trl.verdicts import Kind
 
-_UNREAD = "?"
-_TYPE = re.compile(r"(u?int|[iu]|b?float|bf|fp)(1|8|16|32|64)(?:_t)?")
-_FAMILIES = {"i": "int", "u": "uint", "fp": "float", "bf": "bfloat"}
-_ALIASES = {"int": "int32", "float": "float32", "bool": "int1", "u1": "int1", "half": "float16", "double": "float64"}
+_DTYPES = {
+    **{f"{short}{bits}": f"{long}{bits}" for short, long in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)},
+    **{"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64", "i1": "int1", "u1": "int1"},
+}
+_DTYPES |= {prefix + name: name for name in _DTYPES.values() for prefix in ("", "tl.")}
+_DTYPES |= {"int": "int32", "float": "float32", "bool": "int1"}
+_CONSTEXPR = ("tl.constexpr", "constexpr", "triton.language.constexpr", "tl.core.constexpr")
+_WITHOUT_EFFECT = ("", "tl.tensor", "torch.Tensor")
+_UNALIGNED = "do_not_specialize_on_alignment"
 _HOOKS = {"reset_to_zero": 3, "pre_hook": 5, "post_hook": 6}  # Triton makes a hook of the first
-_POINTER = re.compile(r"(?:.*pointer_type\(|\*k?|const )?([\w.]+)(?:\)|\s*\*)?")
+
+
+class UnknownType(Unreadable):
+    """An annotation that the JIT may or may not obey."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,8 @@ def read_signature(function: Function, names: Names) -> Signature:
                 unspecialised = plain(_argument(call, "do_not_specialize", function, names)) or ()
                 if not isinstance(unspecialised, tuple):
                     raise Unreadable("`do_not_specialize` is not a list")
+                if not isinstance(unaligned := plain(_argument(call, _UNALIGNED, function, names)) or (), tuple):
+                    raise Unreadable(f"`{_UNALIGNED}` is not a list")
             elif name == "autotune":
                 signature.configs = _configs(call, signature, names)
                 lists = (
@@ -81,11 +91,32 @@ def read_signature(function: Function, names: Names) -> Signature:
         raise Refusal(Kind.INVALID, f"`{function.node.name}` needs `@triton.jit`.", function.place)
     with as_unsupported(function.place):
         signature.parameters = read_parameters(function, names, unspecialised)
+        for position, parameter in enumerate(signature.parameters.values()):
+            if parameter.is_constexpr and any(x in (parameter.name, position) for x in (*unspecialised, *unaligned)):
+                raise Unreadable(f"`{parameter.name}` is a `tl.constexpr`, so it cannot be left unspecialised")
+            if parameter.default and not _is_simple(parameter.default, function):
+                raise Unreadable(f"the default of `{parameter.name}` must be a literal or a name")
         changed = (path for path in function.module.changed if path.startswith(f"{function.node.name}."))
         function.module.check_unchanged(*(path for path in changed if "__" not in path))
         for name in {name for config in signature.configs for name in config.settings} & signature.heuristics.keys():
             raise Unreadable(f"both a config and a heuristic set `{name}`")
     return signature
+
+
+def _is_simple(node: ast.expr, function: Function) -> bool:
+    """Triton works a default out again, as kernel code."""
+    match node:
+        case ast.Tuple(items) | ast.List(items):
+            return all(_is_simple(item, function) for item in items)
+        case ast.UnaryOp(ast.USub(), operand):
+            return _is_simple(operand, function)
+        case ast.BinOp(ast.Constant(int() | float()), _, ast.Constant(int() | float())) | ast.Constant():
+            return True
+        case ast.Call(ast.Name("float"), [ast.Constant()], []):
+            return "float" not in function.module.table
+        case ast.Attribute():  # a parameter would hide its root
+            return dotted(node)[0] not in (None, *(parameter.arg for parameter in function.node.args.args))
+    return isinstance(node, ast.Name)
 
 
 def _argument(call: ast.Call, name: str, function: Function, names: Names, position: int | None = None) -> Any:
@@ -116,44 +147,42 @@ def _heuristics(values: Any, place: Place) -> Mapping[str, tuple[Closure, Place]
 
 def read_parameters(function: Function, names: Names, unspecialised: tuple[Any, ...] = ()) -> dict[str, Parameter]:
     given = function.node.args
-    if given.posonlyargs or given.vararg or given.kwonlyargs or given.kwarg:
+    is_generic = bool(getattr(function.node, "type_params", None))
+    if given.posonlyargs or given.vararg or given.kwonlyargs or given.kwarg or is_generic:
         raise Unreadable(f"`{function.node.name}` may have plain parameters only")
     defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
     parameters = {}
     for position, (parameter, default) in enumerate(zip(given.args, defaults, strict=True)):
         text = _annotation(parameter.annotation, function, names)
-        is_pointer = "*" in text or "pointer_type(" in text
-        pointed = _POINTER.fullmatch(text)
-        dtype = _dtype(pointed[1] if is_pointer and pointed else text)
-        if (is_pointer and dtype is None) or text == _UNREAD:
-            raise Unreadable(f"the type of `{parameter.arg}` is not known")
+        dtype = _DTYPES.get((text or "").removeprefix("*"))
+        if text is None or (dtype is None and text not in (*_CONSTEXPR, *_WITHOUT_EFFECT)):
+            raise UnknownType(f"the type of `{parameter.arg}` is not known")
         is_specialised = parameter.arg not in unspecialised and position not in unspecialised
         parameters[parameter.arg] = Parameter(
-            parameter.arg, "constexpr" in text, dtype, is_pointer, is_specialised, default
+            parameter.arg, text in _CONSTEXPR, dtype, text.startswith("*"), is_specialised, default
         )
     return parameters
 
 
-def _annotation(node: ast.expr | None, function: Function, names: Names) -> str:
-    """As the JIT sees it, which is as text if the file postpones its annotations."""
-    postponing = definition(function.table, "annotations")
-    if not isinstance(node, ast.Name | ast.Attribute | ast.Constant) or (
-        isinstance(postponing, Import) and postponing.module == "__future__" and not isinstance(node, ast.Constant)
-    ):
-        return "" if node is None else ast.unparse(node)
-    meaning = names.at_definition(node, function)
-    if isinstance(meaning, Foreign) and not meaning.path.startswith("torch."):  # the JIT goes by a class's name
-        name = meaning.path.rpartition(".")[2]
-        return _UNREAD if "constexpr" in name or _dtype(name) else ""
-    return meaning.spelling if isinstance(meaning, Library) else meaning.strip() if isinstance(meaning, str) else ""
-
-
-def _dtype(text: str) -> str | None:
-    name = text.removeprefix("tl.")
-    if name in _ALIASES:
-        return _ALIASES[name]
-    if match := _TYPE.fullmatch(name):
-        return _FAMILIES.get(match[1], match[1]) + match[2]
-    if name.startswith(("float8", "fp8")):
-        raise Unreadable("a parameter is annotated with an fp8 type")
+def _annotation(node: ast.expr | None, function: Function, names: Names) -> str | None:
+    """None unless it means one thing to Python, to the JIT, and to the compiler, which works it out again."""
+    future = definition(function.table, "annotations")
+    is_text = isinstance(future, Import) and future.module == "__future__"
+    match node:
+        case None:
+            return ""
+        case ast.Constant(str(text)):  # if it is postponed, the JIT sees its quotes too
+            return text if not is_text or text in (*_CONSTEXPR, *_WITHOUT_EFFECT) else None
+        case ast.Call(pointer, [ast.Attribute() as element], []) if not is_text:
+            if _annotation(pointer, function, names) == "tl.pointer_type":
+                return f"*{_annotation(element, function, names)}"
+        case ast.Name("bool"):  # which is none of the compiler's built-ins
+            return None
+        case ast.Name() | ast.Attribute():
+            meaning, written = names.at_definition(node, function), ast.unparse(node)
+            if isinstance(meaning, Library | Foreign):
+                text = meaning.spelling if isinstance(meaning, Library) else meaning.path
+                is_alias = isinstance(meaning, Library) and text.startswith("tl.")
+                if text == written or (is_alias and (not is_text or {text, written} <= set(_CONSTEXPR))):
+                    return text
     return None

@@ -22,12 +22,19 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.GtE: operator.ge,
 }  # fmt: skip
 
+
+def _next_power_of_2(n: int) -> int:
+    if operator.index(n) > 2**64:
+        raise ValueError("`triton.next_power_of_2` is right only up to 2**64")
+    return 1 << (n - 1).bit_length() if n > 0 else 0
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{path: getattr(math, path.removeprefix("math.")) for path in allowed.MATH_FUNCTIONS},
     **{function.__name__: function for function in (float, int, bool, abs, len, min, max)},
     "tl.constexpr": lambda value: value,
     "triton.cdiv": lambda a, b: (operator.index(a) + b - 1) // b,
-    "triton.next_power_of_2": lambda n: 1 << (n - 1).bit_length() if n > 0 else 0,
+    "triton.next_power_of_2": _next_power_of_2,
 }
 
 

@@ -13,14 +13,25 @@ from tfe_trl.answer.binding.expressions import Evaluator, bounded, quoted, unwra
 from tfe_trl.answer.binding.modules import Function
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Tensor
-from tfe_trl.answer.known_values import Constexpr, Foreign, Library, List, Lookup, plain
+from tfe_trl.answer.known_values import Constexpr, Foreign, Library, List, Lookup, is_literal, plain
 from tfe_trl.answer.program import layers, values, views
 from tfe_trl.answer.program.known_names import is_known
 from tfe_trl.answer.program.launching import OnGrid, ProgramNames, check_config, launched
 from tfe_trl.answer.program.library import OPERATORS
 from tfe_trl.answer.program.steps import Stage, Trace, invalid
 from tfe_trl.answer.program.torch_calls import Torch
-from tfe_trl.answer.program.values import Class, Device, Initial, Instance, Lazy, Meta, Native, OtherMethod, Routine
+from tfe_trl.answer.program.values import (
+    Class,
+    Device,
+    Initial,
+    Instance,
+    Lazy,
+    Meta,
+    Native,
+    NoEffect,
+    OtherMethod,
+    Routine,
+)
 from tfe_trl.spec import limits
 from tfe_trl.spec.problem import Problem
 from tfe_trl.terms.term import Term
@@ -68,6 +79,8 @@ class HostEvaluator(Evaluator, ABC):
         if isinstance(found, Lazy) and not found.is_range:
             self._iterators.append(found)
         is_kept = isinstance(found, Initial) and self.trace.stage is Stage.FORWARD
+        if is_kept and found.role == "buffer" and not isinstance(node, ast.Attribute):  # moving a module replaces it
+            raise Unreadable("a buffer is given a second name")
         return self._parameter(found, quoted(node)) if is_kept else found
 
     def _parameter(self, tensor: Initial, spelling: str) -> Tensor:
@@ -205,8 +218,8 @@ class HostEvaluator(Evaluator, ABC):
         if not isinstance(a, Constexpr) and not isinstance(op, _REFLECTED):
             unwrapped(b)
         match op, a, b:
-            case ast.Add(), tuple(), tuple() if type(a) is type(b):
-                return bounded(type(a)((*a, *b)))
+            case ast.Add(), tuple(), tuple() if isinstance(a, List) == isinstance(b, List):
+                return values.joined(a, b)
             case (ast.Mult(), tuple(items), int(times)) | (ast.Mult(), int(times), tuple(items)):
                 if 0 <= times <= limits.MAX_SEQUENCE_LENGTH:
                     return bounded(type(items)(items * times))
@@ -258,7 +271,8 @@ class HostEvaluator(Evaluator, ABC):
             case Routine():
                 return self._routine(callee, arguments, named)
             case OnGrid():
-                return self.trace.add(launched(callee, arguments, named, self.task, self.names, self.trace.place))
+                self.trace.add(launched(callee, arguments, named, self.task, self.names, self.trace.place))
+                return NoEffect("a compiled kernel")
             case Class(members=members) if self.trace.stage is Stage.CONSTRUCTOR:
                 made = Instance(callee, is_initialised="__init__" not in members)
                 if "__init__" in members:
@@ -309,13 +323,21 @@ class HostEvaluator(Evaluator, ABC):
 def _check_constexprs(path: str, arguments: Sequence[Any], named: Mapping[str, Any]) -> None:
     """A library's function gets the values of its arguments here, and in Python each `tl.constexpr` as it is."""
     is_rewrapped = path.endswith(".constexpr") and not any(isinstance(x, tuple) for x in arguments)
+    if path.endswith(".constexpr") and not _is_a_constant(plain(tuple(arguments))):
+        raise Unreadable("a `tl.constexpr` may hold only numbers, strings, Triton's dtypes and jit functions")
     if path not in _TAKE_CONSTEXPRS and not is_rewrapped:
         unwrapped(tuple(arguments), as_index=path in _TAKE_INDICES)
         unwrapped(tuple(named.values()))
 
 
+def _is_a_constant(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_a_constant, value))
+    return is_literal(value) or isinstance(value, Term | Quotient | Function | Library)
+
+
 def _is_a_key(value: Any) -> bool:
-    if type(value) is tuple:
+    if type(value) in (tuple, values.Shape):
         return all(map(_is_a_key, value))
     return isinstance(value, str | int | float | Term | Device | None) or bool(values.dtype_of(value))
 
@@ -324,7 +346,7 @@ def _identical(a: Any, b: Any) -> bool:
     if values.dtype_of(a) and values.dtype_of(b):
         return values.equal(a, b)
     # What a library's name or a tensor's unknown attribute holds may be None.
-    if any(isinstance(x, Foreign | Library | Native) and not values.dtype_of(x) for x in (a, b)):
+    if any(isinstance(x, Foreign | Library | Native | NoEffect) and not values.dtype_of(x) for x in (a, b)):
         raise Unreadable("`is` compares something whose value is not known")
     if a is not None and b is not None:
         raise Unreadable("`is` may only compare with None or a dtype")

@@ -19,7 +19,7 @@ from tfe_trl.answer.binding.shapes import Box
 from tfe_trl.answer.binding.signature import Signature, read_signature
 from tfe_trl.answer.binding.tensors import Tensor
 from tfe_trl.answer.known_values import Lookup, holds_a_list
-from tfe_trl.answer.program.steps import KernelLaunch, invalid
+from tfe_trl.answer.program.steps import KernelLaunch, invalid, tensors_among
 from tfe_trl.answer.program.values import Meta, Native
 from tfe_trl.answer.program.views import is_expanded
 from tfe_trl.spec import limits
@@ -55,12 +55,19 @@ class ProgramNames(Names):
     def __init__(self) -> None:
         super().__init__()
         self._at_definition: dict[tuple[ast.expr, Function], Any] = {}
+        self._lines: set[int] = set()
 
     def define(self, kernel: Function) -> None:
         """Work out now, and only now, all that Python does at its `def`."""
-        self.signatures[kernel] = read_signature(kernel, self)
-        for default in kernel.node.args.defaults:
-            self.at_definition(default, kernel)
+        if kernel.node.lineno in self._lines:  # Triton's cache goes by text and line
+            raise Unreadable(f"the `def` of `{kernel.node.name}` runs twice")
+        self._lines.add(kernel.node.lineno)
+        self.signatures[kernel] = signature = read_signature(kernel, self)
+        for parameter in signature.parameters.values():
+            default = parameter.default and self.at_definition(parameter.default, kernel)
+            is_small = isinstance(default, int) and abs(default) < 2**63
+            if not (parameter.is_constexpr or is_small or isinstance(default, float | None)):  # even if it is not used
+                raise Unreadable(f"`{parameter.name}` is not a `tl.constexpr`, so its default must be a number or None")
 
     def at_definition(self, node: ast.expr, function: Function) -> Any:
         if (node, function) not in self._at_definition:
@@ -117,6 +124,8 @@ def launched(
         raise Unreadable(f"the parameter `{name}` is a launch option too, so it must be passed by name")
     for name in signature.heuristics.keys() & list(signature.parameters)[: len(arguments)]:
         raise Mistake(place, f"`{name}` is set by a heuristic, and given too")
+    for name in sorted(signature.heuristics.keys() & {*named, *signature.restored, *signature.zeroed}):
+        raise Unreadable(f"`{name}` is set by a heuristic, and passed or restored too")  # the tuner would see another
     positional = tuple(Given(value, place) for value in arguments)
     given = Arguments(place, positional, {name: Given(value, place) for name, value in named.items()})
     function = call.kernel
@@ -136,6 +145,9 @@ def launched(
         choices[label] = _OwnHost(binding, signature, task, names, list(settings)).launch(config)
         if any(holds_a_list(argument.value) for argument in choices[label].arguments.values()):
             raise Unreadable("a kernel is passed a list")
+        for name in signature.heuristics.keys() & signature.parameters.keys():
+            if any(tensors_among(choices[label].arguments[name].value)):
+                raise Unreadable(f"a heuristic sets `{name}` to a tensor")
         for name in (*signature.restored, *signature.zeroed) if len(signature.configs) > 1 else ():
             is_passed = name in named or name in list(signature.parameters)[: len(arguments)]
             if not is_passed or not isinstance(tensor := choices[label].arguments[name].value, Tensor):

@@ -11,7 +11,7 @@ from typing import Any
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Storage, Tensor, spread
 from tfe_trl.answer.known_values import is_literal
-from tfe_trl.answer.program.values import Device, Initial, Instance, Native, dtype_of, torch_dtype
+from tfe_trl.answer.program.values import Device, Initial, Instance, Native, OtherMethod, Shape, dtype_of, torch_dtype
 from tfe_trl.terms.dtypes import DTYPES
 
 # A class or an instance that replaced one of these could change what a call does.
@@ -111,7 +111,7 @@ def member(x: Initial, name: str, is_without_grad: bool) -> Any:
         raise Unreadable("a parameter is changed in place outside `torch.no_grad()`")
     alias = Initial(x.shape, x.dtype, is_shared=True)
     methods: dict[str, Callable[..., Any]] = {
-        "size": lambda dim=None: x.shape if dim is None else _size(x, dim),
+        "size": lambda dim=None: Shape(x.shape) if dim is None else _size(x, dim),
         "dim": lambda: len(x.shape),
         "numel": lambda: math.prod(x.shape),
         "detach": lambda: alias,
@@ -122,10 +122,10 @@ def member(x: Initial, name: str, is_without_grad: bool) -> Any:
         "uniform_": lambda a=0, b=1, /: _INITIALISERS["uniform_"](x, a, b),
         "normal_": partial(_INITIALISERS["normal_"], x),
     }
-    facts = {"shape": x.shape, "ndim": len(x.shape), "dtype": torch_dtype(x.dtype), "data": alias}
+    facts = {"shape": Shape(x.shape), "ndim": len(x.shape), "dtype": torch_dtype(x.dtype), "data": alias}
     if name not in facts and name not in methods:
         raise Unreadable(f"a tensor's `{name}` is not modelled in a constructor")
-    return facts[name] if name in facts else Native(name, methods[name])
+    return facts[name] if name in facts else OtherMethod(name, methods[name])
 
 
 def scaled(x: Initial, number: Any) -> Initial:

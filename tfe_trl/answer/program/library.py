@@ -147,6 +147,8 @@ class _Call:
         ranks = {"mm": [2], "bmm": [3]}.get(self._name, list(range(2, 9)))
         ((*left, rows, depth), a), ((*right, taken, width), b) = (self._operand(x, ranks) for x in (input, other))
         self._require(views.same(depth, taken) and (self._name != "bmm" or views.same(left[0], right[0])))
+        if right and not left and min(t.lift(rows).lo, t.lift(width).lo) == 1:  # torch may transpose its result
+            raise Unreadable("the strides of a matrix times a batch are not known if the result has one row or column")
 
         def value(index: Index) -> Term:
             return _sum([depth], lambda k: t.mul(a([*index[:-1], *k]), b([*index[:-2], *k, index[-1]])))

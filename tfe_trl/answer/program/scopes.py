@@ -8,10 +8,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from tfe_trl.answer.binding.modules import Definition, Import, Known, Module, Table
+from tfe_trl.answer.binding.modules import Definition, Function, Import, Known, Module, Table
 from tfe_trl.answer.binding.names import Undefined
 from tfe_trl.answer.binding.places import Unreadable
-from tfe_trl.answer.known_values import Library, Lookup
+from tfe_trl.answer.known_values import Foreign, Library, Lookup
+from tfe_trl.answer.program.known_names import MODULES
 
 
 class Scope:
@@ -53,6 +54,11 @@ class TopLevel(Scope):
         is_repeat = isinstance(value, Library) and self.values.get(name) == value
         if name == "annotations":
             raise Unreadable("the name `annotations` is bound")
+        old = self.values.get(name)  # a kernel reads these names when it is compiled, and not where it stands
+        is_a_module = isinstance(old, Library | Foreign) and old.path in MODULES
+        is_redefined = isinstance(value, Function) and value.node.name == name
+        if (is_a_module and value != old) or (isinstance(old, Function) and not is_redefined):
+            raise Unreadable(f"`{name}` names a module or a jit function, and is bound again")
         super().bind(name, value)
         if not is_repeat:
             self._table[name] = Known(value)

@@ -76,6 +76,10 @@ def _objection(node: ast.AST, allowed: set[ast.AST]) -> str | None:
             return '`__name__` may only be compared with "__main__"'
         case ast.arg(name) if name.startswith("__") and name.strip("_"):  # in a class, Python would rename it
             return f"the name `{name}` starts with two underscores"
+        case ast.Name(name) if name.startswith("__") and not name.endswith("__"):
+            return f"the name `{name}` starts with two underscores"
+        case ast.FunctionDef() | ast.ClassDef() if getattr(node, "type_params", ()):
+            return "it uses type parameters"
         case ast.Global() if node not in allowed:
             return "it uses `global`"
         case ast.ListComp(_, loops) | ast.GeneratorExp(_, loops):

@@ -15,7 +15,7 @@ from tfe_trl.answer.known_values import Foreign
 from tfe_trl.answer.program import views
 from tfe_trl.answer.program.library import MODELLED, Library, home_of
 from tfe_trl.answer.program.steps import Copy, Fill, Stage, Trace, invalid, tensors_among
-from tfe_trl.answer.program.values import Device, Native, NoEffect, OtherMethod, dtype_of, torch_dtype
+from tfe_trl.answer.program.values import Device, Native, NoEffect, OtherMethod, Shape, dtype_of, torch_dtype
 from tfe_trl.spec.encoding import MAX_RANK
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES, byte_width
@@ -67,13 +67,14 @@ class Torch:
     def member(self, x: Tensor, name: str) -> Any:
         if x.shape == (0,):
             raise Unreadable("a tensor without elements can only be passed to a kernel")
-        if name in ("shape", "ndim", "T", "t", "transpose", "permute", "numel"):
+        if name in ("ndim", "T", "t", "transpose", "permute", "numel"):
             return x.member(name)
         facts = {"dtype": torch_dtype(x.storage.dtype), "device": Device(True), "is_cuda": True, "data": x}
+        facts["shape"] = Shape(x.shape)
         if name in facts:
             return facts[name]
         if method := self._methods(x).get(name):
-            return Native(name, method)
+            return OtherMethod(name, method)
         return OtherMethod(name, partial(self._other_method, x, name))
 
     def _other_method(self, x: Tensor, name: str, /, *arguments: Any, **named: Any) -> Tensor:
@@ -120,7 +121,7 @@ class Torch:
             return x if len(shape) == len(x.shape) else reshape(shape)
 
         return {
-            "size": lambda dim=None: x.shape if dim is None else x.shape[x.axis_at(dim)],
+            "size": lambda dim=None: Shape(x.shape) if dim is None else x.shape[x.axis_at(dim)],
             "stride": lambda dim=None: x.strides if dim is None else x.strides[x.axis_at(dim)],
             **dict.fromkeys(("dim", "ndimension"), lambda: len(x.shape)),
             "nelement": lambda: product(x.shape),
@@ -233,12 +234,14 @@ class Torch:
         return made
 
     def _to(self, x: Tensor, /, *targets: Any, dtype: Any = None, device: Any = None) -> Tensor:
-        dtypes: list[str] = []
+        dtypes = [] if dtype is None else [_dtype(dtype)]
+        if device is not None:
+            _gpu(device)
         forms = ["tensor" if isinstance(each, Tensor) else "dtype" if dtype_of(each) else "device" for each in targets]
         forms += ["device"] * (device is not None) + ["dtype"] * (dtype is not None)
         if len(forms) > 1 and (forms != ["device", "dtype"] or (targets and device is not None)):
             raise Unreadable("`to` is not known with these arguments")
-        for target in (each for each in (*targets, dtype, device) if each is not None):
+        for target in targets:
             if isinstance(target, Tensor) or dtype_of(target):
                 dtypes.append(target.storage.dtype if isinstance(target, Tensor) else _dtype(target))
             else:

@@ -50,7 +50,11 @@ class Native:
 
 
 class OtherMethod(Native):
-    """A member of a tensor that may not exist, so it can only be called on the spot."""
+    """A method of a tensor. It may not exist, or depend on when it runs, so it can only be called on the spot."""
+
+
+class Shape(tuple[Any, ...]):
+    """A `torch.Size`, which makes an integer of whatever it is joined with."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +74,7 @@ class Lazy:
 
 @dataclass(frozen=True, eq=False)
 class NoEffect:
-    """A context or a decorator that changes no step."""
+    """A context, a decorator or the result of a launch. It changes no step, and nothing else is known of it."""
 
     spelling: str
 
@@ -124,6 +128,13 @@ def items_of(value: Any) -> tuple[Any, ...]:
         raise Unreadable("only a list, a tuple, a range or an unused iterator can be run over")
     items, value.items = value.items, value.items if value.is_range else None
     return items
+
+
+def joined(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    kinds, items = {type(a), type(b)}, (*a, *b)
+    if Shape in kinds and not all(type(item) in (int, Term) for item in items):
+        raise Unreadable("a shape can be joined only with integers")
+    return bounded((Shape if Shape in kinds else type(a))(items))
 
 
 def changed(container: Any, method: str, arguments: tuple[Any, ...]) -> Any:
