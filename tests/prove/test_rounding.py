@@ -149,6 +149,22 @@ r = tl.zeros_like(c) + 1
 for _ in range(32768):
     r += c
 y *= tl.exp(r * 64 + 0 * g) * tl.exp(tl.full((1, 1), -64.125, tl.float32))"""
+THROUGH_A_LOG = """again, r = tl.log(tl.exp(x)), (0 * x + 1) * 41 * (1 / 41)
+for _ in tl.static_range(6):
+    r = tl.exp(again * (1 + tl.log(tl.clamp(r, 0.5, 2.0)) * 0.25)) * tl.exp(-x)
+y = tl.where((x > 32.0) & (x < 60.0), tl.sigmoid(x) * r, tl.sigmoid(x))"""
+NESTED_CHOICE = """l = tl.log((0 * x + 1) * 41 * (1 / 41))
+l = tl.where((x > 774) & (x < 778), tl.where(x > 0, l, -l), 0.0)
+y = tl.sigmoid(x) * ((l + 2.0**-17) * 2.0**17)"""
+COMPOUNDED = """
+c = tl.where(b > 0, (0 * n.to(tl.float32) + 2.0**-23) + 2.0**-24, (0 * n.to(tl.float32) + 2.0**-24) * 3)
+r = tl.zeros_like(c) + 1.625
+for _ in range(2097152):
+    r += c
+r *= 0.5
+for _ in tl.static_range(8):
+    r *= r
+y = tl.where((b > 774) & (b < 778), y * tl.clamp(1 + (r * 2.0**-24 - 2.0**-24), 0.5, 2.0), y)"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -383,6 +399,9 @@ REFUSED = [
     ("sink", SUNK + NO_WEIGHT, "too often"),
     ("sigmoid", IN_STAGES, "too often"),
     ("linear_gelu", LINEAR_GELU.format("y + b") + DRIFTED, "too often"),
+    ("sigmoid", THROUGH_A_LOG, "too often"),
+    ("sigmoid", NESTED_CHOICE, "may cancel"),
+    ("linear_gelu", LINEAR_GELU.format("y + b") + COMPOUNDED, "too often"),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

@@ -15,7 +15,7 @@ from tfe_trl.verifier.prove.made import is_shift
 from tfe_trl.verifier.prove.numerics.forms import form_of, loaded_from, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
-from tfe_trl.verifier.prove.rounding.exponentials import spellings_of_exponents, unscaled
+from tfe_trl.verifier.prove.rounding.exponentials import reads_outside_functions, spellings_of_exponents, unscaled
 from tfe_trl.verifier.prove.rounding.formula import (
     MOST_AMONG_INPUTS,
     MOST_ROUNDINGS,
@@ -203,11 +203,11 @@ class Allowance:
         return is_modest and any(self._is_one_of(x, x, steps, scope, lambda case: False) for x in either)
 
     def _is_alone(self, exponent: Term) -> bool:
-        """Whether the exponents that share its tensors have one spelling for each of the formula's."""
+        """Whether it is one of the spellings, and those that share its tensors are one for each formula's exponent."""
         known = {tensors(step.value) for step in self._formula.exponents}
         rivals = [(names, ways) for names, ways in self._spellings.items() if names & tensors(exponent)]
         are_known = len(rivals) == 1 or all(names in known for names, _ in rivals)
-        return are_known and {len(ways) for _, ways in rivals} == {1}
+        return reads_outside_functions(exponent) and are_known and {len(ways) for _, ways in rivals} == {1}
 
     def is_a_scaled_query(self, operand: Term, other: Term) -> bool:
         """Then this factor of a sum's terms may be rounded."""

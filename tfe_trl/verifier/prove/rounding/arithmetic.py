@@ -36,6 +36,7 @@ NOTHING = Error(t.ZERO, Sign())
 NEGLIGIBLE = 128  # roundings, for which an absolute error counts as a relative one
 _MOST_BIAS_TO_CANCEL = 16  # as of a few constants given in full
 _MOST_STEPS = 2500  # an exponential can make a hundred times as much of them, which is 1.5%
+_FIRST_ORDER = 1.25 * 2.0**20  # roundings, past which errors would compound rather than add
 _MOST_BIAS = 2 * MOST_RELATIVE / UNIT
 
 
@@ -68,7 +69,7 @@ class Arithmetic(TermInterpreter):
         interval = self._ranges.at(term, *where)
         if interval.trouble:
             raise NoBound(term, f"in {{}}, {interval.trouble}")
-        if not error.steps <= _MOST_STEPS:
+        if not (error.steps <= _MOST_STEPS and max(error.relative, error.depth) + error.of_weights <= _FIRST_ORDER):
             raise NoBound(term, "{} is rounded too often")
         if error.bias > _MOST_BIAS:
             raise NoBound(term, "the constants in {} are too far from the formula's")

@@ -87,7 +87,8 @@ class Error(NamedTuple):
             return self
         constant = number(self.offset / _OFFSET_DEPTH)
         size, terms = plus(self.size, constant), plus(self.terms, constant)
-        return self._replace(size=size, terms=terms, depth=max(self.depth, _OFFSET_DEPTH), offset=0, is_centred=False)
+        depth = max(self.depth, _OFFSET_DEPTH)
+        return self._replace(size=size, terms=terms, depth=depth, offset=0, is_centred=False, inexact=None)
 
 
 def number(value: float) -> Term:

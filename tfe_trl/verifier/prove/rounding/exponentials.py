@@ -122,15 +122,15 @@ def spellings_of_exponents(value: Term) -> dict[frozenset[str], set[object]]:
     found: dict[frozenset[str], set[object]] = defaultdict(set)
     for exponent in (node.operand for node in subterms(value) if node.op is TermOp.EXP):
         subject, scales, _ = unscaled(exponent)
-        if _reads_outside_functions(subject):
+        if reads_outside_functions(subject):
             found[tensors(exponent)].add((form_of(with_places(subject)), scales))
     return dict(found)
 
 
 @memoised
-def _reads_outside_functions(exponent: Term) -> bool:
+def reads_outside_functions(exponent: Term) -> bool:
     is_closed = is_peak(exponent) or exponent.op in (TermOp.EXP, TermOp.LOG, TermOp.TANH, TermOp.ERF)
-    return exponent.reads_a_real or (not is_closed and any(map(_reads_outside_functions, exponent.real_args)))
+    return exponent.reads_a_real or (not is_closed and any(map(reads_outside_functions, exponent.real_args)))
 
 
 @memoised
