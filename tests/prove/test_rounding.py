@@ -80,7 +80,8 @@ for start in range(0, tl.minimum(first + BLOCK_M, M), BLOCK_N):
     acc += tl.dot(tl.exp2({0}).to(v.dtype), v)
 y = acc / total"""
 DEAD_ARM = """z = x + 4096 * ((x + 2.0**20) - 2.0**20 - x)
-y = tl.where((z > 20) & (at == 7654321), tl.where(z > 20, 1.0, tl.sigmoid(z)), tl.sigmoid(x))"""
+c = z > 20
+y = tl.where(c & (at == 7654321), tl.where(c, 1.0, tl.sigmoid(z)), tl.sigmoid(x))"""
 SCALED_DOWN = "(p * tl.where(start == 0, 2.0**-11, 1.0)).to(v.dtype), v) * tl.where(start == 0, 2.0**11, 1.0)"
 TWICE = "(p / 2).to(v.dtype), v) + tl.dot((p * 0.5).to(v.dtype), v)"
 BY_LANE = """d, e = tl.where(live, x - tl.sum(x) / H, 0.0), tl.where(live, x - tl.sum(x * (1 / H)), 0.0)
@@ -165,11 +166,15 @@ r *= 0.5
 for _ in tl.static_range(8):
     r *= r
 y = tl.where((b > 774) & (b < 778), y * tl.clamp(1 + (r * 2.0**-24 - 2.0**-24), 0.5, 2.0), y)"""
+FAR_SUBJECT = """v = {}
+c = v < -60 * 2.0**-55
+y = tl.where(c, tl.where(c, 0.0, tl.sigmoid(v * 2.0**55)), tl.sigmoid(x))"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
 
 ALLOWED = [
+    ("cap", "z = x / 30\ny = 30 * tl.where(z > 10, 1.0, tl.where(z < -10, -1.0, libdevice.tanh(z)))"),
     ("attention", LATE.format(REORDERED.format("a + b"))),
     ("attention's end", TWO_PASSES.format("(s - new) * c")),
     ("swiglu", "y = bf16(bf16(x * bf16(tl.sigmoid(x))) * u)"),
@@ -402,6 +407,8 @@ REFUSED = [
     ("sigmoid", THROUGH_A_LOG, "too often"),
     ("sigmoid", NESTED_CHOICE, "may cancel"),
     ("linear_gelu", LINEAR_GELU.format("y + b") + COMPOUNDED, "too often"),
+    ("sigmoid", FAR_SUBJECT.format("x * 2.0**-100 * 2.0**-55 * 2.0**100"), "inside another comparison"),
+    ("sigmoid", FAR_SUBJECT.format("x * (bf16(0 * x + 259) / 259) * 2.0**-55"), "inside another comparison"),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

@@ -301,10 +301,20 @@ class Arithmetic(TermInterpreter):
 
     def on_approximation(self, term: Term, where: Where) -> Error:
         subject = self.of(term.indices[0], where)
-        is_near = subject.is_relative and subject.underflow <= UNIT
-        if not is_near and (where.known or where.scope.facts.has_reals):  # which may rule out the arm that is charged
-            raise NoBound(term, "{} has a threshold on a value that may cancel, inside another comparison")
+        if not subject.is_exact and self._has_a_dead_arm(term.left, term.indices[0], where):
+            raise NoBound(term, "{} has a threshold on a rounded value, inside another comparison that decides it")
         return errors.approximated(self.of(term.left, where), term.data, subject)
+
+    def _has_a_dead_arm(self, term: Term, subject: Term, where: Where) -> bool:
+        """It may be the only arm that is charged for the subject's error."""
+        if term is subject or TermOp.ITE not in term.ops:
+            return False
+        self._solver.charge()
+        if term.op is not TermOp.ITE:
+            operands = term.args[:1] if term.op is TermOp.APPROXIMATION else term.real_args
+            return any(self._has_a_dead_arm(operand, subject, where) for operand in operands)
+        arms = self._ranges.live_arms(term, *where)
+        return any(not arm or self._has_a_dead_arm(arm[0], subject, Where(*arm[1:])) for arm in arms)
 
 
 @memoised
