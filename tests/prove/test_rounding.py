@@ -169,6 +169,10 @@ y = tl.where((b > 774) & (b < 778), y * tl.clamp(1 + (r * 2.0**-24 - 2.0**-24), 
 FAR_SUBJECT = """v = {}
 c = v < -60 * 2.0**-55
 y = tl.where(c, tl.where(c, 0.0, tl.sigmoid(v * 2.0**55)), tl.sigmoid(x))"""
+NOISY = "n, rare = x + 4096 * ((x + 2.0**20) - 2.0**20 - x), at == 7654321\n"
+HALF_DEAD = """v = tl.where(rare, n, x)
+c = v > 13
+y = tl.where(c | ~rare, tl.where(c, 1.0, tl.sigmoid(v)), tl.sigmoid(x))"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -380,7 +384,7 @@ REFUSED = [
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", "(p / 4096).to(v.dtype), v) * 4096"), "scaled up"),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", INFLATED), ""),
     ("attention's end", TWO_PASSES.format("tl.fma(s, c, -new * c)"), "otherwise"),
-    ("sigmoid", DEAD_ARM, "inside another comparison"),
+    ("sigmoid", DEAD_ARM, "may cancel"),
     ("attention in fp16", ONLINE.replace("p.to(v.dtype), v)", SCALED_DOWN), "scaled up"),
     ("sigmoid", "y = tl.sigmoid(x) * tl.exp((0 * x + 1.442686 - 1.442704) * 2.0**23)", "too few digits"),
     ("sigmoid", "y = tl.sigmoid(x) * tl.exp(0 * x - tl.exp(tl.full((1,), -21.0, tl.float32)) * 2.0**38)", "too often"),
@@ -407,8 +411,10 @@ REFUSED = [
     ("sigmoid", THROUGH_A_LOG, "too often"),
     ("sigmoid", NESTED_CHOICE, "may cancel"),
     ("linear_gelu", LINEAR_GELU.format("y + b") + COMPOUNDED, "too often"),
-    ("sigmoid", FAR_SUBJECT.format("x * 2.0**-100 * 2.0**-55 * 2.0**100"), "inside another comparison"),
-    ("sigmoid", FAR_SUBJECT.format("x * (bf16(0 * x + 259) / 259) * 2.0**-55"), "inside another comparison"),
+    ("sigmoid", FAR_SUBJECT.format("x * 2.0**-100 * 2.0**-55 * 2.0**100"), ""),
+    ("sigmoid", FAR_SUBJECT.format("x * (bf16(0 * x + 259) / 259) * 2.0**-55"), STRAY),
+    ("sigmoid", NOISY + "v = -n\ny = 1 / (1 + tl.exp(tl.where((v < -110) & rare, v, -x)))", "may cancel"),
+    ("sigmoid", NOISY + HALF_DEAD, "may cancel"),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

@@ -57,6 +57,10 @@ class Scope(NamedTuple):
             return Scope(facts, self.variables, self.outer)
         return Scope(facts, self.variables, self.outer.assume(fact))
 
+    def without_floats(self) -> Scope:
+        facts = t.and_(*[fact for fact in conjuncts(self.facts) if not fact.has_reals])
+        return Scope(facts, self.variables, self.outer and self.outer.without_floats())
+
     def beyond(self, outer: Scope) -> tuple[tuple[Term, ...], Term]:
         """The variables and the facts that this scope adds to one it was made from."""
         known = set(conjuncts(outer.facts))

@@ -1,7 +1,7 @@
 """The range of every live intermediate value: no overflow that matters, no zero divisor, no root of a negative.
 
 The algebra relies on this for its side conditions, and the rounding bound for the sizes of values. So a range holds
-both the float and the real number that it stands for.
+both the float and the real number that it stands for, except where a guessed comparison narrows it to the float.
 """
 
 from __future__ import annotations

@@ -146,7 +146,8 @@ class Analysis(Arithmetic):
 
     def _underflows(self, term: Term, case: Scope) -> bool:
         """Over the reals too, so without what comparisons of floats say."""
-        return term.op is TermOp.EXP and self._ranges.within(term.operand, case).hi < -_LAST_EXPONENT
+        is_sure = term.op is TermOp.EXP and TermOp.GUESS not in term.ops
+        return is_sure and self._ranges.within(term.operand, case).hi < -_LAST_EXPONENT
 
 
 def _is_a_weight(term: Term) -> bool:

@@ -12,7 +12,7 @@ from tfe_trl.terms.dtypes import TF32
 from tfe_trl.terms.interpreting import TermInterpreter
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term, TermOp, memoised
-from tfe_trl.verifier.intervals import FORMATS, Interval, factors, unmasked
+from tfe_trl.verifier.intervals import FORMATS, Interval, factors, is_exact, unmasked
 from tfe_trl.verifier.prove.constants import is_constant, value_of
 from tfe_trl.verifier.prove.goal import twins
 from tfe_trl.verifier.prove.made import (
@@ -300,21 +300,10 @@ class Arithmetic(TermInterpreter):
         return error._replace(is_narrowed=True, underflow=error.underflow + underflow, inexact=None)
 
     def on_approximation(self, term: Term, where: Where) -> Error:
-        subject = self.of(term.indices[0], where)
-        if not subject.is_exact and self._has_a_dead_arm(term.left, term.indices[0], where):
-            raise NoBound(term, "{} has a threshold on a rounded value, inside another comparison that decides it")
-        return errors.approximated(self.of(term.left, where), term.data, subject)
-
-    def _has_a_dead_arm(self, term: Term, subject: Term, where: Where) -> bool:
-        """It may be the only arm that is charged for the subject's error."""
-        if term is subject or TermOp.ITE not in term.ops:
-            return False
-        self._solver.charge()
-        if term.op is not TermOp.ITE:
-            operands = term.args[:1] if term.op is TermOp.APPROXIMATION else term.real_args
-            return any(self._has_a_dead_arm(operand, subject, where) for operand in operands)
-        arms = self._ranges.live_arms(term, *where)
-        return any(not arm or self._has_a_dead_arm(arm[0], subject, Where(*arm[1:])) for arm in arms)
+        # A comparison around it could rule out the one arm that is charged for the subject's error.
+        if not is_exact(subject := term.indices[0]):
+            where = Where(where.scope.without_floats())
+        return errors.approximated(self.of(term.left, where), term.data, self.of(subject, where))
 
 
 @memoised
