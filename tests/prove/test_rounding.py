@@ -173,6 +173,10 @@ NOISY = "n, rare = x + 4096 * ((x + 2.0**20) - 2.0**20 - x), at == 7654321\n"
 HALF_DEAD = """v = tl.where(rare, n, x)
 c = v > 13
 y = tl.where(c | ~rare, tl.where(c, 1.0, tl.sigmoid(v)), tl.sigmoid(x))"""
+WINDOW = """s = tl.sigmoid(x)
+n = (s + 2.0**23) - 2.0**23
+c = (n > 0.999999) & (n < 1.000001)
+y = tl.where(c & (at == 7654321), tl.where(c, 1.0, n), s)"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -415,6 +419,7 @@ REFUSED = [
     ("sigmoid", FAR_SUBJECT.format("x * (bf16(0 * x + 259) / 259) * 2.0**-55"), STRAY),
     ("sigmoid", NOISY + "v = -n\ny = 1 / (1 + tl.exp(tl.where((v < -110) & rare, v, -x)))", "may cancel"),
     ("sigmoid", NOISY + HALF_DEAD, "may cancel"),
+    ("sigmoid", WINDOW, "may cancel"),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import UNIT
-from tfe_trl.terms.term import Sort, Term, TermOp, make
+from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
 
 NARROW_ACCUMULATOR = "a reduction accumulates in less than fp32"
 MOST_RELATIVE, MOST_IN_A_FUNCTION = 2.0**-17, 2.0**-19  # of an approximation
@@ -146,16 +146,26 @@ def approximated(error: Error, gap: Gap, subject: Error) -> Error:
     scale = 4 / MOST_IN_A_FUNCTION
     lost = plus(number(gap.in_a_function * scale), times(number(gap.times_the_subject * scale), subject.size))
     return error._replace(
-        size=plus(error.size, lost),
+        size=plus(_whatever_is_guessed(error.size), lost),
         relative=error.relative + gap.relative / UNIT,
         depth=max(error.depth, 0 if lost is t.ZERO else 1 / scale / UNIT),
-        terms=plus(error.terms, lost),
+        terms=plus(_whatever_is_guessed(error.terms), lost),
         steps=error.steps + gap.relative / UNIT,
         bias=error.bias + gap.relative / UNIT,
         underflow=error.underflow + gap.absolute,
         is_centred=error.is_centred and lost is t.ZERO,
         inexact=None,
     )
+
+
+@memoised
+def _whatever_is_guessed(size: Term) -> Term:
+    """An approximation stands for one arm even where it takes another, so it has that arm's error there too."""
+    if TermOp.GUESS not in size.ops or size.op is TermOp.SIZE or size.sort is not Sort.REAL:
+        return size
+    if size.op is TermOp.ITE and TermOp.GUESS in size.condition.ops:
+        return plus(*map(_whatever_is_guessed, size.arms))
+    return t.rebuild(size, list(map(_whatever_is_guessed, size.args)))
 
 
 def cancelling_sum(a: Error, b: Error) -> Error:
