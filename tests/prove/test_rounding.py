@@ -177,6 +177,9 @@ WINDOW = """s = tl.sigmoid(x)
 n = (s + 2.0**23) - 2.0**23
 c = (n > 0.999999) & (n < 1.000001)
 y = tl.where(c & (at == 7654321), tl.where(c, 1.0, n), s)"""
+STOOD_FOR = """s, a = tl.sigmoid(x), tl.clamp(x, -0.125, 0.125)
+good, n = s * (((a + 0.75) - a) / 0.75), s * (((x + 0.75) - x) / 0.75)
+y = tl.where((n > 1.333332) & (n < 1.3333346666666666), 1.3333333333333333, good)"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -420,6 +423,7 @@ REFUSED = [
     ("sigmoid", NOISY + "v = -n\ny = 1 / (1 + tl.exp(tl.where((v < -110) & rare, v, -x)))", "may cancel"),
     ("sigmoid", NOISY + HALF_DEAD, "may cancel"),
     ("sigmoid", WINDOW, "may cancel"),
+    ("sigmoid", STOOD_FOR, UNEQUAL),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

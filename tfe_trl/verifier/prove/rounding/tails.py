@@ -88,6 +88,8 @@ def smooth_at(term: Term, subject: Term, point: float, ties: Collection[Term] = 
         if node.op is TermOp.ABS:
             return smooth(node.operand if value(node.operand) > 0 else t.neg(node.operand))
         if node.op is TermOp.APPROXIMATION:  # whose own gap is charged where it is
+            if node.right.uses(TermOp.READ) and not _is_computed_from(node.indices[0], subject):
+                raise Unsupported("a subject that is only stood for, so that nothing is charged for its error")
             return smooth(node.right)
         if node.op in (TermOp.ROUND, TermOp.LITERAL):
             return smooth(node.operand)
@@ -96,6 +98,12 @@ def smooth_at(term: Term, subject: Term, point: float, ties: Collection[Term] = 
         return t.rebuild(node, [smooth(arg) for arg in node.args]) if node.args else node
 
     return smooth(term)
+
+
+@memoised
+def _is_computed_from(term: Term, subject: Term) -> bool:
+    operands = term.args[:1] if term.op is TermOp.APPROXIMATION else term.real_args
+    return term is subject or any(_is_computed_from(operand, subject) for operand in operands)
 
 
 @memoised
