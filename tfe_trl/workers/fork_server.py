@@ -39,12 +39,12 @@ def serve(trainer: Channel, handler_name: str, limits: Limits) -> None:
         return trainer.send_answer(f"{type(error).__name__}: {error}")
     gc.collect()
     gc.freeze()  # or a child's first collection would copy every page
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which closes the child at work, in a group of its own
     trainer.send_answer(None)
     spares: list[_Child] = []
     unreaped: list[int] = []
     while True:
         with closing(spares.pop(0) if spares else _Child(handler.handle, limits, trainer)) as child:
+            signal.signal(signal.SIGTERM, child.exit_with_it)
             job = trainer.next_job()
             child.send_job(job)
             while len(spares) < _SPARES and not select.select([child.end], [], [], _CACHE_HIT_SECONDS)[0]:
@@ -98,6 +98,14 @@ class _Child(Channel):
         """It is reaped later: freeing its memory takes milliseconds that the next job need not wait."""
         self._kill()
         self.end.close()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def exit_with_it(self, *_: object) -> None:
+        """It has a group of its own. No exception would do, since one that is raised during a fork is ignored."""
+        try:
+            self._kill()
+        finally:
+            os._exit(0)
 
     def _kill(self) -> None:
         os.kill(self.pid, signal.SIGKILL)
