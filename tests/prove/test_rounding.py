@@ -180,6 +180,11 @@ y = tl.where(c & (at == 7654321), tl.where(c, 1.0, n), s)"""
 STOOD_FOR = """s, a = tl.sigmoid(x), tl.clamp(x, -0.125, 0.125)
 good, n = s * (((a + 0.75) - a) / 0.75), s * (((x + 0.75) - x) / 0.75)
 y = tl.where((n > 1.333332) & (n < 1.3333346666666666), 1.3333333333333333, good)"""
+OF_AN_INDEX = """t = (at % 64).to(tl.float32)
+s, c, a = tl.sigmoid(t), 1.5 * 2.0**-18, tl.clamp(t, -2.0**-20, 2.0**-20)
+good, n = s * (((a + c) - a) / c), s * (((t + c) - t) / c)
+g = tl.where(at == 7654321, tl.where((n > 1.333332) & (n < 1.3333346666666666), 4 / 3, good), s)
+y = tl.sigmoid(x) * (g * (1 + tl.exp(-t)))"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -424,6 +429,7 @@ REFUSED = [
     ("sigmoid", NOISY + HALF_DEAD, "may cancel"),
     ("sigmoid", WINDOW, "may cancel"),
     ("sigmoid", STOOD_FOR, UNEQUAL),
+    ("sigmoid", OF_AN_INDEX, UNEQUAL),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

@@ -88,7 +88,7 @@ def smooth_at(term: Term, subject: Term, point: float, ties: Collection[Term] = 
         if node.op is TermOp.ABS:
             return smooth(node.operand if value(node.operand) > 0 else t.neg(node.operand))
         if node.op is TermOp.APPROXIMATION:  # whose own gap is charged where it is
-            if node.right.uses(TermOp.READ) and not _is_computed_from(node.indices[0], subject):
+            if node.right is not t.ZERO and not _is_computed_from(node.indices[0], subject):
                 raise Unsupported("a subject that is only stood for, so that nothing is charged for its error")
             return smooth(node.right)
         if node.op in (TermOp.ROUND, TermOp.LITERAL):
