@@ -185,6 +185,13 @@ s, c, a = tl.sigmoid(t), 1.5 * 2.0**-18, tl.clamp(t, -2.0**-20, 2.0**-20)
 good, n = s * (((a + c) - a) / c), s * (((t + c) - t) / c)
 g = tl.where(at == 7654321, tl.where((n > 1.333332) & (n < 1.3333346666666666), 4 / 3, good), s)
 y = tl.sigmoid(x) * (g * (1 + tl.exp(-t)))"""
+NARROWED = """n = (0 * tl.sigmoid(x) + 1.4375) * 2.0**-100 * 2.0**-49 * 2.0**100 * 2.0**49 / 1.4375
+c = tl.abs(n) < 0.71875
+s = tl.where(at == 7654321, tl.where(c, n, 0.0), tl.exp(x))
+p = -(s * -s)
+for _ in tl.static_range(94):
+    p *= s
+y = tl.sigmoid(x) * tl.where(at == 7654321, tl.where(c, tl.where(tl.abs(s) < 2.0**-10, p, 0.0), 1.0), 1.0)"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -430,6 +437,7 @@ REFUSED = [
     ("sigmoid", WINDOW, "may cancel"),
     ("sigmoid", STOOD_FOR, UNEQUAL),
     ("sigmoid", OF_AN_INDEX, UNEQUAL),
+    ("sigmoid", NARROWED, UNEQUAL),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

@@ -65,7 +65,8 @@ def _without_a_trifle(term: Term, scope: Scope, ranges: Ranges) -> Term | None:
         return _marked(term, t.ZERO, Gap(absolute=weight)) if weight <= _LEAST_WEIGHT else None
     for total, trifle in (term.args, term.args[::-1]) if term.op in (TermOp.ADD, TermOp.MAX) else ():
         number = tails.threshold_of(trifle)
-        if number and number > 0 and TermOp.SUM in total.ops and (least := ranges.away_from_zero(total, scope).lo) > 0:
+        is_a_total = TermOp.SUM in total.ops and TermOp.GUESS not in total.ops
+        if number and number > 0 and is_a_total and (least := ranges.away_from_zero(total, scope).lo) > 0:
             if term.op is TermOp.MAX and number <= least:
                 return _marked(term, total, Gap())
             if term.op is TermOp.ADD and number <= least * MOST_RELATIVE:
@@ -96,7 +97,8 @@ def _may_be_fused(term: Term) -> bool:
 
 def _gap(term: Term, meant: Term, subject: Term, cuts: set[float], scope: Scope, ranges: Ranges) -> Gap | None:
     """Between each two thresholds, it is measured in the first way in which it is harmless."""
-    interval, gap = ranges.at(subject, scope), Gap()
+    # A guessed comparison would narrow the range to the float's, and the gap must hold at the real value too.
+    interval, gap = ranges.anywhere(subject) if TermOp.GUESS in subject.ops else ranges.at(subject, scope), Gap()
     if not interval.is_finite:
         return None
     least = _LEAST_WEIGHT if term.op is TermOp.EXP and TermOp.MAXOF in subject.ops else LEAST_RESULT
