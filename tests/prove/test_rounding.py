@@ -192,12 +192,16 @@ p = -(s * -s)
 for _ in tl.static_range(94):
     p *= s
 y = tl.sigmoid(x) * tl.where(at == 7654321, tl.where(c, tl.where(tl.abs(s) < 2.0**-10, p, 0.0), 1.0), 1.0)"""
+PAST = "z = x * 0.75 / 0.75\ny = tl.where({0} > {1}, {0}, libdevice.log1p(tl.exp({0})))"
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
 
 ALLOWED = [
     ("cap", "z = x / 30\ny = 30 * tl.where(z > 10, 1.0, tl.where(z < -10, -1.0, libdevice.tanh(z)))"),
+    ("softplus", PAST.format("x", 9.625)),
+    ("softplus", PAST.format("z", 11.0)),
+    ("linear_gelu", LINEAR_GELU.format("y + b") + "\ny = tl.where(g > 6.0, g, y)"),
     ("attention", LATE.format(REORDERED.format("a + b"))),
     ("attention's end", TWO_PASSES.format("(s - new) * c")),
     ("swiglu", "y = bf16(bf16(x * bf16(tl.sigmoid(x))) * u)"),
@@ -431,13 +435,15 @@ REFUSED = [
     ("sigmoid", NESTED_CHOICE, "may cancel"),
     ("linear_gelu", LINEAR_GELU.format("y + b") + COMPOUNDED, "too often"),
     ("sigmoid", FAR_SUBJECT.format("x * 2.0**-100 * 2.0**-55 * 2.0**100"), ""),
-    ("sigmoid", FAR_SUBJECT.format("x * (bf16(0 * x + 259) / 259) * 2.0**-55"), STRAY),
+    ("sigmoid", FAR_SUBJECT.format("x * (bf16(0 * x + 259) / 259) * 2.0**-55"), UNEQUAL),
     ("sigmoid", NOISY + "v = -n\ny = 1 / (1 + tl.exp(tl.where((v < -110) & rare, v, -x)))", "may cancel"),
     ("sigmoid", NOISY + HALF_DEAD, "may cancel"),
-    ("sigmoid", WINDOW, "may cancel"),
+    ("sigmoid", WINDOW, UNEQUAL),
     ("sigmoid", STOOD_FOR, UNEQUAL),
     ("sigmoid", OF_AN_INDEX, UNEQUAL),
     ("sigmoid", NARROWED, UNEQUAL),
+    ("softplus", PAST.format("z", 9.625), UNEQUAL),
+    ("linear_gelu", LINEAR_GELU.format("(y + 64 * b) - 63 * b") + "\ny = tl.where(g > 6.0, g, y)", CANCELS),
     ("attention", PATCHED, "overflow"),
     ("attention's end", TWO_SCORES, "no exponent of the formula"),
     ("attention's end", CHAINED, "as the model does not"),

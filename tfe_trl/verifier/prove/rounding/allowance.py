@@ -83,7 +83,7 @@ class Allowance:
             return min((self._growth(error, step, t.ONE, case) for step in equal), default=math.inf)
 
         factor = error.terms is not t.ZERO and worst_case(self._normal, scope, least)
-        most = max(map(most_roundings, steps))
+        most = max(map(most_roundings, steps), default=0)
         if not self._roundings(value, error, factor, most) <= max(most, MOST_ROUNDINGS):
             raise NoBound(value, _TOO_MANY)
 

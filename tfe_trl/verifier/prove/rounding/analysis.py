@@ -13,13 +13,13 @@ from functools import partial
 from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, ROUNDINGS, UNIT
 from tfe_trl.terms.term import Term, TermOp, memoised
-from tfe_trl.verifier.intervals import LARGEST_DIVISOR, Interval
+from tfe_trl.verifier.intervals import LARGEST_DIVISOR, Interval, is_exact
 from tfe_trl.verifier.prove.constants import LOG_2, is_constant
 from tfe_trl.verifier.prove.made import is_peak, is_shift
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.arithmetic import NEGLIGIBLE, NOTHING, Arithmetic, Where, refuse_stray, sign_of
-from tfe_trl.verifier.prove.rounding.error import Error, NoBound, Sign, number, size_of
+from tfe_trl.verifier.prove.rounding.error import THRESHOLD_SLACK, Error, NoBound, Sign, approximated, number, size_of
 from tfe_trl.verifier.prove.rounding.exponentials import Exponentials, unscaled
 from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM
 from tfe_trl.verifier.prove.scope import Scope
@@ -143,6 +143,23 @@ class Analysis(Arithmetic):
         if term.op is TermOp.EXP:
             error, offset = error._replace(steps=error.steps + error.underflow / UNIT), offset + error.underflow / UNIT
         return error._replace(depth=0, terms=t.ZERO, offset=offset, underflow=0, bias=0, is_centred=True, inexact=None)
+
+    def on_approximation(self, term: Term, where: Where) -> Error:
+        # A comparison around it could rule out the one arm that is charged for the subject's error.
+        if not is_exact(subject := term.indices[0]):
+            where = Where(where.scope.without_floats())
+            if TermOp.GUESS in term.left.ops:
+                self._check_compared(subject, where)
+        return approximated(self.of(term.left, where), term.data, self.of(subject, where))
+
+    def _check_compared(self, subject: Term, where: Where) -> None:
+        """It must be near its real value, or but for a scale a step of the formula that errs as that step may."""
+        error, most = self.of(subject, where).in_full(), THRESHOLD_SLACK / 4
+        if not (error.relative + error.offset) * UNIT + error.coarse + error.underflow <= most:
+            raise NoBound(subject, "{} is rounded too coarsely, or too often, to be compared with a threshold")
+        if not self._absolute(error) * UNIT <= most:
+            step = unscaled(subject).subject
+            self._allowance.check_part(step, self.of(step, where), where.scope)
 
     def _underflows(self, term: Term, case: Scope) -> bool:
         """Over the reals too, so without what comparisons of floats say."""

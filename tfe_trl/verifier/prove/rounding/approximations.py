@@ -17,10 +17,11 @@ from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.rounding import tails
 from tfe_trl.verifier.prove.rounding.allowance import LEAST_RESULT
-from tfe_trl.verifier.prove.rounding.error import MOST_IN_A_FUNCTION, MOST_RELATIVE, Gap
+from tfe_trl.verifier.prove.rounding.error import MOST_IN_A_FUNCTION, MOST_RELATIVE, THRESHOLD_SLACK, Gap
 from tfe_trl.verifier.prove.scope import Scope
 
 _MOST_COMPARISONS = 4
+_LEAST_THRESHOLD = 1  # so that an absolute error of the subject is at most as large a relative one there
 _LEAST_WEIGHT = 2.0**-30  # beside the largest of a softmax, which is 1
 
 
@@ -78,6 +79,8 @@ def _without_guards(term: Term, scope: Scope, ranges: Ranges) -> Term | None:
     guards = tails.guards(term)
     for subject in sorted({subject for subject, _ in guards}, key=lambda subject: subject.rank):
         cuts = {sign * number for guarded, number in guards if guarded is subject for sign in (1, -1)}
+        if TermOp.GUESS in subject.ops or min(map(abs, cuts)) < _LEAST_THRESHOLD:
+            continue
         try:
             meant = tails.smooth_at(term, subject, min(map(abs, cuts)) / 2)
             if gap := _gap(term, meant, subject, cuts, scope, ranges):
@@ -97,8 +100,7 @@ def _may_be_fused(term: Term) -> bool:
 
 def _gap(term: Term, meant: Term, subject: Term, cuts: set[float], scope: Scope, ranges: Ranges) -> Gap | None:
     """Between each two thresholds, it is measured in the first way in which it is harmless."""
-    # A guessed comparison would narrow the range to the float's, and the gap must hold at the real value too.
-    interval, gap = ranges.anywhere(subject) if TermOp.GUESS in subject.ops else ranges.at(subject, scope), Gap()
+    interval, gap = ranges.at(subject, scope), Gap()
     if not interval.is_finite:
         return None
     least = _LEAST_WEIGHT if term.op is TermOp.EXP and TermOp.MAXOF in subject.ops else LEAST_RESULT
@@ -113,8 +115,11 @@ def _gap(term: Term, meant: Term, subject: Term, cuts: set[float], scope: Scope,
     ties = [chosen for count in range(len(tests) + 1) for chosen in itertools.combinations(tests, count)]
     spans = [*itertools.pairwise(ends), *zip(ends, ends, strict=True)]
     pieces = [(span, tails.smooth_at(term, subject, sum(span) / 2, chosen)) for span in spans for chosen in ties]
+    # A rounded subject may take an arm while its real value is still beside that arm's piece.
+    slack = THRESHOLD_SLACK * (TermOp.GUESS in term.ops)
     for piece, there in dict.fromkeys(pieces):
         near, far = sorted(piece, key=abs)
+        near, far = near * (1 - slack), far * (1 + slack)
         difference = t.sub(there, meant)
         for name, (unit, most) in measures.items():
             if (found := tails.largest_on(ranges.normal, t.div(difference, unit), near, far)) <= most:

@@ -12,7 +12,7 @@ from tfe_trl.terms.dtypes import TF32
 from tfe_trl.terms.interpreting import TermInterpreter
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term, TermOp, memoised
-from tfe_trl.verifier.intervals import FORMATS, Interval, factors, is_exact, unmasked
+from tfe_trl.verifier.intervals import FORMATS, Interval, factors, unmasked
 from tfe_trl.verifier.prove.constants import is_constant, value_of
 from tfe_trl.verifier.prove.goal import twins
 from tfe_trl.verifier.prove.made import (
@@ -298,12 +298,6 @@ class Arithmetic(TermInterpreter):
         if is_a_weight and underflow > FLUSHED and self._allowance.underflows_as_the_model_does(rounding):
             self.leaves_out_underflow, underflow = True, 0
         return error._replace(is_narrowed=True, underflow=error.underflow + underflow, inexact=None)
-
-    def on_approximation(self, term: Term, where: Where) -> Error:
-        # A comparison around it could rule out the one arm that is charged for the subject's error.
-        if not is_exact(subject := term.indices[0]):
-            where = Where(where.scope.without_floats())
-        return errors.approximated(self.of(term.left, where), term.data, self.of(subject, where))
 
 
 @memoised

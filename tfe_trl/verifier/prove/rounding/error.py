@@ -12,6 +12,7 @@ from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
 
 NARROW_ACCUMULATOR = "a reduction accumulates in less than fp32"
 MOST_RELATIVE, MOST_IN_A_FUNCTION = 2.0**-17, 2.0**-19  # of an approximation
+THRESHOLD_SLACK = 2.0**-5  # how far, relatively, a subject may be from a threshold when its float crosses it
 _OFFSET_DEPTH = 4  # an absolute error counts as so many roundings of a constant
 
 
