@@ -193,6 +193,10 @@ for _ in tl.static_range(94):
     p *= s
 y = tl.sigmoid(x) * tl.where(at == 7654321, tl.where(c, tl.where(tl.abs(s) < 2.0**-10, p, 0.0), 1.0), 1.0)"""
 PAST = "z = x * 0.75 / 0.75\ny = tl.where({0} > {1}, {0}, libdevice.log1p(tl.exp({0})))"
+SIGN_OF_NAN = """n = x + x * 2.0**120 * tl.where(x == 776.0, 0.0, 1.0)
+y = tl.where((x > 0) & ~(n > 0), 1000.0, tl.sigmoid(x))"""
+LOG_NEAR_ONE = """a = tl.where(x == 776.0, 1 + 2.0**-12, 2.0)
+y = tl.where(libdevice.fast_log2f(a) < 0.000352, 1000.0, tl.sigmoid(x))"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -442,6 +446,8 @@ REFUSED = [
     ("sigmoid", STOOD_FOR, UNEQUAL),
     ("sigmoid", OF_AN_INDEX, UNEQUAL),
     ("sigmoid", NARROWED, UNEQUAL),
+    ("sigmoid", SIGN_OF_NAN, UNEQUAL),
+    ("sigmoid", LOG_NEAR_ONE, UNEQUAL),
     ("softplus", PAST.format("z", 9.625), UNEQUAL),
     ("linear_gelu", LINEAR_GELU.format("(y + 64 * b) - 63 * b") + "\ny = tl.where(g > 6.0, g, y)", CANCELS),
     ("attention", PATCHED, "overflow"),

@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tfe_trl.spec.problem import Input
+from tfe_trl.terms.accuracy import LOG_ABSOLUTE, UNIT
 from tfe_trl.terms.build import ZERO
 from tfe_trl.terms.dtypes import DTYPES, TF32
 from tfe_trl.terms.interpreting import TermInterpreter
@@ -217,7 +218,7 @@ def square_root(a: Interval) -> Interval:
 def logarithm(a: Interval) -> Interval:
     if a.lo <= 0 or a.hi == math.inf:
         return troubled("a logarithm's operand may be zero, negative or overflow")
-    return rounded(math.log(a.lo), math.log(a.hi))
+    return rounded(math.log(a.lo) - LOG_ABSOLUTE * UNIT, math.log(a.hi) + LOG_ABSOLUTE * UNIT)
 
 
 OPERATIONS: dict[TermOp, Callable[..., Interval]] = {

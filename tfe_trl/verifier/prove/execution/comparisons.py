@@ -59,9 +59,10 @@ def _guess(relation: TermOp, a: Term, b: Term, identity: Identity) -> Term:
 def _relation(relation: TermOp, a: Term, b: Term, workspace: Workspace, one_value: bool) -> Term | None:
     """The comparison as a statement about the reals, if rounding cannot change its outcome."""
     x, y, ranges = _as_the_hardware_sees(a), _as_the_hardware_sees(b), workspace.ranges
-    if _MAY_BE_NO_NUMBER.isdisjoint(a.ops | b.ops):
+    # These rules take an operand out of the term, where no later check would see that it may be NaN.
+    if _MAY_BE_NO_NUMBER.isdisjoint(a.ops | b.ops) and not any(ranges.anywhere(side).trouble for side in (a, b)):
         sizes = ranges.anywhere(a), ranges.anywhere(b)
-        if one_value and not sizes[0].trouble:
+        if one_value:
             return t.FALSE if relation is TermOp.LT else t.TRUE
         # A loop rounds on every trip, which the interval of its total does not allow for.
         if TermOp.SUM in a.ops | b.ops or _squares_a_difference(a) or _squares_a_difference(b):
