@@ -197,6 +197,8 @@ SIGN_OF_NAN = """n = x + x * 2.0**120 * tl.where(x == 776.0, 0.0, 1.0)
 y = tl.where((x > 0) & ~(n > 0), 1000.0, tl.sigmoid(x))"""
 LOG_NEAR_ONE = """a = tl.where(x == 776.0, 1 + 2.0**-12, 2.0)
 y = tl.where(libdevice.fast_log2f(a) < 0.000352, 1000.0, tl.sigmoid(x))"""
+HIDDEN_WINDOW = """s = tl.where((x > 11) & (x < 19), -x, x)
+y = tl.where(x > 20, 1.0, tl.sigmoid(tl.minimum(s, 80.0)))"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -446,6 +448,7 @@ REFUSED = [
     ("sigmoid", STOOD_FOR, UNEQUAL),
     ("sigmoid", OF_AN_INDEX, UNEQUAL),
     ("sigmoid", NARROWED, UNEQUAL),
+    ("sigmoid", HIDDEN_WINDOW, UNEQUAL),
     ("sigmoid", SIGN_OF_NAN, UNEQUAL),
     ("sigmoid", LOG_NEAR_ONE, UNEQUAL),
     ("softplus", PAST.format("z", 9.625), UNEQUAL),

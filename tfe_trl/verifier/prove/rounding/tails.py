@@ -60,6 +60,8 @@ def smooth_at(term: Term, subject: Term, point: float, ties: Collection[Term] = 
         if node is subject:
             return point
         if (number := threshold_of(node)) is not None:
+            if number and (subject, abs(number)) not in guards(term):
+                raise Unsupported("a threshold that ends no piece, so that no point would see its other side")
             return number
         if node.op not in _PIECEWISE_LINEAR or subject_of(node) is not subject:
             raise Unsupported("a choice that does not go by the subject alone")
