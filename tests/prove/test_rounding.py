@@ -199,6 +199,21 @@ LOG_NEAR_ONE = """a = tl.where(x == 776.0, 1 + 2.0**-12, 2.0)
 y = tl.where(libdevice.fast_log2f(a) < 0.000352, 1000.0, tl.sigmoid(x))"""
 HIDDEN_WINDOW = """s = tl.where((x > 11) & (x < 19), -x, x)
 y = tl.where(x > 20, 1.0, tl.sigmoid(tl.minimum(s, 80.0)))"""
+BESIDE = "y = tl.sigmoid(x) + tl.where({}, 0 * tl.exp({}), 0.0)"
+OF_TWO_THREADS = """p = tl.zeros((32,), tl.float32)
+for i in range(0, H, 32):
+    v = tl.load(X + tl.program_id(0) * H + i + tl.arange(0, 32)).to(tl.float32)
+    p += v * v
+r = tl.rsqrt(tl.sum(p * (1 / H)) + eps) + tl.zeros_like(x)
+y = (8 * bf16(x * r) - 7 * bf16(x * tl.gather(r, lane ^ 128, 0))) * w"""
+GROWN_BY_UNDERFLOW = """k = (0 * x + 2.0**-100) * 2.0**-49
+for _ in tl.static_range(15):
+    k *= 0.5625
+k = k * 2.0**100 * 2.0**49
+for _ in tl.static_range(15):
+    k /= 0.5625
+n = x * r * k
+y = x * r * w + n * w * tl.exp(tl.full((1,), -300.0, tl.float32)) + 0 * fp16(n)"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -448,6 +463,10 @@ REFUSED = [
     ("sigmoid", STOOD_FOR, UNEQUAL),
     ("sigmoid", OF_AN_INDEX, UNEQUAL),
     ("sigmoid", NARROWED, UNEQUAL),
+    ("sigmoid", BESIDE.format("tl.abs(x * 0.1) <= 1.0", "tl.fma(x, 0.1, -1.0) * 2.0**60"), "overflow"),
+    ("sigmoid", BESIDE.format("tl.exp(x) <= 3.0250675e36", "libdevice.expm1(x) - 3.025076e36"), "overflow"),
+    ("plain norm", OF_TWO_THREADS, STRAY),
+    ("norm in fp16", RSTD + GROWN_BY_UNDERFLOW, UNDERFLOWS),
     ("sigmoid", HIDDEN_WINDOW, UNEQUAL),
     ("sigmoid", SIGN_OF_NAN, UNEQUAL),
     ("sigmoid", LOG_NEAR_ONE, UNEQUAL),
@@ -480,6 +499,35 @@ def test_an_inaccurate_spelling_is_not(frame, arithmetic, reason):
 )
 def test_a_float_that_its_term_does_not_describe_has_no_rule(arithmetic, reason):
     assert reason in attempt("plain norm", RSTD + "y = x * r * w\n" + arithmetic).unsupported
+
+
+COMBINERS = """
+@triton.jit
+def online(ma, la, mb, lb):
+    m = tl.maximum(ma, mb)
+    return m, la * tl.exp(ma - m) + lb * tl.exp(mb - m)
+
+@triton.jit
+def welford(ma, sa, na, mb, sb, nb):
+    d, n = mb - ma, na + nb
+    share = nb / tl.maximum(n, 1.0)
+    return ma + d * share, sa + sb + d * d * na * share, n
+"""
+
+
+@pytest.mark.parametrize("lanes", [2, 4])
+@pytest.mark.parametrize(
+    "total",
+    ["tl.sum(v * 0.1)", "tl.reduce((v, ones), 0, online)[1]", "tl.reduce((v, tl.zeros_like(v), ones), 0, welford)[0]"],
+)
+@pytest.mark.parametrize(
+    ("use", "reason"),
+    [("tl.where(s > 1.5, 1.0, 0.0)", "decide differently"), ("s * 3 * tl.gather(s, at % BLOCK ^ 8, 0)", "two copies")],
+)
+def test_threads_need_not_agree_on_a_total(lanes, total, use, reason):
+    given = f"v, ones = tl.load(X + tl.arange(0, {lanes})).to(tl.float32), tl.full(({lanes},), 1, tl.float32)\n"
+    arithmetic = given + f"s = {total} + tl.zeros_like(x)\ny = tl.sigmoid(x) + 0 * ({use})"
+    assert reason in attempt("sigmoid", arithmetic, COMBINERS).unsupported
 
 
 @pytest.mark.parametrize(("length", "has_a_bound"), [(2**18, True), (2**21, False)])

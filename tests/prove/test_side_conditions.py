@@ -125,18 +125,6 @@ TWINS = {
         "tl.minimum(tl.abs(g), 8.0)",
         "tl.abs(g)",
     ),
-    "a fused multiply-add leaves a residue": (
-        "act_mul",
-        "s = g * {}\ne = tl.exp(s - tl.maximum(s, u))\ny += 0.0 * e",
-        "3.3",
-        "g * g * 3.3",
-    ),
-    "more is left of a maximum that was computed in other steps": (
-        "act_mul",
-        "e = tl.exp(g * 3.3 * 7.7 - tl.maximum({}, u))\ny += 0.0 * e",
-        "g * 3.3 * 7.7",
-        "(g * 25.0 + 1e10) - 1e10 + g * 0.41",
-    ),
     "nothing is rounded below the task's range": (
         "act_mul",
         "y = y.to({}).to(tl.float32)",
@@ -439,6 +427,18 @@ def test_the_side_condition_decides(rule, monkeypatch):
     proved, refused = attempt(task, body.format(sound)), attempt(task, body.format(unsound))
     assert ([lead.message for lead in proved.leads], proved.unsupported) == ([], None)
     assert refused.leads or refused.unsupported
+
+
+@pytest.mark.parametrize(
+    ("exponent", "small", "large"),
+    [
+        ("g * {0} - tl.maximum(g * {0}, u)", "3.3", "g * g * 3.3"),
+        ("g * 3.3 * 7.7 - tl.maximum({}, u)", "g * 3.3 * 7.7", "(g * 25.0 + 1e10) - 1e10 + g * 0.41"),
+    ],
+)
+def test_what_rounding_leaves_of_a_maximum_may_overflow(exponent, small, large):
+    leads = (attempt("act_mul", f"y += 0.0 * tl.exp({exponent.format(x)})").leads for x in (small, large))
+    assert [any("overflow" in lead.message for lead in each) for each in leads] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfe_trl.spec.problem import Input
@@ -25,11 +25,20 @@ class Made(NamedTuple):
 
 ONE_BY_ONE = Made("a loop, which adds each operand to its total")
 ATOMICS = "atomics"  # which keep a running total as a loop does, but in any order
+REDUCTION, MERGES = "reduce", "a combiner that may give another float when its sides are swapped"
 
 
 def made_by(how: Made, step: Term) -> Term:
     """Such as log1p(x), which is another float than log(1 + x)."""
     return make(step.op, Sort.REAL, step.args, how) if step.op in ARITHMETIC | FUNCTIONS else step
+
+
+def made_throughout(how: Made, step: Term, operands: Sequence[Term]) -> Term:
+    """With the steps that it is written in: the exp(x) in expm1(x) is not the float that exp gives."""
+    if step.op not in ARITHMETIC | FUNCTIONS:
+        return step
+    inner = [arg if arg in operands or is_constant(arg) else made_throughout(how, arg, operands) for arg in step.args]
+    return made_by(how, rebuild(step, inner))
 
 
 def made_at(time: object, element: Term) -> Made | None:
@@ -134,15 +143,16 @@ def differs_between_threads(term: Term, inputs: Mapping[str, Input]) -> bool:
     def rounds(element: Term) -> bool:
         return any(step.op is not TermOp.MUL or not all(map(is_short, step.args)) for step in _fusable(element))
 
-    made = ((total.data.by, total.body) for total in _sums_outside_peaks(term) if total.data)
-    return any(by == ATOMICS or (by == "reduce" and rounds(body)) for by, body in made)
+    return any(total.data.by != REDUCTION or any(map(rounds, total.real_args)) for total in _totals_of_threads(term))
 
 
 @memoised
-def _sums_outside_peaks(term: Term) -> frozenset[Term]:
-    if TermOp.SUM not in term.ops or is_peak(term):
+def _totals_of_threads(term: Term) -> frozenset[Term]:
+    """Outside peaks. That of two lanes is a plain addition."""
+    if not term.uses(TermOp.SUM, TermOp.ADD) or is_peak(term):
         return frozenset()
-    return frozenset([term] if term.op is TermOp.SUM else []).union(*map(_sums_outside_peaks, term.real_args))
+    is_one = isinstance(term.data, Made) and term.data.by in (REDUCTION, MERGES, ATOMICS)
+    return frozenset([term] if is_one else []).union(*map(_totals_of_threads, term.real_args))
 
 
 @memoised

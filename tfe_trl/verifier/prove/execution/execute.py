@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 
@@ -11,6 +12,7 @@ from tfe_trl.terms.dtypes import byte_width
 from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.term import Sort, Term, TermOp
 from tfe_trl.triton_ir.program import Op, Program, Value
+from tfe_trl.verifier.intervals import factors
 from tfe_trl.verifier.leads import Obligation
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import accesses, comparisons, floats, loops, reductions, words
@@ -21,7 +23,7 @@ from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.machine import Machine
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, choose, lanes, rearrange
 from tfe_trl.verifier.prove.execution.trace import Barrier, Control, Place
-from tfe_trl.verifier.prove.made import marked
+from tfe_trl.verifier.prove.made import differs_between_threads, marked
 from tfe_trl.verifier.prove.workspace import Workspace
 
 
@@ -63,6 +65,8 @@ class Execution(Executor):
             return rearrange(op, operands)
         if op.name in opcodes.INTEGER:
             return [Tile(self._integer(op, terms, place))]
+        if op.name in (Opcode.MULF, Opcode.FMA):
+            self._refuse_false_squares(*op.operands[:2])
         if op.name in floats.RULES:
             return [Tile(floats.evaluate(op, terms, next(self.clock)))]
         match op.name:
@@ -149,6 +153,26 @@ class Execution(Executor):
                 if factors == set(pair) and goal.grid[0].hi * goal.grid[1].hi < 2**31:
                     return t.mul(*pair)
         return self.values[value].term
+
+    def _refuse_false_squares(self, left: Value, right: Value) -> None:
+        """Two values with one term may come from threads that disagree even on its sign."""
+        inputs = self.goal.candidate.inputs
+        if not all(differs_between_threads(self.values[side].term, inputs) for side in (left, right)):
+            return
+        for a, b in itertools.product(self._multiplied(left), self._multiplied(right)):
+            shared = () if a is b else factors(self.values[a].term) & factors(self.values[b].term)
+            if any(differs_between_threads(factor, inputs) for factor in shared):
+                raise Unsupported("a product of two copies of a sum that threads may round differently")
+
+    def _multiplied(self, product: Value) -> set[Value]:
+        seen, pending = {product}, [product]
+        while pending:
+            if (source := self._defined_by.get(pending.pop())) and source.name is Opcode.MULF:
+                pending += set(source.operands) - seen
+                seen.update(source.operands)
+        return {
+            value for value in seen if not (source := self._defined_by.get(value)) or source.name is not Opcode.MULF
+        }
 
     def _only_picks_an_operand(self, test: Op, terms: list[Term]) -> bool:
         """As in `where(x < 0, 0, x)`, which is a maximum in each thread, whatever x is there."""

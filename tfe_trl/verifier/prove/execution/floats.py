@@ -21,7 +21,7 @@ from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import LOG_2
 from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.trace import Identity
-from tfe_trl.verifier.prove.made import Made, made_by, marked, may_be_fused, rounded_unless_fused
+from tfe_trl.verifier.prove.made import Made, made_by, made_throughout, marked, may_be_fused, rounded_unless_fused
 
 _AS_INEXACT_AS_POW = literal(1 + POWER_ROUNDINGS * UNIT, t.ONE)
 
@@ -112,8 +112,10 @@ def evaluate(op: Op, operands: Sequence[Term], time: int) -> Term:
         value = _OVER_THE_REALS[op.name](*operands)
         if is_a_sum and may_be_fused(*operands):
             value = made_by(Made(str(time)), value)
-        elif "spelling" in op.attrs or op.name not in _PLAIN:
+        elif op.name is Opcode.FMA:
             value = made_by(Made(op.attrs.get("spelling", op.name)), value)
+        elif "spelling" in op.attrs or op.name not in _PLAIN:
+            value = made_throughout(Made(op.attrs.get("spelling", op.name)), value, operands)
     elif value.sort is Sort.BOOL:
         return t.ite(value, t.ONE if op.name is Opcode.UITOFP else t.real(-1), t.ZERO)
     elif op.name is Opcode.UITOFP and value.lo < 0:

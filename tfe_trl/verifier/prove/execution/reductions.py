@@ -23,7 +23,7 @@ from tfe_trl.verifier.prove.execution.floats import rounded
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, lanes
 from tfe_trl.verifier.prove.execution.trace import Place
 from tfe_trl.verifier.prove.goal import counter, solved_for
-from tfe_trl.verifier.prove.made import Made, made_at
+from tfe_trl.verifier.prove.made import MERGES, REDUCTION, Made, made_at, may_be_fused
 from tfe_trl.verifier.prove.rounding.error import NARROW_ACCUMULATOR
 
 _ORDERLESS = opcodes.BITWISE | opcodes.EXTREMA & opcodes.INTEGER | {Opcode.ADDI}
@@ -52,10 +52,13 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
     site = str(next(executor.clock))  # its floats depend on its layout and its combiner
 
     def fold(combiner: TermOp, element: Term, roundings: float = 1) -> Term:
+        made = Made(REDUCTION if roundings == 1 else MERGES, roundings, site)
         if count is t.integer(2) and 2 not in executor.goal.sum_lengths:
-            return make(combiner, Sort.REAL, tuple(substitute(element, {variable: t.integer(i)}) for i in (0, 1)))
+            pair = tuple(substitute(element, {variable: t.integer(i)}) for i in (0, 1))
+            may_differ = combiner is TermOp.ADD and (made.by == MERGES or may_be_fused(*pair))
+            return make(combiner, Sort.REAL, pair, made if may_differ else None)
         if combiner is TermOp.ADD:
-            return _fold(combiner, variable, count, element, Made("reduce", roundings, site))
+            return _fold(combiner, variable, count, element, made)
         return _fold(combiner, variable, count, element, made_at(next(executor.clock), element))
 
     if not all(operand.type.is_float for operand in op.operands):

@@ -244,11 +244,11 @@ class Ranges(IntervalInterpreter):
         small, large = comparison.args[::-1] if negated else comparison.args
         ceiling, floor = self._of(large, scope, known).hi, self._of(small, scope, known).lo
         pairs = [(small, Interval(-math.inf, ceiling)), (large, Interval(floor, math.inf))]
+        pairs += [(small.operand, Interval(-ceiling, ceiling))] if small.op is TermOp.ABS else []
         # Another use may leave out the last rounding of what was compared, as a fused multiply-add does.
         pairs = [(x, bound if is_exact(x) or is_peak(x) else _widened(bound)) for x, bound in pairs]
         if all(is_exact(side) or is_peak(side) for side in comparison.args):
             pairs += [(t.sub(small, large), _HALVES[0]), (t.sub(large, small), _HALVES[1])]
-        pairs += [(small.operand, Interval(-ceiling, ceiling))] if small.op is TermOp.ABS else []
         pairs += [(subject.operand, intervals.negate(bound)) for subject, bound in pairs if subject.op is TermOp.NEG]
         return tuple(pairs)
 

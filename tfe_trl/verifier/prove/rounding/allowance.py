@@ -41,6 +41,7 @@ from tfe_trl.verifier.prove.values.equality import Equality
 FEW_COARSE_ROUNDINGS = 5  # with that of the result
 LEAST_RESULT = 2.0**-50
 _SHARE_OF_THE_LARGEST_RESULT, _MOST_FLUSHED = 2.0**-120, 2.0**-28  # the model's own factors underflow too
+_MOST_COARSE_IN_A_PART, _MOST_UNDERFLOW_IN_A_PART = 2.0**-5, 2.0**-20  # within the margin of its presumed range
 _SPACINGS = 4  # of the output's subnormals
 _GROWTH_OF_A_ROUNDED_OPERAND = 2
 _MOST_OF_WEIGHTS = 2.0**18  # roundings, as a fused x · c − max(x) · c has at large logits
@@ -69,6 +70,8 @@ class Allowance:
 
     def check_part(self, value: Term, error: Error, scope: Scope) -> None:
         """For a step that equals one of the formula's, whatever becomes of its error later."""
+        if not (error.coarse <= _MOST_COARSE_IN_A_PART and error.underflow <= _MOST_UNDERFLOW_IN_A_PART):
+            raise NoBound(value, "{} may lose too much to underflow or to coarse roundings")
         parts = [
             node for node in unbound_subterms(self._formula.result) if node.sort is Sort.REAL and TermOp.SUM in node.ops
         ]

@@ -246,9 +246,8 @@ class Arithmetic(TermInterpreter):
         return self.of(body, where)
 
     def on_mul(self, term: Term, where: Where) -> Error:
-        if t.ZERO in term.args:
-            return NOTHING
-        return self._product(term, self.of(term.left, where), self.of(term.right, where), where)
+        a, b = (self.of(arg, where) for arg in term.args)  # also beside a 0, which would keep a NaN
+        return NOTHING if t.ZERO in term.args else self._product(term, a, b, where)
 
     def _product(self, term: Term, a: Error, b: Error, where: Where) -> Error:
         if a.is_narrowed and b.is_narrowed and t.ZERO not in (a.terms, b.terms):

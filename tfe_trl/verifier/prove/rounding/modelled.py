@@ -14,7 +14,7 @@ from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make
 from tfe_trl.terms.term_ops import ARITHMETIC
 from tfe_trl.verifier.intervals import FORMATS
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
-from tfe_trl.verifier.prove.made import is_peak
+from tfe_trl.verifier.prove.made import differs_between_threads, is_peak
 from tfe_trl.verifier.prove.numerics.forms import form_of, tensors, with_places
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.matching import instances, scale_between, varies_in_a_sum, worst_case
@@ -51,6 +51,8 @@ def with_the_models_roundings(
             return varies_in_a_sum(taken, form, nearest, case) or _is_one_operation(nearest) != _is_one_operation(taken)
 
         if (not candidates and TermOp.ITE not in rounding.ops) or worst_case(normal, scope, misses):
+            return False
+        if differs_between_threads(rounding, normal.state.goal.candidate.inputs):  # one spelling, but several floats
             return False
         for step, spelling in matched:
             spellings.setdefault(step, set()).add(spelling)
