@@ -1,8 +1,10 @@
+import itertools
+
 import pytest
 from program.samples import AFFINE
 
 from tfe_trl.spec.solution import WholeProgram
-from tfe_trl.verifier import composition
+from tfe_trl.verifier import composition, engine
 from tfe_trl.workers.job import Caches, Job
 from tfe_trl.workers.judging import handle
 from tfe_trl.workers.programs import verify_program
@@ -23,6 +25,6 @@ def judged(tmp_path):
 @pytest.fixture
 def proved(judged, monkeypatch):
     """By the prover alone: no run looks for a fault, or catches a wrong proof."""
-    for search in ("refute", "cross_check"):
-        monkeypatch.setattr(composition, search, lambda *given, **named: None)
+    for module, search in itertools.product((composition, engine), ("refute", "cross_check")):
+        monkeypatch.setattr(module, search, lambda *given, **named: None)
     return judged

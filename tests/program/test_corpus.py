@@ -15,8 +15,7 @@ LABELS = {
     for index in sorted(ROOT.glob("*/index.jsonl"))
     for row in map(json.loads, index.read_text().splitlines())
 }
-UNDECIDED = """argmax_middle/min_of_hits argmax_middle/running_best group_norm/channel_tile
-    group_norm/whole_group""".split()
+UNDECIDED = "group_norm/channel_tile group_norm/whole_group".split()
 SLOW = "conv2d_bias_relu/implicit_gemm conv2d_bias_relu/row_strips cumsum_last/local_then_offset".split()
 
 

@@ -190,10 +190,11 @@ def ite(condition: Term, then: Operand, otherwise: Operand) -> Term:
 
 
 def binder(op: str, variable: Term, count: Term | int, body: Term, data: object = None) -> Term:
-    """The sum, maximum, product or disjunction of `body` as `variable` runs over 0..count-1."""
+    """The sum, maximum, product, disjunction or least of `body` as `variable` runs over 0..count-1."""
     if op == TermOp.EXISTS and variable not in body.free:
         return and_(lt(0, count), body)
-    return make(op, body.sort, (variable, lift(count), body), data)
+    bounds = (body.lo, body.hi) if op == TermOp.LEAST else UNBOUNDED
+    return make(op, body.sort, (variable, lift(count), body), data, bounds)
 
 
 def rebuild(term: Term, args: Sequence[Term]) -> Term:

@@ -17,7 +17,7 @@ from typing import Any
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import factors_of, linear_parts
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp
-from tfe_trl.terms.term_ops import CONNECTIVES, EXTREMA, INTEGER_DIVISIONS, POLYNOMIALS
+from tfe_trl.terms.term_ops import CONNECTIVES, EXTREMA, INTEGER_DIVISIONS, POLYNOMIALS, SPEC_OPS
 
 MAX_DEPTH = 64
 MAX_NODES = 10_000
@@ -127,7 +127,7 @@ class Decoder:
                 args = [self.term(arg, scope, depth + 1) for arg in index]
                 _expect(f"a read of {tensor}", args, ((Sort.INT,) * rank,))
                 return t.read(tensor, args, sort)
-            case [str(op), name, count, body] if op in BINDERS:
+            case [str(op), name, count, body] if op in BINDERS & SPEC_OPS:
                 if not is_name(name) or name in scope or name in self.tensors:
                     raise ValueError(f"{brief(name)} cannot name the variable of a {op}")
                 args = [self.term(count, scope, depth + 1), self.term(body, {**scope, name: Sort.INT}, depth + 1)]

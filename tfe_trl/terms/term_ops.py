@@ -97,6 +97,7 @@ class TermOp(StrEnum):
     SIZE = "size", Group("size", _ONE, in_specs=False)  # a bound or None; at least the operand's absolute value
     APPROXIMATION = "approximation", Group("approximation", _TWO, in_specs=False)  # a `Gap`; computed, meant, subject
     GUESS = "guess", Group("guess", _ONE, in_specs=False)  # time; a comparison that rounding may decide either way
+    LEAST = "least", _BINDER._replace(takes=(), in_specs=False)  # of integers; over none, any within the body's bounds
     BITWISE = "bitwise", _OPAQUE._replace(fields=_TWO)  # (operation, dtype)
     PACKED = "packed", _OPAQUE  # (dtype, count, time); the floats whose bits an integer holds, then indices
     UNDEFINED = "undefined", _OPAQUE  # (why, time)

@@ -157,7 +157,7 @@ def for_some(variables: Sequence[Term], formula: Term) -> Term:
 
 def solved_for(variable: Term, condition: Term) -> Term | None:
     """The one value of `variable` at which an equation such as `variable + a = b` holds."""
-    if condition.op is not TermOp.EQ or condition.has_reals:
+    if condition.op is not TermOp.EQ or condition.compares_reals:
         return None
     gap = t.sub(*condition.args)
     return next((value for value in (t.add(variable, gap), t.sub(variable, gap)) if variable not in value.free), None)

@@ -75,7 +75,7 @@ def _leaf(term: Term, indexed: bool) -> Text | None:
 
 
 def _is_printable(term: Term) -> bool:
-    return term.ops <= _PRINTER.rules.keys() and not term.uses(TermOp.GUESS, TermOp.UNDEFINED, TermOp.HOLE)
+    return term.ops <= _PRINTER.covers
 
 
 def _number(value: float) -> Text:

@@ -33,6 +33,7 @@ from tfe_trl.verifier.prove.scope import Scope, conjuncts
 from tfe_trl.verifier.prove.sites import Element, Sites
 from tfe_trl.verifier.prove.values.equality import Difference, Equality
 from tfe_trl.verifier.prove.values.maxima import with_the_formulas_maxima
+from tfe_trl.verifier.prove.values.places import is_the_formulas_place
 from tfe_trl.verifier.prove.workspace import Workspace
 
 NO_POSITION = -1
@@ -141,7 +142,10 @@ class _Proof:
     def _check_output(self, store: Access, stored: Term, trace: Trace) -> None:
         try:
             if self._goal.candidate.problem.module:
-                store, stored = self._as_in_the_formula(store, stored, trace)
+                store, stored = self._at_each_element(store, stored, trace)
+                if self._is_the_formulas_place(store, stored):
+                    return
+                stored = self._as_in_the_formula(store, stored)
             self._check_store(store, stored, races.overwritten(store, trace, self._solver), trace)
         except Stopped as stopped:
             stopped.position = store.position
@@ -150,8 +154,8 @@ class _Proof:
             )
             raise
 
-    def _as_in_the_formula(self, store: Access, stored: Term, trace: Trace) -> tuple[Access, Term]:
-        """An added task's tensors have axes that a kernel may take as one, and its formula may have maxima."""
+    def _at_each_element(self, store: Access, stored: Term, trace: Trace) -> tuple[Access, Term]:
+        """An added task's tensors have axes that a kernel may take as one."""
         is_flat = any(i.uses(*INTEGER_DIVISIONS) for i in store.index)
         if is_flat and not self.leads and not trace.barriers and not store.guard.has_reals:
             with suppress(Unsupported):  # in an element's own coordinates, the quotients and remainders fall away
@@ -161,13 +165,23 @@ class _Proof:
                 )
                 guard = t.and_(within(index, self._goal.shapes[store.tensor]), found)
                 store = replace(store, guard=guard, counters=(), lanes=(), index=index, stored=stored)
+        return store, stored
+
+    def _is_the_formulas_place(self, store: Access, stored: Term) -> bool:
+        if stored.sort is not Sort.INT or store.guard.has_reals:
+            return False
+        formula = self._goal.element(store.tensor, store.index)
+        return is_the_formulas_place(self._workspace, stored, formula, store.guard) and self._is_defined(store, stored)
+
+    def _as_in_the_formula(self, store: Access, stored: Term) -> Term:
+        """An added task's formula may have maxima."""
         formula = self._goal.element(store.tensor, store.index)
         if stored.sort is Sort.INT:
             stored = t.in_reals(stored)
         if not store.guard.has_reals and self._is_defined(store, stored):
             stored = with_the_formulas_maxima(self._workspace, stored, formula, Scope(store.guard))
         self._goal.expect_sums_of(stored, formula)
-        return store, stored
+        return stored
 
     def _check_infinity_test(self, test: Control) -> None:
         """Tests of equal terms count as one, and may cancel before a store is checked. Overflow could part them."""

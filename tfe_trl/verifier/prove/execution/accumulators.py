@@ -1,12 +1,14 @@
-"""Closed forms for the floats that a loop carries.
+"""Closed forms for the floats that a loop carries, and for the integers that they choose.
 
 | step | after n trips |
 | - | - |
 | m' = max(m, g) | max(m₀, max of g) |
 | s' = s + g | s₀ + Σ g |
 | l' = l · E(m, m') + g, where E(u, v) · E(v, w) = E(u, w) | l₀ · E(m₀, mₙ) + Σ g · E(m', mₙ) |
+| i' = min(i, j), or max, of integers | min(i₀, min of j) |
 | x' = g | the last g |
 | x' = g on trip w, else x | g at w, if w < n |
+| (m, i)' = (g, j) if g > m, else (m, i) | i is j on the first trip with the greatest g, if that exceeds m₀ |
 """
 
 from __future__ import annotations
@@ -18,17 +20,21 @@ from tfe_trl.terms.accuracy import ROUNDINGS
 from tfe_trl.terms.integers import by_rank
 from tfe_trl.terms.substitute import replace, rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make
+from tfe_trl.terms.term_ops import EXTREMA
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import steps
 from tfe_trl.verifier.prove.execution.rescaling import NEW, OLD, Rescaling, provided_finite
+from tfe_trl.verifier.prove.execution.selections import Pair, extreme_over, lowest_where, selection_by
 from tfe_trl.verifier.prove.execution.steps import DROPPED, KEPT
 from tfe_trl.verifier.prove.goal import solved_for
 from tfe_trl.verifier.prove.made import Made, made_at, marked
+from tfe_trl.verifier.prove.numerics.extended import is_unrounded
 from tfe_trl.verifier.prove.workspace import Workspace
 
 _TRIPS = t.var("trips so far")
 _IN_A_LOOP = Made("loop")
 _NO_RULE = "a loop carries a float that is not a sum, a maximum or a rescaled sum"
+_NO_PLACE = "a loop carries an integer that floats choose, and that is not the first place of an unrounded extremum"
 
 
 class Accumulators:
@@ -45,7 +51,7 @@ class Accumulators:
 
     def carry(self, slot: int, lanes: tuple[Term, ...], initial: Term) -> Term:
         self._initial[slot] = initial
-        self.slots[slot] = make(TermOp.HOLE, Sort.REAL, (*self._counters, *lanes), (self._trip, slot, 0))
+        self.slots[slot] = make(TermOp.HOLE, initial.sort, (*self._counters, *lanes), (self._trip, slot, 0))
         return self.slots[slot]
 
     def name(self, slot: int, step: Term) -> Term:
@@ -58,6 +64,9 @@ class Accumulators:
     def solve(self, yielded: Mapping[int, Term]) -> bool:
         """Find every closed form. True if some running total is rounded to less than fp32."""
         step = {**yielded, **self._named_steps}
+        for slot, hole in self.slots.items():
+            if hole.sort is Sort.INT and not (step[slot].op in EXTREMA and hole in step[slot].args):
+                self._close_pair(slot, step)
         while pending := [slot for slot in step if slot not in self._closed]:
             ready = [s for s in pending if all(h.data[1] in (s, *self._closed) for h in self._own_holes(step[s]))]
             if not ready:
@@ -91,6 +100,8 @@ class Accumulators:
 
     def _close(self, slot: int, step: Term) -> Term:
         hole, initial, used = self.slots[slot], self._initial[slot], self._workspace.used
+        if hole.sort is Sort.INT:
+            return self._extreme_integer(initial, step, hole)
         if (entrant := steps.entrant(step, hole)) and not steps.depends(entrant, hole):
             used("loop_maximum")
             self._entrants[slot] = entrant
@@ -112,6 +123,45 @@ class Accumulators:
                 used("loop_table")
                 return t.ite(t.below(writer, _TRIPS), substitute(addend.then, {self._trip: writer}), initial)
         return self._rescaled(initial, self._unconditional(factor), addend, how)
+
+    def _extreme_integer(self, initial: Term, step: Term, hole: Term) -> Term:
+        entrant = step.right if step.left is hole else step.left
+        if steps.depends(entrant, hole):
+            raise Unsupported(_NO_PLACE)
+        extreme = extreme_over(step.op, self._trip, _TRIPS, self.fill(entrant))
+        return t.ite(t.lt(0, _TRIPS), t.rebuild(step, [initial, extreme]), initial)
+
+    def _close_pair(self, slot: int, step: Mapping[int, Term]) -> None:
+        """The place of a running extremum, and that extremum."""
+        named = {_ahead(self.slots[each]): term for each, term in self._named_steps.items()}
+        floats = {h.data[1] for h in self._own_holes(replace(step[slot], named)) if h.sort is Sort.REAL}
+        if len(floats) != 1:
+            raise Unsupported(_NO_PLACE)
+        slots = floats.pop(), slot
+        old, start = (Pair(*[known[each] for each in slots]) for known in (self.slots, self._initial))
+        stepped = Pair(*[replace(step[each], named) for each in slots])
+        parts = sorted(set().union(*(steps.operands(part, self._trip) for part in stepped)), key=by_rank)
+        values, places, masks = ([part for part in parts if part.sort is s] for s in (Sort.REAL, Sort.INT, Sort.BOOL))
+        if len(values) != 1 or len(places) != 1:
+            raise Unsupported(_NO_PLACE)
+        new, goal = Pair(*values, *places), self._workspace.goal
+        is_exact = not self._workspace.flushes and all(is_unrounded(pair.value, goal) for pair in (start, new))
+        if not is_exact or (selection := selection_by(stepped, old, new, masks)) is None:
+            raise Unsupported(_NO_PLACE)
+        self._workspace.used("loop_best_pair")
+        entrant = t.ite(t.and_(*masks), selection.oriented(new.value), t.MINUS_INFINITY)
+        top = selection.oriented(self._over_trips(TermOp.MAXOF, entrant))
+        is_top = t.and_(*masks, selection.matches(new.value, top))
+        if selection.by_place:
+            place = lowest_where(self._trip, _TRIPS, is_top, new.place)
+            lowest = extreme_over(TermOp.MIN, self._trip, _TRIPS, t.ite(is_top, new.place, start.place))
+            tied = t.ite(t.and_(t.lt(0, _TRIPS), t.eq(top, start.value)), t.minimum(start.place, lowest), start.place)
+        else:
+            first = lowest_where(self._trip, _TRIPS, is_top, self._trip)
+            place, tied = substitute(new.place, {self._trip: first}), start.place
+        self._closed[slot] = t.ite(selection.beats(top, start.value), place, tied)
+        if steps.entrant(step[slots[0]], old.value) is None:
+            self._closed[slots[0]] = (t.maximum if selection.sign > 0 else t.minimum)(start.value, top)
 
     def _unconditional(self, factor: Term) -> Term:
         """`if g > m: l *= E(m, g)` multiplies by E(m, m') either way, since E(m, m) = 1."""
@@ -149,4 +199,4 @@ class Accumulators:
 
 
 def _ahead(hole: Term) -> Term:
-    return make(TermOp.HOLE, Sort.REAL, hole.indices, (*hole.data[:2], 1))
+    return make(TermOp.HOLE, hole.sort, hole.indices, (*hole.data[:2], 1))

@@ -1,7 +1,8 @@
 """Loops, run once for a symbolic iteration.
 
-What an integer or pointer gains on each trip is guessed from a first pass and then checked by induction. Floats are
-carried as holes, which `accumulators` fills. A loop that has no such summary is unrolled if it is short.
+What an integer or pointer gains on each trip is guessed from a first pass and then checked by induction. Floats, and
+the integers that they choose, are carried as holes, which `accumulators` fills. A loop that has no such summary is
+unrolled if it is short.
 """
 
 from __future__ import annotations
@@ -98,7 +99,7 @@ class Loop(ABC):
         for slot, value in enumerate(self.carried):
             if slot in gains:
                 state[slot] = after(trip, slot, inside.facts)
-            elif value.type.is_float:
+            elif value.type.is_float or self.is_read(slot):
                 state[slot] = Tile(floats.carry(slot, lane_variables(value.type.shape), state[slot].term))
         executor.trace = Trace(outer=outer)
         stepped = self._run_body(self.body_arguments(trip, state, inside), inside, floats)
@@ -135,7 +136,7 @@ class Loop(ABC):
 
     @cached_property
     def guessed_gains(self) -> dict[int, Term]:
-        """For each integer or pointer that the loop reads, what one trip adds to it."""
+        """For each integer or pointer that the loop reads, what one trip adds to it, unless floats choose it."""
         slots = [slot for slot, value in enumerate(self.carried) if not value.type.is_float and self.is_read(slot)]
         if not slots:
             return {}
@@ -143,9 +144,10 @@ class Loop(ABC):
         stepped = self.draft_step(state, [self.body.yields[slot] for slot in slots])
         gains = {}
         for slot, tile in zip(slots, stepped, strict=True):
-            if tile.term.sort is not Sort.INT or self.mentions_state(gain := t.sub(tile.term, state[slot].term)):
+            if tile.term.sort is Sort.INT and not self.mentions_state(gain := t.sub(tile.term, state[slot].term)):
+                gains[slot] = gain
+            elif tile.term.sort is not Sort.INT or self.carried[slot].type.pointer or not tile.term.has_reals:
                 raise Unsupported(_UNEVEN_GAIN)
-            gains[slot] = gain
         return gains
 
     def is_read(self, slot: int) -> bool:

@@ -20,10 +20,12 @@ from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import combiners
 from tfe_trl.verifier.prove.execution.executor import Executor
 from tfe_trl.verifier.prove.execution.floats import rounded
+from tfe_trl.verifier.prove.execution.selections import Pair, extreme_over, lowest_where, selection_by
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, lanes
 from tfe_trl.verifier.prove.execution.trace import Place
 from tfe_trl.verifier.prove.goal import counter, solved_for
 from tfe_trl.verifier.prove.made import Made, made_at
+from tfe_trl.verifier.prove.numerics.extended import is_unrounded
 from tfe_trl.verifier.prove.rounding.error import NARROW_ACCUMULATOR
 
 _ORDERLESS = opcodes.BITWISE | opcodes.EXTREMA & opcodes.INTEGER | {Opcode.ADDI}
@@ -58,6 +60,8 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
             return _fold(combiner, variable, count, element, Made("reduce", roundings, site))
         return _fold(combiner, variable, count, element, made_at(next(executor.clock), element))
 
+    if op.name is Opcode.REDUCE and sorted(element.sort for element in elements) == [Sort.INT, Sort.REAL]:
+        return _best_pair(executor, variable, elements, combine, fold)
     if not all(operand.type.is_float for operand in op.operands):
         return [_of_integers(executor, op, variable, elements[0], combine)]
     left, right = ([make(TermOp.HOLE, Sort.REAL, data=(side, i)) for i in range(len(tiles))] for side in _SIDES)
@@ -77,8 +81,26 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
     return results
 
 
+def _best_pair(
+    executor: Executor, variable: Term, elements: Sequence[Term], combine: combiners.Combine, fold: combiners.Fold
+) -> list[Term]:
+    """An extremum and its place. Only a tie that goes to the lower place is settled alike in every order."""
+    order = 1 if elements[0].sort is Sort.REAL else -1
+    own = Pair(*elements[::order])
+    left, right = (Pair(*[make(TermOp.HOLE, x.sort, data=(side, x.sort)) for x in own]) for side in _SIDES)
+    selection = selection_by(Pair(*combine(left[::order], right[::order])[::order]), left, right)
+    if selection is None or not selection.by_place:
+        raise Unsupported("a reduction of values and indices that does not give a tie to the lower index")
+    if executor.workspace.flushes or not is_unrounded(own.value, executor.goal):
+        raise Unsupported("the index of an extremum of values that may be rounded")
+    executor.workspace.used("reduce_best_pair")
+    best = fold(TermOp.MAX if selection.sign > 0 else TermOp.MIN, own.value)
+    place = lowest_where(variable, t.integer(int(variable.hi) + 1), selection.matches(own.value, best), own.place)
+    return [best, place][::order]
+
+
 def _of_integers(executor: Executor, op: Op, variable: Term, element: Term, combine: combiners.Combine) -> Term:
-    """A short axis, a count of lanes, or one lane picked out by a sum."""
+    """A short axis, an extremum, a count of lanes, or one lane picked out by a sum."""
     (region,), count = op.regions, int(variable.hi) + 1
     is_one_op = len(region.ops) == 1 and region.ops[0].results == region.yields
     name = region.ops[0].name if is_one_op and set(region.ops[0].operands) == set(region.arguments) else None
@@ -86,6 +108,8 @@ def _of_integers(executor: Executor, op: Op, variable: Term, element: Term, comb
         if count <= _SHORT_AXIS:
             parts = [[substitute(element, {variable: t.integer(i)})] for i in range(count)]
             return functools.reduce(combine, parts)[0]
+        if name in (Opcode.MINSI, Opcode.MAXSI) and element.sort is Sort.INT:
+            return extreme_over(TermOp.MIN if name is Opcode.MINSI else TermOp.MAX, variable, t.integer(count), element)
         if name is Opcode.ADDI and element.op is TermOp.ITE and element.otherwise is t.integer(0):
             condition, value = element.condition, element.then
             is_wide = INTEGER_BITS[op.results[0].type.element] >= 32

@@ -37,6 +37,15 @@ def depends(term: Term, hole: Term) -> bool:
 
 
 @memoised
+def operands(step: Term, trip: Term) -> frozenset[Term]:
+    """The largest parts of a step that use nothing which this loop carries."""
+    if all(hole.data[0] is not trip for hole in holes(step)):
+        return frozenset([step])
+    parts = () if step.op is TermOp.HOLE else step.args[:1] if step.op is TermOp.GUESS else step.args
+    return frozenset().union(*(operands(part, trip) for part in parts))
+
+
+@memoised
 def entrant(step: Term, hole: Term) -> Term | None:
     """g, if step = max(hole, g)."""
     if step is hole:

@@ -12,13 +12,14 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES, TF32
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised
 from tfe_trl.terms.term_ops import CONNECTIVES
-from tfe_trl.verifier.intervals import FORMATS, LARGEST_DIVISOR
+from tfe_trl.verifier.intervals import FORMATS, LARGEST_DIVISOR, is_exact
 from tfe_trl.verifier.prove.goal import Goal
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.proof_state import ProofState
 from tfe_trl.verifier.prove.scope import Scope
 
 _OF_INTEREST = frozenset({TermOp.INF, TermOp.UNDEFINED, TermOp.MAXOF, TermOp.ROUND, TermOp.HOLE})
+_PICKS = frozenset({TermOp.ITE, TermOp.MAXOF, TermOp.NEG, TermOp.ABS, TermOp.MIN, TermOp.MAX})
 
 
 class Number(NamedTuple):
@@ -64,7 +65,7 @@ class Extended:
                 return Number(t.ZERO if term.sort is Sort.REAL else term, undefined=t.TRUE)
             case TermOp.ITE:
                 return self._choice(term, scope)
-            case TermOp.SUM | TermOp.MAXOF:
+            case TermOp.SUM | TermOp.MAXOF | TermOp.LEAST:
                 return self._reduction(term, scope)
         guess, term = (term, term.operand) if term.op is TermOp.GUESS else (None, term)
         operands = [self.of(arg, scope) for arg in term.args]
@@ -86,8 +87,7 @@ class Extended:
         if op is TermOp.ROUND and FORMATS[term.data].saturates:
             return Number(value, nan=a.infinite)
         if op is TermOp.ROUND:
-            is_idle = term.data != "f32" and _is_representable(a.value, term.data, self._goal)  # one to fp32 may flush
-            return a if is_idle else a._replace(value=value)
+            return a if _keeps(term.data, a.value, self._goal) else a._replace(value=value)
         if a.infinite is t.FALSE and b.infinite is t.FALSE:
             return Number(value)
         match op:
@@ -147,6 +147,8 @@ class Extended:
             return self._solver.somewhere(scope.facts, [variable], t.and_(t.below(variable, term.count), condition))
 
         undefined = t.or_(count.undefined, somewhere(element.undefined))
+        if term.op is TermOp.LEAST:  # which the algebra never looks into
+            return Number(term, nan=somewhere(element.nan), undefined=undefined)
         if term.op is TermOp.SUM:
             total = t.binder(TermOp.SUM, variable, term.count, element.value, term.data)
             return Number(total, nan=somewhere(t.or_(element.nan, element.infinite)), undefined=undefined)
@@ -157,11 +159,25 @@ class Extended:
 
 
 @memoised
+def is_unrounded(term: Term, goal: Goal) -> bool:
+    """Like `is_exact`, but through maxima along an axis, and casts that change nothing."""
+    if term.op is TermOp.ROUND:
+        return not FORMATS[term.data].saturates and _keeps(term.data, term.operand, goal)
+    if term.op in _PICKS:
+        return all(is_unrounded(arg, goal) for arg in term.real_args)
+    return is_exact(term)
+
+
+def _keeps(dtype: str, term: Term, goal: Goal) -> bool:
+    return dtype != "f32" and _is_representable(term, dtype, goal)  # a rounding to fp32 may flush
+
+
+@memoised
 def _is_representable(term: Term, dtype: str, goal: Goal) -> bool:
     if term.op is TermOp.READ:
         source, target = DTYPES[goal.candidate.inputs[term.name].dtype], FORMATS[dtype]
         is_no_finer = source.significand_bits <= target.significand_bits and source.least_normal >= target.least_normal
         return is_no_finer and source.largest <= DTYPES.get(dtype, TF32).largest
-    if term.op in (TermOp.ITE, TermOp.MAXOF, TermOp.NEG, TermOp.ABS, TermOp.MIN, TermOp.MAX):
+    if term.op in _PICKS or (term.op is TermOp.ROUND and is_unrounded(term, goal)):
         return all(_is_representable(arg, dtype, goal) for arg in term.real_args)
-    return term in (t.ZERO, t.ONE, t.real(-1), t.MINUS_INFINITY)
+    return term in (t.ZERO, t.ONE, t.real(-1), t.MINUS_INFINITY, t.INFINITY)
