@@ -193,6 +193,7 @@ def test_the_first_over_several_axes_is_in_row_major_order(proved, order, kind):
         ("lanes", "range(0, n, 16)", "tl.static_range(0, 1100, 256)", "16", "256"),
         ("lanes", "j < n, " + LOW, "j < n, 0.0", "v > top", "(v > top) & (j < n)"),
         ("lanes", "arg = tl.min(tl.where(top == tl.max(top, 0), at, 2**31 - 1), 0)", "_, arg = tl.reduce((top, at), 0, better)"),
+        ("ties", "(m > top) | ((m == top) & (at < arg))", "m >= top"),
         ("stages", "tl.min(tl.where(top == tl.max(top, 0), at, n), 0)", "tl.sum(tl.where(k == tl.argmax(top, 0), at, 0))"),
     ],
 )  # fmt: skip
@@ -212,7 +213,8 @@ WRONG = {
     "read backwards": ("argmax", "X + j,", "X + n - 1 - j,", FIND, f"n - 1 - {FIND}"),
     "a later equal element": ("walk", "v > top", "v >= top"),
     "a later equal chunk": ("chunks", "m > top", "m >= top"),
-    "a later equal chunk, unrolled": ("chunks", "m > top", "m >= top", "16)", "256)"),
+    "a later equal chunk, unrolled": ("chunks", "m > top", "m >= top", "range(0, n, 16)",
+                                      "tl.static_range(0, 1100, 256)", "16)", "256)"),
     "a later equal in a lane": ("lanes", "v > top", "v >= top"),
     "the first lane": ("lanes", "tl.min(tl.where(top == tl.max(top, 0), at, 2**31 - 1), 0)",
                        "tl.sum(tl.where(tl.arange(0, 16) == tl.argmax(top, 0), at, 0))"),

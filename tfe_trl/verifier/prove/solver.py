@@ -326,11 +326,11 @@ class Solver:
         parts = []
         for kind in (_PARAM, _DIV):
             for i in range(affine.dim(kind)):
-                if factor := affine.get_coefficient_val(kind, i).to_python():
+                if factor := _integer(affine.get_coefficient_val(kind, i)):
                     name = affine.get_dim_name(kind, i) if kind == _PARAM else None
                     part = self._symbols[name] if name else self._term(affine.get_div(i))
                     parts.append((factor, t.ite(part, 1, 0) if part.sort is Sort.BOOL else part))
-        return t.floordiv(combine(affine.get_constant_val().to_python(), *parts), denominator.to_python())
+        return t.floordiv(combine(_integer(affine.get_constant_val()), *parts), _integer(denominator))
 
 
 def _may_be_inexact(formula: Term) -> bool:
@@ -349,6 +349,12 @@ def is_opaque(term: Term) -> bool:
 
 def _number(value: int) -> Any:
     return isl.Val(str(value), context=_CONTEXT)
+
+
+def _integer(number: Any) -> int:
+    if (text := number.to_str()) is None:  # how isl runs out of operations here
+        raise isl.Error("a number could not be read")
+    return int(text)
 
 
 def _tidied(space: Any) -> Any:

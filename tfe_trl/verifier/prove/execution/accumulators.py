@@ -24,7 +24,7 @@ from tfe_trl.terms.term_ops import EXTREMA
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import steps
 from tfe_trl.verifier.prove.execution.rescaling import NEW, OLD, Rescaling, provided_finite
-from tfe_trl.verifier.prove.execution.selections import Pair, extreme_over, lowest_where, selection_by
+from tfe_trl.verifier.prove.execution.selections import Pair, extreme_over, selection_by
 from tfe_trl.verifier.prove.execution.steps import DROPPED, KEPT
 from tfe_trl.verifier.prove.goal import solved_for
 from tfe_trl.verifier.prove.made import Made, made_at, marked
@@ -34,7 +34,7 @@ from tfe_trl.verifier.prove.workspace import Workspace
 _TRIPS = t.var("trips so far")
 _IN_A_LOOP = Made("loop")
 _NO_RULE = "a loop carries a float that is not a sum, a maximum or a rescaled sum"
-_NO_PLACE = "a loop carries an integer that floats choose, and that is not the first place of an unrounded extremum"
+_NO_PLACE = "a loop carries an integer that floats choose, and that is not the place of an unrounded extremum"
 
 
 class Accumulators:
@@ -149,17 +149,10 @@ class Accumulators:
         if not is_exact or (selection := selection_by(stepped, old, new, masks)) is None:
             raise Unsupported(_NO_PLACE)
         self._workspace.used("loop_best_pair")
-        entrant = t.ite(t.and_(*masks), selection.oriented(new.value), t.MINUS_INFINITY)
+        live = t.and_(*masks)
+        entrant = t.ite(live, selection.oriented(new.value), t.MINUS_INFINITY)
         top = selection.oriented(self._over_trips(TermOp.MAXOF, entrant))
-        is_top = t.and_(*masks, selection.matches(new.value, top))
-        if selection.by_place:
-            place = lowest_where(self._trip, _TRIPS, is_top, new.place)
-            lowest = extreme_over(TermOp.MIN, self._trip, _TRIPS, t.ite(is_top, new.place, start.place))
-            tied = t.ite(t.and_(t.lt(0, _TRIPS), t.eq(top, start.value)), t.minimum(start.place, lowest), start.place)
-        else:
-            first = lowest_where(self._trip, _TRIPS, is_top, self._trip)
-            place, tied = substitute(new.place, {self._trip: first}), start.place
-        self._closed[slot] = t.ite(selection.beats(top, start.value), place, tied)
+        self._closed[slot] = selection.place_after(self._trip, _TRIPS, start, new, live, top)
         if steps.entrant(step[slots[0]], old.value) is None:
             self._closed[slots[0]] = (t.maximum if selection.sign > 0 else t.minimum)(start.value, top)
 

@@ -20,7 +20,7 @@ from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import combiners
 from tfe_trl.verifier.prove.execution.executor import Executor
 from tfe_trl.verifier.prove.execution.floats import rounded
-from tfe_trl.verifier.prove.execution.selections import Pair, extreme_over, lowest_where, selection_by
+from tfe_trl.verifier.prove.execution.selections import Pair, Tie, extreme_over, lowest_where, selection_by
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, lanes
 from tfe_trl.verifier.prove.execution.trace import Place
 from tfe_trl.verifier.prove.goal import counter, solved_for
@@ -89,7 +89,7 @@ def _best_pair(
     own = Pair(*elements[::order])
     left, right = (Pair(*[make(TermOp.HOLE, x.sort, data=(side, x.sort)) for x in own]) for side in _SIDES)
     selection = selection_by(Pair(*combine(left[::order], right[::order])[::order]), left, right)
-    if selection is None or not selection.by_place:
+    if selection is None or selection.tie is not Tie.LOWER_PLACE:
         raise Unsupported("a reduction of values and indices that does not give a tie to the lower index")
     if executor.workspace.flushes or not is_unrounded(own.value, executor.goal):
         raise Unsupported("the index of an extremum of values that may be rounded")

@@ -8,10 +8,12 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of
+from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.term import Term, TermOp, comparison_of
 
 _MOST_MASKS = 3
 _ORDERS = -1, 0, 1
@@ -33,11 +35,19 @@ class Pair(NamedTuple):
     place: Term
 
 
+class Tie(Enum):
+    """Which of two pairs with equal values is kept."""
+
+    OLD = auto()
+    NEW = auto()
+    LOWER_PLACE = auto()
+
+
 class Selection(NamedTuple):
-    """A pair is better if its value times `sign` is greater. Of equal values it keeps the old, or the lower place."""
+    """A pair is better if its value times `sign` is greater."""
 
     sign: int
-    by_place: bool
+    tie: Tie
 
     def oriented(self, value: Term) -> Term:
         return value if self.sign > 0 else t.neg(value)
@@ -48,6 +58,21 @@ class Selection(NamedTuple):
     def matches(self, a: Term, b: Term) -> Term:
         return t.le(b, a) if self.sign > 0 else t.le(a, b)
 
+    def place_after(self, trip: Term, trips: Term, start: Pair, new: Pair, live: Term, top: Term) -> Term:
+        """What a loop keeps, which meets `new` on each `live` trip. The best of those values is `top`."""
+        is_top = t.and_(live, self.matches(new.value, top))
+        is_beaten, has_run = self.beats(top, start.value), t.lt(0, trips)
+        if self.tie is Tie.OLD:
+            first = {trip: lowest_where(trip, trips, is_top, trip)}
+            return t.ite(is_beaten, substitute(new.place, first), start.place)
+        if self.tie is Tie.NEW:
+            last = {trip: extreme_over(TermOp.MAX, trip, trips, t.ite(is_top, trip, 0))}
+            is_matched = t.and_(has_run, substitute(live, last), self.matches(top, start.value))
+            return t.ite(is_matched, substitute(new.place, last), start.place)
+        lowest = extreme_over(TermOp.MIN, trip, trips, t.ite(is_top, new.place, start.place))
+        tied = t.ite(t.and_(has_run, t.eq(top, start.value)), t.minimum(start.place, lowest), start.place)
+        return t.ite(is_beaten, lowest_where(trip, trips, is_top, new.place), tied)
+
 
 def selection_by(step: Pair, old: Pair, new: Pair, masks: Sequence[Term] = ()) -> Selection | None:
     """What `step` does where all `masks` hold, if it keeps `old` elsewhere. The values must be unrounded."""
@@ -56,11 +81,12 @@ def selection_by(step: Pair, old: Pair, new: Pair, masks: Sequence[Term] = ()) -
 
     def agrees(selection: Selection, value: int, place: int, *live: int) -> bool:
         ranks = dict(zip((*old, *new, *masks), (0, 0, value, place, *live), strict=True))
-        is_better = selection.sign * value > 0 or (selection.by_place and value == 0 and place < 0)
+        wins_a_tie = place < 0 if selection.tie is Tie.LOWER_PLACE else selection.tie is Tie.NEW
+        is_better = selection.sign * value > 0 if value else wins_a_tie
         return [_rank(part, ranks) for part in step] == ([value, place] if is_better and all(live) else [0, 0])
 
     cases = list(itertools.product(_ORDERS, _ORDERS, *[(False, True)] * len(masks)))
-    selections = itertools.starmap(Selection, itertools.product((1, -1), (False, True)))
+    selections = itertools.starmap(Selection, itertools.product((1, -1), Tie))
     return next((each for each in selections if all(agrees(each, *case) for case in cases)), None)
 
 
@@ -81,7 +107,5 @@ def _only_chooses(terms: Iterable[Term], leaves: set[Term]) -> bool:
 
 
 def _rank(term: Term, ranks: Mapping[Term, int]) -> int:
-    if term in ranks:
-        return ranks[term]
-    term = comparison_of(term) if term.sort is Sort.BOOL else term
+    term = term if term in ranks else comparison_of(term)
     return ranks[term] if term in ranks else _RULES[term.op](*[_rank(arg, ranks) for arg in term.args])

@@ -19,6 +19,7 @@ from tfe_trl.verifier.prove.numerics.extended import is_unrounded
 from tfe_trl.verifier.prove.workspace import Workspace
 
 _PEAK = t.var("the peak", Sort.REAL)
+_MOST_BITS = 8  # for one lane, since each multiplies the solver's cases
 
 
 def is_the_formulas_place(workspace: Workspace, stored: Term, formula: Term, facts: Term) -> bool:
@@ -140,11 +141,14 @@ class _Ranking:
         if key not in self._done:
             implied = self._solver.eliminate(self._facts, (), self._standing(value, above, holds, sign))
             # Whether one lane's value ties with the peak is unknown, but it is the same at each use.
-            is_in_a_lane = value.op in (TermOp.READ, TermOp.MAXOF) and not value.free.isdisjoint(self._opened)
-            if is_in_a_lane and not above:
+            if not above and value.op in (TermOp.READ, TermOp.MAXOF) and self._is_worth_a_bit(claim):
                 implied = t.and_(implied, t.eq(self._name(claim, 0, 1), int(holds)))
             self._done[key] = implied
         return self._done[key]
+
+    def _is_worth_a_bit(self, claim: Term) -> bool:
+        lanes = claim.free.intersection(self._opened)
+        return claim in self._names or (bool(lanes) and all(len(self._moved_by(v)) < _MOST_BITS for v in lanes))
 
     def _standing(self, value: Term, above: bool, holds: bool, sign: int) -> Term:
         def of(part: Term) -> Term:
