@@ -269,6 +269,7 @@ WRONG = {
     "a start at another element": ("walk", "tl.load(X), 0", "tl.load(X + 1), 0"),
     "one too far": ("argmax", FIND, FIND + " + 1"),
     "one too near": ("walk", "arg = j", "arg = j - 1"),
+    "a choice by the greatest lane": ("argmax", FIND, f"tl.where(tl.max(j, 0) < 2047, {FIND}, 0)"),
     "no offset": ("chunks", "start + at", "at"),
     "another row": ("argmax", "X += tl.program_id(0) * n", "X += tl.program_id(0) // 2 * n"),
     "into the next row": ("argmax", "j < n", "j < n + (tl.program_id(0) + 1 < tl.num_programs(0))"),

@@ -18,7 +18,7 @@ _FUNCTIONS: dict[TermOp, Callable[..., float]] = {
 
 
 def is_constant(term: Term) -> bool:
-    return not term.free and TermOp.READ not in term.ops
+    return not term.free and not term.uses(TermOp.READ, TermOp.LEAST)
 
 
 @memoised

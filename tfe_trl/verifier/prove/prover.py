@@ -209,6 +209,9 @@ class _Proof:
         final = t.and_(store.guard, t.not_(overwritten))
         if not self._solver.possible(final):
             return
+        if TermOp.LEAST in stored.ops | final.ops:  # of which the algebra and the rounding bound know nothing
+            self._lead(_unequal(store, final), final, element)
+            return
         # What the guard says of floats goes into the term, where the algebra and the ranges can use it.
         scope = Scope(t.and_(*[fact for fact in conjuncts(final) if not fact.has_reals]))
         on_data = t.and_(*[fact for fact in conjuncts(final) if fact.has_reals])

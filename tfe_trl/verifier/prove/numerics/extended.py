@@ -147,7 +147,7 @@ class Extended:
             return self._solver.somewhere(scope.facts, [variable], t.and_(t.below(variable, term.count), condition))
 
         undefined = t.or_(count.undefined, somewhere(element.undefined))
-        if term.op is TermOp.LEAST:  # which the algebra never looks into
+        if term.op is TermOp.LEAST:  # which the solver never looks into
             return Number(term, nan=somewhere(element.nan), undefined=undefined)
         if term.op is TermOp.SUM:
             total = t.binder(TermOp.SUM, variable, term.count, element.value, term.data)

@@ -54,7 +54,7 @@ class Normaliser(TermInterpreter):
 
     def of(self, term: Term, scope: Scope) -> Polynomial:
         scope = scope.about(term)
-        key = term, scope if term.free or term.uses(TermOp.READ, TermOp.GUESS) else None
+        key = term, scope if term.free or term.uses(TermOp.READ, TermOp.GUESS, TermOp.LEAST) else None
         if key not in self._done:
             self._done[key] = self.rules[term.op](self, term, scope)
         return self._done[key]
