@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -17,10 +18,11 @@ from tfe_trl.datasets_builder.pytorch.rounding_marks import rounded
 from tfe_trl.datasets_builder.pytorch.stand_ins import RandomPool
 from tfe_trl.datasets_builder.pytorch.symbolic_sizes import term_of
 from tfe_trl.terms import build as t
+from tfe_trl.terms.formulas.operands import Index as Index
+from tfe_trl.terms.formulas.operands import NoFormula, Operand
 from tfe_trl.terms.term import Term
 from tfe_trl.terms.term_ops import Sort, TermOp
 
-Index = tuple[Term, ...]
 Rules = dict[str, Callable[..., Term]]  # by the name of an aten operation
 
 MASKED = t.var("-inf", Sort.REAL)
@@ -91,6 +93,9 @@ class Interpreter:
             self._place = outer
         return self._known[value, index]
 
+    def operand(self, value: Value) -> Operand:
+        return Operand(self.shape(value), partial(self.at, value))
+
     def broadcast(self, operand: Any, index: Index) -> Term:
         """Of a value or a Python number."""
         if isinstance(operand, Value):
@@ -111,7 +116,10 @@ class Interpreter:
         if rule is None:
             raise Untraceable(f"it uses {value.kind}, which specs cannot express yet")
         check_arguments(rule, value, self, value, index, *value.op.args, **value.op.kwargs)
-        term = _as_dtype(rule(self, value, index, *value.op.args, **value.op.kwargs), value)
+        try:
+            term = _as_dtype(rule(self, value, index, *value.op.args, **value.op.kwargs), value)
+        except NoFormula as error:
+            raise Untraceable(str(error)) from None
         return rounded(term) if value.is_narrow else term
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from fractions import Fraction
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from tfe_trl.datasets_builder.no_task import Untraceable
@@ -22,36 +21,13 @@ from tfe_trl.datasets_builder.pytorch.elements import (
 )
 from tfe_trl.datasets_builder.pytorch.rounding_marks import rounded
 from tfe_trl.terms import build as t
+from tfe_trl.terms.formulas import pointwise
 from tfe_trl.terms.term import Term, make
 from tfe_trl.terms.term_ops import FUNCTIONS, Sort, TermOp
-
-MAX_POWER = 8
-SOFTPLUS_THRESHOLD = 20
 
 
 def _scaled(x: Term, alpha: Term | None) -> Term:
     return numeric(x) if alpha is None else t.mul(numeric(x), alpha)
-
-
-def _rsqrt(x: Term) -> Term:
-    return t.div(1, t.unary(TermOp.SQRT, x))
-
-
-def _power(x: Term, exponent: Term) -> Term:
-    value = exponent.data if exponent.op in (TermOp.INT, TermOp.REAL) else 0
-    if value < 0:
-        return t.div(1, _power(x, t.real(-value)))
-    if value == Fraction(1, 2):
-        return t.unary(TermOp.SQRT, x)
-    if value in range(1, MAX_POWER + 1):
-        return reduce(t.mul, [x] * int(value))
-    if not exponent.args and not exponent.free and not value:
-        return t.integer(1)
-    if value.denominator == 2 and value < MAX_POWER:
-        return t.mul(_power(x, t.integer(int(value))), t.sqrt(x))
-    if exponent.sort is Sort.INT or (value and value.denominator == 1):  # which a negative number has too
-        raise Untraceable("it uses a power that specs cannot express yet")
-    return t.exp(t.mul(exponent, t.log(x)))
 
 
 def _absolute(x: Term) -> Term:
@@ -61,30 +37,6 @@ def _absolute(x: Term) -> Term:
 
 def _log_add_exp(a: Term, b: Term) -> Term:
     return t.log(t.add(t.exp(a), t.exp(b)))
-
-
-def _gelu(x: Term, approximate: str = "none") -> Term:
-    if approximate == "tanh":
-        cubic = t.add(x, t.mul(t.real("0.044715"), _power(x, t.integer(3))))
-        step = t.unary(TermOp.TANH, t.mul(t.unary(TermOp.SQRT, t.div(2, t.PI)), cubic))
-    else:
-        step = t.unary(TermOp.ERF, t.div(x, t.unary(TermOp.SQRT, 2)))
-    return t.mul(t.div(x, 2), t.add(1, step))
-
-
-def _softplus(x: Term, beta: Term | None = None, threshold: Term | None = None) -> Term:
-    """In the form that cannot overflow. Past its threshold torch drops the second term, which is then under 3e-9."""
-    if threshold is not None and threshold.data < SOFTPLUS_THRESHOLD:
-        raise Untraceable("it uses a form of softplus that specs cannot express yet")
-    if beta is not None and beta.data != 1:
-        return t.div(_softplus(t.mul(x, beta)), beta)
-    return t.add(t.maximum(x, 0), t.unary(TermOp.LOG, t.add(1, t.unary(TermOp.EXP, t.neg(t.unary(TermOp.ABS, x))))))
-
-
-def _elu(x: Term, alpha: Term = t.ONE, scale: Term = t.ONE, input_scale: Term = t.ONE) -> Term:
-    """The minimum keeps the arm that is not taken from overflowing."""
-    below = t.mul(alpha, t.sub(t.exp(t.mul(t.minimum(x, 0), input_scale)), 1))
-    return t.mul(scale, t.ite(t.lt(0, x), x, below))
 
 
 def _divided(a: Term, b: Term, *, rounding_mode: str | None = None) -> Term:
@@ -111,11 +63,6 @@ def _on_integers(function: Callable[[Term, Term], Term]) -> Callable[[Term, Term
     return by_a_size
 
 
-def _clamp(x: Term, min: Term | None = None, max: Term | None = None) -> Term:
-    x = x if min is None else t.maximum(x, min)
-    return x if max is None else t.minimum(x, max)
-
-
 def _logical(connect: Callable[..., Term]) -> Callable[..., Term]:
     def on_booleans(*operands: Term) -> Term:
         if any(operand.sort is not Sort.BOOL for operand in operands):
@@ -125,6 +72,7 @@ def _logical(connect: Callable[..., Term]) -> Callable[..., Term]:
     return on_booleans
 
 
+_SHARED = "reciprocal rsqrt clamp relu leaky_relu elu gelu silu softplus mish"
 _FUNCTIONS: Rules = {
     **{name: partial(t.unary, name) for name in FUNCTIONS},
     "neg": t.neg,
@@ -139,16 +87,8 @@ _FUNCTIONS: Rules = {
     "rsub": lambda a, b, alpha=None: t.sub(numeric(b), _scaled(a, alpha)),
     "mul": lambda a, b: t.mul(numeric(a), numeric(b)),
     "div": _divided,
-    "reciprocal": lambda x: t.div(1, x),
-    "rsqrt": _rsqrt,
-    "pow": _power,
-    "silu": lambda x: t.mul(x, t.unary(TermOp.SIGMOID, x)),
-    "gelu": _gelu,
-    "relu": lambda x: t.maximum(x, 0),
-    "leaky_relu": lambda x, slope=None: t.add(t.maximum(x, 0), t.mul(t.minimum(x, 0), slope or t.real("0.01"))),
-    "softplus": _softplus,
-    "mish": lambda x: t.mul(x, t.unary(TermOp.TANH, _softplus(x))),
-    "elu": _elu,
+    **{name: getattr(pointwise, name) for name in _SHARED.split()},
+    "pow": pointwise.power,
     "xlogy": lambda x, y: t.ite(t.eq(x, 0), 0, t.mul(x, t.log(y))),
     "sign": lambda x: t.ite(t.lt(0, x), 1, t.ite(t.lt(x, 0), -1, 0)),
     "exp2": lambda x: t.exp(t.mul(x, t.log(2))),
@@ -160,8 +100,7 @@ _FUNCTIONS: Rules = {
     "log1p": lambda x: t.unary(TermOp.LOG, t.add(1, x)),
     "floor_divide": _on_integers(t.floordiv),
     "remainder": _on_integers(t.mod),
-    "hardtanh": lambda x, low=-1, high=1: _clamp(x, low, high),
-    "clamp": _clamp,
+    "hardtanh": lambda x, low=-1, high=1: pointwise.clamp(x, low, high),
     "clamp_min": t.maximum,
     "clamp_max": t.minimum,
     **dict.fromkeys(("maximum", "fmax"), t.maximum),

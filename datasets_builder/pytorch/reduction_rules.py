@@ -12,6 +12,8 @@ from tfe_trl.datasets_builder.pytorch.dataflow import COPIES, Value, flatten
 from tfe_trl.datasets_builder.pytorch.elements import Index, Interpreter, Rules, number, numeric
 from tfe_trl.datasets_builder.pytorch.layout_rules import ONE, with_axis
 from tfe_trl.terms import build as t
+from tfe_trl.terms.formulas.operands import Operand
+from tfe_trl.terms.formulas.reductions import Reduced, softmax
 from tfe_trl.terms.term import Term
 from tfe_trl.terms.term_ops import TermOp
 
@@ -27,43 +29,8 @@ def _squares(row: Row) -> Row:
     return lambda k: t.mul(row(k), row(k))
 
 
-class _Reduced:
-    """The elements of `x` that one element of a reduction over the axes `dim` is made of."""
-
-    def __init__(self, it: Interpreter, x: Value, index: Index, dim: int | Sequence[int] | None) -> None:
-        rank, rest = len(x.shape), list(index)
-        named = [dim] if isinstance(dim, int) else dim or range(rank)
-        self._it, self._x, self._axes = it, x, sorted({axis % rank for axis in named} if rank else ())
-        self._index = index if len(index) == rank else [None if a in self._axes else rest.pop(0) for a in range(rank)]
-        self.extents = [it.shape(x)[axis] for axis in self._axes]
-        self.count = reduce(t.mul, self.extents, t.integer(1))
-
-    def at(self, place: Index) -> Term:
-        chosen: dict[int, Any] = dict(enumerate(self._index)) | dict(zip(self._axes, place, strict=True))
-        return t.to_real(numeric(self._it.at(self._x, list(chosen.values()))))
-
-    def over(self, op: TermOp, function: Row = lambda x: x) -> Term:
-        return self._it.over_each(op, self.extents, lambda place: function(self.at(place)))
-
-    def mean(self) -> Term:
-        return t.div(self.over(TermOp.SUM), self.count)
-
-    def extreme(self, is_least: bool) -> Term:
-        if is_least and self.count is not t.integer(1):
-            return t.neg(self.over(TermOp.MAXOF, t.neg))
-        return self.over(TermOp.MAXOF)
-
-    def first_extreme(self, is_least: bool) -> Term:
-        """Its row-major position. Of equal elements torch takes the first."""
-        extreme = self.extreme(is_least)
-
-        def negated(place: Index) -> Term:
-            axes = zip(place, self.extents, strict=True)
-            position = reduce(lambda total, axis: t.add(t.mul(total, axis[1]), axis[0]), axes, t.integer(0))
-            is_extreme = t.le(self.at(place), extreme) if is_least else t.le(extreme, self.at(place))
-            return t.ite(is_extreme, t.neg(t.to_real(position)), t.neg(t.to_real(self.count)))
-
-        return t.neg(self._it.over_each(TermOp.MAXOF, self.extents, negated))
+def _reduced(it: Interpreter, x: Value, index: Index, dim: int | Sequence[int] | None) -> Reduced:
+    return Reduced(it.over_each, Operand(it.shape(x), lambda place: t.to_real(numeric(it.at(x, place)))), index, dim)
 
 
 def _reduce(
@@ -71,7 +38,7 @@ def _reduce(
 ) -> Term:
     if isinstance(dim, Value):
         raise Untraceable(f"it uses a form of {out.kind} that specs cannot express yet")
-    elements = _Reduced(it, x, index, dim)
+    elements = _reduced(it, x, index, dim)
     match out.kind:
         case "mean":
             return elements.mean()
@@ -80,7 +47,7 @@ def _reduce(
         case "prod":
             return elements.over(TermOp.PRODOF)
         case "logsumexp":
-            return elements.over(TermOp.SUM) if elements.count is ONE else t.log(elements.over(TermOp.SUM, t.exp))
+            return elements.log_sum_exp()
         case "any":
             return t.lt(0, elements.over(TermOp.MAXOF, t.absolute))
     is_position = out.kind.startswith("arg") or out.slot
@@ -98,7 +65,7 @@ def _spread(
     keepdim: bool = False,
 ) -> Term:
     """The variance or its root, and as a second result the mean."""
-    elements = _Reduced(it, x, index, dim)
+    elements = _reduced(it, x, index, dim)
     mean = elements.mean()
     if out.slot:
         return mean
@@ -117,7 +84,7 @@ def _length(
     keepdim: bool = False,
     dtype: Any = None,
 ) -> Term:
-    elements = _Reduced(it, x, index, dim)
+    elements = _reduced(it, x, index, dim)
     if order == 2:
         return t.sqrt(elements.over(TermOp.SUM, _squares(lambda element: element)))
     if order not in (1, math.inf):
@@ -162,9 +129,7 @@ def _softmax(it: Interpreter, out: Value, index: Index, x: Value, axis: int, wid
     x = _unshifted(it, x, axis)
     parts = x.inputs if x not in it.leaves and _is_along(x, "cat", axis) else [x]  # such as the scores and a sink
     total = reduce(t.add, (_exponentials(it, *_row(it, part, index, axis)) for part in parts))
-    if out.kind == "_log_softmax":
-        return t.sub(it.at(x, index), t.unary(TermOp.LOG, total))
-    return t.div(t.unary(TermOp.EXP, it.at(x, index)), total)
+    return softmax(it.at(x, index), total, is_log=out.kind == "_log_softmax")
 
 
 def _negative_log_likelihood(

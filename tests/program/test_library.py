@@ -3,55 +3,16 @@
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from program.samples import AFFINE, HEAD, LAUNCH, NEW, program
 from torch import nn
 
-from tfe_trl.answer.binding.shapes import Box
-from tfe_trl.answer.program.calling import Caller
-from tfe_trl.answer.program.steps import LibraryCall
 from tfe_trl.datasets_builder.added.task import Code, task_of
-from tfe_trl.terms.evaluate import evaluate
 
 
 def allowing(task, *library):
     return replace(task, module=replace(task.module, library=library))
-
-
-@pytest.mark.parametrize(
-    ("call", "shapes"),
-    [
-        ("F.linear(a, b, c)", [(2, 3, 5), (4, 5), (4,)]),
-        ("a @ b", [(2, 1, 3, 5), (4, 5, 2)]),
-        ("torch.bmm(a, b)", [(2, 3, 1), (2, 1, 4)]),
-        ("F.conv1d(a, b, None, 2, 3, 2)", [(2, 3, 9), (4, 3, 3)]),
-        ("F.conv2d(a, b, c, stride=(2, 1), padding=(0, 2), groups=2)", [(1, 4, 7, 5), (6, 2, 3, 2), (6,)]),
-        ("F.conv_transpose2d(a, b, c, (3, 2), 1, (2, 0), 2, (1, 2))", [(2, 4, 3, 4), (4, 3, 2, 3), (6,)]),
-        ("F.conv_transpose3d(a, b)", [(1, 2, 2, 3, 1), (2, 1, 2, 1, 3)]),
-        ("a.mean()", [(3, 4)]),
-        ("torch.sum(a, (-1, 0), keepdim=True)", [(3, 4, 5)]),
-        ("a / b", [(3, 1, 5), (4, 1)]),
-        ("0.3 - a", [(3,)]),
-    ],
-)
-def test_a_calls_formula_is_what_torch_computes(call, shapes):
-    lines = [f"{name} = x.new_empty({shape})" for name, shape in zip("abc", shapes, strict=False)]
-    source = program(*lines, call, "return torch.empty_like(x)", top="import torch.nn.functional as F")
-    steps, _ = Caller(allowing(AFFINE, "all"), source).call(Box.of(AFFINE))
-    (step,) = [step for step in steps if isinstance(step, LibraryCall)]
-    tensors = [torch.randn(shape, dtype=torch.float64) for shape in shapes]
-    expected = eval(call, {"F": F, "torch": torch, **dict(zip("abc", tensors, strict=False))})
-
-    def read(name, index):
-        operand = tensors[int(name)].numpy()
-        return operand[tuple(np.clip(i, 0, size - 1) for i, size in zip(index, operand.shape, strict=True))]
-
-    grid = dict(zip(step.index, np.ix_(*map(np.arange, step.target.storage.shape)), strict=True))
-    assert step.target.shape == tuple(expected.shape)
-    assert np.allclose(evaluate(step.value, grid, read)[0], expected.numpy())
 
 
 @cache
@@ -89,7 +50,9 @@ class ModelNew(nn.Module):
         ("all", "[(2,)]", "[(1,)]", "MISMATCH"),
         ("all", "v >= 0", "v <= 0", "MISMATCH"),
         ("all", "v >= 0", "v >= 1", "MISMATCH"),
-        ("all", "return y", "return torch.relu(y)", "UNSUPPORTED"),
+        ("all", "return y", "return torch.relu(y)", "MISMATCH"),
+        ("convolution", "return y", "return torch.relu(y)", "INVALID"),
+        ("all", "return y", "return torch.sin(y)", "UNSUPPORTED"),
     ],
 )
 def test_a_kernel_may_follow_an_allowed_call(judged, library, old, new, kind):
@@ -102,3 +65,112 @@ def test_a_kernel_may_follow_an_allowed_call(judged, library, old, new, kind):
 def test_torch_may_not_do_all_the_work(judged, launch):
     source = program(NEW, "y = x * self.scale + self.shift", launch, "return y")
     assert judged(source, allowing(AFFINE, "all")).kind == "INVALID"
+
+
+AFTER_A_KERNEL = f"""{HEAD}import torch.nn.functional as F
+
+@triton.jit
+def double(X, Y, n):
+    i = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.store(Y + i, 2 * tl.load(X + i, i < n), i < n)
+
+class ModelNew(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.LAYER
+
+    def forward(self, x):
+        y = torch.empty_like(x)
+        double[(triton.cdiv(x.numel(), 256),)](x, y, x.numel())
+        return self.layer(y)
+"""
+
+
+class Doubled(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = eval(f"nn.{layer}")
+
+    def forward(self, x):
+        return self.layer(2 * x)
+
+
+@cache
+def doubled_task(layer, training=True):
+    free = {"x": {0: torch.export.Dim("B", min=1, max=64)}}
+    ranges = {"layer.running_var": (0.1, 4)} if not training else None
+    code = Code(Doubled(layer).train(training), (torch.randn(2, 4, 7, 6),), free, ranges)
+    return allowing(task_of("mine@1.0:doubled", replace(code, constructor=())), "all")
+
+
+NEIGHBOURS = {
+    "ReLU(True)": "ReLU6(True)",
+    "LeakyReLU(0.2)": "LeakyReLU()",
+    "ELU()": "SELU()",
+    "SELU()": "ELU(1.67)",
+    "GELU()": "GELU('tanh')",
+    "GELU('tanh')": "GELU()",
+    "Sigmoid()": "Hardsigmoid()",
+    "Tanh()": "Softsign()",
+    "Softsign()": "Hardtanh()",
+    "SiLU()": "Mish()",
+    "Mish()": "SiLU()",
+    "Softplus(2)": "Softplus()",
+    "Hardswish()": "SiLU()",
+    "Hardsigmoid()": "Sigmoid()",
+    "Hardtanh(-2, 0.5)": "Hardtanh(-2, 0.51)",
+    "Softmax(1)": "Softmax(2)",
+    "LogSoftmax(-1)": "Softmax(-1)",
+    "MaxPool2d(2)": "AvgPool2d(2)",
+    "MaxPool2d(3, 2, 1)": "MaxPool2d((2, 3), 2, (0, 1), ceil_mode=True)",
+    "AvgPool2d(3, 1, 1)": "AvgPool2d(3, 1, 1, count_include_pad=False)",
+    "AvgPool2d(2, ceil_mode=True)": "AvgPool2d(2, ceil_mode=True, divisor_override=4)",
+    "AdaptiveAvgPool2d(1)": "AdaptiveMaxPool2d(1)",
+    "AdaptiveMaxPool2d(3)": "MaxPool2d(2)",
+    "LayerNorm(6)": "LayerNorm(6, 1e-3)",
+    "RMSNorm(6, 1e-5)": "LayerNorm(6, bias=False)",
+    "GroupNorm(2, 4)": "GroupNorm(4, 4)",
+    "BatchNorm2d(4)": "InstanceNorm2d(4, affine=True)",
+    "InstanceNorm2d(4)": "GroupNorm(2, 4, affine=False)",
+}
+
+
+@pytest.mark.parametrize(("layer", "wrong"), NEIGHBOURS.items())
+def test_a_layer_means_what_it_does_in_a_spec(proved, layer, wrong):
+    assert proved(AFTER_A_KERNEL.replace("LAYER", layer), doubled_task(layer)).kind == "QUICK"
+    assert proved(AFTER_A_KERNEL.replace("LAYER", wrong), doubled_task(layer)).kind == "UNPROVED"
+
+
+def test_a_batch_norm_is_in_the_tasks_mode(judged):
+    source, task = AFTER_A_KERNEL.replace("LAYER", "BatchNorm2d(4)"), doubled_task("BatchNorm2d(4)", False)
+    assert judged(source, task).kind == "QUICK"
+    assert judged(source.replace("2d(4)", "2d(4, track_running_stats=False)"), task).kind == "MISMATCH"
+
+
+def test_statistics_that_move_at_one_shape_are_not_read_at_another(judged):
+    call = "F.batch_norm(y, self.layer.running_mean, self.layer.running_var, training=len(x) > 8)"
+    source = AFTER_A_KERNEL.replace("LAYER", "BatchNorm2d(4)").replace("self.layer(y)", call)
+    assert "no other use" in judged(source, doubled_task("BatchNorm2d(4)", False)).message
+
+
+@pytest.mark.parametrize("layer", ["ReLU()", "MaxPool2d(2)"])
+@pytest.mark.parametrize("hidden", ["float('nan')", "tl.load(X + i, i < 0)"])
+def test_a_maximum_of_the_library_hides_no_nan(proved, layer, hidden):
+    stored = f"tl.where(i % 2 == 0, {hidden}, 2 * tl.load(X + i, i < n))"
+    source = AFTER_A_KERNEL.replace("LAYER", layer).replace("2 * tl.load(X + i, i < n)", stored)
+    assert proved(source, doubled_task(layer)).verdict != "PASS"
+
+
+@pytest.mark.parametrize(
+    ("layer", "library", "kind"),
+    [
+        ("ReLU(True)", "relu", "QUICK"),
+        ("Softmax(1)", "_softmax", "QUICK"),
+        ("MaxPool2d(2)", "max_pool2d_with_indices", "QUICK"),
+        ("MaxPool2d(2)", "avg_pool2d", "INVALID"),
+        ("GroupNorm(2, 4)", "native_group_norm", "QUICK"),
+        ("GroupNorm(2, 4)", "native_layer_norm", "INVALID"),
+    ],
+)
+def test_a_call_is_allowed_by_its_name_in_aten(judged, layer, library, kind):
+    assert judged(AFTER_A_KERNEL.replace("LAYER", layer), allowing(doubled_task(layer), library)).kind == kind

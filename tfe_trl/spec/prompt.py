@@ -99,7 +99,7 @@ def _code(module: Module) -> list[str]:
     )
     if module.library:
         calls = (
-            "linear, matmul, convolutions, sum, mean and + - * /"
+            "linear, matmul, convolutions, pools, norms, activations, softmax, sum, mean, max, min and arithmetic"
             if module.library == (EVERY_CALL,)
             else ", ".join(module.library)
         )

@@ -16,7 +16,7 @@ from tfe_trl.answer.program.layers import named_tensors
 from tfe_trl.answer.program.statements import Reader
 from tfe_trl.answer.program.steps import Fill, KernelLaunch, Stage, Step, Trace, invalid, refusing_at
 from tfe_trl.answer.program.syntax import parsed
-from tfe_trl.answer.program.values import Class, Initial, Instance, Routine, torch_dtype
+from tfe_trl.answer.program.values import INDICES, Class, Extremes, Initial, Instance, Routine, torch_dtype
 from tfe_trl.spec.calls import CLASS_NAME, FUNCTION_NAME, free_sizes, module_of
 from tfe_trl.spec.problem import Plain, Problem, TensorRef
 
@@ -31,6 +31,7 @@ class Caller:
         top, self._task, self._module = parsed(text), task, module_of(task)
         self.reader = Reader(task, Trace(top.module.place(1), self._module.library))
         self._matches: dict[Initial, str] = {}
+        self._used: set[str | None] = set()  # the storages of the steps in all boxes so far
         with refusing_at(None):
             self.reader.read_top_level(top)
             self._construct(self.reader)
@@ -67,7 +68,15 @@ class Caller:
             if found.storage.name or found.storage in outputs or is_reshaped or not views.is_whole(found):
                 found = reader.torch.copy(found)
             outputs[found.storage] = name
+        self._check_statistics()
         return reader.trace.steps, outputs
+
+    def _check_statistics(self) -> None:
+        """What a norm leaves in its running statistics lasts until the next call, whose shape may be another."""
+        trace, module = self.reader.trace, self._module
+        self._used.update(storage.name for step in trace.steps for storage in step.storages)
+        if trace.updated - ({module.parameters[dotted].name for dotted in module.buffers} - self._used):
+            raise Unreadable("a norm may update only buffers of the task that the program has no other use for")
 
     def _given(self, value: Plain, names: Mapping[str, Any]) -> Any:
         match value:
@@ -89,6 +98,8 @@ class Caller:
             case dict() if isinstance(found, dict) and found.keys() == wanted.keys():
                 for key, item in wanted.items():
                     yield from self._paired(item, found[key], names)
+            case _ if found is INDICES or isinstance(found, Extremes):
+                raise Unreadable("the indices of a maximum are not modelled")
             case _:
                 raise invalid(f"The program must return {', '.join(self._task.outputs)}, as the task does.")
 

@@ -14,15 +14,16 @@ from tfe_trl.answer.binding.modules import Function
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Tensor
 from tfe_trl.answer.known_values import Constexpr, Foreign, Library, List, Lookup, is_literal, plain
-from tfe_trl.answer.program import layers, values, views
+from tfe_trl.answer.program import layer_calls, layers, values, views
 from tfe_trl.answer.program.known_names import is_known
 from tfe_trl.answer.program.launching import OnGrid, ProgramNames, check_config, launched
-from tfe_trl.answer.program.library import OPERATORS
+from tfe_trl.answer.program.library.catalogue import OPERATORS
 from tfe_trl.answer.program.steps import Stage, Trace, invalid
 from tfe_trl.answer.program.torch_calls import Torch
 from tfe_trl.answer.program.values import (
     Class,
     Device,
+    Extremes,
     Initial,
     Instance,
     Lazy,
@@ -91,11 +92,16 @@ class HostEvaluator(Evaluator, ABC):
         return self.parameters[tensor]
 
     def _layer_call(self, layer: Instance, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        name, own = layers.as_function(layer)
-        if not self.trace.library or not name or named or len(arguments) != 1:
-            raise self.trace.computing(f"`nn.{layer.kind}`")
-        own = {n: self._parameter(x, f"its {n}") if isinstance(x, Initial) else x for n, x in own.items()}
-        return self.torch.computed(name, f"`nn.{layer.kind}`", arguments, own)
+        spelling, x = f"`nn.{layer.kind}`", arguments[0] if len(arguments) == 1 and not named else None
+        if not isinstance(x, Tensor) or not (self.trace.library or layer.kind in layer_calls.WITHOUT_ARITHMETIC):
+            raise self.trace.computing(spelling)
+        if layer.kind in ("Identity", "Flatten"):
+            return x if layer.kind == "Identity" else self.torch.member(x, "flatten")([], layer.attributes)
+        name, own = layer_calls.as_function(layer, x, self.task.module.training if self.task.module else None)
+        own = {n: self._parameter(y, f"its {n}") if isinstance(y, Initial) else y for n, y in own.items()}
+        if name == "dropout":
+            return self.torch.function("torch.nn.functional.dropout", [x], own)
+        return self.torch.computed(f"F.{name}", spelling, [x], own)
 
     def _value(self, node: ast.expr, lookup: Lookup) -> Any:
         self.step()
@@ -110,7 +116,7 @@ class HostEvaluator(Evaluator, ABC):
                 return self.binary(op, self.value(left, lookup), self.value(right, lookup), node)
             case ast.UnaryOp(op, operand):
                 if isinstance(found := self.value(operand, lookup), Tensor) and not isinstance(op, ast.Not):
-                    raise self.trace.computing(quoted(node))
+                    return self.torch.computed("torch.neg" * isinstance(op, ast.USub), quoted(node), [found], {})
                 return self._inherited(
                     ast.UnaryOp(op, _RIGHT), None, plain(found) if isinstance(op, ast.Not) else found
                 )
@@ -150,6 +156,8 @@ class HostEvaluator(Evaluator, ABC):
                 return self.torch.member(owner, name)
             case Initial():
                 return layers.member(owner, name, self.is_without_grad)
+            case Extremes(extremes) if name == "values":
+                return extremes
             case Device() if name == "type":
                 return "cuda"
             case Instance(attributes=attributes) if name in attributes:
@@ -198,6 +206,8 @@ class HostEvaluator(Evaluator, ABC):
                 return OnGrid(container, index)
             case Tensor(), key:
                 return views.indexed(container, key)
+            case Extremes(extremes), int(0):
+                return extremes
             case ((Meta(entries) | dict(entries)), str(key)) if key in entries:
                 return entries[key]
             case tuple(), int(key) if -len(container) <= key < len(container):
@@ -209,11 +219,12 @@ class HostEvaluator(Evaluator, ABC):
 
     def binary(self, op: ast.operator, a: Any, b: Any, node: ast.AST) -> Any:
         if isinstance(a, Tensor) or isinstance(b, Tensor):
-            name = "matmul" if isinstance(op, ast.MatMult) else OPERATORS.get(type(op), "")
-            is_in_place = isinstance(node, ast.AugAssign)
-            return self.torch.computed(name + "_" * is_in_place, quoted(node), unwrapped((a, b)), {})
+            name, is_in_place = OPERATORS.get(type(op), ""), isinstance(node, ast.AugAssign) and isinstance(a, Tensor)
+            return self.torch.computed(
+                f"Tensor.{name}_" if is_in_place else f"torch.{name}", quoted(node), unwrapped((a, b)), {}
+            )
         for tensor, factor in ((a, b), (b, a)):  # as in `torch.randn(n) * 0.02`
-            if isinstance(tensor, Initial) and type(op) in OPERATORS:
+            if isinstance(tensor, Initial) and isinstance(op, ast.Add | ast.Sub | ast.Mult | ast.Div):
                 return layers.scaled(tensor, factor)
         if not isinstance(a, Constexpr) and not isinstance(op, _REFLECTED):
             unwrapped(b)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -34,23 +35,26 @@ _REAL = ("f16", "bf16", "f32", "f64")
 _SET_VALUES = frozenset("uniform_ normal_ zero_ fill_".split())
 _POOLS: dict[str, Callable[..., bool]] = {
     "Max": lambda kernel_size, stride=None, padding=0, dilation=1, return_indices=False, ceil_mode=False: True,
-    "Avg": lambda kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True: True,
+    "Avg": lambda kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, divisor_override=None: (
+        True
+    ),
     "AdaptiveMax": lambda output_size, return_indices=False: True,
     "AdaptiveAvg": lambda output_size: True,
 }
-# Each takes the arguments of its constructor, and says whether torch does. None of these layers may be called.
+# Each takes the arguments of its constructor, which become its attributes, and says whether torch does.
 _WITHOUT_PARAMETERS: dict[str, Callable[..., bool]] = {
-    **dict.fromkeys(("Identity", "Sigmoid", "Tanh"), lambda: True),
-    **dict.fromkeys(("ReLU", "SiLU", "Mish", "Hardswish", "Hardsigmoid"), lambda inplace=False: True),
+    **dict.fromkeys(("Identity", "Sigmoid", "Tanh", "Softsign"), lambda: True),
+    **dict.fromkeys(("ReLU", "ReLU6", "SELU", "SiLU", "Mish", "Hardswish", "Hardsigmoid"), lambda inplace=False: True),
     **dict.fromkeys(("Softmax", "LogSoftmax"), lambda dim=None: True),
     "LeakyReLU": lambda negative_slope=0.01, inplace=False: True,
-    "ELU": lambda alpha=1, inplace=False: True,
+    "ELU": lambda alpha=1.0, inplace=False: True,
     "GELU": lambda approximate="none": True,
-    "Softplus": lambda beta=1, threshold=20: True,
+    "Softplus": lambda beta=1.0, threshold=20.0: True,
     "Flatten": lambda start_dim=1, end_dim=-1: True,
-    "Hardtanh": lambda min_val=-1, max_val=1, inplace=False: _are_numbers(min_val, max_val) and min_val < max_val,
+    "Hardtanh": lambda min_val=-1.0, max_val=1.0, inplace=False: _are_numbers(min_val, max_val) and min_val < max_val,
     "Dropout": lambda p=0.5, inplace=False: _are_numbers(p) and 0 <= p <= 1,
     **{f"{kind}Pool{rank}d": fits for kind, fits in _POOLS.items() for rank in (1, 2, 3)},
+    "AvgPool1d": lambda kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True: True,
 }
 _MOST_ELEMENTS = 2**34
 _Layer = dict[str, Any]  # its attributes
@@ -76,7 +80,7 @@ class Layers:
         _require(is_literal((*arguments, *(x for key, x in named.items() if key not in ("dtype", "device")))))
         if name in _WITHOUT_PARAMETERS:
             _require(Native(path, _WITHOUT_PARAMETERS[name])(arguments, named))
-            return Instance(None, kind=name)
+            return Instance(None, _settings(name, arguments, named), kind=name)
         dtype = _real((), dtype=named.get("dtype"), device=named.get("device")).dtype
         settings = {key: value for key, value in named.items() if key not in ("dtype", "device")}
         attributes = Native(path, _LAYERS[name])(arguments, settings)
@@ -98,12 +102,16 @@ class Layers:
         return Initial(data.shape, data.dtype, role, True, next(self._created))
 
 
-def as_function(layer: Instance) -> tuple[str, dict[str, Any]]:
-    """The function that a linear layer or a convolution calls, with what it passes besides its input."""
-    is_modelled = layer.kind.startswith(("Linear", "Conv")) and layer.attributes.get("padding_mode", "zeros") == "zeros"
-    passed = ("weight", "bias", "stride", "padding", "output_padding", "dilation", "groups")
-    name = layer.kind.replace("Transpose", "_transpose").lower() if is_modelled else ""
-    return name, {key: value for key, value in layer.attributes.items() if key in passed}
+def _settings(kind: str, arguments: Sequence[Any], named: Mapping[str, Any]) -> _Layer:
+    """Of a layer without parameters."""
+    given = inspect.signature(_WITHOUT_PARAMETERS[kind]).bind(*arguments, **named)
+    given.apply_defaults()
+    settings = dict(given.arguments)
+    if "stride" in settings and settings["stride"] is None:
+        settings["stride"] = settings["kernel_size"]
+    for name in ("kernel_size", "stride", "padding") if kind == "AvgPool1d" else ():
+        settings[name] = _each(1, settings[name])
+    return settings
 
 
 def member(x: Initial, name: str, is_without_grad: bool) -> Any:

@@ -97,6 +97,7 @@ class Trace:
     stage: Stage = Stage.IMPORT
     steps: list[Step] = field(default_factory=list)
     made: list[Storage] = field(default_factory=list)  # by allocations, whether or not a step uses them
+    updated: set[str | None] = field(default_factory=set)  # the storages that a norm tracks statistics in, in any box
 
     def add(self, step: Step) -> None:
         if self.stage is not Stage.FORWARD:

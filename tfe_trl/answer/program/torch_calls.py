@@ -13,7 +13,7 @@ from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Size, Storage, Tensor, positive_sizes, product, spread
 from tfe_trl.answer.known_values import Foreign
 from tfe_trl.answer.program import views
-from tfe_trl.answer.program.library import MODELLED, Library, home_of
+from tfe_trl.answer.program.library.catalogue import library_call
 from tfe_trl.answer.program.steps import Copy, Fill, Stage, Trace, invalid, tensors_among
 from tfe_trl.answer.program.values import Device, Native, NoEffect, OtherMethod, Shape, dtype_of, torch_dtype
 from tfe_trl.spec.encoding import MAX_RANK
@@ -41,13 +41,11 @@ _NOT_MODELLED = frozenset(
 
 class Torch:
     def __init__(self, trace: Trace) -> None:
-        self._trace, self._library = trace, Library(trace, self.copy)
+        self._trace = trace
 
-    def computed(self, name: str, spelling: str, arguments: Sequence[Any], named: Mapping[str, Any]) -> Tensor:
-        """By the library's function of this name."""
-        if name not in MODELLED or self._trace.stage is not Stage.FORWARD:
-            raise self._trace.computing(spelling)
-        return Native(name, self._library.function(name, spelling))(arguments, named)  # type: ignore[no-any-return]
+    def computed(self, path: str, spelling: str, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        """By the library's "torch.NAME", "F.NAME" or "Tensor.NAME"."""
+        return library_call(path, spelling, arguments, named, self._trace, self)
 
     def function(self, path: str, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
         package, _, name = path.rpartition(".")
@@ -61,7 +59,7 @@ class Torch:
             return self.member(arguments[0], name)(arguments[1:], named)
         is_operation = package in ("torch", "torch.nn.functional", "torch.linalg", "torch.special")
         if is_operation and name not in _NOT_MODELLED and any(tensors_among((*arguments, *named.values()))):
-            return self.computed(name if package == home_of(name) else "", f"`{path}`", arguments, named)
+            return self.computed(path.replace("torch.nn.functional", "F"), f"`{path}`", arguments, named)
         raise Unreadable(f"`{path}` is not modelled")
 
     def member(self, x: Tensor, name: str) -> Any:
@@ -77,12 +75,12 @@ class Torch:
             return OtherMethod(name, method)
         return OtherMethod(name, partial(self._other_method, x, name))
 
-    def _other_method(self, x: Tensor, name: str, /, *arguments: Any, **named: Any) -> Tensor:
+    def _other_method(self, x: Tensor, name: str, /, *arguments: Any, **named: Any) -> Any:
         if name in _READS_VALUES:
             raise invalid(f"`.{name}()` reads a tensor's values on the host.")
         if name in _NOT_MODELLED:
             raise Unreadable(f"a tensor's `{name}` is not modelled")
-        return self.computed(name if home_of(name) == "torch" else "", f"`.{name}()`", [x, *arguments], named)
+        return self.computed(f"Tensor.{name}", f"`.{name}()`", [x, *arguments], named)
 
     def _functions(self) -> dict[str, Callable[..., Any]]:
         return {
@@ -96,6 +94,7 @@ class Torch:
             ),
             **dict.fromkeys(("cat", "concat"), self._cat),
             "nn.functional.pad": self._pad,
+            "nn.functional.dropout": self._dropout,
             "device": lambda device, /: _gpu(device),
             "no_grad": lambda: NO_GRAD,
             "cuda.device": lambda device, /: _gpu(device) and ON_DEVICE,
@@ -232,6 +231,13 @@ class Torch:
             inner = views.narrow(inner, axis, before[axis], size)
         self.assign(inner, x)
         return made
+
+    def _dropout(self, input: Any, p: Any = 0.5, training: Any = True, inplace: Any = False) -> Tensor:
+        if type(p) not in (int, float) or not 0 <= p <= 1 or not all(isinstance(x, bool) for x in (training, inplace)):
+            raise Unreadable("`dropout` is not known with these arguments")
+        if training and p:
+            raise self._trace.computing("an active dropout")
+        return _tensor(input)
 
     def _to(self, x: Tensor, /, *targets: Any, dtype: Any = None, device: Any = None) -> Tensor:
         dtypes = [] if dtype is None else [_dtype(dtype)]

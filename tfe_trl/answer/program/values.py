@@ -79,6 +79,16 @@ class NoEffect:
     spelling: str
 
 
+INDICES = NoEffect("the indices of a maximum")
+
+
+@dataclass(frozen=True, eq=False)
+class Extremes:
+    """What `max` and `min` give along an axis. Its `INDICES` may be kept but not used."""
+
+    values: Tensor
+
+
 @dataclass(frozen=True)
 class Device:
     is_indexed: bool  # a tensor's own is, and so differs from `torch.device("cuda")`
@@ -124,6 +134,8 @@ def torch_dtype(name: str) -> Foreign:
 def items_of(value: Any) -> tuple[Any, ...]:
     if isinstance(value, tuple):
         return tuple(value)
+    if isinstance(value, Extremes):
+        return value.values, INDICES
     if not isinstance(value, Lazy) or value.items is None:
         raise Unreadable("only a list, a tuple, a range or an unused iterator can be run over")
     items, value.items = value.items, value.items if value.is_range else None
