@@ -14,7 +14,7 @@ from tfe_trl.answer.known_values import Foreign, Library, Lookup
 from tfe_trl.answer.program.launching import ProgramNames
 from tfe_trl.answer.program.layers import MODULE_MEMBERS
 from tfe_trl.answer.program.scopes import Scope, TopLevel
-from tfe_trl.answer.program.steps import invalid
+from tfe_trl.answer.program.steps import Stage, Trace, invalid
 from tfe_trl.answer.program.torch_calls import ANNOTATION, NO_GRAD
 from tfe_trl.answer.program.values import Class, Native, Routine, dtype_of
 from tfe_trl.answer.python_text import dotted
@@ -39,6 +39,7 @@ _TYPES = ("int", "float", "bool", "str", "list", "tuple", "dict", "torch.Tensor"
 class _Reader(Protocol):
     top: TopLevel
     names: ProgramNames
+    trace: Trace
 
     def value(self, node: ast.expr, lookup: Lookup) -> Any: ...
     def defaults(self, parameters: ast.arguments, lookup: Lookup) -> dict[str, Any]: ...
@@ -90,7 +91,9 @@ def function(node: ast.FunctionDef, scope: Scope, reader: _Reader) -> Function |
         lookup = scope.outer if is_in_class else scope.lookup
         return Routine(node.args, ast.Constant(None), lookup, defaults, node, is_static)
     if not is_in_class and scope is not reader.top:
-        raise Unreadable("a kernel is defined inside a function")
+        if reader.trace.stage is not Stage.FORWARD:  # the names of the top level may yet change
+            raise Unreadable("a kernel is defined inside a function that `forward` does not call")
+        return _kernel_in_a_function(node, scope, reader)
     check_text(node, reader.top.module)
     # Its decorators are read among the names of the top level.
     hidden = {name: Opaque(node.lineno) for name in scope.values} if is_in_class else {}
@@ -98,6 +101,22 @@ def function(node: ast.FunctionDef, scope: Scope, reader: _Reader) -> Function |
     kernel.decorator_list = decorators[is_static:]
     reader.names.define(made := Function(kernel, reader.top.module, {**reader.top.module.table, **hidden}))
     return made
+
+
+def _kernel_in_a_function(node: ast.FunctionDef, scope: Scope, reader: _Reader) -> Function:
+    """Each call makes it anew. If it takes nothing from the call, they all make the same one."""
+    is_plain = len(node.decorator_list) == 1 and not isinstance(node.decorator_list[0], ast.Call)
+    if not is_plain or node.args.defaults or any(node.args.kw_defaults) or scope.outer != reader.top.lookup:
+        raise Unreadable("a kernel in a function must be a plain `@triton.jit` without defaults, one `def` deep")
+    own = {x.arg for x in node.args.args} | {name for part in node.body for name, _ in bound_names(part)}
+    in_body = set().union(*map(names_in, node.body)) - own
+    for name in sorted(filter(scope.is_local, in_body | names_in(node.args) | names_in(node.decorator_list[0]))):
+        raise Unreadable(f"`{node.name}` uses `{name}` of the function around it")
+    if node not in reader.names.in_functions:
+        check_text(node, reader.top.module)
+        reader.names.define(made := Function(node, reader.top.module, dict(reader.top.module.table)))
+        reader.names.in_functions[node] = made
+    return reader.names.in_functions[node]
 
 
 def _is_of_kernel(decorator: ast.expr, function: ast.FunctionDef, scope: Scope, reader: _Reader) -> bool:

@@ -56,6 +56,7 @@ class ProgramNames(Names):
         super().__init__()
         self._at_definition: dict[tuple[ast.expr, Function], Any] = {}
         self._lines: set[int] = set()
+        self.in_functions: dict[ast.FunctionDef, Function] = {}  # the kernels that `forward` defines
 
     def define(self, kernel: Function) -> None:
         """Work out now, and only now, all that Python does at its `def`."""

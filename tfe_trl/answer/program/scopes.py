@@ -30,6 +30,9 @@ class Scope:
             raise Undefined(name)
         return self.outer(name)
 
+    def is_local(self, name: str) -> bool:
+        return name in self.values or name in self._local
+
     def bind(self, name: str, value: Any) -> None:
         if name.startswith("__") and name.strip("_") and name != "__init__":
             raise Unreadable(f"the name `{name}` starts with two underscores")
