@@ -116,7 +116,7 @@ def test_what_python_would_read_otherwise_or_always_raise_on_is_refused(source, 
 
 def test_a_call_that_the_task_allows_is_never_invalid():
     task = replace(AFFINE, module=replace(AFFINE.module, library=("all",)))
-    assert refusal(after("return torch.relu(y)"), task).startswith("UNSUPPORTED")
+    assert refusal(after("return torch.sin(y)"), task).startswith("UNSUPPORTED")
     channels_last = "nn.functional.conv2d(x.view(1, -1, 24, 1).permute(0, 3, 1, 2), x.new_ones(2, 1, 1, 1))"
     assert "only for contiguous operands" in refusal(before(channels_last), task)
 

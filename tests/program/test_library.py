@@ -52,6 +52,7 @@ class ModelNew(nn.Module):
         ("all", "v >= 0", "v >= 1", "MISMATCH"),
         ("all", "return y", "return torch.relu(y)", "MISMATCH"),
         ("convolution", "return y", "return torch.relu(y)", "INVALID"),
+        ("all", "return y", "return nn.functional.gelu(y, approximate='tanh')", "UNSUPPORTED"),
         ("all", "return y", "return torch.sin(y)", "UNSUPPORTED"),
     ],
 )
@@ -70,9 +71,9 @@ def test_torch_may_not_do_all_the_work(judged, launch):
 AFTER_A_KERNEL = f"""{HEAD}import torch.nn.functional as F
 
 @triton.jit
-def double(X, Y, n):
+def copy(X, Y, n):
     i = tl.program_id(0) * 256 + tl.arange(0, 256)
-    tl.store(Y + i, 2 * tl.load(X + i, i < n), i < n)
+    tl.store(Y + i, tl.load(X + i, i < n), i < n)
 
 class ModelNew(nn.Module):
     def __init__(self):
@@ -81,26 +82,26 @@ class ModelNew(nn.Module):
 
     def forward(self, x):
         y = torch.empty_like(x)
-        double[(triton.cdiv(x.numel(), 256),)](x, y, x.numel())
+        copy[(triton.cdiv(x.numel(), 256),)](x, y, x.numel())
         return self.layer(y)
 """
 
 
-class Doubled(nn.Module):
+class OneLayer(nn.Module):
     def __init__(self, layer):
         super().__init__()
         self.layer = eval(f"nn.{layer}")
 
     def forward(self, x):
-        return self.layer(2 * x)
+        return self.layer(x.clone())
 
 
 @cache
-def doubled_task(layer, training=True):
+def layer_task(layer, training=True):
     free = {"x": {0: torch.export.Dim("B", min=1, max=64)}}
     ranges = {"layer.running_var": (0.1, 4)} if not training else None
-    code = Code(Doubled(layer).train(training), (torch.randn(2, 4, 7, 6),), free, ranges)
-    return allowing(task_of("mine@1.0:doubled", replace(code, constructor=())), "all")
+    code = Code(OneLayer(layer).train(training), (torch.randn(2, 4, 7, 6),), free, ranges)
+    return allowing(task_of("mine@1.0:layer", replace(code, constructor=())), "all")
 
 
 NEIGHBOURS = {
@@ -108,8 +109,7 @@ NEIGHBOURS = {
     "LeakyReLU(0.2)": "LeakyReLU()",
     "ELU()": "SELU()",
     "SELU()": "ELU(1.67)",
-    "GELU()": "GELU('tanh')",
-    "GELU('tanh')": "GELU()",
+    "GELU()": "SiLU()",
     "Sigmoid()": "Hardsigmoid()",
     "Tanh()": "Softsign()",
     "Softsign()": "Hardtanh()",
@@ -122,7 +122,7 @@ NEIGHBOURS = {
     "Softmax(1)": "Softmax(2)",
     "LogSoftmax(-1)": "Softmax(-1)",
     "MaxPool2d(2)": "AvgPool2d(2)",
-    "MaxPool2d(3, 2, 1)": "MaxPool2d((2, 3), 2, (0, 1), ceil_mode=True)",
+    "MaxPool2d(3, 2, 1)": "MaxPool2d((3, 2), 2, (1, 0))",
     "AvgPool2d(3, 1, 1)": "AvgPool2d(3, 1, 1, count_include_pad=False)",
     "AvgPool2d(2, ceil_mode=True)": "AvgPool2d(2, ceil_mode=True, divisor_override=4)",
     "AdaptiveAvgPool2d(1)": "AdaptiveMaxPool2d(1)",
@@ -137,12 +137,12 @@ NEIGHBOURS = {
 
 @pytest.mark.parametrize(("layer", "wrong"), NEIGHBOURS.items())
 def test_a_layer_means_what_it_does_in_a_spec(proved, layer, wrong):
-    assert proved(AFTER_A_KERNEL.replace("LAYER", layer), doubled_task(layer)).kind == "QUICK"
-    assert proved(AFTER_A_KERNEL.replace("LAYER", wrong), doubled_task(layer)).kind == "UNPROVED"
+    assert proved(AFTER_A_KERNEL.replace("LAYER", layer), layer_task(layer)).kind == "QUICK"
+    assert proved(AFTER_A_KERNEL.replace("LAYER", wrong), layer_task(layer)).kind == "UNPROVED"
 
 
 def test_a_batch_norm_is_in_the_tasks_mode(judged):
-    source, task = AFTER_A_KERNEL.replace("LAYER", "BatchNorm2d(4)"), doubled_task("BatchNorm2d(4)", False)
+    source, task = AFTER_A_KERNEL.replace("LAYER", "BatchNorm2d(4)"), layer_task("BatchNorm2d(4)", False)
     assert judged(source, task).kind == "QUICK"
     assert judged(source.replace("2d(4)", "2d(4, track_running_stats=False)"), task).kind == "MISMATCH"
 
@@ -150,15 +150,15 @@ def test_a_batch_norm_is_in_the_tasks_mode(judged):
 def test_statistics_that_move_at_one_shape_are_not_read_at_another(judged):
     call = "F.batch_norm(y, self.layer.running_mean, self.layer.running_var, training=len(x) > 8)"
     source = AFTER_A_KERNEL.replace("LAYER", "BatchNorm2d(4)").replace("self.layer(y)", call)
-    assert "no other use" in judged(source, doubled_task("BatchNorm2d(4)", False)).message
+    assert "no other use" in judged(source, layer_task("BatchNorm2d(4)", False)).message
 
 
 @pytest.mark.parametrize("layer", ["ReLU()", "MaxPool2d(2)"])
 @pytest.mark.parametrize("hidden", ["float('nan')", "tl.load(X + i, i < 0)"])
 def test_a_maximum_of_the_library_hides_no_nan(proved, layer, hidden):
-    stored = f"tl.where(i % 2 == 0, {hidden}, 2 * tl.load(X + i, i < n))"
-    source = AFTER_A_KERNEL.replace("LAYER", layer).replace("2 * tl.load(X + i, i < n)", stored)
-    assert proved(source, doubled_task(layer)).verdict != "PASS"
+    stored = f"tl.where(i % 2 == 0, {hidden}, tl.load(X + i, i < n))"
+    source = AFTER_A_KERNEL.replace("LAYER", layer).replace("tl.load(X + i, i < n)", stored)
+    assert proved(source, layer_task(layer)).verdict != "PASS"
 
 
 @pytest.mark.parametrize(
@@ -173,4 +173,4 @@ def test_a_maximum_of_the_library_hides_no_nan(proved, layer, hidden):
     ],
 )
 def test_a_call_is_allowed_by_its_name_in_aten(judged, layer, library, kind):
-    assert judged(AFTER_A_KERNEL.replace("LAYER", layer), allowing(doubled_task(layer), library)).kind == kind
+    assert judged(AFTER_A_KERNEL.replace("LAYER", layer), allowing(layer_task(layer), library)).kind == kind

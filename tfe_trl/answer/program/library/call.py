@@ -19,6 +19,7 @@ from tfe_trl.spec.encoding import MAX_RANK
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES, OUTPUT_DTYPES
 from tfe_trl.terms.formulas.operands import Element, Index, NoFormula, Operand
+from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Term, TermOp
 
 Functions = dict[str, Callable[..., Any]]
@@ -125,7 +126,7 @@ class Call:
         made = Tensor.of(Storage(None, shape or (1,), self._operands[0].storage.dtype), shape)
         index = tuple(t.var(f"i{axis}") for axis in range(len(made.storage.shape)))
         try:
-            formula = t.to_real(value(index[: len(shape)]))
+            formula = rewrite(t.to_real(value(index[: len(shape)])), TermOp.SIGMOID, _as_computed)
         except NoFormula as error:
             raise Unreadable(str(error)) from None
         self._trace.add(LibraryCall(self.name, tuple(self._operands), made, index, formula, self._trace.place))
@@ -134,6 +135,11 @@ class Call:
     def in_place(self, target: Tensor, result: Tensor) -> Tensor:
         self.require(len(result.shape) == len(target.shape) and all(map(views.same, result.shape, target.shape)))
         return self._torch.assign(target, result)
+
+
+def _as_computed(sigmoid: Term) -> Term:
+    """The rounding bound follows a GPU's steps, and that has none for a sigmoid."""
+    return t.div(1, t.add(1, t.exp(t.neg(sigmoid.operand))))
 
 
 def _sizes(shape: Sequence[Size]) -> tuple[Size, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,8 @@ from tfe_trl.terms.term import Term
 def _epsilon(call: Call, eps: Any) -> Term:
     number = call.setting(eps)
     call.require_known(eps > 0)
-    return number
+    # Torch's own code for an RMS norm rounds it to fp32, so a spec has it rounded too.
+    return call.setting(*struct.unpack("f", struct.pack("f", eps))) if call.name == "rms_norm" else number
 
 
 def _check_several(call: Call, extents: Sequence[Size]) -> None:

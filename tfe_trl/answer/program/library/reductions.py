@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Tensor, spread
 from tfe_trl.answer.program.library.call import Call, Functions, at_least
 from tfe_trl.answer.program.library.pointwise import extremum
@@ -26,8 +27,10 @@ def _reduced(formula: Callable[[Reduced], Term], call: Call, /, input: Any, dim:
 
 
 def _total(formula: Callable[[Reduced], Term], call: Call, /, input: Any, dim: Any = ..., keepdim: Any = ...) -> Tensor:
-    """Over every axis, unless some are named. It takes `keepdim` only with `dim`."""
-    call.require_known(isinstance(input, Tensor) and (dim is not ... or keepdim is ...))
+    """Over every axis, unless some are named."""
+    call.require_known(isinstance(input, Tensor))
+    if dim is ... and keepdim is not ...:
+        raise Unreadable(f"`{call.name}` takes `keepdim` only with `dim`")
     axes = tuple(range(len(input.shape))) if dim is ... or dim is None else dim
     return _reduced(formula, call, input, axes, False if keepdim is ... else keepdim)
 
