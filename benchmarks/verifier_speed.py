@@ -16,7 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ from contracts import corpus_cases, every_case, restated
 
 from tfe_trl.spec.solution import Candidate
 
+Figure = tuple[str, float, str, float]  # a name, a value, "<=" or ">=", and a target
 LOOPS_OVER = {"add_norm/recompute.py": "H", "loss/online_lanes.py": "V", "matmul/plain.py": "K"}
 
 
@@ -66,17 +67,39 @@ def renamed(source: str) -> str:
     return f"# once more\n{ast.unparse(module)}\n"
 
 
+def compile_seconds(candidate: Candidate) -> float:
+    """Raises `KernelError`."""
+    compilable, _ = compiler.front_end(read_kernel(candidate))
+    return seconds(lambda: triton.compile(compilable, compiler.GPU, compiler.option_values(candidate.launch)))
+
+
+@contextmanager
+def without_caches() -> Iterator[Path]:
+    """Triton compiles every time. The verifier's caches go below the folder that this gives."""
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ |= {"TRITON_CACHE_DIR": scratch, "TRITON_ALWAYS_COMPILE": "1"}
+        yield Path(scratch)
+
+
+def misses(figures: list[Figure]) -> bool:
+    """Prints each beside its target."""
+    missed = [name for name, value, sense, target in figures if (value > target if sense == "<=" else value < target)]
+    for name, value, sense, target in figures:
+        print(f"{name:44} {value:6.2f}   target {sense} {target}{'   MISSED' * (name in missed)}")
+    return bool(missed)
+
+
 def measure(case: dict[str, Any], folder: Path) -> Row | None:
     source, spec = case["source"], case["spec"]
     try:
-        compilable, _ = compiler.front_end(read_kernel(Candidate.plain(spec, source)))
+        compiling = compile_seconds(Candidate.plain(spec, source))
     except KernelError:
         return None
     repeat = renamed(source)
     return Row(
         case["file"],
         case["label"] == "right",
-        seconds(lambda: triton.compile(compilable, compiler.GPU, compiler.option_values(spec.offered))),
+        compiling,
         seconds(lambda: verify_all([Candidate.plain(spec, source)], folder=folder)),
         seconds(lambda: verify_all([Candidate.plain(spec, repeat)], folder=folder)),
     )
@@ -123,18 +146,17 @@ def growth(cases: dict[str, dict[str, Any]]) -> Iterator[float]:
 
 
 def main(cases: list[dict[str, Any]]) -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ |= {"TRITON_CACHE_DIR": scratch, "TRITON_ALWAYS_COMPILE": "1"}
-        measure(cases[0], Path(scratch, "warm-up"))
-        rows = [row for case in cases if (row := measure(case, Path(scratch, "cache")))]
+    with without_caches() as scratch:
+        measure(cases[0], scratch / "warm-up")
+        rows = [row for case in cases if (row := measure(case, scratch / "cache"))]
         slowest = sorted(rows, key=lambda row: -row.first)[:20]
         heaviest = [case for case in cases if case["file"] in {row.file for row in slowest}]
-        peak = peak_bytes(heaviest, Path(scratch, "memory"))  # in a pass of its own, since watching takes time
+        peak = peak_bytes(heaviest, scratch / "memory")  # in a pass of its own, since watching takes time
 
     def median(ratio: Callable[[Row], float], right: bool) -> float:
         return statistics.median(ratio(row) for row in rows if row.right == right)
 
-    figures = [
+    figures: list[Figure] = [
         ("right kernels, verify / compile", median(lambda row: row.first / row.compile, True), "<=", 2),
         ("wrong kernels, verify / compile", median(lambda row: row.first / row.compile, False), "<=", 1),
         ("95th percentile, seconds", statistics.quantiles([row.first for row in rows], n=20)[-1], "<=", 3),
@@ -144,11 +166,9 @@ def main(cases: list[dict[str, Any]]) -> int:
         ("prover at ten times the size, worst ratio", max(growth({c["file"]: c for c in cases})), "<=", 1.5),
     ]
     print(f"{len(rows)} kernels, Triton {triton.__version__}")
-    missed = [name for name, value, sense, target in figures if (value > target if sense == "<=" else value < target)]
-    for name, value, sense, target in figures:
-        print(f"{name:44} {value:6.2f}   target {sense} {target}{'   MISSED' * (name in missed)}")
+    missed = misses(figures)
     print("slowest: " + ", ".join(f"{row.file} {row.first:.1f} s" for row in slowest[:5]))
-    return int(bool(missed))
+    return int(missed)
 
 
 if __name__ == "__main__":
