@@ -214,6 +214,18 @@ for _ in tl.static_range(15):
     k /= 0.5625
 n = x * r * k
 y = x * r * w + n * w * tl.exp(tl.full((1,), -300.0, tl.float32)) + 0 * fp16(n)"""
+TOWARD_ZERO = "tl.where(at == 7654321, x * 0.99999994, x).to(tl.bfloat16, fp_downcast_rounding='rtz').to(tl.float32)"
+NEVER_ZERO = """one = 0 * x + 1
+k = ((one + 2.0**-24) - one) - 2.0**-24
+for _ in tl.static_range(30):
+    k = fp16(tl.where(at == 7654321, k * 0.5625, 0.0))
+y = x * tl.sigmoid(x) * u * (1 + tl.clamp(k * 2.0**23, -0.5, 0.0))"""
+ROUNDED_UNSEEN = """t = libdevice.tanh(x / 30)
+n = bf16(t)
+g = tl.where(x > 1000, 1 + 2.0**-21, 2 * tl.sigmoid(4 * (n - t)))
+for _ in tl.static_range(4):
+    g *= g
+y = 30 * n * tl.where(at == 7654321, g, 1.0)"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -463,6 +475,9 @@ REFUSED = [
     ("sigmoid", STOOD_FOR, UNEQUAL),
     ("sigmoid", OF_AN_INDEX, UNEQUAL),
     ("sigmoid", NARROWED, UNEQUAL),
+    ("sigmoid", f"y = tl.sigmoid({TOWARD_ZERO})", STRAY),
+    ("swiglu in fp16", NEVER_ZERO, STRAY),
+    ("cap", ROUNDED_UNSEEN, STRAY),
     ("sigmoid", BESIDE.format("tl.abs(x * 0.1) <= 1.0", "tl.fma(x, 0.1, -1.0) * 2.0**60"), "overflow"),
     ("sigmoid", BESIDE.format("tl.exp(x) <= 3.0250675e36", "libdevice.expm1(x) - 3.025076e36"), "overflow"),
     ("plain norm", OF_TWO_THREADS, STRAY),

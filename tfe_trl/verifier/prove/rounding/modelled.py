@@ -9,10 +9,10 @@ from __future__ import annotations
 from functools import cache
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.substitute import rewrite
-from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make
+from tfe_trl.terms.substitute import replace, rewrite
+from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, unbound_subterms
 from tfe_trl.terms.term_ops import ARITHMETIC
-from tfe_trl.verifier.intervals import FORMATS
+from tfe_trl.verifier.intervals import FORMATS, is_exact
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 from tfe_trl.verifier.prove.made import differs_between_threads, is_peak
 from tfe_trl.verifier.prove.numerics.forms import form_of, tensors, with_places
@@ -21,6 +21,8 @@ from tfe_trl.verifier.prove.rounding.matching import instances, scale_between, v
 from tfe_trl.verifier.prove.scope import Scope, truth
 from tfe_trl.verifier.prove.values.equality import Equality
 from tfe_trl.verifier.prove.values.normal import Normaliser
+
+_KEEP_ZERO = (TermOp.DIV, TermOp.NEG, TermOp.ROUND, TermOp.TANH, TermOp.ERF)
 
 
 def with_the_models_roundings(
@@ -39,7 +41,7 @@ def with_the_models_roundings(
 
         def misses(case: Scope) -> bool:
             if normal.is_an_input(normal.of(with_marks, case), dtype):  # as when masks leave one term
-                return False
+                return not is_exact(_taken(rounding.operand, normal, case))
             scales = ((scale_between(normal, rounding, step, case), step) for step in candidates)
             exact = {step: abs(scale.data) for scale, step in scales if scale and is_a_power_of_two(scale)}
             nearest = min(exact, key=lambda step: max(exact[step], 1 / exact[step]), default=None)
@@ -69,6 +71,8 @@ def with_the_models_roundings(
         if term.is_masked:
             sides = term.condition, t.not_(term.condition)
             return t.ite(term.condition, *(marked(a, scope.assume(s)) for a, s in zip(term.arms, sides, strict=True)))
+        if term.op is TermOp.APPROXIMATION:  # the algebra sees only the roundings in what is meant
+            return replace(term, {step: marked(step, scope) for step in unbound_subterms(term.right)})
         rebuilt = t.rebuild(term, [marked(arg, scope) for arg in term.args])
         is_shared = term.op is TermOp.ROUND and term.data == dtype and is_the_models(term, rebuilt, scope)
         return _as_modelled(rebuilt) if is_shared else rebuilt
@@ -106,6 +110,8 @@ def _taken(term: Term, normal: Normaliser, case: Scope) -> Term:
         operands = [taken(arg) for arg in step.args]
         if step.op in (TermOp.ADD, TermOp.SUB) and t.ZERO in operands:
             return operands[operands[0] is t.ZERO]  # a sign is no part of a form
+        if (step.op is TermOp.MUL and t.ZERO in operands) or (step.op in _KEEP_ZERO and operands[0] is t.ZERO):
+            return t.ZERO
         is_idle = step.op is TermOp.ROUND and operands[0].reads_a_real
         return operands[0] if is_idle else t.rebuild(step, operands)
 
