@@ -24,6 +24,8 @@ WITH_WIDTH, WIDTH = KERNEL.replace("24", "WIDTH"), "WIDTH = tl.constexpr(24)"
     [
         defining(WITH_WIDTH, before="WIDTH = tl.constexpr(12)", top=WIDTH),
         defining(WITH_WIDTH, after="WIDTH = tl.constexpr(12)", top=WIDTH),
+        defining(f"{WITH_WIDTH.rstrip()}\n    (WIDTH): int", before="WIDTH = tl.constexpr(12)", top=WIDTH),
+        defining(WITH_WIDTH.replace("    i =", "    nonlocal WIDTH\n    i ="), before="WIDTH = tl.constexpr(12)", top=WIDTH),
         defining(KERNEL.replace("n, BLOCK", "n: T, BLOCK"), before="T = tl.int8", top="T = tl.int32"),
         defining(KERNEL.replace("tl.constexpr", "tl.constexpr = 128")),
         defining(f"@triton.heuristics({{}})\n{KERNEL}"),

@@ -52,7 +52,7 @@ class ModelNew(nn.Module):
         ("all", "v >= 0", "v >= 1", "MISMATCH"),
         ("all", "return y", "return torch.relu(y)", "MISMATCH"),
         ("convolution", "return y", "return torch.relu(y)", "INVALID"),
-        ("all", "return y", "return nn.functional.gelu(y, approximate='tanh')", "UNSUPPORTED"),
+        ("all", "return y", "return nn.functional.gelu(y, approximate='tanh')", "MISMATCH"),
         ("all", "return y", "return torch.sin(y)", "UNSUPPORTED"),
     ],
 )
@@ -110,6 +110,7 @@ NEIGHBOURS = {
     "ELU()": "SELU()",
     "SELU()": "ELU(1.67)",
     "GELU()": "SiLU()",
+    "GELU('tanh')": "GELU()",
     "Sigmoid()": "Hardsigmoid()",
     "Tanh()": "Softsign()",
     "Softsign()": "Hardtanh()",
@@ -159,6 +160,28 @@ def test_a_maximum_of_the_library_hides_no_nan(proved, layer, hidden):
     stored = f"tl.where(i % 2 == 0, {hidden}, tl.load(X + i, i < n))"
     source = AFTER_A_KERNEL.replace("LAYER", layer).replace("tl.load(X + i, i < n)", stored)
     assert proved(source, layer_task(layer)).verdict != "PASS"
+
+
+@pytest.mark.parametrize(
+    ("operand", "kind"),
+    [
+        ("torch.full_like(y, 9.0)", "QUICK"),
+        ("torch.full_like(y, math.inf)", "UNSUPPORTED"),
+        ("torch.full_like(y, 3e38) * 2", "UNSUPPORTED"),
+        ("torch.empty_like(y)", "UNSUPPORTED"),
+    ],
+)
+def test_a_call_takes_finite_operands_even_where_its_result_is_not_used(proved, operand, kind):
+    source = AFTER_A_KERNEL.replace("LAYER", "ReLU()").replace("return", f"F.gelu({operand}); return")
+    assert proved(source, layer_task("ReLU()")).kind == kind
+
+
+@pytest.mark.parametrize(("end", "passes"), [(-51.0, True), (-50.0000001, False)])
+def test_a_calls_numbers_are_rounded_to_fp32(proved, end, passes):
+    stored = "tl.where(tl.load(Y + i, i < n) < -50, tl.load(X + i, i < n), 0.0)"
+    source = AFTER_A_KERNEL.replace("LAYER", "ReLU()").replace("tl.load(X + i, i < n)", stored)
+    source = source.replace("empty_like(x)", f"full_like(x, -99.0).clamp(min={end})")
+    assert (proved(source, layer_task("ReLU()")).kind == "QUICK") == passes
 
 
 @pytest.mark.parametrize(

@@ -271,6 +271,8 @@ def refusal(case):
         *("F.softmax(a)", "F.softmax(a, 1, dtype=torch.float16)", "F.softplus(a, 1, 5)", "F.softplus(a, 0)", "F.gelu(a, 'tanh')"),
         *("F.gelu(a, approximate='sigmoid')", "F.relu(a, 1)", "torch.relu(a, True)", "a.gelu()", "torch.gelu(a)", "F.exp(a)"),
         *("F.hardtanh(a, 1, 0)", "a.clamp()", "a.clamp(b)", "a.clamp(math.inf)", "a.clamp(max=1e39)", "F.leaky_relu(a, 1e-50)"),
+        *("a.half() - 1.0004", "70000 - a.half()", "torch.div(0.001, a.half())", "a.half() ** 4.015", "a.bfloat16() ** 3", "a * 1e-50"),
+        *("a.half().logsumexp(1)", "F.softsign(a.half())"),
         *("a.half().clamp(max=1e5)", "a ** b", "2 ** a", "a ** 9", "torch.add(a, a, alpha=2)", "torch.exp(a, out=a)", "+a", "~a"),
         *("torch.maximum(a, 0)", "a.maximum_(a)", "a.add_(a[0])", "F.relu(a.transpose(2, 3))", "F.relu(a.int())"),
         *("a.max(1)[1]", "a.max(1).indices", "a.max(1)", "a.max((1, 2))", "a.amax((1, 1))", "a.amax(())", "a.max(keepdim=True)"),

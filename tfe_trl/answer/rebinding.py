@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import symtable
 from collections.abc import Iterator
 
 _MUTATORS = frozenset("append extend insert pop popitem remove clear update setdefault sort reverse".split())
@@ -65,6 +66,15 @@ def sole_result(function: ast.FunctionDef) -> ast.expr | None:
 
 def names_in(node: ast.AST) -> set[str]:
     return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
+def outer_names(function: ast.FunctionDef) -> set[str]:
+    """Those that Python would look up around it, its decorators' and annotations' among them."""
+    names, tables = set[str](), [symtable.symtable(ast.unparse(function), "<answer>", "exec")]
+    while tables:
+        names |= {each.get_name() for each in tables[-1].get_symbols() if each.is_global() and each.is_referenced()}
+        tables += tables.pop().get_children()
+    return names
 
 
 def read_later(node: ast.AST) -> Iterator[str]:

@@ -19,11 +19,9 @@ from tfe_trl.verifier.engine import lowered, unknown, with_readings
 from tfe_trl.verifier.leads import Attempt
 from tfe_trl.verifier.prove.budgets import Stopped
 from tfe_trl.verifier.prove.execution.contents import Contents
-from tfe_trl.verifier.prove.goal import Goal
 from tfe_trl.verifier.prove.lemmas import Lemmas
-from tfe_trl.verifier.prove.prover import prove_launch, prove_outputs
+from tfe_trl.verifier.prove.prover import after_torch_step, prove_launch, prove_outputs
 from tfe_trl.verifier.prove.rounding.bound import flushes_everywhere
-from tfe_trl.verifier.prove.workspace import Workspace
 from tfe_trl.verifier.refute.cross_check import cross_check
 from tfe_trl.verifier.refute.earlier_steps import Launched
 from tfe_trl.verifier.refute.faults import Breach
@@ -82,8 +80,7 @@ class _Composition:
                 attempt, self._contents = prove_launch(*given)
             else:
                 try:
-                    workspace = Workspace(Goal(self._candidate))
-                    self._contents = self._contents.after(step, workspace.goal, workspace.solver)
+                    self._contents = after_torch_step(step, self._candidate, self._contents)
                 except Stopped as stopped:
                     attempt = Attempt(unsupported=str(stopped))
             self._attempts.append(attempt)

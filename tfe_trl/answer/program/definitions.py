@@ -18,7 +18,7 @@ from tfe_trl.answer.program.steps import Stage, Trace, invalid
 from tfe_trl.answer.program.torch_calls import ANNOTATION, NO_GRAD
 from tfe_trl.answer.program.values import Class, Native, Routine, dtype_of
 from tfe_trl.answer.python_text import dotted
-from tfe_trl.answer.rebinding import bound_names, names_in
+from tfe_trl.answer.rebinding import bound_names, names_in, outer_names
 
 # The arguments that each must have, and below those that it may.
 _KERNEL_DECORATORS = {
@@ -108,9 +108,7 @@ def _kernel_in_a_function(node: ast.FunctionDef, scope: Scope, reader: _Reader) 
     is_plain = len(node.decorator_list) == 1 and not isinstance(node.decorator_list[0], ast.Call)
     if not is_plain or node.args.defaults or any(node.args.kw_defaults) or scope.outer != reader.top.lookup:
         raise Unreadable("a kernel in a function must be a plain `@triton.jit` without defaults, one `def` deep")
-    own = {x.arg for x in node.args.args} | {name for part in node.body for name, _ in bound_names(part)}
-    in_body = set().union(*map(names_in, node.body)) - own
-    for name in sorted(filter(scope.is_local, in_body | names_in(node.args) | names_in(node.decorator_list[0]))):
+    for name in sorted(filter(scope.is_local, outer_names(node))):
         raise Unreadable(f"`{node.name}` uses `{name}` of the function around it")
     if node not in reader.names.in_functions:
         check_text(node, reader.top.module)

@@ -218,6 +218,9 @@ class HostEvaluator(Evaluator, ABC):
         raise Unreadable(f"{quoted(node)} has no known value")
 
     def binary(self, op: ast.operator, a: Any, b: Any, node: ast.AST) -> Any:
+        if isinstance(op, ast.Div) and isinstance(b, Tensor) and not isinstance(a, Tensor):  # as `__rtruediv__` does
+            inverse = self.torch.computed("torch.reciprocal", quoted(node), (b,), {})
+            return self.torch.computed("torch.mul", quoted(node), unwrapped((inverse, a)), {})
         if isinstance(a, Tensor) or isinstance(b, Tensor):
             name, is_in_place = OPERATORS.get(type(op), ""), isinstance(node, ast.AugAssign) and isinstance(a, Tensor)
             return self.torch.computed(

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfe_trl.answer.binding.entry import job, scratch_name, scratch_of
 from tfe_trl.answer.binding.host_launch import HostLaunch, spelled
-from tfe_trl.answer.binding.places import Place, Refusal, Unreadable
+from tfe_trl.answer.binding.places import Place, Refusal
 from tfe_trl.answer.binding.shapes import Box, cover, unbounded
 from tfe_trl.answer.binding.tensors import Size, Storage, Tensor
 from tfe_trl.answer.program.calling import Caller
@@ -170,8 +170,6 @@ class _Planner:
     def _of_torch(self, step: Fill | Copy | LibraryCall) -> tuple[TorchStep, str]:
         target = self._name(step.target)
         if isinstance(step, LibraryCall):
-            if TermOp.PI in step.value.ops:
-                raise Unreadable(f"this `{step.name}` uses π, whose rounding in a library call has no bound yet")
             names = list(map(self._name, step.operands))
             value = rewrite(unbounded(step.value), TermOp.READ, lambda x: t.read(names[int(x.name)], x.indices))
             return solution.Call(target, step.index, value), f"{target} = {step.name}({', '.join(names)})"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from tfe_trl.spec.solution import Candidate
+from tfe_trl.spec.solution import Call, Candidate, TorchStep
 from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import formula as formula_text
 from tfe_trl.terms.term import Sort, Term, TermOp, subterms
@@ -61,6 +61,20 @@ def prove_outputs(candidate: Candidate, lemmas: Lemmas | None, contents: Content
     """That all the steps together have left the formula in each output."""
     proof = _Proof(Workspace(Goal(candidate), flushes), Lemmas() if lemmas is None else lemmas)
     return proof.attempt(lambda: proof.check_contents(contents))
+
+
+def after_torch_step(step: TorchStep, candidate: Candidate, contents: Contents) -> Contents:
+    """Raises `Stopped`. A call's formula holds only for finite operands: a convolution multiplies its padding too."""
+    workspace = Workspace(goal := Goal(candidate))
+    operands = {x.name for x in subterms(step.value) if x.op is TermOp.READ} if isinstance(step, Call) else set()
+    for tensor in sorted(operands - candidate.inputs.keys()):
+        element = element_of(goal, tensor)
+        scope = Scope(within(element, goal.shapes[tensor]))
+        number = workspace.extended.of(contents.at(goal, tensor, element), scope)
+        may_be_special = workspace.solver.possible(t.and_(scope.facts, t.not_(number.finite)))
+        if may_be_special or workspace.ranges.trouble(number.value, scope, "f32"):
+            raise Unsupported(f"a library call on {tensor}, which may hold an element that is unwritten or not finite")
+    return contents.after(step, goal, workspace.solver)
 
 
 def _attempt(

@@ -55,6 +55,21 @@ class Call:
         if not is_known:
             raise Unreadable(f"`{self.name}` is not known with these arguments")
 
+    def require_fp32(self) -> None:
+        """For what torch takes in several steps, each of which it rounds to the operands' dtype."""
+        if self._operands[0].storage.dtype != "f32":
+            raise Unreadable(f"this `{self.name}` is modelled only in fp32")
+
+    def require_held(self, number: Any) -> None:
+        """For a number that torch may round to the operands' dtype before it adds it."""
+        bits = DTYPES[self._operands[0].storage.dtype].significand_bits
+        if isinstance(number, Term):
+            is_held = max(-number.lo, number.hi) <= 2**bits
+        else:
+            is_held = number == 0 or (2**-14 <= abs(number) < 2**15 and (math.frexp(number)[0] * 2**bits).is_integer())
+        if not is_held:
+            self.require_fp32()
+
     def flag(self, value: Any) -> bool:
         self.require_known(isinstance(value, bool))
         return bool(value)
@@ -88,7 +103,7 @@ class Call:
 
     def operand_or_number(self, x: Any) -> Operand:
         is_whole = type(x) in (Term, int) and max(-t.lift(x).lo, t.lift(x).hi) < 2**63
-        if is_whole or (type(x) is float and math.isfinite(x)):
+        if is_whole or (type(x) is float and (x == 0 or _LEAST_SETTING <= abs(x) <= _LARGEST_SETTING)):
             return Operand((), lambda _: t.to_real(x if isinstance(x, Term) else Fraction(repr(x))))
         return self.operand(x)
 

@@ -35,6 +35,10 @@ def _activation(formula: Formula, *settings: float) -> Callable[..., Tensor]:
 
 def _arithmetic(formula: Formula, call: Call, input: Any, other: Any, /) -> Tensor:
     a, b = call.operand_or_number(input), call.operand_or_number(other)
+    call.require_known(isinstance(input, Tensor) or isinstance(other, Tensor))
+    for number in (input, other)[: 1 if formula in (t.mul, t.div) else 2]:  # it takes a factor or a divisor in fp32
+        if not isinstance(number, Tensor):
+            call.require_held(number)
     return call.result(call.broadcast(a.shape, b.shape), lambda index: formula(a.broadcast(index), b.broadcast(index)))
 
 
@@ -74,6 +78,19 @@ def _softplus(call: Call, input: Any, /, beta: Any = 1.0, threshold: Any = 20.0)
     return _mapped(call, pointwise.softplus, input, beta, threshold)
 
 
+def _power(call: Call, input: Any, exponent: Any, /) -> Tensor:
+    made = _mapped(call, pointwise.power, input, exponent)
+    if exponent not in (-1, -0.5, 0, 0.5, 1, 2):
+        call.require_fp32()
+    return made
+
+
+def _softsign(call: Call, input: Any, /) -> Tensor:
+    made = _mapped(call, lambda x: t.div(x, t.add(t.absolute(x), 1)), input)
+    call.require_fp32()
+    return made
+
+
 def _ramp(x: Term) -> Term:
     """Specs get this and `F.softsign` from torch's own code, as calls that have a formula."""
     return pointwise.clamp(t.add(x, 3), t.ZERO, t.real(6))
@@ -84,7 +101,7 @@ FUNCTIONS: Functions = {
     **{f"torch.{name}": _function(partial(t.unary, name)) for name in "neg abs exp log sqrt tanh sigmoid erf".split()},
     **{f"torch.{f.__name__}": _function(f) for f in (pointwise.relu, pointwise.rsqrt, pointwise.reciprocal)},
     "torch.square": _function(lambda x: pointwise.power(x, t.real(2))),
-    "torch.pow": lambda call, input, exponent, /: _mapped(call, pointwise.power, input, exponent),
+    "torch.pow": _power,
     **dict.fromkeys(("torch.clamp", "torch.clip"), _clamp),
     "torch.maximum": partial(extremum, False),
     "torch.minimum": partial(extremum, True),
@@ -94,7 +111,7 @@ FUNCTIONS: Functions = {
     "F.selu": _activation(pointwise.elu, _SELU_ALPHA, _SELU_SCALE),
     "F.hardsigmoid": _activation(lambda x: t.div(_ramp(x), 6)),
     "F.hardswish": _activation(lambda x: t.div(t.mul(x, _ramp(x)), 6)),
-    "F.softsign": _function(lambda x: t.div(x, t.add(t.absolute(x), 1))),
+    "F.softsign": _softsign,
     "F.hardtanh": _hardtanh,
     "F.leaky_relu": _leaky_relu,
     "F.elu": _elu,

@@ -52,9 +52,14 @@ def _exponentials(row: Reduced) -> tuple[Term, Term]:
     return top, row.over(TermOp.SUM, lambda score: t.exp(t.sub(score, top)))
 
 
-def _log_sum_exp(row: Reduced) -> Term:
-    top, total = _exponentials(row)
-    return t.add(t.log(total), top)
+def _log_sum_exp(call: Call, /, input: Any, dim: Any, keepdim: Any = False) -> Tensor:
+    def value(row: Reduced) -> Term:
+        top, total = _exponentials(row)
+        return t.add(t.log(total), top)
+
+    made = _reduced(value, call, input, dim, keepdim)
+    call.require_fp32()
+    return made
 
 
 def _softmax(is_log: bool, call: Call, /, input: Any, dim: Any) -> Tensor:
@@ -74,7 +79,7 @@ FUNCTIONS: Functions = {
     "torch.amin": partial(_reduced, lambda elements: elements.extreme(is_least=True)),
     "torch.max": partial(_max_or_min, False),
     "torch.min": partial(_max_or_min, True),
-    "torch.logsumexp": partial(_reduced, _log_sum_exp),
+    "torch.logsumexp": _log_sum_exp,
     **dict.fromkeys(("torch.softmax", "F.softmax"), partial(_softmax, False)),
     **dict.fromkeys(("torch.log_softmax", "F.log_softmax"), partial(_softmax, True)),
 }

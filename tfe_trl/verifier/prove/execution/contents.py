@@ -6,19 +6,21 @@ hit an element, and the summary is that store's value there.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import reduce
 
 from tfe_trl.spec.solution import Call, Copy, Fill, TorchStep
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES, INTEGER_BITS
-from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.substitute import rewrite, substitute
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import floats, totals
 from tfe_trl.verifier.prove.execution.addresses import split_offset
-from tfe_trl.verifier.prove.execution.literals import Readings
+from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.machine import undefined_integer
 from tfe_trl.verifier.prove.execution.trace import Access, Identity, Trace
 from tfe_trl.verifier.prove.execution.writers import writer_of
@@ -95,12 +97,18 @@ class Contents:
                     raise Unsupported(f"a copy of {source} that the prover cannot show to stay in bounds")
                 value = _cast(read(source, index), goal.candidate.tensors[source].dtype, dtype)
             case Call(_, index, formula):
-                value = substitute(goal.bind(formula), dict(zip(index, element, strict=True)))
+                value = substitute(_with_floats(goal.bind(formula)), dict(zip(index, element, strict=True)))
                 value = _cast(_reading(value, read, Made("the library", site=str(self.step))), "f32", dtype)
         if window is not t.TRUE:
             value = t.ite(window, value, read(step.tensor, element))
         computed = self.computed | {step.tensor} if sources & self.computed else self.computed - {step.tensor}
         return replace(self, values={**self.values, step.tensor: value}, computed=computed, step=self.step + 1)
+
+
+def _with_floats(formula: Term) -> Term:
+    """The library has each constant only to fp32."""
+    formula = rewrite(formula, TermOp.REAL, lambda number: literal(floats.single(number.data), number))
+    return rewrite(formula, TermOp.PI, lambda pi: literal(floats.single(Fraction(math.pi)), pi))
 
 
 def _reading(term: Term, read: Callable[[str, Sequence[Term]], Term], made: Made) -> Term:
