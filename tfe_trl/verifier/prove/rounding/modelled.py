@@ -110,6 +110,8 @@ def _taken(term: Term, normal: Normaliser, case: Scope) -> Term:
         operands = [taken(arg) for arg in step.args]
         if step.op in (TermOp.ADD, TermOp.SUB) and t.ZERO in operands:
             return operands[operands[0] is t.ZERO]  # a sign is no part of a form
+        if step.op is TermOp.MUL and t.ONE in operands:
+            return operands[operands[0] is t.ONE]
         if (step.op is TermOp.MUL and t.ZERO in operands) or (step.op in _KEEP_ZERO and operands[0] is t.ZERO):
             return t.ZERO
         is_idle = step.op is TermOp.ROUND and operands[0].reads_a_real
