@@ -226,6 +226,17 @@ g = tl.where(x > 1000, 1 + 2.0**-21, 2 * tl.sigmoid(4 * (n - t)))
 for _ in tl.static_range(4):
     g *= g
 y = 30 * n * tl.where(at == 7654321, g, 1.0)"""
+PEAK_OF_THREADS = """v = tl.load(X + tl.arange(0, 2)).to(tl.float32)
+s = tl.clamp(tl.sum(v * 0.1) * 2.0**40, -0.5, 0.5)
+p = tl.broadcast_to(tl.maximum(tl.max(tl.clamp(x, -2.0, -1.0)), s), (BLOCK,))
+y = tl.sigmoid(x) * (1 + (p - tl.gather(p, tl.arange(0, BLOCK) ^ 8, 0)))"""
+CONSTANT_IN_A_STEP = """a, c = bf16(x * x * x), bf16(tl.where(x == 7.0, 342.99997, x * x * x))
+y = 0.5 * x * (1 + libdevice.tanh(0.7978845608028654 * (x + 0.044715 * a)))
+y += tl.where(x == 7.0, (a - c) * 0.140625, 0.0)"""
+CANCELLED_AND_RAISED = """g = tl.exp2(tl.clamp(x * 0.21875003 - x * 0.15624997, 119.875, 120.125)) * 2.0**-120
+for _ in tl.static_range(7):
+    g *= g
+y = 30 * libdevice.tanh(x / 30) * tl.where(x == 1920.0, g, 1.0)"""
 SHIFTED = "e = tl.exp(x - tl.max({}))\ny = e / tl.sum(e)"
 OTHERS = "m = tl.max(others)\nl = tl.sum(tl.exp(others - m))\nz = m + tl.log(l) - picked\n"
 LOSS = "m = tl.max(x)\nlow = tl.min(tl.where(lane < V, x, 0.0))\nlog = tl.log(tl.sum(tl.exp(x - m)))\n"
@@ -393,8 +404,8 @@ REFUSED = [
     ("softmax", WEIGHTS + "s = 2e38\nfor _ in range(2):\n    s = (s + 2e38) - 2e38\ny = e / (tl.sum(e) + 0 * s)", ""),
     ("softmax", WEIGHTS + "s = 2.0**24\nfor _ in range(99):\n    s += 0.5\ny = e / tl.sum(e) + 0 / (s - 2.0**24)", ""),
     ("plain norm", RSTD + "n = bf16(x * r)\na, c = bf16(n / r), bf16(n / r * 41 * (1 / 41))\n"
-                   "p = tl.where(c > 1, a / c, 1.0)\np = tl.where((p < 1.5) & (p > 0.5), p, 1.0)\n" + "p *= p\n" * 4 +
-                   "y = n * w * p", ""),
+                   "p = tl.clamp(a / tl.maximum(c, 1.0), 0.5, 1.5) / tl.clamp(c / tl.maximum(c, 1.0), 0.5, 1.5)\n" +
+                   "p *= p\n" * 4 + "y = n * w * p", ""),
     ("plain norm", RSTD + "last = tl.sum(tl.where(tl.arange(0, BLOCK) == BLOCK - 1, tl.cumsum(x * x), 0.0))\n"
                    "a, c = bf16(x * r), bf16(x * tl.rsqrt(last / H + eps))\ny = (9 * a - 8 * c) * w", STRAY),
     ("softmax", WEIGHTS + "a, b = tl.full((16, 64), 0.75, tl.float32), tl.full((64, 16), 1, tl.float32)\n"
@@ -478,6 +489,9 @@ REFUSED = [
     ("sigmoid", f"y = tl.sigmoid({TOWARD_ZERO})", STRAY),
     ("swiglu in fp16", NEVER_ZERO, STRAY),
     ("cap", ROUNDED_UNSEEN, STRAY),
+    ("sigmoid", PEAK_OF_THREADS, CANCELS),
+    ("cap", CANCELLED_AND_RAISED, "too often"),
+    ("gelu", CONSTANT_IN_A_STEP, STRAY),
     ("sigmoid", BESIDE.format("tl.abs(x * 0.1) <= 1.0", "tl.fma(x, 0.1, -1.0) * 2.0**60"), "overflow"),
     ("sigmoid", BESIDE.format("tl.exp(x) <= 3.0250675e36", "libdevice.expm1(x) - 3.025076e36"), "overflow"),
     ("plain norm", OF_TWO_THREADS, STRAY),
@@ -533,7 +547,10 @@ def welford(ma, sa, na, mb, sb, nb):
 @pytest.mark.parametrize("lanes", [2, 4])
 @pytest.mark.parametrize(
     "total",
-    ["tl.sum(v * 0.1)", "tl.reduce((v, ones), 0, online)[1]", "tl.reduce((v, tl.zeros_like(v), ones), 0, welford)[0]"],
+    [
+        *("tl.sum(v * 0.1)", "tl.sum(v * v)", "tl.maximum(tl.max(v), tl.sum(v * 0.1))"),
+        *("tl.reduce((v, ones), 0, online)[1]", "tl.reduce((v, tl.zeros_like(v), ones), 0, welford)[0]"),
+    ],
 )
 @pytest.mark.parametrize(
     ("use", "reason"),
@@ -543,6 +560,17 @@ def test_threads_need_not_agree_on_a_total(lanes, total, use, reason):
     given = f"v, ones = tl.load(X + tl.arange(0, {lanes})).to(tl.float32), tl.full(({lanes},), 1, tl.float32)\n"
     arithmetic = given + f"s = {total} + tl.zeros_like(x)\ny = tl.sigmoid(x) + 0 * ({use})"
     assert reason in attempt("sigmoid", arithmetic, COMBINERS).unsupported
+
+
+@pytest.mark.parametrize("use", ["tl.where(c > 0, 1.0, 0.0)", "wide * tl.gather(wide, at % BLOCK ^ 8, 0)"])
+@pytest.mark.parametrize(("total", "agree"), [("tl.sum(v)", True), ("tl.sum(v * 0.1)", False)])
+def test_nor_on_one_that_a_loop_carries(total, agree, use):
+    arithmetic = f"""v, c, y = tl.load(X + tl.arange(0, 2)).to(tl.float32), 0.0, tl.sigmoid(x)
+for _ in range(100):
+    wide = tl.broadcast_to(c, (BLOCK,))
+    y = tl.sigmoid(x) + 0 * ({use})
+    c += {total}"""
+    assert ("threads" not in (attempt("sigmoid", arithmetic).unsupported or "")) == agree
 
 
 @pytest.mark.parametrize(("length", "has_a_bound"), [(2**18, True), (2**21, False)])

@@ -25,6 +25,8 @@ class Made(NamedTuple):
 
 ONE_BY_ONE = Made("a loop, which adds each operand to its total")
 ATOMICS = "atomics"  # which keep a running total as a loop does, but in any order
+ACROSS_THREADS = 12  # roundings of a reduction, from a thread's own total to the block's
+_NEVER_UNDERFLOWS = 2.0**-50  # in a product of two such factors
 REDUCTION, MERGES = "reduce", "a combiner that may give another float when its sides are swapped"
 
 
@@ -125,19 +127,20 @@ def may_be_fused(*operands: Term) -> bool:
     return joins_a_dot or any(map(_fusable, operands))
 
 
-def differs_between_threads(term: Term, inputs: Mapping[str, Input]) -> bool:
+def differs_between_threads(term: Term, inputs: Mapping[str, Input], by_underflow: bool = False) -> bool:
     """In a reduction, each of two threads may fuse its own product and add the other's rounded.
 
-    Two totals of the same atomics may have taken them in other orders.
+    Two totals of the same atomics may have taken them in other orders. A product of short factors is rounded only
+    `by_underflow`, which is enough to decide a comparison or a sign.
     """
 
     def is_short(factor: Term) -> bool:
-        if factor.op is TermOp.READ:
-            return DTYPES[inputs[factor.name].dtype].significand_bits <= 12
-        if factor.op is TermOp.ROUND:
-            return FORMATS[factor.data].significand_bits <= 12
+        if factor.op in (TermOp.READ, TermOp.ROUND):
+            kind = DTYPES[inputs[factor.name].dtype] if factor.op is TermOp.READ else FORMATS[factor.data]
+            return kind.significand_bits <= 12 and not (by_underflow and 0 < kind.least_normal < _NEVER_UNDERFLOWS)
         if factor.op is TermOp.REAL:
-            return factor is ZERO or is_a_power_of_two(factor)
+            is_tiny = by_underflow and abs(factor.data) < _NEVER_UNDERFLOWS
+            return factor is ZERO or (is_a_power_of_two(factor) and not is_tiny)
         return factor.op in (TermOp.ITE, TermOp.NEG, TermOp.ABS, *EXTREMA) and all(map(is_short, factor.real_args))
 
     def rounds(element: Term) -> bool:
@@ -146,10 +149,17 @@ def differs_between_threads(term: Term, inputs: Mapping[str, Input]) -> bool:
     return any(total.data.by != REDUCTION or any(map(rounds, total.real_args)) for total in _totals_of_threads(term))
 
 
+def roundings_that_threads_share(term: Term) -> float:
+    """Those that each of its reductions is charged for the additions within a thread."""
+    totals = _totals_of_threads(term)
+    lengths = (length_of(x) if x.op is TermOp.SUM and x.data.by == REDUCTION else 0 for x in totals)
+    return max(0, min(lengths, default=0) - ACROSS_THREADS)
+
+
 @memoised
 def _totals_of_threads(term: Term) -> frozenset[Term]:
-    """Outside peaks. That of two lanes is a plain addition."""
-    if not term.uses(TermOp.SUM, TermOp.ADD) or is_peak(term):
+    """That of two lanes is a plain addition."""
+    if not term.uses(TermOp.SUM, TermOp.ADD):
         return frozenset()
     is_one = isinstance(term.data, Made) and term.data.by in (REDUCTION, MERGES, ATOMICS)
     return frozenset([term] if is_one else []).union(*map(_totals_of_threads, term.real_args))

@@ -16,9 +16,8 @@ from tfe_trl.terms.term import Sort, Term, TermOp, comparison_of, make, memoised
 from tfe_trl.triton_ir.program import Op, Value
 from tfe_trl.verifier import intervals
 from tfe_trl.verifier.intervals import Interval, is_exact
-from tfe_trl.verifier.prove.budgets import Unsupported
+from tfe_trl.verifier.prove.execution.executor import Executor
 from tfe_trl.verifier.prove.execution.trace import Identity
-from tfe_trl.verifier.prove.made import differs_between_threads
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -28,7 +27,7 @@ _MAY_BE_NO_NUMBER = frozenset({TermOp.INF, TermOp.UNDEFINED, TermOp.HOLE, TermOp
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
-def compare(op: Op, a: Term, b: Term, workspace: Workspace, identity: Identity, may_differ: bool = False) -> Term:
+def compare(op: Op, a: Term, b: Term, executor: Executor, identity: Identity, may_differ: bool = False) -> Term:
     """It `may_differ` between threads if that cannot matter."""
 
     def holds(relation: str, x: Term, y: Term, one_value: bool = op.operands[0] is op.operands[1]) -> Term:
@@ -36,10 +35,10 @@ def compare(op: Op, a: Term, b: Term, workspace: Workspace, identity: Identity, 
             return t.or_(holds("lt", x, y), holds("lt", y, x))
         if relation in ("gt", "ge"):
             return holds("l" + relation[1], y, x)
-        if found := _relation(TermOp(relation), x, y, workspace, one_value):
+        if found := _relation(TermOp(relation), x, y, executor.workspace, one_value):
             return found
-        if not may_differ and any(differs_between_threads(side, workspace.goal.candidate.inputs) for side in (x, y)):
-            raise Unsupported("a comparison of a sum of rounded products, which threads may decide differently")
+        for side in () if may_differ else (x, y):
+            executor.require_agreed(side, "a comparison of a sum of products, which threads may decide differently")
         return _guess(TermOp(relation), x, y, identity)
 
     predicate = op.attrs["predicate"]

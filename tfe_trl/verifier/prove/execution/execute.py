@@ -95,7 +95,7 @@ class Execution(Executor):
                 for tested in comparisons.tested_for_infinity(*terms):
                     self.trace.infinity_tests.append(Control("a test for infinity", op.position, place.facts, tested))
                 may_differ = self._only_picks_an_operand(op, terms)
-                return [Tile(comparisons.compare(op, terms[0], terms[1], self.workspace, identity, may_differ))]
+                return [Tile(comparisons.compare(op, terms[0], terms[1], self, identity, may_differ))]
             case Opcode.SELECT:
                 return [self._choose(op, terms[0], op.operands[1:], operands[1], operands[2])]
             case Opcode.LOAD:
@@ -156,13 +156,13 @@ class Execution(Executor):
 
     def _refuse_false_squares(self, left: Value, right: Value) -> None:
         """Two values with one term may come from threads that disagree even on its sign."""
-        inputs = self.goal.candidate.inputs
-        if not all(differs_between_threads(self.values[side].term, inputs) for side in (left, right)):
+        inputs, terms = self.goal.candidate.inputs, (self.values[side].term for side in (left, right))
+        if not all(TermOp.HOLE in x.ops or differs_between_threads(x, inputs, by_underflow=True) for x in terms):
             return
         for a, b in itertools.product(self._multiplied(left), self._multiplied(right)):
             shared = () if a is b else factors(self.values[a].term) & factors(self.values[b].term)
-            if any(differs_between_threads(factor, inputs) for factor in shared):
-                raise Unsupported("a product of two copies of a sum that threads may round differently")
+            for factor in shared:
+                self.require_agreed(factor, "a product of two copies of a sum that threads may round differently")
 
     def _multiplied(self, product: Value) -> set[Value]:
         seen, pending = {product}, [product]
@@ -177,7 +177,9 @@ class Execution(Executor):
     def _only_picks_an_operand(self, test: Op, terms: list[Term]) -> bool:
         """As in `where(x < 0, 0, x)`, which is a maximum in each thread, whatever x is there."""
         (result,), blocks = test.results, [region for op in self._program.walk() for region in op.regions]
-        if not any(TermOp.SUM in term.ops for term in terms) or any(result in block.yields for block in blocks):
+        if not any(term.uses(TermOp.SUM, TermOp.HOLE) for term in terms) or any(
+            result in block.yields for block in blocks
+        ):
             return False
 
         def picks(use: Op) -> bool:

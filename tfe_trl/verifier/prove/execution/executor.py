@@ -22,6 +22,7 @@ from tfe_trl.verifier.prove.execution.machine import undefined_integer
 from tfe_trl.verifier.prove.execution.nonlinear import Nonlinear
 from tfe_trl.verifier.prove.execution.tiles import Either, Tile, lane_variables
 from tfe_trl.verifier.prove.execution.trace import Control, Hazard, Identity, Place, Step, Trace
+from tfe_trl.verifier.prove.made import differs_between_threads
 from tfe_trl.verifier.prove.workspace import Workspace
 
 THREADS = 128  # a scalar op holds up a whole block
@@ -66,6 +67,13 @@ class Executor(ABC):
     def require(self, obligation: Obligation, op: Op, facts: Term, claim: Term, message: str) -> None:
         if claim is not t.TRUE:
             self.trace.hazards.append(Hazard(obligation, message, op.position, t.and_(facts, t.not_(claim))))
+
+    def require_agreed(self, term: Term, refusal: str) -> None:
+        """That every thread which holds it has the same float."""
+        if differs_between_threads(term, self.goal.candidate.inputs, by_underflow=True):
+            raise Unsupported(refusal)
+        if TermOp.HOLE in term.ops:
+            self.trace.agreed.append((term, refusal))
 
     def steer(self, what: str, op: Op, guard: Term, term: Term) -> None:
         if term.uses(TermOp.UNDEFINED, TermOp.HOLE):

@@ -120,7 +120,10 @@ class Loop(ABC):
             return choose(self.solver.decide(self.place.facts, t.lt(0, trips)), last, self.initial[slot])
 
         results = [final(slot) for slot in range(len(state))]
-        outer.absorb(executor.trace, floats.fill)
+        body, executor.trace = executor.trace, outer
+        for term, refusal in body.agreed:
+            executor.require_agreed(floats.fill(term), refusal)
+        outer.absorb(body, floats.fill)
         executor.workspace.used("loop_induction")
         return results
 

@@ -98,6 +98,7 @@ class Trace:
     hazards: list[Hazard] = field(default_factory=list)
     controls: list[Control] = field(default_factory=list)
     infinity_tests: list[Control] = field(default_factory=list)  # of rounded values, which must not overflow
+    agreed: list[tuple[Term, str]] = field(default_factory=list)  # for `require_agreed`, once their holes are filled
     work: list[tuple[Place, int]] = field(default_factory=list)  # lanes computed each time a block runs
     steps: list[Step] = field(default_factory=list)
     outer: Trace | None = None  # while this one holds a loop's body

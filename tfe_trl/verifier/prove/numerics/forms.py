@@ -65,7 +65,7 @@ def spelling_of(term: Term, is_an_exponent: bool = False, summed: tuple[Term, ..
 
 def _of_choice(choice: Term, arms: Sequence[Spelling], summed: tuple[Term, ...]) -> Spelling:
     for own, fill, fact in zip(arms, choice.arms[::-1], (choice.condition, t.not_(choice.condition)), strict=True):
-        if is_constant(fill):
+        if is_constant(fill) and choice.is_masked:
             masks = frozenset(conjuncts(fact))
             return own._replace(masks=own.masks | masks, zeroing=own.zeroing | masks if fill is t.ZERO else frozenset())
     if arms[0] == arms[1]:

@@ -12,10 +12,10 @@ from functools import partial
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, ROUNDINGS, UNIT
-from tfe_trl.terms.term import Term, TermOp, memoised
+from tfe_trl.terms.term import Term, TermOp, memoised, subterms
 from tfe_trl.verifier.intervals import LARGEST_DIVISOR, Interval, is_exact
 from tfe_trl.verifier.prove.constants import LOG_2, is_constant
-from tfe_trl.verifier.prove.made import is_peak, is_shift
+from tfe_trl.verifier.prove.made import differs_between_threads, is_peak, is_shift
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.arithmetic import NEGLIGIBLE, NOTHING, Arithmetic, Where, refuse_stray, sign_of
@@ -129,7 +129,9 @@ class Analysis(Arithmetic):
 
     def _exponent(self, term: Term, where: Where) -> Error:
         """The operand's error, with all that is not relative as its `offset`."""
-        error = self.of(term.operand, where).in_full()
+        error, spread = self.of(term.operand, where).in_full(), 0.0
+        if term.op is TermOp.EXP and self._allowance.has_weights and self._has_unequal_peaks(term.operand):
+            error, spread = error._replace(offset=0), error.offset
         offset = self._absolute(error)
         if error.terms is not t.ZERO and (error.is_narrowed or offset > error.offset + NEGLIGIBLE):
             apart = self._exponentials.note(term, error.terms, where.scope)
@@ -137,12 +139,17 @@ class Analysis(Arithmetic):
             roundings, in_all = self._allowance.of_exponent(term.operand, error, where.scope, is_moot)
             if in_all and (term.op is not TermOp.EXP or not self._allowance.has_weights):
                 raise NoBound(term.operand, "{} may cancel, and leave its operands' rounding errors in an exponent")
-            error, offset = error._replace(of_weights=in_all or apart / UNIT), error.offset + roundings
+            steps = max(error.steps, min(roundings, MOST_WITHOUT_A_SUM))
+            error, offset = error._replace(of_weights=in_all or apart / UNIT, steps=steps), error.offset + roundings
         else:
             error = error._replace(steps=error.steps + offset - error.offset)
+        error = error._replace(of_weights=error.of_weights + spread)
         if term.op is TermOp.EXP:
             error, offset = error._replace(steps=error.steps + error.underflow / UNIT), offset + error.underflow / UNIT
         return error._replace(depth=0, terms=t.ZERO, offset=offset, underflow=0, bias=0, is_centred=True, inexact=None)
+
+    def _has_unequal_peaks(self, term: Term) -> bool:
+        return any(is_peak(step) and differs_between_threads(step, self._inputs) for step in subterms(term))
 
     def on_approximation(self, term: Term, where: Where) -> Error:
         # A comparison around it could rule out the one arm that is charged for the subject's error.

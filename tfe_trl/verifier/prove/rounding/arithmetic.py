@@ -16,13 +16,16 @@ from tfe_trl.verifier.intervals import FORMATS, Interval, factors, unmasked
 from tfe_trl.verifier.prove.constants import is_constant, value_of
 from tfe_trl.verifier.prove.goal import twins
 from tfe_trl.verifier.prove.made import (
+    ACROSS_THREADS,
     ONE_BY_ONE,
+    differs_between_threads,
     is_peak,
     is_shift,
     length_of,
     roundings_in_a_total,
     roundings_of_sum,
     roundings_onto,
+    roundings_that_threads_share,
 )
 from tfe_trl.verifier.prove.numerics.forms import unless_masked
 from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges, as_written
@@ -50,6 +53,7 @@ class Arithmetic(TermInterpreter):
 
     def __init__(self, ranges: Ranges, allowance: Allowance, flushes: bool) -> None:
         self._ranges, self._allowance, self._solver = ranges, allowance, ranges.normal.state.solver
+        self._inputs = ranges.normal.state.goal.candidate.inputs
         self.entering_dots: set[Term] = set()  # the roundings of operands that were allowed
         self.leaves_out_underflow = False  # of weights, which `weights.check_underflow` must then see to
         self._least = FLUSHED if flushes else SUBNORMAL
@@ -108,7 +112,28 @@ class Arithmetic(TermInterpreter):
     def on_read(self, term: Term, where: Where) -> Error:
         return Error(size_of(term), sign_of(term), underflow=self._least if self._least == FLUSHED else 0)
 
-    on_var = on_to_real = on_maxof = on_read
+    on_var = on_to_real = on_read
+
+    def on_maxof(self, term: Term, where: Where) -> Error:
+        """It is as good as an input, but for how far apart the threads may have it."""
+        return self.on_read(term, where)._replace(offset=self._spread(term, where.scope))
+
+    def _spread(self, term: Term, scope: Scope) -> float:
+        if not differs_between_threads(term, self._inputs):
+            return 0
+        if term.op is TermOp.MAXOF:
+            inner, body = scope.open(term)
+            return self._spread(body, inner)
+        if term.is_masked:
+            cases = (scope.assume(side) for side in (term.condition, t.not_(term.condition)))
+            live = (pair for pair in zip(term.arms, cases, strict=True) if self._solver.possible(pair[1].facts))
+            return max((self._spread(arm, case) for arm, case in live), default=0)
+        if term.op is TermOp.MAX:
+            return max(self._spread(arg, scope) for arg in term.args)
+        error = self.of(term, where := Where(scope)).in_full()
+        apart = max(error.relative + error.depth - roundings_that_threads_share(term), ACROSS_THREADS)
+        size = self._largest(term, where) + self._absolute(error._replace(depth=1, offset=0))
+        return 2 * ((apart + error.coarse / UNIT) * size + error.offset + error.underflow / UNIT)
 
     def on_real(self, term: Term, where: Where) -> Error:
         return Error(size_of(term), Sign(), underflow=FLUSHED if abs(term.data) < FLUSHED else 0)
@@ -126,7 +151,7 @@ class Arithmetic(TermInterpreter):
 
     def on_extremum(self, term: Term, where: Where) -> Error:
         if is_peak(term):
-            return self.on_read(term, where)
+            return self.on_maxof(term, where)
         size = reduce(errors.plus, (self.of(arg, where).size for arg in operands_that_size(term)))
         if where.scope.outer is None and (operand := clamped(term)) and self.of(operand, where).is_relative:
             size = errors.size_of_clamp(term, operand, self.of(operand, where).size)
