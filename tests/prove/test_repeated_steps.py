@@ -88,7 +88,8 @@ for k in range(100):
     total = total * {factor} + {addend}
     top = new
 y = e / tl.sum(e) + 0 * tl.max(total)"""
-DECAY = {"first": 0.0, "start": 1.0, "entrant": "1000.0 * (k > 50)", "factor": "tl.exp(top - new)", "addend": 1.0}
+DECAY = {"first": 0.0, "start": 1.0, "entrant": "tl.where(k > 50, 1e3, 0.0)",
+         "factor": "tl.exp(top - new)", "addend": 1.0}
 LANE = "tl.zeros((2,), tl.int32) + tl.minimum(k, 1)"
 
 

@@ -227,9 +227,12 @@ for _ in tl.static_range(4):
     g *= g
 y = 30 * n * tl.where(at == 7654321, g, 1.0)"""
 PEAK_OF_THREADS = """v = tl.load(X + tl.arange(0, 2)).to(tl.float32)
-s = tl.clamp(tl.sum(v * 0.1) * 2.0**40, -0.5, 0.5)
+{}
 p = tl.broadcast_to(tl.maximum(tl.max(tl.clamp(x, -2.0, -1.0)), s), (BLOCK,))
 y = tl.sigmoid(x) * (1 + (p - tl.gather(p, tl.arange(0, BLOCK) ^ 8, 0)))"""
+RAISED_TOTAL = ("s = 1 + tl.sum(tl.load(X + tl.arange(0, 4096) % 32).to(tl.float32) * 1.1003456) * 2.0**-52\n"
+                + "s *= s\n" * 9 + "s -= 1")
+IDLE_MAXIMUM = "p = x * 0.1\n{}\ny = tl.sigmoid(x) * (1 + (q - q) * 2.0**24)"
 CONSTANT_IN_A_STEP = """a, c = bf16(x * x * x), bf16(tl.where(x == 7.0, 342.99997, x * x * x))
 y = 0.5 * x * (1 + libdevice.tanh(0.7978845608028654 * (x + 0.044715 * a)))
 y += tl.where(x == 7.0, (a - c) * 0.140625, 0.0)"""
@@ -489,7 +492,12 @@ REFUSED = [
     ("sigmoid", f"y = tl.sigmoid({TOWARD_ZERO})", STRAY),
     ("swiglu in fp16", NEVER_ZERO, STRAY),
     ("cap", ROUNDED_UNSEEN, STRAY),
-    ("sigmoid", PEAK_OF_THREADS, CANCELS),
+    ("sigmoid", PEAK_OF_THREADS.format("s = tl.clamp(tl.sum(v * 0.1) * 2.0**40, -0.5, 0.5)"), CANCELS),
+    ("sigmoid", PEAK_OF_THREADS.format("s = tl.minimum(tl.minimum(tl.sum(v * v), 2.0**-100) * 2.0**99 * 2.0**49, 1.0)"),
+     "underflow"),
+    ("sigmoid", PEAK_OF_THREADS.format(RAISED_TOTAL).replace("(1 + (p", "tl.exp(1024 * (p"), "too often"),
+    ("sigmoid", IDLE_MAXIMUM.format("q = p\nfor _ in range(2):\n    q = tl.maximum(q, p)"), CANCELS),
+    ("sigmoid", IDLE_MAXIMUM.format("q = tl.max(tl.broadcast_to(p[:, None], (BLOCK, 4)), 1)"), CANCELS),
     ("cap", CANCELLED_AND_RAISED, "too often"),
     ("gelu", CONSTANT_IN_A_STEP, STRAY),
     ("sigmoid", BESIDE.format("tl.abs(x * 0.1) <= 1.0", "tl.fma(x, 0.1, -1.0) * 2.0**60"), "overflow"),
@@ -548,18 +556,28 @@ def welford(ma, sa, na, mb, sb, nb):
 @pytest.mark.parametrize(
     "total",
     [
+        *("tl.sum(v * 2.0**-100) * 2.0**100", "tl.sum(libdevice.exp(v))"),
         *("tl.sum(v * 0.1)", "tl.sum(v * v)", "tl.maximum(tl.max(v), tl.sum(v * 0.1))"),
         *("tl.reduce((v, ones), 0, online)[1]", "tl.reduce((v, tl.zeros_like(v), ones), 0, welford)[0]"),
     ],
 )
 @pytest.mark.parametrize(
     ("use", "reason"),
-    [("tl.where(s > 1.5, 1.0, 0.0)", "decide differently"), ("s * 3 * tl.gather(s, at % BLOCK ^ 8, 0)", "two copies")],
+    [
+        ("tl.where(s > 1.5, 1.0, 0.0)", "decide differently"),
+        ("s * 3 * tl.gather(s, at % BLOCK ^ 8, 0)", "two copies"),
+        ("s.to(tl.int32, bitcast=True) >> 31", "the bits"),
+    ],
 )
 def test_threads_need_not_agree_on_a_total(lanes, total, use, reason):
     given = f"v, ones = tl.load(X + tl.arange(0, {lanes})).to(tl.float32), tl.full(({lanes},), 1, tl.float32)\n"
     arithmetic = given + f"s = {total} + tl.zeros_like(x)\ny = tl.sigmoid(x) + 0 * ({use})"
     assert reason in attempt("sigmoid", arithmetic, COMBINERS).unsupported
+
+
+def test_nor_on_one_of_products_that_only_the_prover_knows():
+    total = "tl.sum((tl.arange(0, 2) * 6 - 3 + N % 4096).to(tl.float32) * 0.1)"
+    assert "threads" in attempt("sigmoid", f"y = tl.sigmoid(x) + 0 * tl.where({total} > 0, 1, 0)").unsupported
 
 
 @pytest.mark.parametrize("use", ["tl.where(c > 0, 1.0, 0.0)", "wide * tl.gather(wide, at % BLOCK ^ 8, 0)"])

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfe_trl.spec.problem import Input
-from tfe_trl.terms.build import ZERO, rebuild
+from tfe_trl.terms.build import ZERO, integer, rebuild
 from tfe_trl.terms.dtypes import DTYPES
+from tfe_trl.terms.opcodes import Opcode
+from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
 from tfe_trl.terms.term_ops import ARITHMETIC, EXTREMA, FUNCTIONS
 from tfe_trl.verifier.intervals import FORMATS, is_exact, is_narrow
@@ -25,6 +27,7 @@ class Made(NamedTuple):
 
 ONE_BY_ONE = Made("a loop, which adds each operand to its total")
 ATOMICS = "atomics"  # which keep a running total as a loop does, but in any order
+SCAN = "scan"
 ACROSS_THREADS = 12  # roundings of a reduction, from a thread's own total to the block's
 _NEVER_UNDERFLOWS = 2.0**-50  # in a product of two such factors
 REDUCTION, MERGES = "reduce", "a combiner that may give another float when its sides are swapped"
@@ -43,9 +46,9 @@ def made_throughout(how: Made, step: Term, operands: Sequence[Term]) -> Term:
     return made_by(how, rebuild(step, inner))
 
 
-def made_at(time: object, element: Term) -> Made | None:
+def made_at(time: object, element: Term, site: str = "") -> Made | None:
     """Two ops that take the maximum of equal terms give one float only if no rounding went into them."""
-    return None if is_exact(element) else Made(str(time))
+    return None if is_exact(element) else Made(str(time), site=site)
 
 
 def marked(term: Term, time: object) -> Term:
@@ -118,13 +121,13 @@ def _is_a_dot(term: Term) -> bool:
     return term.op is TermOp.SUM and term.data is not None and term.data.by.endswith(" dot")
 
 
-def may_be_fused(*operands: Term) -> bool:
+def may_be_fused(*operands: Term, by_underflow: bool = False) -> bool:
     """Whether their sum may take in a product unrounded, or become a dot's accumulator.
 
     The compiler decides that for each op, by its place and by what else uses its operands.
     """
     joins_a_dot = any(map(_is_a_dot, operands)) and all(term.uses(TermOp.READ, TermOp.HOLE) for term in operands)
-    return joins_a_dot or any(map(_fusable, operands))
+    return joins_a_dot or any(fusable(term, by_underflow) for term in operands)
 
 
 def differs_between_threads(term: Term, inputs: Mapping[str, Input], by_underflow: bool = False) -> bool:
@@ -144,16 +147,19 @@ def differs_between_threads(term: Term, inputs: Mapping[str, Input], by_underflo
         return factor.op in (TermOp.ITE, TermOp.NEG, TermOp.ABS, *EXTREMA) and all(map(is_short, factor.real_args))
 
     def rounds(element: Term) -> bool:
-        return any(step.op is not TermOp.MUL or not all(map(is_short, step.args)) for step in _fusable(element))
+        steps = fusable(element, by_underflow)
+        return any(step.op is not TermOp.MUL or not all(map(is_short, step.args)) for step in steps)
 
     return any(total.data.by != REDUCTION or any(map(rounds, total.real_args)) for total in _totals_of_threads(term))
 
 
-def roundings_that_threads_share(term: Term) -> float:
-    """Those that each of its reductions is charged for the additions within a thread."""
-    totals = _totals_of_threads(term)
-    lengths = (length_of(x) if x.op is TermOp.SUM and x.data.by == REDUCTION else 0 for x in totals)
-    return max(0, min(lengths, default=0) - ACROSS_THREADS)
+def is_linear_in_one_reduction(term: Term) -> bool:
+    """Then nothing amplifies the few additions in which threads join their own totals."""
+    if term.op is TermOp.SUM:
+        return _totals_of_threads(term) == {term} and term.data.by == REDUCTION
+    holders = [arg for arg in term.real_args if _totals_of_threads(arg)]
+    is_linear = term.op in (TermOp.ADD, TermOp.SUB, TermOp.NEG, TermOp.MUL, TermOp.ITE)
+    return is_linear and len(holders) == 1 and is_linear_in_one_reduction(holders[0])
 
 
 @memoised
@@ -176,18 +182,35 @@ def rounded_unless_fused(operand: Term, site: str) -> Term:
 
 
 @memoised
-def _fusable(term: Term) -> frozenset[Term]:
-    """The steps that may end in a product, and be this very float once the compiler has removed idle steps."""
+def fusable(term: Term, by_underflow: bool = False) -> frozenset[Term]:
+    """The steps that may end in a product, and be this very float once the compiler has removed idle steps.
+
+    A maximum may be such a step. A product with a power of two, as ends libdevice's exp, rounds only `by_underflow`.
+    """
     if term.op is TermOp.HOLE:  # what a loop carries, and not a combiner's operand
         return frozenset([term] if isinstance(term.data[0], Term) and not term.data[2] else [])
-    if is_peak(term) or is_narrow(term) or _is_a_dot(term) or term.op is TermOp.EXP or is_constant(term):
+    if is_narrow(term) or _is_a_dot(term) or term.op is TermOp.LITERAL or _has_rivals(term):
         return frozenset()
-    is_a_product = term.op in (TermOp.MUL, TermOp.DIV) and not any(
-        map(is_a_power_of_two, term.args[term.op is TermOp.DIV :])
+    if term.op is TermOp.EXP:
+        is_libdevices = term.data is not None and term.data.by not in tuple(Opcode)
+        return frozenset([term] if by_underflow and is_libdevices else [])
+    is_a_product = term.op in (TermOp.MUL, TermOp.DIV) and (
+        by_underflow or not any(map(is_a_power_of_two, term.args[term.op is TermOp.DIV :]))
     )
     if is_a_product or term.op in FUNCTIONS - {TermOp.NEG, TermOp.ABS}:
         return frozenset([term])
-    return frozenset().union(*map(_fusable, term.real_args))
+    return frozenset().union(*(fusable(arg, by_underflow) for arg in term.real_args))
+
+
+@memoised
+def _has_rivals(term: Term) -> bool:
+    """Whether it is a maximum of different values, which the compiler cannot remove. A scan's first has only one."""
+    if term.op is TermOp.MAX:
+        return any(map(_has_rivals, term.args))
+    if term.op is not TermOp.MAXOF or (term.data and term.data.site == SCAN):
+        return False
+    first, second = (substitute(term.body, {term.variable: integer(i)}) for i in (0, 1))
+    return bool(fusable(first) and fusable(second)) and fusable(first).isdisjoint(fusable(second))
 
 
 @memoised

@@ -87,6 +87,7 @@ class Execution(Executor):
                 return operands
             case Opcode.BITCAST:
                 source, target = op.operands[0].type.element, op.results[0].type.element
+                self.require_agreed(terms[0], "the bits of a sum of products, which threads may round differently")
                 return [Tile(words.reinterpreted(terms[0], source, target, self.identity(op, place)))]
             case Opcode.GATHER:
                 return [self._gather(op, operands[0], terms[1], place)]

@@ -24,7 +24,7 @@ from tfe_trl.verifier.prove.execution.selections import Pair, Tie, extreme_over,
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, lanes
 from tfe_trl.verifier.prove.execution.trace import Place
 from tfe_trl.verifier.prove.goal import counter, solved_for
-from tfe_trl.verifier.prove.made import MERGES, REDUCTION, Made, made_at, may_be_fused
+from tfe_trl.verifier.prove.made import MERGES, REDUCTION, SCAN, Made, made_at, may_be_fused
 from tfe_trl.verifier.prove.numerics.extended import is_unrounded
 from tfe_trl.verifier.prove.rounding.error import NARROW_ACCUMULATOR
 
@@ -57,11 +57,12 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
         made = Made(REDUCTION if roundings == 1 else MERGES, roundings, site)
         if count is t.integer(2) and 2 not in executor.goal.sum_lengths:
             pair = tuple(substitute(element, {variable: t.integer(i)}) for i in (0, 1))
-            may_differ = combiner is TermOp.ADD and (made.by == MERGES or may_be_fused(*pair))
+            may_differ = combiner is TermOp.ADD and (made.by == MERGES or may_be_fused(*pair, by_underflow=True))
             return make(combiner, Sort.REAL, pair, made if may_differ else None)
         if combiner is TermOp.ADD:
             return _fold(combiner, variable, count, element, made)
-        return _fold(combiner, variable, count, element, made_at(next(executor.clock), element))
+        made_there = made_at(next(executor.clock), element, SCAN if op.name is Opcode.SCAN else "")
+        return _fold(combiner, variable, count, element, made_there)
 
     if op.name is Opcode.REDUCE and sorted(element.sort for element in elements) == [Sort.INT, Sort.REAL]:
         return _best_pair(executor, variable, elements, combine, fold)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
 
@@ -19,13 +20,14 @@ from tfe_trl.verifier.prove.made import (
     ACROSS_THREADS,
     ONE_BY_ONE,
     differs_between_threads,
+    fusable,
+    is_linear_in_one_reduction,
     is_peak,
     is_shift,
     length_of,
     roundings_in_a_total,
     roundings_of_sum,
     roundings_onto,
-    roundings_that_threads_share,
 )
 from tfe_trl.verifier.prove.numerics.forms import unless_masked
 from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges, as_written
@@ -115,25 +117,30 @@ class Arithmetic(TermInterpreter):
     on_var = on_to_real = on_read
 
     def on_maxof(self, term: Term, where: Where) -> Error:
-        """It is as good as an input, but for how far apart the threads may have it."""
-        return self.on_read(term, where)._replace(offset=self._spread(term, where.scope))
+        """It is as good as an input, unless the compiler finds it idle and fuses its member, or threads disagree."""
+        error = self.on_read(term, where)._replace(relative=float(bool(fusable(term))))
+        for member, inside in self._unequal_members(term, where.scope):
+            own = self.of(member, inside).in_full()
+            error = error._replace(underflow=max(error.underflow, 2 * own.underflow))
+            if differs_between_threads(member, self._inputs):
+                most = ACROSS_THREADS + own.steps if is_linear_in_one_reduction(member) else math.inf
+                roundings = min(own.relative + own.depth, most) + own.coarse / UNIT
+                size = self._largest(member, inside) + self._absolute(own._replace(depth=1, offset=0))
+                error = error._replace(offset=max(error.offset, 2 * (roundings * size + own.offset)))
+        return error
 
-    def _spread(self, term: Term, scope: Scope) -> float:
-        if not differs_between_threads(term, self._inputs):
-            return 0
+    def _unequal_members(self, term: Term, scope: Scope) -> Iterator[tuple[Term, Where]]:
+        if not differs_between_threads(term, self._inputs, by_underflow=True) or not self._solver.possible(scope.facts):
+            return
         if term.op is TermOp.MAXOF:
             inner, body = scope.open(term)
-            return self._spread(body, inner)
-        if term.is_masked:
-            cases = (scope.assume(side) for side in (term.condition, t.not_(term.condition)))
-            live = (pair for pair in zip(term.arms, cases, strict=True) if self._solver.possible(pair[1].facts))
-            return max((self._spread(arm, case) for arm, case in live), default=0)
-        if term.op is TermOp.MAX:
-            return max(self._spread(arg, scope) for arg in term.args)
-        error = self.of(term, where := Where(scope)).in_full()
-        apart = max(error.relative + error.depth - roundings_that_threads_share(term), ACROSS_THREADS)
-        size = self._largest(term, where) + self._absolute(error._replace(depth=1, offset=0))
-        return 2 * ((apart + error.coarse / UNIT) * size + error.offset + error.underflow / UNIT)
+            yield from self._unequal_members(body, inner)
+        elif term.is_masked or term.op is TermOp.MAX:
+            facts = (term.condition, t.not_(term.condition)) if term.is_masked else (t.TRUE, t.TRUE)
+            for operand, fact in zip(term.real_args, facts, strict=True):
+                yield from self._unequal_members(operand, scope.assume(fact))
+        else:
+            yield term, Where(scope)
 
     def on_real(self, term: Term, where: Where) -> Error:
         return Error(size_of(term), Sign(), underflow=FLUSHED if abs(term.data) < FLUSHED else 0)
