@@ -25,6 +25,7 @@ from tfe_trl.verifier.prove.launch import coverage, races, work
 from tfe_trl.verifier.prove.lemmas import Lemmas
 from tfe_trl.verifier.prove.numbering import NumbersItsPrograms
 from tfe_trl.verifier.prove.outlines import outline, position_of
+from tfe_trl.verifier.prove.places import is_the_formulas_place
 from tfe_trl.verifier.prove.rounding.approximations import with_approximations
 from tfe_trl.verifier.prove.rounding.bound import allowances, flushes_everywhere
 from tfe_trl.verifier.prove.rounding.error import NoBound
@@ -33,7 +34,6 @@ from tfe_trl.verifier.prove.scope import Scope, conjuncts
 from tfe_trl.verifier.prove.sites import Element, Sites
 from tfe_trl.verifier.prove.values.equality import Difference, Equality
 from tfe_trl.verifier.prove.values.maxima import with_the_formulas_maxima
-from tfe_trl.verifier.prove.values.places import is_the_formulas_place
 from tfe_trl.verifier.prove.workspace import Workspace
 
 NO_POSITION = -1
