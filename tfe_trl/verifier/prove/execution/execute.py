@@ -23,7 +23,8 @@ from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.machine import Machine
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, choose, lanes, rearrange
 from tfe_trl.verifier.prove.execution.trace import Barrier, Control, Place
-from tfe_trl.verifier.prove.made import differs_between_threads, marked
+from tfe_trl.verifier.prove.fusion import differs_between_threads
+from tfe_trl.verifier.prove.made import marked
 from tfe_trl.verifier.prove.workspace import Workspace
 
 

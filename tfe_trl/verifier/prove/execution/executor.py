@@ -22,7 +22,7 @@ from tfe_trl.verifier.prove.execution.machine import undefined_integer
 from tfe_trl.verifier.prove.execution.nonlinear import Nonlinear
 from tfe_trl.verifier.prove.execution.tiles import Either, Tile, lane_variables
 from tfe_trl.verifier.prove.execution.trace import Control, Hazard, Identity, Place, Step, Trace
-from tfe_trl.verifier.prove.made import differs_between_threads
+from tfe_trl.verifier.prove.fusion import differs_between_threads
 from tfe_trl.verifier.prove.workspace import Workspace
 
 THREADS = 128  # a scalar op holds up a whole block

@@ -21,7 +21,8 @@ from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import LOG_2
 from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.trace import Identity
-from tfe_trl.verifier.prove.made import Made, made_by, made_throughout, marked, may_be_fused, rounded_unless_fused
+from tfe_trl.verifier.prove.fusion import may_be_fused, rounded_unless_fused
+from tfe_trl.verifier.prove.made import Made, made_by, made_throughout, marked
 
 _AS_INEXACT_AS_POW = literal(1 + POWER_ROUNDINGS * UNIT, t.ONE)
 

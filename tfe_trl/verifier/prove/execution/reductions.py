@@ -23,8 +23,9 @@ from tfe_trl.verifier.prove.execution.floats import rounded
 from tfe_trl.verifier.prove.execution.selections import Pair, Tie, extreme_over, lowest_where, selection_by
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, lanes
 from tfe_trl.verifier.prove.execution.trace import Place
+from tfe_trl.verifier.prove.fusion import may_be_fused
 from tfe_trl.verifier.prove.goal import counter, solved_for
-from tfe_trl.verifier.prove.made import MERGES, REDUCTION, SCAN, Made, made_at, may_be_fused
+from tfe_trl.verifier.prove.made import MERGES, REDUCTION, SCAN, Made, made_at
 from tfe_trl.verifier.prove.numerics.extended import is_unrounded
 from tfe_trl.verifier.prove.rounding.error import NARROW_ACCUMULATOR
 

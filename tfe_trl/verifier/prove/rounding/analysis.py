@@ -15,7 +15,8 @@ from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, RO
 from tfe_trl.terms.term import Term, TermOp, memoised, subterms
 from tfe_trl.verifier.intervals import LARGEST_DIVISOR, Interval, is_exact
 from tfe_trl.verifier.prove.constants import LOG_2, is_constant
-from tfe_trl.verifier.prove.made import differs_between_threads, is_peak, is_shift
+from tfe_trl.verifier.prove.fusion import differs_between_threads
+from tfe_trl.verifier.prove.made import is_peak, is_shift
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.arithmetic import NEGLIGIBLE, NOTHING, Arithmetic, Where, refuse_stray, sign_of

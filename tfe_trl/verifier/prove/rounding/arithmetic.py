@@ -15,13 +15,10 @@ from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term, TermOp, memoised
 from tfe_trl.verifier.intervals import FORMATS, Interval, factors, unmasked
 from tfe_trl.verifier.prove.constants import is_constant, value_of
+from tfe_trl.verifier.prove.fusion import ACROSS_THREADS, differs_between_threads, fusable, is_linear_in_one_reduction
 from tfe_trl.verifier.prove.goal import twins
 from tfe_trl.verifier.prove.made import (
-    ACROSS_THREADS,
     ONE_BY_ONE,
-    differs_between_threads,
-    fusable,
-    is_linear_in_one_reduction,
     is_peak,
     is_shift,
     length_of,

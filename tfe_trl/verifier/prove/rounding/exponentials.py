@@ -14,8 +14,9 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import replace, substitute
 from tfe_trl.terms.term import Term, TermOp, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
+from tfe_trl.verifier.prove.fusion import differs_between_threads
 from tfe_trl.verifier.prove.goal import same, twins
-from tfe_trl.verifier.prove.made import differs_between_threads, is_peak
+from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.numerics.forms import form_of, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ingredients import core, ingredients, is_score
 from tfe_trl.verifier.prove.numerics.ranges import Ranges

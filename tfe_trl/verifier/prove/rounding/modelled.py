@@ -14,7 +14,8 @@ from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, make, unbound_subter
 from tfe_trl.terms.term_ops import ARITHMETIC
 from tfe_trl.verifier.intervals import FORMATS, is_exact
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
-from tfe_trl.verifier.prove.made import differs_between_threads, is_peak
+from tfe_trl.verifier.prove.fusion import differs_between_threads
+from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.numerics.forms import form_of, tensors, with_places
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.matching import instances, scale_between, varies_in_a_sum, worst_case
