@@ -15,7 +15,6 @@ LABELS = {
     for index in sorted(ROOT.glob("*/index.jsonl"))
     for row in map(json.loads, index.read_text().splitlines())
 }
-SLOW = "conv2d_bias_relu/implicit_gemm conv2d_bias_relu/row_strips cumsum_last/local_then_offset".split()
 
 
 @cache
@@ -34,7 +33,7 @@ def kind_of(judged):
     return run
 
 
-@pytest.mark.parametrize("name", sorted(LABELS.keys() - {*SLOW}))
+@pytest.mark.parametrize("name", sorted(LABELS))
 def test_a_program_gets_its_label(kind_of, name):
     assert kind_of(name) == {"right": "QUICK"}.get(LABELS[name], LABELS[name].upper())
 
