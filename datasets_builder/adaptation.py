@@ -58,7 +58,8 @@ def over_domains(spec: Problem, spans: Mapping[str, Span]) -> Problem:
     domains = dict(spec.domains)
     for name, span in chosen.items():
         largest[name] = hi = _last_launchable(spec, largest, name, range(span.lo, span.hi + 1))
-        domains[name] = Dimension(span.lo, hi, min(max(span.timing or domains[name].timing, span.lo), hi))
+        timing, *others = dict.fromkeys(min(max(size, span.lo), hi) for size in span.timings or domains[name].timings)
+        domains[name] = Dimension(span.lo, hi, timing, tuple(others))
     return replace(spec, domains=domains)
 
 

@@ -37,6 +37,7 @@ from trl import (
 
 import tfe_trl as tfe
 from tfe_trl.recipes.token_limits import fit_limits
+from tfe_trl.spec.calls import KERNEL
 
 RECIPE_VERSION = 1
 WARM_START = "warm-start"
@@ -89,10 +90,14 @@ def load_tasks(recipe: Recipe, split: str = "train") -> Dataset:
 
 
 def worked_examples(recipe: Recipe) -> Dataset:
-    """Several kernels for each task if the dataset was written with --warm-start, and else its baseline."""
+    """Several kernels for each task if the dataset was written with --warm-start, and else its baseline.
+
+    No programs are generated, so a task in that form has none.
+    """
     if "warm_start" in get_dataset_config_names(recipe.dataset_name):
         return load_dataset(recipe.dataset_name, "warm_start", split="train").select_columns(["prompt", "completion"])
-    return load_tasks(recipe).map(worked_example).select_columns(["prompt", "completion"])
+    kernels = load_tasks(recipe).filter(lambda row: row.get("form", KERNEL) == KERNEL)
+    return kernels.map(worked_example).select_columns(["prompt", "completion"]) if kernels else kernels
 
 
 def warm_start_settings(recipe: Recipe, args: Any) -> dict[str, Any]:
@@ -225,11 +230,13 @@ def main(
     args.model_init_kwargs = loading | (args.model_init_kwargs or {})
 
     policy = str(model.model_name_or_path)
-    if recipe.warm_start_steps and checkpoint:
+    examples = make_examples(recipe) if recipe.warm_start_steps else None
+    if recipe.warm_start_only and not examples:
+        raise tfe.TfeError("--warm_start_only leaves nothing to do, since every task asks for a program.")
+    if examples and checkpoint:
         policy = str(checkpoint.parent / WARM_START)
         if not Path(policy).is_dir():
             raise tfe.TfeError(f"There is no {policy}; name the policy that was trained, with --warm_start_steps 0.")
-    examples = make_examples(recipe) if recipe.warm_start_steps else None
     make_room([rows for rows in (tasks, held_out, examples) if rows], policy, args, model, tokenizer)
     if examples and not checkpoint:
         policy = warm_start(examples, recipe, args, model, tokenizer)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,11 +13,11 @@ from typing import NamedTuple
 from tfe_trl.certify.toolchain import find_toolchain
 from tfe_trl.errors import TfeError
 from tfe_trl.project import cache_folder
+from tfe_trl.reward.contest import Contest, Measured
 from tfe_trl.reward.latency import NoLatency, Perf, Stopwatch, TooLate
-from tfe_trl.runs.scores import Latency, Rollout, Score, scored
+from tfe_trl.runs.scores import Rollout, Score, scored
 from tfe_trl.spec.problem import Problem
 from tfe_trl.spec.solution import Candidate, WholeProgram
-from tfe_trl.spec.tuning import spelled
 from tfe_trl.workers import Report, sample, verify_all
 from tfe_trl.workers.batch import heed_alarms, verify_configs
 from tfe_trl.workers.report import summary
@@ -37,11 +37,16 @@ class _Entry(NamedTuple):
     baseline: list[Report] | None
 
     @property
-    def with_baseline(self) -> list[Report]:
-        return [*(self.baseline or ()), *self.reports]
+    def has_passed(self) -> bool:
+        return all(report.verdict == "PASS" for report in (*(self.baseline or ()), *self.reports))
 
-
-_LatencyOf = Callable[[Report], Latency | NoLatency]
+    def contests(self) -> tuple[Contest, Contest | None]:
+        """Its own, and that of what it must beat."""
+        spec = self.rollout.spec
+        own = Contest.of(self.reports, spec, self.rollout.source)
+        if spec.module and self.rollout.baseline is not None:
+            return own, Contest.of_pytorch(spec)
+        return own, Contest.of(self.baseline, spec) if self.baseline else None
 
 
 class Gate:
@@ -63,12 +68,12 @@ class Gate:
 
     def check_timeable(self, spec: Problem, is_program: bool) -> None:
         """Raises if answers are to be timed, and those of this task and form cannot be."""
-        if self.stopwatch and spec.module:
+        if self.stopwatch and is_program and not self.stopwatch.is_on_gpu:
             raise TfeError(
-                f"{spec.key} is an added task, which has no baseline and cannot be timed yet; leave perf out."
+                f'A perf function cannot time a program for {spec.key}, whose host code must never run; use perf="gpu".'
             )
-        if self.stopwatch and is_program:
-            raise TfeError(f'A program for {spec.key} cannot be timed yet; leave perf out, or use the form "kernel".')
+        if self.stopwatch and spec.module and not spec.module.graphs:
+            raise TfeError(f"{spec.key} has no graph of its code, so it cannot be timed; add it again to see why.")
 
     def score(self, rollouts: Sequence[Rollout]) -> list[Score]:
         """A finite reward for each rollout, in order. Equal rollouts are verified and timed once."""
@@ -85,8 +90,7 @@ class Gate:
         self._note_lateness([summary(entry.reports) for entry in entries] if is_late else [])
         for entry in entries:
             _check_baseline(entry, is_late)
-        latency_of = self._measured(entries, start + allowed)
-        scores = {key: self._score(entry, latency_of) for key, entry in zip(distinct, entries, strict=True)}
+        scores = dict(zip(distinct, self._scores(entries, start + allowed), strict=True))
         return [scores[key] for key in keys]
 
     def _note_lateness(self, reports: list[Report]) -> None:
@@ -102,7 +106,8 @@ class Gate:
     def _verified(self, rollouts: Sequence[Rollout], deadline: float | None) -> list[_Entry]:
         """Baselines come first, since a whole group needs each. They are only yardsticks, so Lean is not asked."""
         verify = partial(verify_configs, folder=self.folder, deadline=deadline)
-        baselines = {(r.baseline, id(r.spec)): r.spec for r in rollouts if r.baseline is not None}
+        pulled = (rollout for rollout in rollouts if not rollout.spec.module)
+        baselines = {(r.baseline, id(r.spec)): r.spec for r in pulled if r.baseline is not None}
         first: list[Candidate | WholeProgram] = [Candidate.plain(spec, text) for (text, _), spec in baselines.items()]
         kernels = [rollout.to_verify for rollout in rollouts]
         batches = {"quick": first + kernels} if self.level == "quick" else {"quick": first, self.level: kernels}
@@ -110,38 +115,34 @@ class Gate:
         of_baseline: dict[tuple[str | None, int], list[Report]] = {key: next(reports) for key in baselines}
         return [_Entry(r, next(reports), of_baseline.get((r.baseline, id(r.spec)))) for r in rollouts]
 
-    def _measured(self, entries: list[_Entry], deadline: float) -> _LatencyOf | None:
-        if (stopwatch := self.stopwatch) is None:
-            return None
-        kernels = [
-            (report, Candidate.plain(entry.rollout.spec, str(report.text), report.config))
-            for entry in entries
-            if all(report.verdict == "PASS" for report in entry.with_baseline)
-            for report in entry.with_baseline
-        ]
-        latencies = stopwatch.measure_all(kernels, deadline)
-        return lambda report: latencies[stopwatch.key_of(report)]
+    def _scores(self, entries: list[_Entry], deadline: float) -> list[Score]:
+        contests = [entry.contests() if self.stopwatch and entry.has_passed else None for entry in entries]
+        subjects = [x for pair in contests if pair for side in pair[::-1] if side for x in side.subjects]
+        measured = self.stopwatch.measure_all(subjects, deadline) if self.stopwatch else {}
+        return [self._score(entry, pair, measured) for entry, pair in zip(entries, contests, strict=True)]
 
-    def _score(self, entry: _Entry, latency_of: _LatencyOf | None) -> Score:
-        rollout, reports, baseline = entry
+    def _score(self, entry: _Entry, contests: tuple[Contest, Contest | None] | None, measured: Measured) -> Score:
+        rollout, reports, _ = entry
         spec = rollout.spec
         report = summary(reports)
         if report.verdict != "PASS":
             return scored(reports, rollout, self.unsafe_reward if report.kind == "UNSAFE" else 0.0)
-        if latency_of is None:
+        if self.stopwatch is None:
             return scored(reports, rollout, 1.0)
         try:
-            baseline_us = 1.0 if baseline is None else _baseline_us(spec, baseline, latency_of)
-            latencies = _latencies(reports, latency_of)
-            least = min(latency.microseconds for latency in latencies)
-            reward = baseline_us / least
+            if contests is None:
+                raise TooLate("the batch's deadline came before the baseline's verdict")
+            own, baseline = contests
+            baseline_us = 1.0 if baseline is None else _baseline_us(spec, baseline, measured)
+            latency, latencies = own.decided(measured)
+            reward = baseline_us / latency.microseconds
             if not math.isfinite(reward) or reward > LARGEST_REWARD:
-                raise NoLatency(f"a latency of {least} µs is not credible")
+                raise NoLatency(f"a latency of {latency.microseconds} µs is not credible")
         except NoLatency as reason:
             logger.warning("A verified kernel for %s earns 0: %s", spec.key, reason)
             score = scored([heed_alarms(report, self.folder) for report in reports], rollout, 0.0)
             return replace(score, report=replace(score.report, message=f"{score.report.message}\nIt earns 0: {reason}"))
-        return scored(reports, rollout, reward, latencies)
+        return scored(reports, rollout, reward, latency, latencies)
 
 
 def _check_baseline(entry: _Entry, is_late: bool) -> None:
@@ -154,21 +155,9 @@ def _check_baseline(entry: _Entry, is_late: bool) -> None:
         )
 
 
-def _latencies(reports: list[Report], latency_of: _LatencyOf) -> list[Latency]:
-    """Of every config. One that cannot be timed may be wrong, so it is never just passed over."""
-    latencies = []
-    for report in reports:
-        if isinstance(latency := latency_of(report), NoLatency):
-            raise type(latency)(f"with {spelled(report.config)}, {latency}" if report.config else str(latency))
-        latencies.append(latency)
-    return latencies
-
-
-def _baseline_us(spec: Problem, baseline: list[Report], latency_of: _LatencyOf) -> float:
-    if summary(baseline).verdict != "PASS":
-        raise TooLate("the batch's deadline came before the baseline's verdict")
+def _baseline_us(spec: Problem, baseline: Contest, measured: Measured) -> float:
     try:
-        return min(latency.microseconds for latency in _latencies(baseline, latency_of))
+        return baseline.decided(measured)[0].microseconds
     except TooLate as reason:
         raise TooLate(f"the baseline has no latency, since {reason}") from None
     except NoLatency as reason:

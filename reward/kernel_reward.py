@@ -41,6 +41,7 @@ class KernelReward:
         perf: None pays 1 for a PASS. "gpu", or a function from source to microseconds, pays 1 / latency.
             "gpu:N" names the card that is kept for timing.
         score: "speedup" pays the latency of the row's baseline over the kernel's. It needs `perf`.
+            An added task's baseline is the faster of its own code and `torch.compile` of that.
         deadline_s: The seconds that one call may take. What is not verified or timed by then earns 0.
 
     A row's `spec` is a spec string, a key or a spec; without that column, its `key` is used.
@@ -139,10 +140,13 @@ class KernelReward:
             self._gate.check_timeable(spec, tasks[row].is_program)
         if not self._by_speedup:
             return tasks
-        baselines = _column(columns.get("baseline"), "baseline", count)
-        if not all(isinstance(baselines[row], str) for row in tasks):
-            raise TfeError('score="speedup" needs a kernel\'s source in the `baseline` of every row with a task.')
-        return {row: replace(task, baseline=baselines[row]) for row, task in tasks.items()}
+        pulled = [row for row, task in tasks.items() if not task.spec.module]
+        baselines = _column(columns.get("baseline"), "baseline", count) if pulled else []
+        if not all(isinstance(baselines[row], str) for row in pulled):
+            raise TfeError(
+                'score="speedup" needs a kernel\'s source in the `baseline` of every row with a pulled task.'
+            )
+        return {row: replace(task, baseline="" if task.spec.module else baselines[row]) for row, task in tasks.items()}
 
 
 def _optional(values: Sequence[Any] | None, name: str, count: int) -> Sequence[Any]:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +15,8 @@ from tfe_trl.errors import TfeError
 from tfe_trl.reward import timing
 from tfe_trl.reward.timing import Disturbed, OutOfMemory, SoundnessAlarm, Timing, TimingJob
 from tfe_trl.runs.scores import Latency
+from tfe_trl.spec.encoding import dumps
+from tfe_trl.spec.problem import Problem
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.store import alarms
 from tfe_trl.store.results import ResultsCache
@@ -20,7 +24,6 @@ from tfe_trl.store.table import fingerprint
 from tfe_trl.workers import Report, sample, verify_all
 
 Perf = str | Callable[[str], float] | None
-_Kernel = tuple[Report, Candidate]  # one that has passed
 _Result = TypeVar("_Result")
 
 ATTEMPTS = 2
@@ -38,6 +41,32 @@ class NoLatency(Exception):
 
 class TooLate(NoLatency):
     """The one reason that says nothing against the kernel or the timer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """What gets one latency: something that has passed, at one of its task's timing shapes."""
+
+    identity: str
+    text: str
+    job: TimingJob
+    place: int = 0  # of that shape
+
+    @staticmethod
+    def of(report: Report, candidate: Candidate, text: str, place: int = 0) -> Subject:
+        assert report.verdict == "PASS" and report.identity and report.digest
+        job = TimingJob(replace(candidate, problem=candidate.problem.timed_at(place)), report.digest)
+        return Subject(report.identity, text, job, place)
+
+    @staticmethod
+    def of_pytorch(spec: Problem, place: int) -> Subject:
+        identity = fingerprint(dumps(spec), version("torch"))
+        return Subject(identity, "", TimingJob(Candidate.plain(spec.timed_at(place)), None), place)
+
+    @property
+    def name(self) -> str:
+        """In the cache of latencies."""
+        return fingerprint(self.identity, str(self.place)) if self.place else self.identity
 
 
 class Stopwatch:
@@ -64,40 +93,44 @@ class Stopwatch:
         if self._gpu:
             self._gpu.start()
 
-    def measure_all(self, kernels: Iterable[_Kernel], deadline: float = math.inf) -> dict[str, Latency | NoLatency]:
-        """By `key_of`, each kernel's latency or the reason why it has none. No timing starts after the deadline."""
-        distinct = {self.key_of(report): (report, candidate) for report, candidate in kernels}
+    @property
+    def is_on_gpu(self) -> bool:
+        return self._gpu is not None
+
+    def measure_all(
+        self, subjects: Sequence[Subject], deadline: float = math.inf
+    ) -> dict[Subject, Latency | NoLatency]:
+        """Each one's latency, or the reason why it has none. No timing starts after the deadline."""
+        distinct = {self._key_of(subject): subject for subject in subjects}
         for _ in range(ATTEMPTS + 1):
             found = self._measured(distinct, deadline)
             instruments = {f"{each.timer} on {each.card}" for each in found.values() if isinstance(each, Latency)}
             if len(instruments) <= 1:
-                return found
+                return {subject: found[self._key_of(subject)] for subject in subjects}
         raise TfeError(f"The GPU keeps changing between {' and '.join(sorted(instruments))}; {_KEEP_A_CARD}.")
 
-    def _measured(self, kernels: dict[str, _Kernel], deadline: float) -> dict[str, Latency | NoLatency]:
-        found = {key: known for key, (report, _) in kernels.items() if (known := self._recalled(report))}
-        waiting = [kernel for key, kernel in kernels.items() if key not in found]
-        for place, (report, _) in enumerate(waiting):
-            key = self.key_of(report)
+    def _measured(self, subjects: dict[str, Subject], deadline: float) -> dict[str, Latency | NoLatency]:
+        found = {key: known for key, subject in subjects.items() if (known := self._recalled(subject))}
+        waiting = [subject for key, subject in subjects.items() if key not in found]
+        for place, subject in enumerate(waiting):
+            key = self._key_of(subject)
             try:  # another rank may have timed it meanwhile
-                found[key] = self._recalled(report) or self._remembered(key, self._new(waiting[place:], deadline))
+                found[key] = self._recalled(subject) or self._remembered(key, self._new(waiting[place:], deadline))
             except NoLatency as reason:
                 found[key] = reason
         return found
 
-    def key_of(self, report: Report) -> str:
-        assert report.verdict == "PASS" and report.identity and report.text
-        # The user's function sees the source, and may tell apart two with the same TTIR.
-        return report.identity if self._gpu else fingerprint(report.identity, report.text)
+    def _key_of(self, subject: Subject) -> str:
+        # The user's function sees the source and no shape, and may tell apart two with the same TTIR.
+        return subject.name if self._gpu else fingerprint(subject.identity, subject.text)
 
-    def _recalled(self, report: Report) -> Latency | NoLatency | None:
-        assert report.identity
-        if alarms.is_raised(self._folder, report.identity):
+    def _recalled(self, subject: Subject) -> Latency | NoLatency | None:
+        if alarms.is_raised(self._folder, subject.identity):
             return NoLatency("it raised a soundness alarm")
-        if known := self._known.get(self.key_of(report)):
+        if known := self._known.get(self._key_of(subject)):
             return known
-        if self._instrument and (shared := ResultsCache(self._folder).latency(report.identity, *self._instrument)):
-            return self._remembered(self.key_of(report), Latency(shared, *self._instrument))
+        if self._instrument and (shared := ResultsCache(self._folder).latency(subject.name, *self._instrument)):
+            return self._remembered(self._key_of(subject), Latency(shared, *self._instrument))
         return None
 
     def _remembered(self, key: str, latency: Latency) -> Latency:
@@ -105,22 +138,19 @@ class Stopwatch:
             self._known.pop(next(iter(self._known)), None)
         return self._known.setdefault(key, latency)
 
-    def _new(self, waiting: list[_Kernel], deadline: float) -> Latency:
+    def _new(self, waiting: list[Subject], deadline: float) -> Latency:
         """Of the first."""
-        report, candidate = waiting[0]
-        assert report.identity and report.text
+        subject, key = waiting[0], waiting[0].job.candidate.problem.key
         if (function := self._function) is not None:
-            return self._by_function(function, report.text, deadline)
+            return self._by_function(function, subject.text, deadline)
         try:
             measured = self._on_gpu(waiting, deadline)
         except SoundnessAlarm as alarm:
-            alarms.raise_alarm(self._folder, report.identity, report.text, f"{candidate.problem.key}: {alarm}")
+            alarms.raise_alarm(self._folder, subject.identity, subject.text, f"{key}: {alarm}")
             raise NoLatency(str(alarm)) from None
         except NoLatency as failure:
             if isinstance(failure.__cause__, OutOfMemory) and not isinstance(failure, TooLate):
-                raise TfeError(
-                    f"No kernel for {candidate.problem.key} can be timed; {_KEEP_A_CARD}. {failure.__cause__}"
-                ) from None
+                raise TfeError(f"No kernel for {key} can be timed; {_KEEP_A_CARD}. {failure.__cause__}") from None
             self._misses += failure.__cause__ is not None
             if self._misses >= MOST_MISSES:
                 self._require_working(math.inf)
@@ -130,7 +160,7 @@ class Stopwatch:
         self._misses = 0
         if (instrument := (measured.timer, measured.card)) != self._instrument:
             self._instrument, self._known = instrument, {}
-        kept = ResultsCache(self._folder).keep_latency(report.identity, *instrument, _positive(measured.latency_us))
+        kept = ResultsCache(self._folder).keep_latency(subject.name, *instrument, _positive(measured.latency_us))
         return Latency(kept, *instrument)
 
     def _by_function(self, function: Callable[[str], float], text: str, deadline: float) -> Latency:
@@ -145,8 +175,8 @@ class Stopwatch:
                 raise TfeError(f"perf has timed none of {self._misses} verified kernels; mend it: {failure}.") from None
             raise
 
-    def _on_gpu(self, waiting: list[_Kernel], deadline: float) -> Timing:
-        job, *upcoming = (TimingJob(each.rewritten(str(report.text)), str(report.digest)) for report, each in waiting)
+    def _on_gpu(self, waiting: list[Subject], deadline: float) -> Timing:
+        job, *upcoming = (subject.job for subject in waiting)
         return _retried(lambda: self._on_quiet_gpu(job, upcoming, deadline), deadline)
 
     def _on_quiet_gpu(self, job: TimingJob, upcoming: list[TimingJob], deadline: float) -> Timing:
@@ -164,7 +194,7 @@ class Stopwatch:
         """A failure counts against a kernel only if a right one can be timed."""
         (report,) = verify_all([sample.KNOWN_RIGHT], folder=self._folder)
         try:
-            self._on_gpu([(report, sample.KNOWN_RIGHT)], deadline)
+            self._on_gpu([Subject.of(report, sample.KNOWN_RIGHT.rewritten(str(report.text)), "")], deadline)
             self._misses = 0
         except TooLate:
             pass

@@ -41,6 +41,7 @@ def add(
     *,
     dynamic_shapes: Any = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
+    timing_shapes: Sequence[Mapping[str, int]] | None = None,
     library: Library = None,
     tf32: bool = False,
 ) -> Problem:
@@ -50,6 +51,7 @@ def add(
         example_inputs: Its positional arguments. Tensors may be on the meta device; anything else is fixed.
         dynamic_shapes: As `torch.export` takes them. Every other size is fixed.
         ranges: The least and greatest value, by the name of an argument or a parameter.
+        timing_shapes: Such as [{"M": 8}, {"M": 4096}]. By default, the examples' sizes and smaller, odd ones.
         library: The aten operations that an answer may leave to torch, or "all".
         tf32: Whether the operands of dots and convolutions may be rounded to tf32.
 
@@ -70,7 +72,8 @@ def add(
         raise TfeError("`add` takes a key, an instance of a module or a function, and a tuple of example inputs.")
     lock, calls = _lock_for(parsed.model), _library(library)
     try:
-        spec = task_of(key, Code(code, examples, dynamic_shapes, ranges, _source(code)), calls, bool(tf32))
+        given = Code(code, examples, dynamic_shapes, ranges, _source(code), timing_shapes=timing_shapes)
+        spec = task_of(key, given, calls, bool(tf32))
     except Untraceable as error:
         raise TfeError(f"{key} cannot be a task: {error}.") from None
     return _locked(lock, parsed.model, {parsed.node: _with_formula(spec)})[0]

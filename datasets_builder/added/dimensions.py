@@ -1,8 +1,9 @@
-"""Reading `dynamic_shapes`, as `torch.export` takes them."""
+"""Reading `dynamic_shapes`, as `torch.export` takes them, and the shapes to time."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.export import Dim
 from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.spec.encoding import INT32_MAX
 from tfe_trl.spec.keys import did_you_mean
+from tfe_trl.spec.limits import MAX_TIMING_SHAPES
 from tfe_trl.spec.problem import Dimension
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term
@@ -19,7 +21,7 @@ DEFAULT_END = 65536  # of a `Dim` with no `max`, unless the example is larger
 
 
 class FreeAxes:
-    """A task is timed at its examples' sizes. Raises Untraceable."""
+    """A task's first timing shape is that of its examples. Raises Untraceable."""
 
     def __init__(self, arguments: Mapping[str, Any], dynamic_shapes: Any) -> None:
         self.domains: dict[str, Dimension] = {}
@@ -62,3 +64,21 @@ class FreeAxes:
         if self.domains.setdefault(name, Dimension(lo, hi, size)) != Dimension(lo, hi, size):
             raise Untraceable(f"{name} has another size or other limits at {place} than before")
         return t.add(t.mul(scale, t.var(name)), offset)
+
+
+def with_timing_shapes(domains: Mapping[str, Dimension], shapes: Any) -> dict[str, Dimension]:
+    """By default the examples' sizes and smaller, odd ones, so that a fast path for one shape does not win."""
+    examples = {name: dimension.timing for name, dimension in domains.items()}
+    if shapes is None:
+        shapes = [{}, {name: min(max(d.timing * 5 // 8 | 1, d.lo), d.hi) for name, d in domains.items()}]
+    is_listed = isinstance(shapes, tuple | list) and all(isinstance(shape, Mapping) for shape in shapes)
+    if not is_listed or not 1 <= len(shapes) <= MAX_TIMING_SHAPES:
+        raise Untraceable(f"its timing shapes must be a list of 1 to {MAX_TIMING_SHAPES} dicts, such as {{'M': 128}}")
+    shapes = [examples | {str(name).upper(): size for name, size in shape.items()} for shape in shapes]
+    for name, size in (item for shape in shapes for item in shape.items()):
+        if name not in domains:
+            raise Untraceable(f"it has no free dimension {name} to time{did_you_mean(name, domains, '')}")
+        if type(size) is not int or not domains[name].lo <= size <= domains[name].hi:
+            raise Untraceable(f"{name} cannot be timed at {size!r}, outside {domains[name].lo}..{domains[name].hi}")
+    columns = zip(*dict.fromkeys(tuple(shape.values()) for shape in shapes), strict=True)
+    return {n: replace(domains[n], timing=x[0], also_timed=x[1:]) for n, x in zip(domains, columns, strict=True)}

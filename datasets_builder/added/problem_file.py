@@ -48,7 +48,8 @@ def code_in(path: Path) -> Iterator[Code]:
                 with as_refusal("Model()"):
                     model = module.Model(*constructor)
             shapes, ranges = called("get_dynamic_shapes"), called("get_ranges")
-            yield Code(model, examples, shapes, ranges, source, tuple(constructor), sampler.ends)
+            timed = called("get_timing_shapes")
+            yield Code(model, examples, shapes, ranges, source, tuple(constructor), sampler.ends, timed)
     finally:
         torch.set_default_dtype(dtype)
         sys.path.remove(folder)

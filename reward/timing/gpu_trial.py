@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tfe_trl.reward.timing.agreement import DTYPES, run_binary
+from tfe_trl.reward.timing.agreement import draw_inputs, run_binaries
 from tfe_trl.reward.timing.floor import Memory, floor_us
 from tfe_trl.reward.timing.measure import measure
 from tfe_trl.reward.timing.messages import Disturbed, OutOfMemory, Timing, TimingFailed, TimingJob
+from tfe_trl.reward.timing.running import DTYPES, of_pytorch
+from tfe_trl.spec.problem import Problem
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.store.claims import claimed
-from tfe_trl.triton_ir.launch import compile_verified
+from tfe_trl.triton_ir.launch import compile_launches
 
 WORKSPACE_BYTES = 2 << 30  # beside the task's tensors, for the reference and for flushing the cache
 PATIENCE_S = 30.0
@@ -24,38 +28,61 @@ _CU_LIMIT_STACK_SIZE, _DEFAULT_STACK_BYTES = 0, 1024
 
 def trial(job: TimingJob, device: int, claims: Path) -> Timing:
     torch.cuda.set_device(device)
-    binary = compile_verified(job.candidate, job.digest, job.candidate.timing_shape)
-    card, allowed = torch.cuda.get_device_properties(device), allowed_bytes(job.candidate, binary)
+    candidate = job.candidate
+    binaries = [] if job.digest is None else compile_launches(candidate, job.digest, candidate.timing_shape)
+    card, allowed = torch.cuda.get_device_properties(device), allowed_bytes(candidate, binaries)
     torch.cuda.set_per_process_memory_fraction(min(1.0, allowed / card.total_memory))
     failure: TimingFailed | None = None
     with claimed(claims, f"GPU {card.uuid}", PATIENCE_S):  # ranks that share a GPU would slow each other's kernels
         try:
-            timing = _timed(binary, job.candidate)
+            timing = _of_pytorch(candidate.problem) if job.digest is None else _of_solution(binaries, candidate)
         except torch.OutOfMemoryError:
-            kind = TimingFailed if binary.metadata.global_scratch_size or _enlarges_stacks(binary) else OutOfMemory
-            failure = kind(f"The GPU has no room: this task needs up to {allowed / 2**30:.1f} GiB beside the trainer.")
+            kind = TimingFailed if _takes_more(candidate, binaries) else OutOfMemory
+            needs = f": this task needs up to {allowed / 2**30:.1f} GiB" if allowed < math.inf else " for this task"
+            failure = kind(f"The GPU has no room{needs} beside the trainer.")
         except Disturbed as disturbance:
             failure = Disturbed(*disturbance.args)
-        _give_memory_back(binary)  # not in a handler, whose traceback holds the tensors
+        if candidate.problem.module:
+            gc.collect()  # its rebuilt code is a cycle
+        _give_memory_back(binaries)  # not in a handler, whose traceback holds the tensors
     if failure:
         raise failure
     return timing
 
 
-def allowed_bytes(candidate: Candidate, binary: Any) -> int:
+def allowed_bytes(candidate: Candidate, binaries: Sequence[Any]) -> float:
+    """What an added task's own code and the library take is not known."""
+    if candidate.problem.module:
+        return math.inf
     shape = candidate.timing_shape
     tensors = sum(
         math.prod(candidate.extents(x.shape, shape)) * DTYPES[x.dtype].itemsize for x in candidate.tensors.values()
     )
-    descriptors = math.prod(candidate.extents(candidate.launch.grid, shape)) * binary.metadata.global_scratch_size
-    return int(tensors + descriptors + WORKSPACE_BYTES)
+    descriptors = sum(
+        math.prod(candidate.extents(step.launch.grid, shape)) * binary.metadata.global_scratch_size
+        for step, binary in zip(candidate.solution.launches, binaries, strict=True)
+    )
+    return float(tensors + descriptors + WORKSPACE_BYTES)
 
 
-def _timed(binary: Any, candidate: Candidate) -> Timing:
-    checked = run_binary(binary, candidate, candidate.timing_shape)
+def _takes_more(candidate: Candidate, binaries: Sequence[Any]) -> bool:
+    """Whether it needs memory that another answer to its task would not."""
+    return bool(candidate.launch.scratch) or any(
+        x.metadata.global_scratch_size or _enlarges_stacks(x) for x in binaries
+    )
+
+
+def _of_solution(binaries: Sequence[Any], candidate: Candidate) -> Timing:
+    checked = run_binaries(binaries, candidate, candidate.timing_shape)
     floor = floor_us(candidate.problem, candidate.timing_shape, checked.tensors, Memory.of_current_gpu())
-    pinned = list(checked.tensors.values()) if "evict_last" in binary.asm["ptx"] else []
-    return above_floor(measure(checked.launch, pinned), floor)
+    pins = any("evict_last" in binary.asm["ptx"] for binary in binaries)
+    return above_floor(measure(checked.launch, [x for x in checked.tensors.values() if pins and x.numel()]), floor)
+
+
+def _of_pytorch(spec: Problem) -> Timing:
+    inputs = draw_inputs(spec, spec.timing_shape, torch.Generator("cuda"))
+    timings = [measure(way, list(inputs.values())) for way in of_pytorch(spec, inputs)]  # Inductor pins what it rereads
+    return min(timings, key=lambda timing: timing.latency_us)
 
 
 def above_floor(timing: Timing, floor: float) -> Timing:
@@ -71,7 +98,7 @@ def _enlarges_stacks(binary: Any) -> bool:
     return bool(4 * getattr(binary, "n_spills", 0) > _DEFAULT_STACK_BYTES)
 
 
-def _give_memory_back(binary: Any) -> None:
+def _give_memory_back(binaries: Sequence[Any]) -> None:
     torch.cuda.empty_cache()
-    if _enlarges_stacks(binary):
+    if any(map(_enlarges_stacks, binaries)):
         ctypes.CDLL("libcuda.so.1").cuCtxSetLimit(_CU_LIMIT_STACK_SIZE, ctypes.c_size_t(_DEFAULT_STACK_BYTES))

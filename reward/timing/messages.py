@@ -8,7 +8,7 @@ from tfe_trl.spec.solution import Candidate
 
 class TimingJob(NamedTuple):
     candidate: Candidate  # with the cleaned source
-    digest: str  # of the TTIR that was verified
+    digest: str | None  # as in its report. None stands for the PyTorch code of an added task
 
 
 @dataclass(frozen=True)

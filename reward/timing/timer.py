@@ -16,6 +16,7 @@ from tfe_trl.spec.solution import Candidate
 from tfe_trl.workers.cores import default_workers
 
 TIMEOUT_S = 60.0
+COMPILE_S = 240.0  # more, for `torch.compile`
 START_S = 120.0  # to import torch
 GRACE_S = 5.0  # past a deadline, for a timing that has begun
 JOBS_PER_PROCESS = 1000  # loaded binaries and Triton's cache folder only grow
@@ -88,9 +89,9 @@ class GpuTimer:
             self._running()
 
     def time(
-        self, candidate: Candidate, digest: str, upcoming: Sequence[TimingJob] = (), deadline: float = math.inf
+        self, candidate: Candidate, digest: str | None, upcoming: Sequence[TimingJob] = (), deadline: float = math.inf
     ) -> Timing:
-        """Check and time a cleaned kernel, whose TTIR has `digest`. Raises `TimingFailed` or `SoundnessAlarm`.
+        """Check and time a `TimingJob`. Raises `TimingFailed` or `SoundnessAlarm`.
 
         `upcoming` are compiled meanwhile. `deadline` is by `time.monotonic()`.
         """
@@ -98,7 +99,8 @@ class GpuTimer:
             try:
                 process = self._running()
                 if process.is_ready_by(deadline):
-                    seconds = min(TIMEOUT_S, max(0, deadline - time.monotonic()) + GRACE_S)
+                    limit = TIMEOUT_S + COMPILE_S * (digest is None)
+                    seconds = min(limit, max(0, deadline - time.monotonic()) + GRACE_S)
                     return process.time([TimingJob(candidate, digest), *upcoming[: 2 * MOST_COMPILERS]], seconds)
             except Disturbed:
                 raise

@@ -12,7 +12,7 @@ from pathlib import Path
 from tfe_trl.isolation import Channel
 from tfe_trl.reward.timing.messages import SoundnessAlarm, TimingFailed, TimingJob
 from tfe_trl.spec.encoding import identity_text
-from tfe_trl.triton_ir.launch import compile_verified
+from tfe_trl.triton_ir.launch import compile_launches
 
 COMPILER_NICENESS = 5  # the GPU must not wait for the process that feeds it
 
@@ -42,7 +42,8 @@ def _become_compiler(trainer: Channel) -> None:
 
 
 def _compile(job: TimingJob) -> None:
-    compile_verified(job.candidate, job.digest, job.candidate.timing_shape)
+    if job.digest is not None:
+        compile_launches(job.candidate, job.digest, job.candidate.timing_shape)
 
 
 class _Compilers:
@@ -51,11 +52,11 @@ class _Compilers:
     def __init__(self, count: int, trainer: Channel) -> None:
         self._pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _become_compiler, (trainer,))
         self._pool.submit(int)  # forks them now, before there is a thread or a CUDA context
-        self._begun: dict[tuple[str, str], Future[None]] = {}
+        self._begun: dict[tuple[str | None, str, str], Future[None]] = {}
 
     def prepare(self, upcoming: Sequence[TimingJob]) -> None:
         """Starts on them all, and waits for the first."""
-        jobs = {(each.candidate.solution.source, identity_text(each.candidate)): each for each in upcoming}
+        jobs = {(each.digest, each.candidate.solution.source, identity_text(each.candidate)): each for each in upcoming}
         with suppress(BrokenExecutor):
             self._begun = {key: self._begun.get(key) or self._pool.submit(_compile, jobs[key]) for key in jobs}
             wait([next(iter(self._begun.values()))])

@@ -132,7 +132,7 @@ def test_no_result_at_a_corner_of_the_ranges_is_past_its_bound(name):
 
 
 def test_a_domain_is_set_and_timed_within_itself():
-    spec = over_domains(SPECS["softmax"], {"M": Span(8, 512), "N": Span(1, 100_000, 50_000)})
+    spec = over_domains(SPECS["softmax"], {"M": Span(8, 512), "N": Span(1, 100_000, (50_000,))})
     assert spec.domains == {"M": Dimension(8, 512, 512), "N": Dimension(1, 100_000, 50_000)}
     assert over_domains(SPECS["gelu"], {"N": Span(1, 2)}) == SPECS["gelu"]
 

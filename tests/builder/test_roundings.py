@@ -189,6 +189,6 @@ def test_each_module_returns_the_dtype_that_it_does_in_bf16(small, kind):
 
 @pytest.mark.parametrize(("dtype", "mark", "count"), [("bf16", "bf16(", 2), ("fp16", "f16(", 2), ("fp32", "f32(", 0)])
 def test_settings_keep_the_roundings(dtype, mark, count):
-    settings = Settings(dtype, {"M": Span(1, 512, 64)}, {"X": Range(-9, 9)})
+    settings = Settings(dtype, {"M": Span(1, 512, (64,))}, {"X": Range(-9, 9)})
     spec = adapted(Release({"norm": Node(SPECS["smol_norm"])}, {}), settings).nodes["norm"].spec
     assert marked(spec).startswith(mark * count + "X / sqrt")

@@ -32,6 +32,7 @@ from tfe_trl.triton_ir.frontend import translate
 from tfe_trl.triton_ir.launch import compile_verified
 from tfe_trl.verdicts import Kind
 from tfe_trl.workers import Report, verify_all
+from tfe_trl.workers.batch import verify_configs
 
 PACKAGE = "smollm2_135m_instruct_input_norm"
 CONFIGS = "[triton.Config({'BLOCK': 1024}, num_warps=2), triton.Config({'BLOCK': 2048}, num_warps=8)]"
@@ -52,9 +53,9 @@ def lean_refuses(library, monkeypatch, tmp_path):
         return replace(report, kind=Kind.PROVED, certificate=str(certificate))
 
     def verify(jobs, level, folder):
-        return [proved(report) for report in verify_all(jobs, folder=folder)]
+        return [list(map(proved, reports)) for reports in verify_configs(jobs, folder=folder)]
 
-    monkeypatch.setattr(choosing, "verify_all", verify)
+    monkeypatch.setattr(choosing, "verify_configs", verify)
     return refused
 
 
@@ -65,7 +66,9 @@ def package(tmp_path, monkeypatch):
     def write(spec, source="", config=None):
         text = read_kernel(Candidate.plain(spec, source or f"@triton.jit\n{spec.signature}\n    pass")).text
         report = Report(Kind.PROVED, "", config=config)
-        proved = choosing.Attempt(Kernel("", "", "", "", None, 1, text), annotated(text, spec.annotation), report)
+        proved = choosing.Attempt(
+            Kernel("", "", "", "", None, 1, text), annotated(text, spec.annotation), report, [report]
+        )
         packages._write(tmp_path / "exported", packages._package(spec, proved))
         importlib.invalidate_caches()
         return importlib.import_module("exported")
@@ -182,8 +185,8 @@ def test_a_second_export_finishes_the_first_and_touches_nothing_in_it(project, c
 
 def test_an_export_that_stops_at_any_write_can_be_run_again(project, command, lean_refuses, monkeypatch):
     add(project / ".tfe", paid(RIGHT))
-    (report,) = choosing.verify_all([Candidate.plain(SPEC, RIGHT)], "proof", project / ".tfe")
-    monkeypatch.setattr(choosing, "verify_all", lambda jobs, **_: [report] * len(jobs))
+    (reports,) = choosing.verify_configs([Candidate.plain(SPEC, RIGHT)], "proof", project / ".tfe")
+    monkeypatch.setattr(choosing, "verify_configs", lambda jobs, **_: [reports] * len(jobs))
     library = replace(packages.find_library(), sources={"Tfe.lean": "-- a library"})
     monkeypatch.setattr(packages, "find_library", lambda: library)
 
@@ -219,7 +222,7 @@ def test_a_line_that_is_cited_can_be_looked_up(project, command, lean_refuses):
 
 
 def test_an_export_says_what_it_is_doing(project, command, lean_refuses, monkeypatch):
-    said, echo, verify = [], runs.typer.echo, choosing.verify_all
+    said, echo, verify = [], runs.typer.echo, choosing.verify_configs
     alive = threading.Event()
 
     def heard(text, **options):
@@ -234,7 +237,7 @@ def test_an_export_says_what_it_is_doing(project, command, lean_refuses, monkeyp
 
     monkeypatch.setattr(runs, "SILENT_SECONDS", 0.05)
     monkeypatch.setattr(runs.typer, "echo", heard)
-    monkeypatch.setattr(choosing, "verify_all", slowly)
+    monkeypatch.setattr(choosing, "verify_configs", slowly)
     add(project / ".tfe", paid(RIGHT))
     assert command("export", "out")[0] == 0
 
@@ -345,8 +348,8 @@ def test_the_launcher_runs_the_binary_that_was_timed(package, task, rows):
         source = DESCRIPTORS if task == "descriptors" else right_kernel(task)
     shape = spec.timing_shape | {"M": rows}
     exported, binaries = package(spec, source), []
-    launch = exported._launch
-    exported._launch = lambda *arguments: binaries.append(launch(*arguments))
+    (launch,) = exported._launches
+    exported._launches[0] = lambda *arguments: binaries.append(launch(*arguments))
     inputs = draw_inputs(spec, shape, torch.Generator("cuda"))
     results = exported.launch(*inputs.values())
     outputs = dict(zip(spec.outputs, results if len(spec.outputs) > 1 else [results], strict=True))

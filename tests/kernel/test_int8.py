@@ -48,7 +48,8 @@ def translated(text):
 @pytest.fixture
 def exported(tmp_path, monkeypatch, request):
     text = translated(source()).kernel.text
-    proved = choosing.Attempt(Kernel("", "", "", "", None, 1, text), text, Report(Kind.PROVED, ""))
+    report = Report(Kind.PROVED, "")
+    proved = choosing.Attempt(Kernel("", "", "", "", None, 1, text), text, report, [report])
     packages._write(tmp_path / request.node.name, packages._package(SPEC, proved))
     monkeypatch.syspath_prepend(tmp_path)
     return importlib.import_module(request.node.name)

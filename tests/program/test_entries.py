@@ -11,7 +11,6 @@ import tfe_trl as tfe
 from tfe_trl.answer.completion.reading import Completion, read_answer
 from tfe_trl.answer.kernel.refusals import OverSharedMemory
 from tfe_trl.project import cache_folder
-from tfe_trl.runs.export.choosing import choices
 from tfe_trl.runs.journal.reader import find_run, read_run
 from tfe_trl.spec.lock import Node, Release
 from tfe_trl.spec.prompt import prompt
@@ -95,19 +94,18 @@ def test_the_prompt_of_a_pulled_program_gives_its_constants_and_no_launch():
     assert "eps = 1e-5 (fp32), H = 576" in text and NORM.formula in text and "Launch:" not in text
 
 
-def test_the_reward_takes_each_rows_form_and_the_export_says_what_it_cannot_take():
+def test_the_reward_takes_each_rows_form():
     rows = {"spec": [KEY, KEY, AFFINE], "form": ["program", "kernel", None]}
     assert tfe.KernelReward()(completions=[NORM_PROGRAM, NORM_PROGRAM, program()], **rows) == [1.0, 0.0, 1.0]
     run = read_run(find_run(cache_folder(), None))
     assert sorted(kernel.text for kernel in run.kernels) == sorted([NORM_PROGRAM, program()])
-    assert ["cannot be exported yet" in choice.objection for choice in choices(run, {})] == [True, True]
 
 
-@pytest.mark.parametrize(("task", "told"), [(AFFINE, "has no baseline"), (KEY, "cannot be timed yet")])
-def test_asking_to_time_a_program_is_an_error_before_anything_is_verified(task, told):
-    with pytest.raises(tfe.TfeError, match=told):
+@pytest.mark.parametrize("task", [AFFINE, KEY])
+def test_a_perf_function_is_never_given_a_program(task):
+    with pytest.raises(tfe.TfeError, match="must never run"):
         tfe.gym.make(task, form="program", perf=len)
-    with pytest.raises(tfe.TfeError, match=told):
+    with pytest.raises(tfe.TfeError, match="must never run"):
         tfe.KernelReward(perf=len, score="speedup")(completions=[""], spec=[task], form=["program"])
 
 

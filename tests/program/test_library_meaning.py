@@ -1,5 +1,6 @@
 """Each library call and layer, as it is read, against torch in float64: values, shapes, strides and what is overwritten."""
 
+import json
 
 import numpy as np
 import pytest
@@ -7,13 +8,18 @@ import torch
 from program.samples import HEAD
 from torch import nn
 
+from tfe_trl.answer.binding.entry import scratch_of
 from tfe_trl.answer.binding.places import Refusal
 from tfe_trl.answer.binding.shapes import Box
 from tfe_trl.answer.program import layers
 from tfe_trl.answer.program.calling import Caller
 from tfe_trl.answer.program.library.catalogue import MODELLED
+from tfe_trl.answer.program.plan import _Planner
 from tfe_trl.answer.program.steps import Copy, LibraryCall, refusing_at
+from tfe_trl.spec import host_code
+from tfe_trl.spec.encoding import read_candidate, solution_data
 from tfe_trl.spec.problem import Input, Launch, Module, Output, Problem, TensorRef
+from tfe_trl.spec.solution import Candidate, Solution
 from tfe_trl.terms import build as t
 from tfe_trl.terms.evaluate import evaluate
 
@@ -65,8 +71,24 @@ class ModelNew(nn.Module):
 
     def read(self, results):
         task = self.task(results)
+        self.caller = Caller(task, self.source)
         with refusing_at(None):
-            return Caller(task, self.source).call(Box.of(task))
+            return self.caller.call(Box.of(task))
+
+    def as_timed(self, steps, outputs):
+        """By the host code that is written for the steps, once they have been to another process."""
+        task = self.caller.reader.task
+        planner = _Planner(steps, outputs, Box.of(task), self.caller.reader)
+        scratch = {name: scratch_of(storage) for storage, name in planner._scratch.items()}
+        planned = tuple(planner.choices(step)[0].step for step in steps)
+        idle = Solution("", Launch((*task.tensors, *scratch), (t.integer(1),), scratch=scratch), after=planned)
+        candidate = read_candidate(task, json.loads(json.dumps(solution_data(Candidate(task, idle)))))
+        shapes = {name: candidate.extents(x.shape, {}) for name, x in candidate.tensors.items()}
+        shapes |= dict.fromkeys(host_code.placeholders(candidate), (0,))
+        tensors = {name: torch.full(shape, torch.nan).double() for name, shape in shapes.items()}
+        tensors |= {name: x.clone().view(shapes[name]) for name, x in self.tensors().items()}
+        exec(host_code.function_source(candidate), scope := {})
+        return scope["steps"](torch, [lambda *arguments: None], **tensors)
 
     def check(self):
         expected = self.by_torch()
@@ -77,6 +99,8 @@ class ModelNew(nn.Module):
         for storage, name in outputs.items():
             wanted = expected["YZ".index(name)]
             np.testing.assert_allclose(memory[storage].reshape(wanted.shape), wanted, rtol=1e-8, atol=1e-9)
+        for found, wanted in zip(self.as_timed(steps, outputs), expected, strict=True):
+            np.testing.assert_allclose(found.reshape(wanted.shape), wanted, rtol=1e-8, atol=1e-9)
         *_, last = (step.target for step in steps if isinstance(step, LibraryCall) or step is steps[0])
         assert last.shape != expected[0].shape or last.strides == expected[0].stride()
 

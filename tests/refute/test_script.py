@@ -7,7 +7,9 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
+import tfe_trl as tfe
 from tfe_trl.verifier.leads import Attempt
 from tfe_trl.verifier.refute.script import counterexample_script
 from tfe_trl.verifier.refute.search import refute
@@ -63,4 +65,34 @@ def test_an_endless_loop_is_never_launched_and_its_source_stays_text(corpus):
     text = 'a = """\\\nimport os  # \\" \'\'\'"'
     tree = ast.parse(counterexample_script(candidate.rewritten(text), counterexample | {"fault": "endless"}))
     assert not any(isinstance(node, ast.Import | ast.ImportFrom) for node in ast.walk(tree))
-    assert tree.body[1].value.value == text
+    assert tree.body[1].value.elts[0].value == text
+
+
+TWO_STEPS = """import torch, triton, triton.language as tl
+@triton.jit
+def scaled(X, Y, n, BY: tl.constexpr):
+    i = tl.program_id(0) * 64 + tl.arange(0, 64)
+    tl.store(Y + i, tl.load(X + i, i < n) * BY, i < n)
+
+def forward(x):
+    t, y = x.t().contiguous().relu_(), torch.zeros(5, 4, device=x.device)
+    scaled[(1,)](t, t, 15, 2.0)
+    y[:, :3] = t
+    scaled[(1,)](y, y, 20, 3.0)
+    return y
+"""
+
+
+def test_a_script_replays_every_step_of_a_program(tmp_path, monkeypatch, command):
+    monkeypatch.setenv("TFE_PROJECT", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    spec = tfe.spec.add(
+        "m:t", lambda x: torch.nn.functional.pad(6 * x.t().relu(), (0, 1)), torch.ones(3, 5), library="relu"
+    )
+    assert tfe.verify(TWO_STEPS, spec).kind == "QUICK"
+    (tmp_path / "p.py").write_text(TWO_STEPS.replace("2.0", "7.0"))
+    assert command("verify", "p.py", "--key", "m:t", "--script", "wrong.py")[0] == 1
+    (tmp_path / "right.py").write_text((tmp_path / "wrong.py").read_text().replace("7.0)", "2.0)"))
+    run = [sys.executable, "-c", RUNNER, "wrong.py", "right.py"]
+    done = subprocess.run(run, env=os.environ | {"TRITON_INTERPRET": "1"}, check=True, capture_output=True, text=True)
+    assert json.loads(done.stdout.splitlines()[-1]) == {"wrong.py": 1, "right.py": 0}, done.stderr

@@ -42,7 +42,7 @@ def test_a_lock_of_format_1_still_opens(project):
 
 
 def test_settings_are_kept(lock):
-    settings = Settings("fp16", {"M": Span(1, 8192, 2048)})
+    settings = Settings("fp16", {"M": Span(1, 8192, (2048,))})
     add_release(lock, GPT2, replace(release(), settings=settings))
     assert [read_lock(lock)[model]["1.0"].settings for model in (QWEN, GPT2)] == [Settings(), settings]
     settings = replace(settings, ranges={"X": Range(-(10**18), 5)})

@@ -13,7 +13,7 @@ from tfe_trl.reward.timing.messages import Disturbed, OutOfMemory, SoundnessAlar
 COMPILED = Path(os.environ["TRITON_CACHE_DIR"])
 
 
-def compile_verified(candidate, *_):
+def compile_launches(candidate, *_):
     text = candidate.solution.source
     if text == "kills its compiler":
         os.kill(os.getpid(), signal.SIGKILL)
@@ -34,6 +34,6 @@ def trial(job, *_):
     return Timing(5.0, f"compiled: {' '.join(sorted(file.name for file in COMPILED.iterdir()))}", "no card")
 
 
-timing_process.compile_verified = compile_verified
+timing_process.compile_launches = compile_launches
 sys.modules["tfe_trl.reward.timing.gpu_trial"] = SimpleNamespace(trial=trial)
 serve = timing_process.serve

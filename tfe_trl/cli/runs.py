@@ -73,8 +73,9 @@ def export(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder, or an export to finish.")],
     run: _Run = None,
     key: Annotated[list[str] | None, typer.Option(help="Export only this task; may be repeated.")] = None,
+    level: Annotated[str, typer.Option(help="proof, or quick to export without Lean and its certificates.")] = "proof",
 ) -> None:
-    """Prove each task's fastest kernel in Lean, and write it with a launcher and its certificate.
+    """Prove each task's fastest answer in Lean, and write it with a launcher and its certificate.
 
     Exits with 3 if a task has verified kernels and none of them could be proved.
     """
@@ -91,7 +92,7 @@ def export(
     importing.check_name(folder)
     # A run that was given by its file may be of another project, whose alarms are beside its runs.
     alarmed_in = {cache, *(path.absolute().parents[1] for path in paths if path.absolute().parent.name == files.FOLDER)}
-    target = Export(folder, recorded.name, alarmed_in)
+    target = Export(folder, recorded.name, alarmed_in, level)
     left = target.left_of(choices)
     _say(f"Proving the fastest kernels of run {recorded.name}: {recorded}.")
     if kept := len(choices) - len(left):
@@ -147,10 +148,10 @@ def _only(choices: list[Choice], keys: list[str]) -> list[Choice]:
 
 
 def _outcome(choice: Choice, entry: Entry, folder: Path) -> str:
-    lines = [f"{'PROVED' if choice.proved else 'NOT EXPORTED'}  {choice.key}"]
+    lines = [f"{choice.proved.report.kind if choice.proved else 'NOT EXPORTED'}  {choice.key}"]
     if choice.objection:
         lines.append(choice.objection)
-    for (kernel, _, report), noted in zip(choice.passed_over, entry["passed_over"], strict=True):
+    for (kernel, _, report, _), noted in zip(choice.passed_over, entry["passed_over"], strict=True):
         reason = report.message.partition("\n")[0]
         lines.append(f"passed over {_described(kernel)}, which is {report.verdict} {report.kind}: {reason}")
         if noted["source"]:
@@ -165,4 +166,5 @@ def _outcome(choice: Choice, entry: Entry, folder: Path) -> str:
 
 def _described(kernel: Kernel) -> str:
     latency = "not timed" if kernel.latency_us is None else f"{kernel.latency_us:,.1f} µs"
-    return f"the kernel of step {kernel.step:,} ({latency}{f' on {kernel.card}' if kernel.card else ''})"
+    card = f" on {kernel.card}" if kernel.card else ""
+    return f"the {'program' if kernel.is_program else 'kernel'} of step {kernel.step:,} ({latency}{card})"

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from tfe_trl.answer.binding.annotations import Options
-from tfe_trl.answer.kernel.source import read_kernel
+from tfe_trl.answer.kernel.source import cleaned
 from tfe_trl.checking.kernel_files import Checked, check_files, gravest, overall
 from tfe_trl.errors import TfeError
 from tfe_trl.printable import printable
@@ -150,10 +150,7 @@ def _save_script(script: Path, checked: Checked) -> None:
     if (counterexample := checked.result.raw["counterexample"]) is None:
         typer.echo(f"There is no counterexample, so {script} was not written.", err=True)
         return
-    if len(checked.candidate.solution.steps) > 1:
-        typer.echo(f"A script can replay only a program of one launch yet, so {script} was not written.", err=True)
-        return
-    text = counterexample_script(checked.candidate.rewritten(read_kernel(checked.candidate).text), counterexample)
+    text = counterexample_script(cleaned(checked.candidate), counterexample)
     _check_replaceable(script)  # again, since verifying may have taken minutes
     try:
         script.write_bytes(_marked(text.encode()))

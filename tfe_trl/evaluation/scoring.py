@@ -88,7 +88,10 @@ def _judge(gate: Gate) -> str:
 def _baselines(specs: dict[str, Problem], gate: Gate) -> dict[str, str]:
     """Those that pass, since the gate would refuse a whole batch for one that does not."""
     sources, faults = {}, {}
+    added = {name: "" for name, spec in specs.items() if spec.module}
     for name, spec in specs.items():
+        if name in added:
+            continue
         try:
             sources[name] = baseline(spec)
         except NoBaseline:
@@ -99,7 +102,7 @@ def _baselines(specs: dict[str, Problem], gate: Gate) -> dict[str, str]:
             faults[name] = f"its baseline is {report.verdict} {report.kind}"
     for name, fault in faults.items():
         logger.warning("No sample of %s counts as fast, since %s.", specs[name].key, fault)
-    return {name: text for name, text in sources.items() if name not in faults}
+    return added | {name: text for name, text in sources.items() if name not in faults}
 
 
 def _still_holds(result: Result, gate: Gate) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
+from operator import itemgetter
 
 from tfe_trl.spec.encoding import read_candidate
 from tfe_trl.spec.problem import Problem
@@ -20,7 +21,7 @@ _COSTS = ("lemma_hits", "lemmas_new", "lemma_saved_s", "seconds")
 class Rollout:
     source: str
     spec: Problem
-    baseline: str | None = None  # given to score by speed-up
+    baseline: str | None = None  # given to score by speed-up. An added task's is its own code, whatever this holds
     is_program: bool = False
 
     @property
@@ -52,15 +53,27 @@ class Score:
         return replace(self, report=Report(*excuse, cache_hit=self.report.cache_hit), configs=())
 
 
-def scored(reports: list[Report], rollout: Rollout, reward: float, latencies: Sequence[Latency] = ()) -> Score:
+def scored(
+    reports: list[Report],
+    rollout: Rollout,
+    reward: float,
+    latency: Latency | None = None,
+    latencies: Sequence[Latency | None] = (),
+) -> Score:
     """Told by the fastest config, if they were timed."""
     configs = tuple(zip_longest(reports, latencies))
-    fastest, latency = min(configs, key=lambda config: config[1].microseconds) if latencies else (None, None)
+    fastest = next(iter(winners(configs)), None)
     report = summary(reports, fastest)
     if report.launch:
         return Score(report, read_candidate(rollout.spec, report.launch["solution"]), reward, latency, configs)
     candidate = Candidate.plain(rollout.spec, rollout.source, report.config)
     return Score(report, candidate, reward, latency, configs if report.config else ())
+
+
+def winners(configs: Iterable[tuple[Report, Latency | None]]) -> list[Report]:
+    """The fastest config of each box that was timed."""
+    timed = sorted(((latency.microseconds, report) for report, latency in configs if latency), key=itemgetter(0))
+    return list({report.box: report for _, report in reversed(timed)}.values())
 
 
 def costs(scores: Iterable[Score]) -> dict[str, float]:

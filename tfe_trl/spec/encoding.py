@@ -13,7 +13,7 @@ from typing import Any
 from tfe_trl.errors import TfeError
 from tfe_trl.spec.fields import plain_name, real_number, record, sequence, whole_number
 from tfe_trl.spec.keys import Key
-from tfe_trl.spec.limits import MAX_PROGRAM_STEPS
+from tfe_trl.spec.limits import MAX_PROGRAM_STEPS, MAX_TIMING_SHAPES
 from tfe_trl.spec.module_encoding import module_data, read_module
 from tfe_trl.spec.problem import (
     KERNEL_NAME,
@@ -117,7 +117,7 @@ def _data(candidate: Candidate) -> dict[str, Any]:
         "key": spec.key,
         "family": spec.family,
         "parameters": list(launch.parameters),
-        "domains": {name: {"lo": d.lo, "hi": d.hi, "timing": d.timing} for name, d in spec.domains.items()},
+        "domains": {name: _dimension_data(d) for name, d in spec.domains.items()},
         "constexprs": dict(candidate.constexprs),
         "scalars": {name: str(value) for name, value in spec.scalars.items()},
         "sizes": {name: encode(size) for name, size in launch.sizes.items()},
@@ -135,6 +135,10 @@ def _data(candidate: Candidate) -> dict[str, Any]:
         **({"scratch": scratch} if scratch else {}),
         **({"module": module_data(spec.module)} if spec.module else {}),
     }
+
+
+def _dimension_data(d: Dimension) -> dict[str, Any]:
+    return {"lo": d.lo, "hi": d.hi, "timing": d.timing, **({"also_timed": list(d.also_timed)} if d.also_timed else {})}
 
 
 def _formula(output: Output, spec: Problem) -> dict[str, Any]:
@@ -172,6 +176,8 @@ def from_data(data: Any) -> Problem:
     module = read_module(data["module"], inputs, outputs) if is_added else None
     spec = Problem(key, family, inputs, outputs, scalars, constexprs, domains, launch, module)
     _check(Candidate.plain(spec))
+    if module and len(module.graphs) not in (0, len(spec.timing_shapes)):
+        raise ValueError("it must have one graph for each timing shape")
     return with_tiles_apart(spec)
 
 
@@ -242,10 +248,12 @@ def _named(data: dict[str, Any], field: str) -> dict[str, Any]:
 
 
 def _dimension(name: str, data: Any) -> Dimension:
-    data = record(data, name, "lo hi timing")
+    data = record({"also_timed": []} | data if isinstance(data, dict) else data, name, "lo hi timing also_timed")
     lo = whole_number(data["lo"], f"the least {name}", 1, INT32_MAX)
     hi = whole_number(data["hi"], f"the greatest {name}", lo, INT32_MAX)
-    return Dimension(lo, hi, whole_number(data["timing"], f"the timed {name}", lo, hi))
+    others = sequence(data["also_timed"], f"the other timed sizes of {name}", 0, MAX_TIMING_SHAPES - 1)
+    timing, *also_timed = (whole_number(size, f"the timed {name}", lo, hi) for size in (data["timing"], *others))
+    return Dimension(lo, hi, timing, tuple(also_timed))
 
 
 def _extent(data: Any, scope: Mapping[str, Sort]) -> Term:

@@ -8,13 +8,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfe_trl.spec.fields import record, sequence, whole_number
-from tfe_trl.spec.problem import Input, Module, Output, Plain, TensorRef
+from tfe_trl.spec.limits import MAX_TIMING_SHAPES
+from tfe_trl.spec.problem import Graph, Input, Module, Operation, Output, Plain, TensorRef
 from tfe_trl.terms import build as t
 from tfe_trl.terms.json_form import brief
 
 MAX_SOURCE = 50_000  # characters
 MAX_ITEMS = 256
 MAX_NESTING = 6
+MAX_OPERATIONS = 2048
+_FIELDS = "source constructor arguments parameters buffers returns library tf32 training graphs"
 _ARGUMENT, _DOTTED, _TEXT = r"[A-Za-z_]\w{0,99}", r"[\w.]{1,200}", r"[ -~]{0,200}"
 
 
@@ -29,7 +32,13 @@ def module_data(module: Module) -> dict[str, Any]:
         "library": list(module.library),
         "tf32": module.tf32,
         "training": module.training,
+        **({"graphs": list(map(_graph_data, module.graphs))} if module.graphs else {}),
     }
+
+
+def _graph_data(graph: Graph) -> dict[str, Any]:
+    operations = [[operation.name, _pairs(operation.arguments)] for operation in graph.operations]
+    return {"operations": operations, "outputs": list(map(_data, graph.outputs))}
 
 
 def _pairs(values: Mapping[str, Plain]) -> list[Any]:
@@ -53,7 +62,7 @@ def _data(value: Plain) -> Any:
 
 def read_module(data: Any, inputs: Mapping[str, Input], outputs: Mapping[str, Output]) -> Module:
     """The inverse of `module_data`. Raises ValueError."""
-    data = record(data, "a module", "source constructor arguments parameters buffers returns library tf32 training")
+    data = record({"graphs": []} | data if isinstance(data, dict) else data, "a module", _FIELDS)
     source = data["source"]
     if not isinstance(source, str) or len(source) > MAX_SOURCE or not re.sub(r"\s", "", source).isprintable():
         raise ValueError(f"a module's source must be printable text of at most {MAX_SOURCE} characters")
@@ -71,7 +80,19 @@ def read_module(data: Any, inputs: Mapping[str, Input], outputs: Mapping[str, Ou
     tf32, training = data["tf32"], data["training"]
     if not isinstance(tf32, bool) or not isinstance(training, bool | None):
         raise ValueError("tf32 and training must be true or false")
-    return Module(source, constructor, arguments, parameters, returns, buffers, library, tf32, training)
+    graphs = tuple(_graph(each, len(outputs)) for each in sequence(data["graphs"], "graphs", 0, MAX_TIMING_SHAPES))
+    return Module(source, constructor, arguments, parameters, returns, buffers, library, tf32, training, graphs)
+
+
+def _graph(data: Any, results: int) -> Graph:
+    """Only torch can tell whether its calls are sound, so that is checked where it is run."""
+    data = record(data, "a graph", "operations outputs")
+    calls = (sequence(x, "an operation", 2, 2) for x in sequence(data["operations"], "operations", 0, MAX_OPERATIONS))
+    operations = tuple(Operation(_text(name, _DOTTED), _named(named, _ARGUMENT, 0)) for name, named in calls)
+    outputs = tuple(x for x in _items(data["outputs"], 0) if isinstance(x, TensorRef))
+    if not len(outputs) == len(data["outputs"]) == results:
+        raise ValueError("a graph must give a tensor for each output")
+    return Graph(operations, outputs)
 
 
 def tensors_in(value: Plain) -> Iterator[TensorRef]:

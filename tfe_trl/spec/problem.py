@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cache
+from itertools import zip_longest
 from typing import TypeAlias, TypeVar
 
 from tfe_trl.spec import text
@@ -31,6 +32,11 @@ class Dimension:
     lo: int
     hi: int
     timing: int
+    also_timed: tuple[int, ...] = ()  # its size in each further timing shape. Past their end, it is `timing`
+
+    @property
+    def timings(self) -> tuple[int, ...]:
+        return self.timing, *self.also_timed
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,22 @@ Plain: TypeAlias = "bool | int | float | str | TensorRef | tuple[Plain, ...] | l
 
 
 @dataclass(frozen=True)
+class Operation:
+    """A call in a `Graph`. The result of number 3 is the tensor "_3", or else the tensors "_3_0", "_3_1" and so on."""
+
+    name: str  # in aten, with its overload
+    arguments: Mapping[str, Plain]  # by the names of its schema
+
+
+@dataclass(frozen=True)
+class Graph:
+    """What the PyTorch code of an added task asks of torch at one shape."""
+
+    operations: tuple[Operation, ...]
+    outputs: tuple[TensorRef, ...]  # in the order of the problem's
+
+
+@dataclass(frozen=True)
 class Module:
     """How the PyTorch code of an added task is built and called. Every input of the problem appears here once."""
 
@@ -130,6 +152,7 @@ class Module:
     library: tuple[str, ...] = ()  # the aten operations that an answer may leave to torch, or just EVERY_CALL
     tf32: bool = False  # whether the operands of dots and convolutions may be rounded to it
     training: bool | None = None  # the mode that it was traced in; None for a function, or where its layers differ
+    graphs: tuple[Graph, ...] = ()  # for each timing shape. Without them, the task cannot be timed
 
 
 @dataclass(frozen=True)
@@ -213,6 +236,20 @@ class Problem:
     @property
     def timing_shape(self) -> dict[str, int]:
         return {name: dimension.timing for name, dimension in self.domains.items()}
+
+    @property
+    def timing_shapes(self) -> list[dict[str, int]]:
+        """`timing_shape` is the first."""
+        rows = zip_longest(*(dimension.timings for dimension in self.domains.values()))
+        shapes = [{name: n or d.timing for (name, d), n in zip(self.domains.items(), row, strict=True)} for row in rows]
+        return shapes or [self.timing_shape]
+
+    def timed_at(self, place: int) -> Problem:
+        """The same, with only that one of `timing_shapes`."""
+        shape = self.timing_shapes[place]
+        domains = {name: Dimension(d.lo, d.hi, shape[name]) for name, d in self.domains.items()}
+        module = self.module and replace(self.module, graphs=self.module.graphs[place : place + 1])
+        return replace(self, domains=domains, module=module)
 
     def constants_of(self, launch: Launch) -> dict[str, int | float]:
         scalars = {name: float(value) for name, value in self.scalars.items()}

@@ -81,7 +81,8 @@ def describe(spec: Problem, form: str | None = None) -> str:
     is_program = form_of(spec, form) == PROGRAM
     lines.append(f"Tensors ({'on the GPU' if is_program else 'pointers'}; contiguous, row-major, 16-byte aligned):")
     lines += [_tensor(_called(name, spec), tensor) for name, tensor in spec.tensors.items()]
-    domains = ", ".join(f"{name} in {d.lo}..{d.hi} (timed at {d.timing})" for name, d in spec.domains.items())
+    timed = {name: " and ".join(str(shape[name]) for shape in spec.timing_shapes) for name in spec.domains}
+    domains = ", ".join(f"{name} in {d.lo}..{d.hi} (timed at {timed[name]})" for name, d in spec.domains.items())
     lines.append(f"Domain: {domains or 'these shapes only'}")
     return "\n".join([*lines, *(_program(spec) if is_program else _kernel(spec))])
 

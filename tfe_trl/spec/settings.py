@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tfe_trl.errors import TfeError
 from tfe_trl.spec.encoding import INT32_MAX
 from tfe_trl.spec.keys import choose
+from tfe_trl.spec.limits import MAX_TIMING_SHAPES
 from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.json_form import brief
 
@@ -23,7 +24,7 @@ NAME = r"[A-Za-z_0-9]{1,100}"  # of a dimension or a tensor
 
 _OTHER_NAMES = {other: short for short, name in PULL_DTYPES.items() for other in (name, DTYPES[name].torch)}
 _NUMBER = r"\s*([0-9]{1,12})\s*"
-_SPAN = re.compile(rf"{_NUMBER}(?:\.\.{_NUMBER})?(?:@{_NUMBER})?")
+_SPAN = re.compile(rf"{_NUMBER}(?:\.\.{_NUMBER})?((?:@\s*[0-9]{{1,12}}\s*)*)")
 _VALUE = r"\s*([-+]?[0-9][0-9_]{0,30}(?:\.[0-9]{1,30})?(?:[eE][-+]?[0-9]{1,2})?)\s*"
 _RANGE = re.compile(rf"{_VALUE}\.\.{_VALUE}")
 _LARGEST_VALUE = 10**18  # a spec holds 64-bit integers
@@ -31,27 +32,29 @@ _LARGEST_VALUE = 10**18  # a spec holds 64-bit integers
 
 @dataclass(frozen=True)
 class Span:
-    """The sizes lo..hi. Without `timing`, a task is timed at the one nearest to its default."""
+    """The sizes lo..hi. Without `timings`, a task is timed at the one nearest to its default."""
 
     lo: int
     hi: int
-    timing: int | None = None
+    timings: tuple[int, ...] = ()
 
     @classmethod
     def parse(cls, text: object) -> Span:
-        """From "1..8192", "1..8192@2048" or "8192". Raises ValueError."""
+        """From "1..8192", "1..8192@2048", "1..8192@2048@77" or "8192". Raises ValueError."""
         match = _SPAN.fullmatch(text) if isinstance(text, str) else None
         if match is None:
             raise ValueError(f"{brief(text)} is not a range such as 1..8192, or 1..8192@2048 to time at 2048")
-        span = cls(int(match[1]), int(match[2] or match[1]), None if match[3] is None else int(match[3]))
+        span = cls(int(match[1]), int(match[2] or match[1]), tuple(map(int, match[3].split("@")[1:])))
         if not 1 <= span.lo <= span.hi <= INT32_MAX:
             raise ValueError(f"the range {span} must rise, and lie within 1..{INT32_MAX}")
-        if span.timing is not None and not span.lo <= span.timing <= span.hi:
-            raise ValueError(f"the timed size {span.timing} is outside {span.lo}..{span.hi}")
+        for size in (size for size in span.timings if not span.lo <= size <= span.hi):
+            raise ValueError(f"the timed size {size} is outside {span.lo}..{span.hi}")
+        if len(span.timings) > MAX_TIMING_SHAPES:
+            raise ValueError(f"at most {MAX_TIMING_SHAPES} sizes can be timed")
         return span
 
     def __str__(self) -> str:
-        return f"{self.lo}..{self.hi}" + ("" if self.timing is None else f"@{self.timing}")
+        return f"{self.lo}..{self.hi}" + "".join(f"@{size}" for size in self.timings)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,29 @@ class Copy:
     offset: Term
     strides: tuple[Term, ...]  # in `source`, for each axis of `tensor`
     window: Window | None = None
+    is_implied: bool = False  # it models how a library call reads a view or writes in place, and is never run
+
+
+@dataclass(frozen=True)
+class View:
+    tensor: str
+    shape: tuple[Term, ...]
+    strides: tuple[Term, ...]
+    offset: Term
+
+
+Argument: TypeAlias = "bool | int | float | str | Term | View | tuple[Argument, ...] | None"
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A library call as the host code makes it."""
+
+    function: str  # "torch.NAME", "F.NAME" or "Tensor.NAME"
+    arguments: tuple[Argument, ...]
+    named: tuple[tuple[str, Argument], ...]
+    is_in_place: bool = False
+    gives_pair: bool = False  # of which the first is the result
 
 
 @dataclass(frozen=True)
@@ -40,6 +63,7 @@ class Call:
     tensor: str
     index: tuple[Term, ...]
     value: Term
+    written: Invocation
 
 
 TorchStep: TypeAlias = Fill | Copy | Call
@@ -64,6 +88,10 @@ class Solution:
     @property
     def steps(self) -> list[Solution | TorchStep]:
         return [*self.before, replace(self, before=(), after=()), *self.after]
+
+    @property
+    def launches(self) -> list[Solution]:
+        return [step for step in self.steps if isinstance(step, Solution)]
 
 
 @dataclass(frozen=True)
@@ -136,6 +164,9 @@ class Candidate:
     @property
     def timing_shape(self) -> dict[str, int]:
         return {name: dimension.timing for name, dimension in self.domains.items()}
+
+    def serves(self, shape: Shape) -> bool:
+        return all(lo <= shape[name] <= hi for name, (lo, hi) in self.solution.box.items())
 
     def bind(self, term: Term, shape: Shape | None = None) -> Term:
         """`term` with the constants and tiles, and the dimensions of `shape`, put in."""

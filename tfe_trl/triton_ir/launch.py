@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import triton
@@ -54,17 +54,25 @@ def compile_verified(candidate: Candidate, digest: str, shape: Shape) -> Any:
         return triton.compile(_CheckedSource(source, module), compiler.GPU, compiler.option_values(candidate.launch))
 
 
-def launcher(binary: Any, candidate: Candidate, shape: Shape, tensors: Mapping[str, Any]) -> Callable[[], None]:
-    """A call that launches `binary` on the current device and stream."""
-    values = {**tensors, **_sizes(candidate, shape), **candidate.constants}
-    arguments = [values[name] for name in candidate.launch.parameters]
-    run = binary[(*candidate.extents(candidate.launch.grid, shape), 1, 1)[:3]]
-    if not binary.metadata.global_scratch_size:
-        return lambda: run(*arguments)
+def compile_launches(candidate: Candidate, digests: str, shape: Shape) -> list[Any]:
+    """A binary for each of its launches, which has a word of `digests`."""
+    launches = zip(candidate.solution.launches, digests.split(), strict=True)
+    return [compile_verified(Candidate(candidate.problem, launch), digest, shape) for launch, digest in launches]
+
+
+def on_any_grid(binary: Any) -> Callable[..., None]:
+    """A launch on the current device and stream, as `host_code` calls it."""
     # The allocator is a context variable. Setting it in a context of our own leaves the caller's as it was.
     context = contextvars.copy_context()
     context.run(triton.set_allocator, _scratch_allocator())
-    return lambda: context.run(run, *arguments)
+    return lambda grid, sizes, *arguments: context.run(binary[(*grid, 1, 1)[:3]], *arguments)
+
+
+def launcher(binary: Any, candidate: Candidate, shape: Shape, tensors: Mapping[str, Any]) -> Callable[[], None]:
+    """A call that launches `binary` on these tensors."""
+    values = {**tensors, **_sizes(candidate, shape), **candidate.constants}
+    arguments = [values[name] for name in candidate.launch.parameters]
+    return partial(on_any_grid(binary), candidate.extents(candidate.launch.grid, shape), (), *arguments)
 
 
 def _scratch_allocator() -> Callable[[int, int, int | None], Any]:

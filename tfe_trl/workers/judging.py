@@ -125,7 +125,9 @@ def _verify(kernel: CleanKernel, cache: ResultsCache, lemmas: Lemmas, begin: Beg
 def _verify_steps(candidate: Candidate, job: Job) -> Report:
     """Its line is in the source of the step that its details name."""
     if job.level == "proof":
-        return Report(Kind.UNSUPPORTED, "Only a program of one step, a single launch, has a theorem yet.")
+        return Report(
+            Kind.UNSUPPORTED, "Only a program of one step, a single launch, has a theorem yet; use the quick level."
+        )
     steps: list[Translation | TorchStep] = []
     for step in candidate.solution.steps:
         try:
@@ -145,7 +147,8 @@ def _verify_steps(candidate: Candidate, job: Job) -> Report:
             cache.keep_outcome(identity, "quick", outcome)
     at_fault = [x for at, x in enumerate(steps) if at == outcome.details.get("step") and isinstance(x, Translation)]
     line = next((op.line for x in at_fault for op in x.program.walk() if op.position == outcome.position), None)
-    return replace(_report(outcome, line, cache_hit=cached is not None), identity=identity)
+    digest = " ".join(step.digest for step in steps if isinstance(step, Translation))
+    return replace(_report(outcome, line, cache_hit=cached is not None), digest=digest, identity=identity)
 
 
 def _name_of(launch: Translation) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfe_trl.answer.python_text import lines_of
+from tfe_trl.store.table import fingerprint
 from tfe_trl.verdicts import Kind, Verdict
 
 QUOTED_CHARACTERS = 160
@@ -24,7 +25,7 @@ class Report:
     holds_when: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
     text: str | None = None  # the cleaned source, once it has been read
-    digest: str | None = None  # of the TTIR, once it has been translated
+    digest: str | None = None  # of the TTIR, once it has been translated; of several launches, a word for each
     identity: str | None = None  # of the TTIR and the spec together
     certificate: str | None = None  # the path of a Lean file, if it is PROVED
     lemma_hits: int = 0
@@ -41,6 +42,16 @@ class Report:
     @property
     def verdict(self) -> Verdict:
         return self.kind.verdict
+
+    @property
+    def box(self) -> str:
+        """The condition on the shapes that it is about."""
+        return str(self.launch["when"]) if self.launch else "True"
+
+    @property
+    def choice(self) -> str:
+        """Names a program's box and configs, whichever Triton reads it."""
+        return fingerprint(self.box, *(self.launch["configs"] if self.launch else ()))[:16]
 
 
 LATE = Report(Kind.TIMEOUT, "The batch's deadline came before its verdict.")

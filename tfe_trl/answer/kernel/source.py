@@ -6,7 +6,7 @@ import ast
 import re
 import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tfe_trl.answer.kernel import autotune
 from tfe_trl.answer.kernel.functions import FunctionCleaner
@@ -16,7 +16,7 @@ from tfe_trl.answer.known_values import Constexpr, literal
 from tfe_trl.answer.python_text import line_pairs, quietly_parsed, with_plain_newlines
 from tfe_trl.spec import allowed, limits
 from tfe_trl.spec.problem import KERNEL_NAME
-from tfe_trl.spec.solution import Candidate
+from tfe_trl.spec.solution import Candidate, Solution
 from tfe_trl.spec.tuning import decorator_for
 
 _ENTRY = re.compile(rf"^(?=(?:@.*\n)+def {KERNEL_NAME}\()", re.MULTILINE)
@@ -68,6 +68,16 @@ def read_kernel(candidate: Candidate) -> CleanKernel:
     text = "\n\n\n".join(["\n\n".join(header), *definitions]) + "\n"
     pairs = map(line_pairs, ast.parse(text).body[-len(ordered) :], ordered)
     return CleanKernel(candidate, text, {new: old for lines in pairs for new, old in lines.items()}, configs)
+
+
+def cleaned(candidate: Candidate) -> Candidate:
+    """With the cleaned text as the source of each launch. Raises `KernelError`."""
+    before = (
+        cleaned(replace(candidate, solution=step)).solution if isinstance(step, Solution) else step
+        for step in candidate.solution.before
+    )
+    solution = replace(candidate.solution, source=read_kernel(candidate).text, before=tuple(before))
+    return replace(candidate, solution=solution)
 
 
 def annotated(text: str, annotation: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfe_trl.answer.binding.entry import job, scratch_name, scratch_of
 from tfe_trl.answer.binding.host_launch import HostLaunch, spelled
-from tfe_trl.answer.binding.places import Place, Refusal
+from tfe_trl.answer.binding.places import Place, Refusal, Unreadable
 from tfe_trl.answer.binding.shapes import Box, cover, unbounded
 from tfe_trl.answer.binding.tensors import Size, Storage, Tensor
 from tfe_trl.answer.program.calling import Caller
@@ -172,14 +172,28 @@ class _Planner:
         if isinstance(step, LibraryCall):
             names = list(map(self._name, step.operands))
             value = rewrite(unbounded(step.value), TermOp.READ, lambda x: t.read(names[int(x.name)], x.indices))
-            return solution.Call(target, step.index, value), f"{target} = {step.name}({', '.join(names)})"
+            assert step.written
+            arguments, named = self._argument((step.written.arguments, step.written.named))
+            written = replace(step.written, arguments=arguments, named=named)
+            return solution.Call(target, step.index, value, written), f"{target} = {step.name}({', '.join(names)})"
         window = tuple((_term(start), _term(extent)) for start, extent in step.window or ()) or None
         ends = (f"{spelled(start)}:{spelled(t.add(start, extent))}" for start, extent in window or ())
         part = f"{target}[{', '.join(ends)}]" if window else target
         if isinstance(step, Fill):
             return solution.Fill(target, step.value, window), f"{part}.fill_({spelled(step.value)})"
         source, strides = self._name(step.source), tuple(map(_term, step.source.strides or (0,)))
-        return solution.Copy(target, source, _term(step.source.offset), strides, window), f"{part}.copy_({source})"
+        copy = solution.Copy(target, source, _term(step.source.offset), strides, window, step.is_implied)
+        return copy, f"{part}.copy_({source})"
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            shape, strides = tuple(map(_term, value.shape)), tuple(map(_term, value.strides))
+            return solution.View(self._name(value), shape, strides, _term(value.offset))
+        if isinstance(value, tuple):
+            return tuple(map(self._argument, value))
+        if not isinstance(value, Term | int | float | str | None):
+            raise Unreadable("the library is given something that is no tensor, number or name")
+        return _term(value) if isinstance(value, Term) else value
 
     def _launch(self, step: KernelLaunch, config: str, launch: HostLaunch) -> PlannedStep:
         def named(value: Any) -> Any:

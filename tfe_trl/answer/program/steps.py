@@ -16,6 +16,7 @@ from tfe_trl.answer.binding.signature import Signature
 from tfe_trl.answer.binding.tensors import Storage, Tensor
 from tfe_trl.answer.program.views import Window
 from tfe_trl.spec import limits
+from tfe_trl.spec.solution import Invocation
 from tfe_trl.terms.term import Term
 from tfe_trl.verdicts import Kind
 
@@ -50,6 +51,7 @@ class Copy(_Step):
     target: Tensor
     place: Place
     window: Window | None = None
+    is_implied: bool = False  # by a library call
 
     @property
     def tensors(self) -> Iterable[Tensor]:
@@ -64,6 +66,7 @@ class LibraryCall(_Step):
     index: tuple[Term, ...]
     value: Term  # whose reads name the operands by number
     place: Place
+    written: Invocation | None = None  # once the whole call is read. Its views are still `Tensor`s
 
     @property
     def tensors(self) -> Iterable[Tensor]:

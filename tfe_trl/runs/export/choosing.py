@@ -1,4 +1,4 @@
-"""The fastest kernel of each task that Lean proves. The journal only says what to try, and in which order."""
+"""The fastest answer to each task that is proved afresh. The journal only says what to try, and in which order."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ from tfe_trl.answer.kernel.source import annotated
 from tfe_trl.errors import TfeError
 from tfe_trl.runs.journal.reader import Run
 from tfe_trl.runs.journal.records import Kernel, RecordedTask, task_name
+from tfe_trl.runs.scores import Rollout
 from tfe_trl.spec.encoding import dumps, loads
 from tfe_trl.spec.keys import Key
 from tfe_trl.spec.lock import Lock
 from tfe_trl.spec.lookup import find_node
 from tfe_trl.spec.problem import Problem
-from tfe_trl.spec.solution import Candidate
-from tfe_trl.workers import Report, verify_all
-from tfe_trl.workers.batch import heed_alarms
+from tfe_trl.workers import Report
+from tfe_trl.workers.batch import heed_alarms, verify_configs
+from tfe_trl.workers.report import summary
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Attempt(NamedTuple):
     kernel: Kernel
     source: str  # the very text that was judged, and whose lines the report cites
     report: Report
+    launches: Sequence[Report] = ()  # if it has passed: the config to export for each box
 
 
 def choices(run: Run, lock: Lock) -> list[Choice]:
@@ -52,17 +54,11 @@ def choices(run: Run, lock: Lock) -> list[Choice]:
     for task in sorted([*run.tasks, *_lost_tasks(run, lock)], key=lambda task: (task.key, -task.rollouts)):
         if task.task in kernels:
             try:
-                found.append(Choice(task.key, *_spec(task, lock, taken), _exportable(kernels[task.task])))
+                found.append(Choice(task.key, *_spec(task, lock, taken), kernels[task.task]))
                 taken.add(task.key)
             except TfeError as error:
                 found.append(Choice(task.key, objection=str(error)))
     return found
-
-
-def _exportable(kernels: list[Kernel]) -> list[Kernel]:
-    if plain := [kernel for kernel in kernels if not kernel.is_program]:
-        return plain
-    raise TfeError("Only whole programs passed, and those cannot be exported yet. The run keeps them.")
 
 
 def _lost_tasks(run: Run, lock: Lock) -> list[RecordedTask]:
@@ -90,29 +86,43 @@ def _spec(task: RecordedTask, lock: Lock, taken: set[str]) -> tuple[Problem, boo
 
 
 def prove(
-    batch: Sequence[Choice], scratch: Path, caches: Collection[Path], announce: Callable[[str, Kernel], None]
+    batch: Sequence[Choice],
+    level: str,
+    scratch: Path,
+    caches: Collection[Path],
+    announce: Callable[[str, Kernel], None],
 ) -> None:
-    """Try each task's kernels in turn until one is proved. Of `caches`, only the soundness alarms are believed."""
-    verify = partial(verify_all, level="proof", folder=scratch)
+    """Try each task's answers in turn until one is proved. Of `caches`, only the soundness alarms are believed."""
+    verify = partial(verify_configs, level=level, folder=scratch)
     while turn := [(c, c.spec, c.waiting.pop(0)) for c in batch if c.spec and c.waiting and not c.proved]:
         for choice, _, kernel in turn:
             announce(choice.key, kernel)
-        cleaned = verify([Candidate.plain(spec, kernel.text) for _, spec, kernel in turn])
+        cleaned = verify([Rollout(x.text, spec, is_program=x.is_program).to_verify for _, spec, x in turn])
         finalists = []
-        for (choice, spec, kernel), report in zip(turn, cleaned, strict=True):
-            if report.verdict == "PASS" and report.text:
-                finalists.append((choice, spec, kernel, annotated(report.text, spec.annotation)))
+        for (choice, spec, kernel), report in zip(turn, map(summary, cleaned), strict=True):
+            if report.verdict == "PASS":
+                source = kernel.text if kernel.is_program else annotated(str(report.text), spec.annotation)
+                finalists.append((choice, kernel, Rollout(source, spec, is_program=kernel.is_program)))
             else:
                 choice.passed_over.append(Attempt(kernel, kernel.text, report))
         # The file as it will be written. Unless it is another program, this is answered by the cache.
-        reports = verify([Candidate.plain(spec, source) for _, spec, _, source in finalists])
-        for (choice, _, kernel, source), report in zip(finalists, reports, strict=True):
+        every = verify([rollout.to_verify for _, _, rollout in finalists])
+        for (choice, kernel, rollout), reports in zip(finalists, every, strict=True):
             # Under another Triton a kernel has another identity than the one that its alarm was raised for.
-            for identity in (kernel.identity, report.identity):
-                report = reduce(heed_alarms, caches, replace(report, identity=identity))
-            if report.kind != "PROVED":
-                choice.passed_over.append(Attempt(kernel, source, report))
-            elif report.certificate is None:
+            recorded = [replace(reports[0], identity=identity) for identity in kernel.choices]
+            heeded = (reduce(heed_alarms, caches, report) for report in (*reports, *recorded))
+            if failure := next((report for report in heeded if report.verdict != "PASS"), None):
+                choice.passed_over.append(Attempt(kernel, rollout.source, failure))
+            elif level == "proof" and not all(report.certificate for report in reports):
                 raise TfeError(f"A certificate could not be saved in {scratch}; free some space, or set TMPDIR.")
             else:
-                choice.proved = Attempt(kernel, source, report)
+                choice.proved = Attempt(kernel, rollout.source, summary(reports), _fastest(kernel, reports))
+
+
+def _fastest(kernel: Kernel, reports: list[Report]) -> list[Report]:
+    """A box that was not timed gets its first config."""
+    chosen: dict[str, Report] = {}
+    for report in reports:
+        if report.box not in chosen or report.choice in kernel.choices.values():
+            chosen[report.box] = report
+    return list(chosen.values())

@@ -1,16 +1,19 @@
-"""The source of a task's launcher. It is made from the spec alone, whose names all start with a letter."""
+"""The source of a task's launcher. It is made from the spec and verified steps, whose names all start with a letter."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Sequence
 
-from tfe_trl.spec.solution import Candidate
+from tfe_trl.spec import host_code
+from tfe_trl.spec.calls import module_of
+from tfe_trl.spec.module_encoding import tensors_in
+from tfe_trl.spec.problem import Problem
+from tfe_trl.spec.solution import Call, Candidate
 from tfe_trl.terms.build import var
 from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.integers import linear_parts
-from tfe_trl.terms.printing import python_expression
 from tfe_trl.terms.targets import TARGET
-from tfe_trl.terms.term import Term
 
 _TEMPLATE = '''\
 """{key}
@@ -18,10 +21,14 @@ _TEMPLATE = '''\
 {formula}
 """
 
-from . import launching as _launching
-from .kernel import kernel as _kernel
+import torch as _torch
 
-_launch = _launching.Launcher(_kernel, "{triton_version}", num_warps={num_warps}, num_stages={num_stages})
+from . import launching as _launching
+{imports}
+
+_launches = [
+{launches}
+]
 
 
 def launch({parameters}):
@@ -33,51 +40,77 @@ def launch({parameters}):
 '''
 
 
-def launcher_source(candidate: Candidate, triton_version: str) -> str:
-    """For the launch that was proved."""
+def kernel_modules(boxes: Sequence[Candidate]) -> dict[str, str]:
+    """By its text, the name of each distinct kernel's module."""
+    sources = dict.fromkeys(launch.source for box in boxes for launch in box.solution.launches)
+    return {source: "kernel" if len(sources) == 1 else f"kernel_{n}" for n, source in enumerate(sources, 1)}
 
-    def written(terms: Iterable[Term]) -> str:
-        parts = [python_expression(candidate.bind(term)) for term in terms]
-        return f"({parts[0]},)" if len(parts) == 1 else f"({', '.join(parts)})"
 
-    inferred = {name: expression for name in candidate.domains if (expression := _inferred(candidate, name))}
-    body = [f"{name} = {expression}" for name, expression in inferred.items()]
-    body += [f'_launching.check_size("{name}", {name}, {d.lo}, {d.hi})' for name, d in candidate.domains.items()]
-    body += [
-        f'_launching.check_layout("{n}", {n}, "{DTYPES[x.dtype].torch}", {written(x.shape)})'
-        for n, x in candidate.inputs.items()
-    ]
-    body.append("if check_values:")
-    for name, tensor in candidate.inputs.items():
-        also = f", also={tensor.also}" if tensor.also else ""
-        body.append(f'    _launching.check_values("{name}", {name}, {tensor.lo}, {tensor.hi}{also})')
-    body.append(f"_device = _launching.common_gpu({', '.join(candidate.inputs)}, sm={TARGET.number})")
-    for name, made in candidate.tensors.items():
-        if name not in candidate.inputs:
-            body.append(f'{name} = _launching.empty("{DTYPES[made.dtype].torch}", {written(made.shape)}, _device)')
-    values = {name: repr(value) for name, value in candidate.constants.items()}
-    values |= {name: python_expression(candidate.bind(size)) for name, size in candidate.launch.sizes.items()}
-    arguments = ", ".join(values.get(name, name) for name in candidate.launch.parameters)
-    body.append(f"_grid, _sizes = {written(candidate.launch.grid)}, {written(candidate.launch.sizes.values())}")
-    body += [f"_launch(_device, _grid, _sizes, {arguments})", f"return {', '.join(candidate.outputs)}"]
-    given = [name for name in candidate.domains if name not in inferred]
+def launcher_source(boxes: Sequence[Candidate], triton_version: str) -> str:
+    """For the steps that were proved, in boxes that make up the domain."""
+    spec, modules = boxes[0].problem, kernel_modules(boxes)
+    inferred = {name: expression for name in spec.domains if (expression := _inferred(spec, name))}
+    body = [f"{name} = {expression}" for name, expression in inferred.items()] + _checks(spec)
+    launches: list[str] = []
+    for box in boxes:
+        lines = _steps(box, first=len(launches))
+        when = " and ".join(f"{lo} <= {name} <= {hi}" for name, (lo, hi) in box.solution.box.items())
+        body += lines if box is boxes[-1] else [f"if {when}:", *_indented(lines)]
+        for step in box.solution.launches:
+            options = f"num_warps={step.launch.num_warps}, num_stages={step.launch.num_stages}"
+            launches.append(f'_launching.Launcher(_{modules[step.source]}, "{triton_version}", {options}),')
+    given = [name for name in spec.domains if name not in inferred]
     return _TEMPLATE.format(
-        key=candidate.problem.key,
-        formula=candidate.problem.formula,
-        triton_version=triton_version,
-        num_warps=candidate.launch.num_warps,
-        num_stages=candidate.launch.num_stages,
-        parameters=", ".join([*candidate.inputs, "*", *given, "check_values=True"]),
-        results=" and ".join(candidate.outputs),
-        body="\n".join(f"    {line}" for line in body),
+        key=spec.key,
+        formula=spec.formula,
+        imports="\n".join(f"from .{name} import kernel as _{name}" for name in modules.values()),
+        launches="\n".join(_indented(launches)),
+        parameters=", ".join([*spec.inputs, "*", *given, "check_values=True"]),
+        results=" and ".join(spec.outputs),
+        body="\n".join(_indented(body)),
     )
 
 
-def _inferred(candidate: Candidate, dimension: str) -> str | None:
+def _indented(lines: list[str]) -> list[str]:
+    return [textwrap.indent(line, "    ") for line in lines]
+
+
+def _without_axes(spec: Problem) -> set[str]:
+    module = module_of(spec)
+    return {x.name for x in tensors_in([dict(module.arguments), dict(module.parameters), module.returns]) if x.is_0d}
+
+
+def _checks(spec: Problem) -> list[str]:
+    lines = [f'_launching.check_size("{name}", {name}, {d.lo}, {d.hi})' for name, d in spec.domains.items()]
+    for name, x in spec.inputs.items():
+        shape = host_code.written(Candidate.plain(spec), () if name in _without_axes(spec) else x.shape)
+        lines.append(f'_launching.check_layout("{name}", {name}, "{DTYPES[x.dtype].torch}", {shape})')
+    lines.append("if check_values:")
+    for name, x in spec.inputs.items():
+        also = f", also={x.also}" if x.also else ""
+        lines.append(f'    _launching.check_values("{name}", {name}, {x.lo}, {x.hi}{also})')
+    lines += [f"{name} = {name}.view(1)" for name in spec.inputs if name in _without_axes(spec)]
+    return [*lines, f"_device = _launching.common_gpu({', '.join(spec.inputs)}, sm={TARGET.number})"]
+
+
+def _steps(box: Candidate, first: int) -> list[str]:
+    unsized, lines = host_code.placeholders(box), []
+    for name, made in box.tensors.items():
+        if name not in box.inputs:
+            shape = "(0,)" if name in unsized else host_code.written(box, made.shape)
+            lines.append(f'{name} = _launching.empty("{DTYPES[made.dtype].torch}", {shape}, _device)')
+    steps = host_code.step_lines(box, first=first)
+    if any(isinstance(step, Call) for step in box.solution.steps):
+        steps = [f"with _launching.precision(allows_tf32={box.problem.allows_tf32}):", *_indented(steps)]
+    results = (f"{name}.view(())" if name in _without_axes(box.problem) else name for name in box.outputs)
+    return [*lines, *steps, f"return {', '.join(results)}"]
+
+
+def _inferred(spec: Problem, dimension: str) -> str | None:
     """From an input's extent of the form a · dimension + b. One that is not of that form fails the check of shapes."""
-    for name, tensor in candidate.inputs.items():
+    for name, tensor in spec.inputs.items():
         for axis, extent in enumerate(tensor.shape):
-            offset, parts = linear_parts(candidate.bind(extent))
+            offset, parts = linear_parts(spec.bind(extent))
             if list(parts) == [var(dimension)]:
                 (factor,) = parts.values()
                 size = f'_launching.extent("{name}", {name}, axis={axis}, rank={len(tensor.shape)})'

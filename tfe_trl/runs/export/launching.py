@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -34,7 +36,7 @@ def check_layout(name: str, tensor: torch.Tensor, dtype: str, shape: tuple[int, 
         raise ValueError(f"{name} requires a gradient, and the kernel has no backward pass; use torch.no_grad().")
 
 
-def check_values(name: str, tensor: torch.Tensor, lo: int, hi: int, also: tuple[int, ...] = ()) -> None:
+def check_values(name: str, tensor: torch.Tensor, lo: float, hi: float, also: tuple[int, ...] = ()) -> None:
     for special in also:
         tensor = tensor.masked_fill(tensor == special, lo)
     least, greatest = torch.stack(tensor.aminmax()).tolist()
@@ -56,12 +58,27 @@ def empty(dtype: str, shape: tuple[int, ...], device: torch.device) -> torch.Ten
     return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
 
 
+@contextmanager
+def precision(allows_tf32: bool) -> Iterator[None]:
+    """For library calls. By default cuDNN rounds to tf32 and cuBLAS does not. Here the task decides for both."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "tf32" if allows_tf32 else "ieee"
+        with torch.autocast("cuda", enabled=False):
+            yield
+    finally:
+        for backend, setting in zip(backends, before, strict=True):
+            backend.fp32_precision = setting
+
+
 class Launcher:
     def __init__(self, kernel: Any, triton_version: str, num_warps: int, num_stages: int) -> None:
         if triton.__version__.partition("+")[0] != triton_version:
             warnings.warn(
                 f"This kernel was proved as Triton {triton_version} reads it, and this is Triton {triton.__version__}. "
-                "Run `tfe-trl verify kernel.py --level proof` to prove it here.",
+                "Run `tfe-trl verify` on its kernel.py or program.txt to prove it here.",
                 stacklevel=2,
             )
         self._for_any_size = kernel.fn if isinstance(kernel, triton.runtime.Autotuner) else kernel
@@ -71,7 +88,9 @@ class Launcher:
         self._options = {"num_warps": num_warps, "num_stages": num_stages}
         self._options |= {"sanitize_overflow": False, "debug": False, "enable_fp_fusion": True}
 
-    def __call__(self, device: torch.device, grid: tuple[int, ...], sizes: tuple[int, ...], *arguments: Any) -> Any:
+    def __call__(self, grid: tuple[int, ...], sizes: tuple[int, ...], *arguments: Any) -> Any:
+        device = next(x.device for x in arguments if isinstance(x, torch.Tensor))
+
         def run() -> Any:
             triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device=device))  # for descriptors
             kernel = self._for_any_size if 1 in sizes else self._for_larger_sizes

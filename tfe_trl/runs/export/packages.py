@@ -14,13 +14,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from tfe_trl.answer.kernel.source import cleaned
 from tfe_trl.certify.library import find_library
 from tfe_trl.errors import TfeError
 from tfe_trl.project import LOCK_NAME
 from tfe_trl.runs.export.choosing import Attempt, Choice, prove
 from tfe_trl.runs.export.importing import rival_of
-from tfe_trl.runs.export.launcher import launcher_source
+from tfe_trl.runs.export.launcher import kernel_modules, launcher_source
 from tfe_trl.runs.journal.records import Kernel
+from tfe_trl.spec.encoding import read_candidate
 from tfe_trl.spec.keys import Key
 from tfe_trl.spec.lock import Node, Release, read_lock, render
 from tfe_trl.spec.problem import Problem
@@ -30,7 +32,7 @@ from tfe_trl.store.table import fingerprint
 from tfe_trl.writing import is_draft, write_with_folders
 
 FORMAT = 1
-MANIFEST, CERTIFICATES, PASSED_OVER = "export.json", "certificates", "passed-over"
+MANIFEST, CERTIFICATES, PASSED_OVER, PROGRAM = "export.json", "certificates", "passed-over", "program.txt"
 TASKS_AT_ONCE = 32
 _UNFINISHED = ".unfinished"  # holds each package until the manifest names it
 _NAME_CHARACTERS = 120
@@ -42,9 +44,12 @@ Entry = dict[str, Any]  # what the manifest says about one task
 class Export:
     """The manifest comes first and each package appears in one step, so wherever this stops, it can be taken up."""
 
-    def __init__(self, folder: Path, run_name: str, caches: Collection[Path]) -> None:
-        self.folder, self._run_name, self._caches = folder, run_name, caches
-        self._library = find_library()
+    def __init__(self, folder: Path, run_name: str, caches: Collection[Path], level: str = "proof") -> None:
+        if level not in ("quick", "proof"):
+            raise TfeError(f"There is no level {level!r}; use quick or proof.")
+        self.folder, self._run_name, self._caches, self._level = folder, run_name, caches, level
+        self._library = find_library() if level == "proof" else None
+        self._lean = self._library.toolchain.version if self._library else None
         is_new = not folder.exists() or (folder.is_dir() and all(map(is_draft, folder.iterdir())))
         self._entries = [] if is_new else self._earlier_entries()
 
@@ -65,7 +70,7 @@ class Export:
         with TemporaryDirectory(prefix="tfe-export-") as scratch:
             for start in range(0, len(choices), TASKS_AT_ONCE):
                 batch = choices[start : start + TASKS_AT_ONCE]
-                prove(batch, Path(scratch), self._caches, announce)
+                prove(batch, self._level, Path(scratch), self._caches, announce)
                 yield from zip(batch, self._write_batch(batch), strict=True)
 
     def _earlier_entries(self) -> list[Entry]:
@@ -76,13 +81,14 @@ class Export:
             if written > FORMAT:
                 raise self._refusal(f"holds an export of format {written}, which needs a later tfe-trl")
             kept = {e["key"]: e for e in entries if e["package"] and (self.folder / e["package"]).is_dir()}
+            self._lean = self._lean or manifest["lean"]
             refused = [entry for entry in entries if entry["key"] and not entry["package"]]
         except (OSError, ValueError, LookupError, TypeError):
             raise self._refusal("is not an empty folder") from None
         if run != self._run_name and kept:
             raise self._refusal(f"is not an empty folder, and holds kernels of run {run}")
         for key, entry in kept.items():
-            if any(alarms.is_raised(cache, entry.get("identity", "")) for cache in self._caches):
+            if any(alarms.is_raised(cache, x) for cache in self._caches for x in entry.get("identity", "").split()):
                 raise self._refusal(f"holds a kernel for {key} that has since raised a soundness alarm")
         return [*kept.values(), *refused] if run == self._run_name else []
 
@@ -100,9 +106,10 @@ class Export:
                 name = next(name for name in _package_names(choice.key) if name not in specs and self._is_free(name))
                 specs[name] = choice.spec
                 _write(unfinished / name, _package(choice.spec, choice.proved))
-                entry |= {"package": name} | _write_certificate(self.folder, choice.spec, choice.proved)
+                entry |= {"package": name, "level": self._level} | _write_certificates(self.folder, choice.proved)
+                entry |= _config(choice.spec, choice.proved)
         if specs:
-            _write(self.folder / CERTIFICATES, self._library.sources)
+            _write(self.folder / CERTIFICATES, self._library.sources if self._library else {})
             _add_to_lock(self.folder / LOCK_NAME, specs.values())
         self._entries += entries
         self._write_manifest()
@@ -115,8 +122,8 @@ class Export:
         return not os.path.lexists(self.folder / name) and not rival_of(name, self.folder.absolute())
 
     def _write_manifest(self) -> None:
-        lean, tasks = self._library.toolchain.version, sorted(self._entries, key=lambda entry: entry["key"])
-        manifest = {"format": FORMAT, "run": self._run_name, "lean": lean, "tasks": tasks}
+        tasks = sorted(self._entries, key=lambda entry: entry["key"])
+        manifest = {"format": FORMAT, "run": self._run_name, "lean": self._lean, "tasks": tasks}
         _write(self.folder, {MANIFEST: json.dumps(manifest, indent=1)})
 
 
@@ -133,28 +140,42 @@ def _triton_version() -> str:
 
 
 def _package(spec: Problem, proved: Attempt) -> dict[str, str]:
+    """A program's own Python must never run, so it is no .py."""
+    boxes = [
+        cleaned(read_candidate(spec, x.launch["solution"]))
+        if x.launch
+        else Candidate.plain(spec, proved.source, x.config)
+        for x in proved.launches
+    ]
     return {
-        "kernel.py": proved.source,
+        **{f"{name}.py": source for source, name in kernel_modules(boxes).items()},
+        **({PROGRAM: proved.source} if proved.kernel.is_program else {}),
         "launching.py": Path(__file__).with_name("launching.py").read_text(encoding="utf-8"),
-        "__init__.py": launcher_source(Candidate.plain(spec, proved.source, proved.report.config), _triton_version()),
+        "__init__.py": launcher_source(boxes, _triton_version()),
     }
 
 
-def _write_certificate(folder: Path, spec: Problem, proved: Attempt) -> Entry:
-    assert proved.report.certificate
-    certificate = Path(proved.report.certificate)
-    _write(folder / CERTIFICATES, {certificate.name: certificate.read_text(encoding="utf-8")})
+def _write_certificates(folder: Path, proved: Attempt) -> Entry:
+    files = [Path(report.certificate) for report in proved.launches if report.certificate]
+    _write(folder / CERTIFICATES, {file.name: file.read_text(encoding="utf-8") for file in files})
+    names = [f"{CERTIFICATES}/{file.name}" for file in files]
     return _recorded(proved.kernel) | {
-        "certificate": f"{CERTIFICATES}/{certificate.name}",
-        "config": spec.offered.configured(proved.report.config).config,
+        "certificate": next(iter(names), None),
+        **({"certificates": names} if len(names) > 1 else {}),
         "triton": _triton_version(),
-        "identity": proved.report.identity,
+        "identity": " ".join(str(report.identity) for report in proved.launches),
     }
+
+
+def _config(spec: Problem, proved: Attempt) -> Entry:
+    if proved.kernel.is_program:
+        return {"config": None, "launches": {x.box: x.launch["call"] for x in proved.launches if x.launch}}
+    return {"config": spec.offered.configured(proved.report.config).config}
 
 
 def _entry(folder: Path, choice: Choice) -> Entry:
     passed_over = []
-    for kernel, source, report in choice.passed_over:
+    for kernel, source, report, _ in choice.passed_over:
         name = None
         if _CITES_A_LINE.search(report.message):  # the text is in no file yet. It is not vouched for, so it is no .py
             name = f"{PASSED_OVER}/{next(_package_names(choice.key))}_{fingerprint(source)[:8]}.txt"

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from tfe_trl.answer.python_text import lines_of
 from tfe_trl.runs.journal.records import OF_PROGRAM, task_name
-from tfe_trl.runs.scores import Rollout, Score, costs
+from tfe_trl.runs.scores import Rollout, Score, costs, winners
 from tfe_trl.spec.encoding import dumps
 from tfe_trl.spec.problem import Problem
 
@@ -116,7 +116,8 @@ def _add_kernel(database: sqlite3.Connection, step: int, task: str, rollout: Rol
         )
     identity, text = score.report.identity, score.report.text
     if rollout.is_program:  # its kernel's text would lose the launch
-        identity, text = f"{OF_PROGRAM}{identity}", _storable(rollout.source)
+        fastest = (f"{each.identity}:{each.choice}" for each in winners(score.configs) or [score.report])
+        identity, text = OF_PROGRAM + " ".join(sorted(fastest)), _storable(rollout.source)
     # A perf function sees the source, and may give two sources of one kernel two latencies.
     database.execute(
         """INSERT INTO kernels VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET

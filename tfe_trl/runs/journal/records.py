@@ -102,6 +102,11 @@ class Kernel(NamedTuple):
     def is_program(self) -> bool:
         return self.identity.startswith(OF_PROGRAM)
 
+    @property
+    def choices(self) -> dict[str, str]:
+        """By its identity, the `choice` of a program's fastest config in each box that was timed."""
+        return dict(word.partition(":")[::2] for word in self.identity.removeprefix(OF_PROGRAM).split())
+
     def rank(self) -> tuple[float, int]:
         return self.latency_us or 0, -self.step
 

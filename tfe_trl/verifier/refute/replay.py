@@ -1,11 +1,14 @@
 """The body of every counterexample script. It is copied as text, and is never imported by the verifier."""
 
 import importlib.util
+import math
 import os
 import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import triton
@@ -18,16 +21,17 @@ MOST_GUARD_BYTES = 1 << 33
 SECONDS = 300
 
 
-def load_kernel(source: str, folder: str) -> object:
+def load_launch(source: str, options: dict, folder: str) -> Callable[..., object]:
     """Triton reads a kernel's source from its file."""
-    path = os.path.join(folder, "counterexample_kernel.py")
+    name = f"counterexample_kernel_{len(os.listdir(folder))}"
+    path = os.path.join(folder, f"{name}.py")
     with open(path, "w", encoding="utf-8") as file:
         file.write(source)
-    found = importlib.util.spec_from_file_location("counterexample_kernel", path)
+    found = importlib.util.spec_from_file_location(name, path)
     assert found is not None and found.loader is not None
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
     found.loader.exec_module(module)
-    return module.kernel
+    return lambda grid, sizes, *arguments: module.kernel[grid](*arguments, **options)
 
 
 class Guarded:
@@ -35,7 +39,7 @@ class Guarded:
 
     def __init__(self, name: str, case: dict, device: str) -> None:
         self.name, self.case, self.facts = name, case, case["tensors"][name]
-        dtype, size = getattr(torch, self.facts["dtype"]), self.facts["size"] * self.facts["width"]
+        dtype, size = getattr(torch, self.facts["dtype"]), math.prod(self.facts["shape"]) * self.facts["width"]
         stray = case["offset"] * self.facts["width"] if case["tensor"] == name else 0
         front, back = (
             GUARD_BYTES + min(max(past, 0), MOST_GUARD_BYTES) // 512 * 512 for past in (-stray, stray - size)
@@ -60,10 +64,10 @@ class Guarded:
         return all(int(band.min()) == fill == int(band.max()) for band in self.bands)
 
 
-def look_for_fault(kernel: object, case: dict, device: str) -> str | None:
+def look_for_fault(run: Callable[..., object], case: dict, device: str) -> str | None:
     """What went wrong on the device, if anything did."""
     tensors = {name: Guarded(name, case, device) for name in case["tensors"]}
-    arguments = [tensors[name].data if name in tensors else case["numbers"][name] for name in case["parameters"]]
+    shaped = {name: tensor.data.view(tensor.facts["shape"]) for name, tensor in tensors.items()}
     outputs = [tensors[name] for name in case["outputs"]]
     fault, earlier, untouched = case["fault"], None, True
     for fill in FILLS:
@@ -71,7 +75,7 @@ def look_for_fault(kernel: object, case: dict, device: str) -> str | None:
             tensor.reset(fill)
         watched = tensors[case["tensor"]].data if case["tensor"] else None
         before = watched.clone() if watched is not None and fault == "input_written" else None
-        kernel[tuple(case["grid"])](*arguments, **case["options"])  # type: ignore[index]
+        run(**shaped, **case["shape"])
         if device == "cuda":
             torch.cuda.synchronize()
         for tensor in tensors.values():
@@ -93,16 +97,18 @@ def look_for_fault(kernel: object, case: dict, device: str) -> str | None:
     return f"{case['label']} was never written." if fault == "unwritten" and untouched else None
 
 
-def main(source: str, case: dict) -> int:
+def main(sources: list[str], steps: Callable[..., object], case: dict) -> int:
     """1 if the fault showed, 0 if it did not, and 2 if the kernel could not be run."""
     device = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
     watchdog = threading.Timer(SECONDS, os._exit, [2])
     watchdog.daemon = True
     watchdog.start()
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device=device))  # for descriptors
+    torch.backends.cudnn.allow_tf32 = False
     with tempfile.TemporaryDirectory() as folder:
         try:
-            shown = look_for_fault(load_kernel(source, folder), case, device)
+            launches = [load_launch(*launch, folder) for launch in zip(sources, case["options"], strict=True)]
+            shown = look_for_fault(partial(steps, torch, launches), case, device)
         except Exception as error:
             if "illegal memory access" not in str(error) and "misaligned address" not in str(error):
                 traceback.print_exc()

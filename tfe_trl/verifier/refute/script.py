@@ -8,12 +8,13 @@ from pprint import pformat
 from typing import Any
 
 from tfe_trl.answer.kernel.autotune import without_autotune
+from tfe_trl.spec.host_code import FUNCTION_NAME, function_source
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.verifier.refute.faults import Breach
 from tfe_trl.verifier.refute.instance import Instance, Recipe, limits
 
-_HEADER = '''"""Rebuilds a counterexample's inputs and runs the kernel on a GPU. Needs torch, triton and numpy.
+_HEADER = '''"""Rebuilds a counterexample's inputs and runs the kernels on a GPU. Needs torch, triton and numpy.
 
 Exits with 1 if the fault shows, 0 if it does not, and 2 if the kernel cannot be run.
 """
@@ -24,13 +25,14 @@ raise SystemExit(2)
 
 
 def counterexample_script(candidate: Candidate, counterexample: Mapping[str, Any]) -> str:
-    """For a candidate whose source is cleaned."""
+    """For a candidate whose sources are cleaned."""
     candidate = candidate.configured(counterexample.get("config"))
     case = pformat(_case(candidate, counterexample), width=120, sort_dicts=False)
-    data = f"KERNEL = {_string_literal(without_autotune(candidate.solution.source))}\n\nCASE = {case}\n"
+    sources = "".join(f"{_string_literal(without_autotune(x.source))},\n" for x in candidate.solution.launches)
+    data = f"KERNELS = [\n{sources}]\n\nCASE = {case}\n\n\n{function_source(candidate, keeps_buffers=True)}\n"
     if counterexample["fault"] in (Breach.ENDLESS, Breach.TOO_MUCH_WORK):
         return "\n".join([_HEADER, data, _REFUSAL])
-    ending = '\nif __name__ == "__main__":\n    sys.exit(main(KERNEL, CASE))\n'
+    ending = f'\nif __name__ == "__main__":\n    sys.exit(main(KERNELS, {FUNCTION_NAME}, CASE))\n'
     return "\n".join([_HEADER, data, _body("draws.py"), _body("replay.py"), ending])
 
 
@@ -38,7 +40,7 @@ def _case(candidate: Candidate, counterexample: Mapping[str, Any]) -> dict[str, 
     instance, name = Instance(candidate, counterexample["shape"]), counterexample["tensor"]
     offset = int(instance.tensors[name].flatten(tuple(counterexample["index"]))) if name else None
     tensors: dict[str, dict[str, Any]] = {
-        tensor.name: {"dtype": DTYPES[tensor.dtype].torch, "width": tensor.width, "size": tensor.size}
+        tensor.name: {"dtype": DTYPES[tensor.dtype].torch, "width": tensor.width, "shape": tuple(tensor.shape)}
         for tensor in instance.slots
     }
     for input_name, tensor in candidate.inputs.items():
@@ -56,10 +58,9 @@ def _case(candidate: Candidate, counterexample: Mapping[str, Any]) -> dict[str, 
         "tolerance": 1e300 if isinstance(tolerance, str) else tolerance,
         "tensors": tensors,
         "outputs": list(candidate.outputs),
-        "parameters": candidate.launch.parameters,
-        "numbers": instance.sizes | candidate.constants,
-        "grid": instance.grid,
-        "options": {"num_warps": candidate.launch.num_warps, "num_stages": candidate.launch.num_stages},
+        "options": [
+            {"num_warps": x.launch.num_warps, "num_stages": x.launch.num_stages} for x in candidate.solution.launches
+        ],
     }
 
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfe_trl.answer.program.library import norms, pointwise, products, reductions, windows
 from tfe_trl.answer.program.library.call import Call, Copying, Functions
-from tfe_trl.answer.program.steps import Stage, Trace
+from tfe_trl.answer.program.steps import Copy, LibraryCall, Stage, Trace
+from tfe_trl.answer.program.values import Extremes
 from tfe_trl.spec.problem import EVERY_CALL
+from tfe_trl.spec.solution import Invocation
 
 OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow", ast.MatMult: "matmul"}
 _FUNCTIONS = pointwise.FUNCTIONS | products.FUNCTIONS | reductions.FUNCTIONS | windows.FUNCTIONS | norms.FUNCTIONS
@@ -52,4 +55,14 @@ def library_call(
     name = path.rpartition(".")[2]
     if name not in trace.library and not _is_allowed(name.removesuffix("_"), trace.library):
         raise trace.computing(spelling, is_known=True)
-    return Call(name, trace, torch).applied(MODELLED[path], arguments, named)
+    first = len(trace.steps)
+    result = Call(name, trace, torch).applied(MODELLED[path], arguments, named)
+    (call,) = (step for step in trace.steps[first:] if isinstance(step, LibraryCall))
+    gives_pair = isinstance(result, Extremes)
+    is_in_place = not gives_pair and result.storage is not call.target.storage
+    written = Invocation(path, tuple(arguments), tuple(named.items()), is_in_place, gives_pair)
+    trace.steps[first:] = (
+        replace(step, is_implied=True) if isinstance(step, Copy) else replace(call, written=written)
+        for step in trace.steps[first:]
+    )
+    return result
