@@ -84,7 +84,7 @@ def get_ranges():
     write(project / "task.py", more=more)
     assert command("add", "task.py", "--name", "mine")[0] == 0
     shown = command("show", "mine:task")[1]
-    assert all(part in shown for part in ("M in 1..1048576 (timed at 131072)", "-0.5..0.5", "range(65536)"))
+    assert all(part in shown for part in ("M in 1..1048576 (timed at 131072 and 81921)", "-0.5..0.5", "range(65536)"))
     assert "mine@1.0:task  matmul  hard\n  added; tasks: 1" in command("tasks")[1]
 
 
