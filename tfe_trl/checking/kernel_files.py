@@ -13,8 +13,10 @@ from tfe_trl.answer.binding.modules import Module, read_source
 from tfe_trl.answer.binding.places import Mistake
 from tfe_trl.answer.binding.plain import doubt
 from tfe_trl.answer.binding.plan import Plan, plan
+from tfe_trl.answer.launcher.calling import Launcher, LauncherPlan, plan_launcher
 from tfe_trl.answer.program.recognising import annotated_key, is_program
 from tfe_trl.checking.launch_verdicts import candidates, judge
+from tfe_trl.checking.launchers import verify_launcher
 from tfe_trl.errors import TfeError
 from tfe_trl.gym import StepResult
 from tfe_trl.reward.gate import Gate
@@ -46,7 +48,7 @@ class _Plain:
     module: Module | None  # unless it is not Python
 
 
-_Kernel = _Plain | Plan | WholeProgram
+_Kernel = _Plain | Plan | WholeProgram | LauncherPlan
 
 
 def verify(
@@ -58,6 +60,8 @@ def verify(
     grid: str | None = None,
     args: str | None = None,
     form: str | None = None,
+    launcher: str | None = None,
+    returns: str | None = None,
 ) -> StepResult:
     """What `tfe-trl verify` finds in a file or in source text, which is never run. No run is recorded.
 
@@ -69,7 +73,7 @@ def verify(
     if not isinstance(source, str | os.PathLike):
         raise TfeError(f"tfe.verify takes source text or a path, not {type(source).__name__}.")
     is_text = isinstance(source, str) and ("\n" in source or not (source.endswith(".py") or os.path.isfile(source)))
-    options = Options(None, kernel, grid, args)
+    options = Options(None, kernel, grid, args, launcher, returns)
     (found,) = check_files([str(source) if is_text else Path(source)], key, options, level, logger.warning, form)
     if isinstance(found, TfeError):
         raise found
@@ -86,6 +90,7 @@ def check_files(
 ) -> list[list[Checked] | TfeError]:
     """For each path or source text, its kernels in order, or the mistake in it. All are verified in one batch."""
     check_form(form)
+    _check_options(options, key, form)
     folder, task = Gate(level, 0.0, None).folder, None if key is None else resolve(key)
     found: list[list[_Kernel] | TfeError] = []
     for file in files:
@@ -95,7 +100,16 @@ def check_files(
             found.append(error)
     batch = [job for kernels in found if isinstance(kernels, list) for each in kernels for job in _jobs(each)]
     reports = iter(verify_configs(batch, level=level, folder=folder))
-    return [[_checked(each, reports, level) for each in file] if isinstance(file, list) else file for file in found]
+    return [[_checked(x, reports, level, folder) for x in file] if isinstance(file, list) else file for file in found]
+
+
+def _check_options(options: Options, key: str | Problem | None, form: str | None) -> None:
+    if options.launcher is None and options.returns is not None:
+        raise TfeError("--returns names the results of a launcher, so it needs --launcher.")
+    if options.launcher is not None and (options.kernel, options.grid, form) != (None, None, None):
+        raise TfeError("A launcher makes its own launch, so it takes no --kernel, --grid or --form.")
+    if options.launcher is not None and key is None:
+        raise TfeError("A launcher names no task; give --key.")
 
 
 def gravest(checked: Sequence[Checked]) -> Checked:
@@ -115,9 +129,12 @@ def _kernels(
     try:
         module = Module(path, source)
     except ValueError as error:
-        if options.bind or task is None:
+        if options.bind or options.launcher is not None or task is None:
             raise TfeError(f"{path} is not valid Python: {error}.") from None
         return [WholeProgram(task, source) if form_of(task, form) == PROGRAM else _Plain(task, source, None)]
+    if options.launcher is not None and task:
+        name = options.launcher.removesuffix(".apply").removesuffix(".forward")
+        return [plan_launcher(Launcher(module, name, options.args, options.returns), task)]
     if program := _program(module, source, task, options, form):
         return [program]
     for stray in strays(module) if options == Options() else ():
@@ -160,13 +177,21 @@ def _annotated_task(binding: Binding) -> Problem:
 
 
 def _jobs(kernel: _Kernel) -> Sequence[Candidate | WholeProgram]:
+    if isinstance(kernel, LauncherPlan):  # which launches are verified depends on how the first turn out
+        return []
     if isinstance(kernel, WholeProgram):
         return [kernel]
     return candidates(kernel) if isinstance(kernel, Plan) else [Candidate.plain(kernel.spec, kernel.source)]
 
 
-def _checked(kernel: _Kernel, reports: Iterator[list[Report]], level: str) -> Checked:
+def _checked(kernel: _Kernel, reports: Iterator[list[Report]], level: str, folder: Path | None) -> Checked:
     """Takes the reports on the kernel's `_jobs`."""
+    if isinstance(kernel, LauncherPlan):
+        launches = verify_launcher(kernel, level, folder)
+        score = scored(launches, Rollout("", kernel.task, is_program=True), float(summary(launches).verdict == "PASS"))
+        result = StepResult.of(score, level)
+        result.raw.update(call=kernel.call)
+        return Checked(kernel.call.partition("(")[0], result, score.candidate)
     if isinstance(kernel, Plan):
         score, binding = judge(kernel, map(summary, reports))
         result, name = StepResult.of(score, level), kernel.binding.name

@@ -34,11 +34,14 @@ def verify(
     grid: Annotated[str | None, typer.Option(help="Its grid, such as '(M,)'. Default: the task's.")] = None,
     args: Annotated[str | None, typer.Option(help="Its arguments, such as 'X, X.stride(0), Y, BLOCK=512'.")] = None,
     form: Annotated[str | None, typer.Option(help="kernel or program. Default: as the task and the file show.")] = None,
+    launcher: Annotated[str | None, typer.Option(help="A library's function to check, with all it launches.")] = None,
+    returns: Annotated[str | None, typer.Option(help="Which of its results are outputs, such as 'Y, _'.")] = None,
 ) -> None:
     """Verify kernels. Exits with 2 for any mistake, else 1 if one is FAILED, 3 if one is UNKNOWN, and 0 for PASS."""
     if script is not None:
         _check_replaceable(script)
-    results = check_files(files, key or None, Options(None, kernel, grid, args), level, _warn, form)
+    options = Options(None, kernel, grid, args, launcher, returns)
+    results = check_files(files, key or None, options, level, _warn, form)
     if len(files) == 1 and isinstance(results[0], TfeError):
         raise results[0]
     found = dict(zip(map(str, files), results, strict=True))
@@ -88,6 +91,8 @@ def _described(checked: Checked, prefix: str, is_named: bool) -> str:
     lines += [f"Certificate: {launch['certificate']}" for launch in launches if launch["certificate"]]
     if binding and binding["launch"]:
         lines += _table("Binding", _binding_facts(binding))
+    if "call" in raw:
+        lines += ["", "Call", f"  {raw['call']}"]
     if "launches" in raw:
         lines += ["", "Steps", *map(_launch_line, raw["launches"])]
     if raw["counterexample"] is not None:

@@ -56,6 +56,8 @@ class Options:
     kernel: str | None = None
     grid: str | None = None
     args: str | None = None
+    launcher: str | None = None
+    returns: str | None = None
 
     @property
     def bind(self) -> bool:
@@ -77,7 +79,7 @@ def bindings(module: Module, options: Options) -> list[Binding]:
     if options.grid is not None:
         chosen = [replace(binding, grid=_given(options.grid, "--grid")) for binding in chosen]
     if options.args is not None:
-        chosen = [replace(binding, arguments=_call_arguments(options.args, "--args")) for binding in chosen]
+        chosen = [replace(binding, arguments=call_arguments(options.args, "--args")) for binding in chosen]
     return chosen
 
 
@@ -177,7 +179,7 @@ def _grid(value: Any, place: Place) -> Given:
 def _arguments(value: Any, node: ast.expr, module: Module) -> Arguments:
     place = module.place(node.lineno)
     if isinstance(value, str):
-        return _call_arguments(value, place, module if node.end_lineno == node.lineno + value.count("\n") else None)
+        return call_arguments(value, place, module if node.end_lineno == node.lineno + value.count("\n") else None)
     if isinstance(value, tuple):
         nodes = node.elts if isinstance(node, ast.List | ast.Tuple) and len(node.elts) == len(value) else None
         places = [module.place(item.lineno) for item in nodes or [node] * len(value)]
@@ -196,7 +198,7 @@ def _given(value: Any, where: Place | str) -> Given:
     return Given(_expression(f"({value}\n)", value, "an expression", where), where)
 
 
-def _call_arguments(text: str, where: Place | str, module: Module | None = None) -> Arguments:
+def call_arguments(text: str, where: Place | str, module: Module | None = None) -> Arguments:
     """With `module`, the text's lines are those of the file from `where` on."""
     call = _expression(f"kernel({text}\n)", text, "the arguments of a call", where)
     if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):

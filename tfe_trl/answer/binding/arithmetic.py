@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -15,7 +16,7 @@ from tfe_trl.answer.kernel.refusals import InvalidKernel
 from tfe_trl.answer.known_values import is_literal
 from tfe_trl.spec import limits
 from tfe_trl.terms import build as t
-from tfe_trl.terms.integers import linear_parts
+from tfe_trl.terms.integers import factors_of, linear_parts
 from tfe_trl.terms.term import Term
 
 
@@ -46,12 +47,13 @@ def _divisor(value: Term | int) -> int:
 
 
 def _quotient(a: Term | int, b: Term | int, inexact: Callable[[Term | int, int], Term] = t.floordiv) -> Term:
-    """`N // M` is a constant where N is a multiple of M."""
+    """`M * N // M` is `N`. A guess counts only if it multiplies back."""
     if isinstance(b, Term) and b.lo > 0:
-        monomial, coefficient = next(iter(linear_parts(b)[1].items()))
-        ratio = linear_parts(t.lift(a))[1].get(monomial, 0) // coefficient
-        if t.mul(ratio, b) is a:
-            return t.integer(ratio)
+        divisor, coefficient = next(iter(linear_parts(b)[1].items()))
+        for monomial, times in linear_parts(t.lift(a))[1].items():
+            rest = Counter(factors_of(monomial)) - Counter(factors_of(divisor))
+            if t.mul(ratio := reduce(t.mul, rest.elements(), t.integer(times // coefficient)), b) is a:
+                return ratio
     return inexact(a, _divisor(b))
 
 

@@ -93,11 +93,15 @@ class Host:
         self._take_the_rest()
         for name in self._given:
             self._value_of(name)
+        self._check_replay()
         for name, (heuristic, place) in self._signature.heuristics.items():
             self._check_known(name, place)
             with as_unsupported(place):
                 self._values[name] = self._names.evaluator.call(heuristic, [self._shown_to(name)], {})
             self._given[name] = Given(None, place)
+        for name in self._values.keys() - self._signature.parameters.keys() - set(_OPTIONS):
+            if not self._names.harmless_options[name](plain(self._values[name])):
+                raise Refusal(Kind.UNSUPPORTED, f"The launch option `{name}` is modelled only at its default.")
         if type(ctas := self._values.get("num_ctas", 1)) is not int or ctas != 1:
             raise Refusal(Kind.UNSUPPORTED, "Clusters of programs (`num_ctas`) are not modelled.")
         arguments = {name: Given(self._values[name], self._given[name].where) for name in self._signature.parameters}
@@ -105,7 +109,27 @@ class Host:
 
     def _shown_to(self, heuristic: str | None) -> Any:
         """What the lambda of a heuristic, or of the grid, is called with."""
-        return dict(self._values) if heuristic else self._of_task | self._values
+        return self._in_the_key(self._values) if heuristic else self._of_task | self._values
+
+    def _in_the_key(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """A replayed launch keeps what its heuristics gave, so they may see only what its key holds."""
+        if not self._signature.is_replayed:
+            return dict(values)
+        keyed = {name for name, parameter in self._signature.parameters.items() if parameter.is_specialised}
+        return {name: x for name, x in values.items() if name in keyed and not isinstance(x, Tensor | tuple)}
+
+    def _check_replay(self) -> None:
+        """A replayed launch shows its grid the default of a `tl.constexpr`, even if another value is passed."""
+        passed = {*list(self._signature.parameters)[: len(self._arguments.positional)], *self._arguments.named}
+        for name, parameter in self._signature.parameters.items() if self._signature.is_replayed else ():
+            if name in passed and parameter.is_constexpr and parameter.default and self._has_a_function_as_grid():
+                message = (
+                    f"`{name}` is passed and has a default, which `libentry` would show the grid from the second call."
+                )
+                raise Refusal(Kind.UNSUPPORTED, message)
+
+    def _has_a_function_as_grid(self) -> bool:
+        return bool(self._binding.grid and not isinstance(self._binding.grid.value, tuple | ast.Tuple))
 
     def _take_named(self, config: Config | None) -> None:
         for name, value in config.settings.items() if config else ():
@@ -137,7 +161,7 @@ class Host:
         self._given[name] = given
 
     def _check_known(self, name: str, where: Place | str) -> None:
-        if name not in self._signature.parameters and name not in _OPTIONS:
+        if name not in self._signature.parameters and name not in (*_OPTIONS, *self._names.harmless_options):
             hint = advice(name, [*self._signature.parameters, *_CHOICES], "it takes")
             raise Mistake(where, f"`{self._binding.name}` has no parameter `{name}`; {hint}")
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import ast
 import builtins
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.util import decode_source
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,7 +24,9 @@ EVERY_OTHER = "*"
 class Function:
     node: ast.FunctionDef
     module: Module
-    table: Table  # when it was defined, which is when its decorators and defaults are evaluated
+    table: Table = field(repr=False)  # when it was defined, which is when its decorators and defaults are evaluated
+    # The decorators that were called on it later, outermost first, each with the names of that time.
+    wrappers: tuple[tuple[ast.expr, Table], ...] = field(default=(), repr=False)
 
     @property
     def place(self) -> Place:
@@ -59,6 +63,12 @@ class Either:
 @dataclass(frozen=True, eq=False)
 class Opaque:
     line: int
+
+
+@dataclass(frozen=True, eq=False)
+class ClassStatement(Opaque):
+    node: ast.ClassDef
+    table: Table = field(repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,12 +119,21 @@ class Module:
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
 
+    @cached_property
+    def import_path(self) -> str:
+        file = self.path.resolve()
+        packages = takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents)
+        return ".".join([*reversed([folder.name for folder in packages]), *[file.stem] * (file.stem != "__init__")])
+
     def place(self, line: int) -> Place:
         return Place(self.path, line, self.lines[line - 1].strip())
 
     def check_unchanged(self, *paths: str) -> None:
         for path in filter(self.changed.__contains__, paths):
             raise Unreadable(f"`{path.removesuffix('[]')}` is changed on line {self.changed[path]} of {self.path.name}")
+
+    def check_attributes_unchanged(self, name: str) -> None:
+        self.check_unchanged(*(path for path in self.changed if path.startswith(f"{name}.") and "__" not in path))
 
     def successors(self, function: Function) -> list[Definition]:
         """What the statements after a function bind its name to."""
@@ -179,6 +198,8 @@ class Module:
             case ast.FunctionDef(name):
                 self.functions.append(Function(statement, self, table))
                 return {name: self.functions[-1]}
+            case ast.ClassDef(name):
+                return {name: ClassStatement(statement.lineno, statement, table)}
             case ast.Import(aliases):
                 paths = ((alias.asname, alias.name if alias.asname else alias.name.split(".")[0]) for alias in aliases)
                 return {name or path: Import(path) for name, path in paths}

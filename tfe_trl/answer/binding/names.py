@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 import builtins
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tfe_trl.answer.binding import arithmetic, modules
+from tfe_trl.answer.binding import arithmetic, modules, wrappers
 from tfe_trl.answer.binding.expressions import Evaluator
 from tfe_trl.answer.binding.modules import Definition, Either, Function, Import, Module, Table, read_source
 from tfe_trl.answer.binding.places import Place, Refusal, Unreadable
@@ -23,6 +23,7 @@ from tfe_trl.verdicts import Kind
 MOST_READINGS = 16
 
 _Result = TypeVar("_Result")
+_Names = TypeVar("_Names", bound="Names")
 _ABSENT: Any = object()
 _IMPLICIT = {
     **{name: Library(path) for name, path in allowed.IMPLICIT_IMPORTS.items()},
@@ -59,6 +60,8 @@ class Names:
     """With `answers`, one reading of the files: an arm for each `if` or `try` that only running them would decide."""
 
     follows_fills = False  # only then can a tensor be known to hold the zeros that an autotuner would give it
+    by_import_path: Mapping[str, Any] = wrappers.BY_IMPORT_PATH  # what is known without being read
+    harmless_options: Mapping[str, Callable[[Any], bool]] = wrappers.HARMLESS_OPTIONS
 
     def __init__(self, answers: Mapping[Hashable, bool] | None = None) -> None:
         self._answers = answers
@@ -83,7 +86,10 @@ class Names:
 
     def at_definition(self, node: ast.expr, function: Function) -> Any:
         """The value of a decorator's argument, a default or an annotation."""
-        return self.evaluator.value(node, self.lookup(function.module, function.table))
+        return self._evaluated(node, function.module, function.table)
+
+    def _evaluated(self, node: ast.expr, module: Module, table: Table) -> Any:
+        return self.evaluator.value(node, self.lookup(module, table))
 
     def in_kernel(self, module: Module) -> Lookup:
         """For the body of a jit function, which is compiled once the whole file has run."""
@@ -100,7 +106,12 @@ class Names:
         return Sibling(stem / name, self) if found is _ABSENT and _is_module(stem / name) else found
 
     def _meaning(self, name: str, module: Module, table: Table) -> Any:
-        found = self._resolved(modules.definition(table, name), name, module)
+        definition = modules.definition(table, name)
+        if definition and self.by_import_path and (path := f"{module.import_path}.{name}") in self.by_import_path:
+            return self.by_import_path[path]
+        found = self._resolved(definition, name, module)
+        if isinstance(found, Function) and found.wrappers:
+            module.check_attributes_unchanged(name)
         module.check_unchanged(name, *[f"{name}[]"] * isinstance(found, tuple | dict | Config | Constexpr))
         return found
 
@@ -119,10 +130,11 @@ class Names:
             case modules.Known(value):
                 return value
             case modules.Assigned(value, table):
-                return self.evaluator.value(value, self.lookup(module, table))
+                return self._wrapped(value, module, table) or self._evaluated(value, module, table)
             case Import(_, member):
                 source = self._imported(definition, module)
-                return source if member is None else source.member(member)
+                found = source if member is None else source.member(member)
+                return self.by_import_path.get(found.path, found) if isinstance(found, Foreign) else found
             case modules.StarImport(source, before):
                 found = self._starred(self._imported(source, module), name)
                 return self._resolved(modules.definition(before, name), name, module) if found is _ABSENT else found
@@ -131,17 +143,38 @@ class Names:
             case modules.Opaque(line):
                 raise Unreadable(f"only running line {line} of {module.path.name} would tell what `{name}` is")
 
+    def _wrapped(self, call: ast.expr, module: Module, table: Table) -> Function | None:
+        """`triton.jit(f, ...)` or `decorator(...)(f)`. Its signature says whether that is a kernel's decorator."""
+        match call:
+            case ast.Call(ast.Call() as decorator, [inner], []):
+                pass
+            case ast.Call(jit, [inner], options) if self._evaluated(jit, module, table) == Library("triton.jit"):
+                decorator = ast.copy_location(ast.Call(jit, [], options), call)
+            case _:
+                return None
+        found = self._wrapped(inner, module, table) or self._evaluated(inner, module, table)
+        if not isinstance(found, Function) and isinstance(inner, ast.Name):  # it may only return an expression
+            found = modules.definition(table, inner.id)
+        if not isinstance(found, Function) or found.module is not module:
+            return None
+        return replace(found, wrappers=((decorator, table), *found.wrappers))
+
+    def _is_surely(self, kept: Any, other: Any, either: Either) -> bool:
+        """Whether to take the one arm that binds a name to something. With the other, no kernel would compile."""
+        return True
+
     def _either(self, either: Either, name: str, module: Module) -> Any:
         statement, arms = either.statement, (either.first, either.second)
         if isinstance(statement, ast.If):
             try:
-                test = self.evaluator.value(statement.test, self.lookup(module, either.table))
+                test = self._evaluated(statement.test, module, either.table)
                 arms = (arms[not arithmetic.truth(plain(test))],) * 2
-            except Unreadable:
+            except (Unreadable, Refusal):
                 pass
         first, second = (self._resolved(arm, name, module) for arm in arms)
         for kept, other in ((first, second), (second, first)):
-            # With the other, no kernel that uses the name would compile.
+            if not self._is_surely(kept, other, either):
+                continue
             if is_missing(other):
                 return other if kept is _ABSENT else kept
             if other is None and isinstance(kept, Members | Function) and not is_literal(plain(kept)):
@@ -193,14 +226,16 @@ class Names:
         return self._modules[stem]
 
 
-def in_each_reading(work: Callable[[Names], _Result]) -> tuple[list[_Result], Place | None]:
+def in_each_reading(
+    work: Callable[[_Names], _Result], names: Callable[[Mapping[Hashable, bool]], _Names]
+) -> tuple[list[_Result], Place | None]:
     """What `work` gives on each path through the undecided statements that it meets, and the first of those."""
     pending: list[dict[Hashable, bool]] = [{}]
     results, first = list[_Result](), None
     while pending:
         answers = pending.pop()
         try:
-            results.append(work(Names(answers)))
+            results.append(work(names(answers)))
         except _Fork as fork:
             first = first or fork.place
             pending += [answers | {fork.question: answer} for answer in (False, True)]
@@ -227,6 +262,8 @@ def is_missing(value: Any) -> bool:
     """Whether the installed Triton lacks it, so that importing it would fail."""
     if not isinstance(value, Library) or not value.path.startswith("triton."):
         return value is _ABSENT
+    if value.path.startswith("triton.runtime.driver"):  # to look would start it
+        return False
     owner: Any = import_module("triton")
     for name in value.path.split(".")[1:]:
         if not hasattr(owner, name):

@@ -48,7 +48,7 @@ class Plan:
 def plan(binding: Binding, task: Problem) -> Plan:
     """Raises `Mistake`."""
     try:
-        made = Plan(binding, task, *in_each_reading(partial(_parts, binding, task)))
+        made = Plan(binding, task, *in_each_reading(partial(_parts, binding, task), Names))
         _check_count(len(made.parts))
     except Refusal as refusal:
         return Plan(binding, task, [[Part(Box.of(task), refusal)]])

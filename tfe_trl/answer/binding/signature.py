@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tfe_trl.answer.binding import wrappers
 from tfe_trl.answer.binding.annotations import is_annotation
 from tfe_trl.answer.binding.expressions import TRITON_DEFAULTS, quoted
 from tfe_trl.answer.binding.modules import Function, Import, definition
@@ -51,6 +52,7 @@ class Signature:
     before_tuning: frozenset[str] = frozenset()  # the heuristics that run before a config is chosen
     restored: tuple[Any, ...] = ()  # the parameters whose values the autotuner puts back after each trial
     zeroed: tuple[Any, ...] = ()  # those that it sets to zero instead
+    is_replayed: bool = False  # by FlagGems' `libentry`, which repeats an earlier launch that had the same key
 
 
 def read_signature(function: Function, names: Names) -> Signature:
@@ -58,32 +60,36 @@ def read_signature(function: Function, names: Names) -> Signature:
     if isinstance(known := names.signatures.get(function), Signature):
         return known
     signature, unspecialised = Signature(function), None
-    for node in function.node.decorator_list:
+    later = [(node, replace(function, table=table)) for node, table in function.wrappers]
+    for node, scope in [*later, *((node, function) for node in function.node.decorator_list)]:
         place = function.module.place(node.lineno)
         call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
         if is_annotation(call, Names(), function.module):
             continue
         with as_unsupported(place):
-            meaning = names.at_definition(call.func, function)
-            name = meaning.path.rpartition(".")[2] if isinstance(meaning, Library) else None
-            if unspecialised is not None or name not in ("jit", "autotune", "heuristics"):
+            name = wrappers.role(meaning := names.at_definition(call.func, scope))
+            is_misplaced = name == "replay" and (call is not node or signature.configs or signature.heuristics)
+            if unspecialised is not None or name is None or is_misplaced:
                 raise Unreadable(f"only running the decorator {quoted(call.func)} would tell what it does")
-            if name == "jit":
-                unspecialised = plain(_argument(call, "do_not_specialize", function, names)) or ()
+            if isinstance(meaning, Foreign):
+                wrappers.check_arguments(meaning, len(call.args), _named(call, scope, names))
+            if name == "replay":
+                signature.is_replayed = True
+            elif name == "jit":
+                unspecialised = plain(_argument(call, "do_not_specialize", scope, names)) or ()
                 if not isinstance(unspecialised, tuple):
                     raise Unreadable("`do_not_specialize` is not a list")
-                if not isinstance(unaligned := plain(_argument(call, _UNALIGNED, function, names)) or (), tuple):
+                if not isinstance(unaligned := plain(_argument(call, _UNALIGNED, scope, names)) or (), tuple):
                     raise Unreadable(f"`{_UNALIGNED}` is not a list")
             elif name == "autotune":
-                signature.configs = _configs(call, signature, names)
+                signature.configs = _configs(call, scope, signature, names)
                 lists = (
-                    _argument(call, name, function, names, at)
-                    for name, at in (("reset_to_zero", 3), ("restore_value", 4))
+                    _argument(call, name, scope, names, at) for name, at in (("reset_to_zero", 3), ("restore_value", 4))
                 )
                 signature.zeroed, signature.restored = (each if isinstance(each, tuple) else () for each in lists)
                 signature.before_tuning = frozenset(signature.heuristics)
             else:
-                heuristics = _heuristics(_argument(call, "values", function, names, 0), place)
+                heuristics = _heuristics(_argument(call, "values", scope, names, 0), place)
                 for name in heuristics.keys() & signature.heuristics.keys():
                     raise Unreadable(f"two heuristics set `{name}`")
                 signature.heuristics |= heuristics
@@ -96,8 +102,7 @@ def read_signature(function: Function, names: Names) -> Signature:
                 raise Unreadable(f"`{parameter.name}` is a `tl.constexpr`, so it cannot be left unspecialised")
             if parameter.default and not _is_simple(parameter.default, function):
                 raise Unreadable(f"the default of `{parameter.name}` must be a literal or a name")
-        changed = (path for path in function.module.changed if path.startswith(f"{function.node.name}."))
-        function.module.check_unchanged(*(path for path in changed if "__" not in path))
+        function.module.check_attributes_unchanged(function.node.name)
         for name in {name for config in signature.configs for name in config.settings} & signature.heuristics.keys():
             raise Unreadable(f"both a config and a heuristic set `{name}`")
     return signature
@@ -119,19 +124,30 @@ def _is_simple(node: ast.expr, function: Function) -> bool:
     return isinstance(node, ast.Name)
 
 
+def _named(call: ast.Call, function: Function, names: Names) -> dict[str, Any]:
+    """The arguments that have a name. Only those of a `**` are worked out."""
+    named: dict[str, Any] = {}
+    for word in call.keywords:
+        entries = {word.arg: word.value} if word.arg else names.at_definition(word.value, function)
+        if not isinstance(entries, dict) or entries.keys() & named.keys():
+            raise Unreadable(f"{quoted(word)} is no dict of further arguments")
+        named |= entries
+    return named
+
+
 def _argument(call: ast.Call, name: str, function: Function, names: Names, position: int | None = None) -> Any:
-    if any(word.arg is None for word in call.keywords) or any(isinstance(x, ast.Starred) for x in call.args):
-        raise Unreadable("a decorator's arguments must be written out, without `*` or `**`")
-    nodes = [word.value for word in call.keywords if word.arg == name]
-    nodes += call.args[position : position + 1] if position is not None else []
-    return names.at_definition(nodes[0], function) if nodes else None
+    if any(isinstance(x, ast.Starred) for x in call.args):
+        raise Unreadable("a decorator's arguments must be written out, without `*`")
+    placed = call.args[position] if position is not None and position < len(call.args) else None
+    given = _named(call, function, names).get(name, placed)
+    return names.at_definition(given, function) if isinstance(given, ast.expr) else given
 
 
-def _configs(call: ast.Call, signature: Signature, names: Names) -> tuple[Config, ...]:
-    configs = _argument(call, "configs", signature.function, names, 0)
+def _configs(call: ast.Call, scope: Function, signature: Signature, names: Names) -> tuple[Config, ...]:
+    configs = _argument(call, "configs", scope, names, 0)
     if signature.configs or not (isinstance(configs, tuple) and all(isinstance(each, Config) for each in configs)):
         raise Unreadable("there may be one `triton.autotune`, with a list of `triton.Config`")
-    hooks = [_argument(call, name, signature.function, names, position) for name, position in _HOOKS.items()]
+    hooks = [_argument(call, name, scope, names, position) for name, position in _HOOKS.items()]
     if any(hooks[names.follows_fills :]) or any(
         config.settings.get(name) for config in configs for name in ("pre_hook", "ir_override")
     ):

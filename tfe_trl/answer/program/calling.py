@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -23,43 +24,23 @@ from tfe_trl.spec.problem import Plain, Problem, TensorRef
 _Form = tuple[tuple[int, ...], str]  # a shape without its axes of size 1, and a dtype
 
 
-class Caller:
-    """The constructor is worked out once, since no call can change what it made."""
+class Calls(ABC):
+    """Of some host code, one for each box of shapes."""
 
-    def __init__(self, task: Problem, text: str) -> None:
-        """Raises `Refusal`."""
-        top, self._task, self._module = parsed(text), task, module_of(task)
-        self.reader = Reader(task, Trace(top.module.place(1), self._module.library))
-        self._matches: dict[Initial, str] = {}
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self._task, self._module = reader, reader.task, module_of(reader.task)
         self._used: set[str | None] = set()  # the storages of the steps in all boxes so far
-        with refusing_at(None):
-            self.reader.read_top_level(top)
-            self._construct(self.reader)
 
-    def _construct(self, reader: Reader) -> None:
-        made, function = (reader.top.values.get(name) for name in (CLASS_NAME, FUNCTION_NAME))
-        if isinstance(made, Class):
-            if self._module.constructor is None and (self._module.parameters or "__init__" in made.members):
-                raise Unreadable(f"this task does not know its constructor's arguments; define `{FUNCTION_NAME}`")
-            reader.enter(Stage.CONSTRUCTOR)
-            self._entry = reader.call(made, self._given(self._module.constructor or (), {}), {})
-            self._matches = self._matched(self._entry)
-        elif isinstance(function, Routine):
-            self._entry = function
-        else:
-            raise invalid(f"There is no program. Expected `def {FUNCTION_NAME}` or `class {CLASS_NAME}`.")
-        reader.enter(Stage.FORWARD)
+    @abstractmethod
+    def _results(self, names: Mapping[str, Any]) -> Iterator[tuple[str, Tensor, Tensor]]:
+        """Makes the call. Gives each output's name, the task's tensor and the code's."""
 
     def call(self, box: Box) -> tuple[list[Step], dict[Storage, str]]:
         """Its steps, and the storage that is returned as each output."""
-        names, module, reader = names_of(self._task, box), self._module, self.reader
+        reader = self.reader
         reader.trace.steps, reader.trace.made = [], []
-        reader.parameters = {own: Tensor.of(names[name].storage, own.shape) for own, name in self._matches.items()}
-        arguments = [*self._given(tuple(module.arguments.values()), names), *map(names.get, free_sizes(self._task))]
-        if isinstance(self._entry, Routine):
-            arguments += self._given(tuple(module.parameters.values()), names)
         outputs: dict[Storage, str] = {}
-        for name, wanted, found in self._paired(module.returns, reader.call(self._entry, arguments, {}), names):
+        for name, wanted, found in self._results(names_of(self._task, box)):
             _check_result(name, wanted, found)
             # An output is a whole tensor of its own. Its shape is the task's, by which a step of torch would index it.
             steps = (x for x in reader.trace.steps if found.storage in x.storages and not isinstance(x, KernelLaunch))
@@ -87,6 +68,41 @@ class Caller:
             case dict():
                 return {key: self._given(item, names) for key, item in value.items()}
         return value
+
+
+class Caller(Calls):
+    """The constructor is worked out once, since no call can change what it made."""
+
+    def __init__(self, task: Problem, text: str) -> None:
+        """Raises `Refusal`."""
+        top = parsed(text)
+        super().__init__(Reader(task, Trace(top.module.place(1), module_of(task).library)))
+        self._matches: dict[Initial, str] = {}
+        with refusing_at(None):
+            self.reader.read_top_level(top)
+            self._construct(self.reader)
+
+    def _construct(self, reader: Reader) -> None:
+        made, function = (reader.top.values.get(name) for name in (CLASS_NAME, FUNCTION_NAME))
+        if isinstance(made, Class):
+            if self._module.constructor is None and (self._module.parameters or "__init__" in made.members):
+                raise Unreadable(f"this task does not know its constructor's arguments; define `{FUNCTION_NAME}`")
+            reader.enter(Stage.CONSTRUCTOR)
+            self._entry = reader.call(made, self._given(self._module.constructor or (), {}), {})
+            self._matches = self._matched(self._entry)
+        elif isinstance(function, Routine):
+            self._entry = function
+        else:
+            raise invalid(f"There is no program. Expected `def {FUNCTION_NAME}` or `class {CLASS_NAME}`.")
+        reader.enter(Stage.FORWARD)
+
+    def _results(self, names: Mapping[str, Any]) -> Iterator[tuple[str, Tensor, Tensor]]:
+        module, reader = self._module, self.reader
+        reader.parameters = {own: Tensor.of(names[name].storage, own.shape) for own, name in self._matches.items()}
+        arguments = [*self._given(tuple(module.arguments.values()), names), *map(names.get, free_sizes(self._task))]
+        if isinstance(self._entry, Routine):
+            arguments += self._given(tuple(module.parameters.values()), names)
+        return self._paired(module.returns, reader.call(self._entry, arguments, {}), names)
 
     def _paired(self, wanted: Plain, found: Any, names: Mapping[str, Any]) -> Iterator[tuple[str, Tensor, Tensor]]:
         match wanted:

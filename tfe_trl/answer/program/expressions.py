@@ -46,8 +46,8 @@ _TAKE_INDICES = ("int", "range", "len", "torch.empty", "torch.zeros", "torch.one
 class HostEvaluator(Evaluator, ABC):
     """A list or a dict may change only while one name alone holds it, so the change is just a new binding."""
 
-    def __init__(self, task: Problem, trace: Trace) -> None:
-        self.task, self.trace, self.names = task, trace, ProgramNames()
+    def __init__(self, task: Problem, trace: Trace, names: ProgramNames | None = None) -> None:
+        self.task, self.trace, self.names = task, trace, names or ProgramNames()
         self.names.evaluator = self
         self.parameters: Mapping[Initial, Tensor] = {}  # those of the module that are the task's
         self.unshared: dict[int, Any] = {}  # by identity, those that nothing but indexing has read since they were made
@@ -67,13 +67,16 @@ class HostEvaluator(Evaluator, ABC):
         for iterator in self._iterators:
             iterator.items = None
 
+    def exists(self, name: Library | Foreign) -> bool:
+        return is_known(name)
+
     def iterated(self, value: Any, node: ast.expr) -> tuple[Any, ...]:
         return values.items_of(value)
 
     def value(self, node: ast.expr, lookup: Lookup) -> Any:
         found = self._value(node, lookup)
         self.unshared.pop(id(found), None)
-        if isinstance(found, Library | Foreign) and not is_known(found):
+        if isinstance(found, Library | Foreign) and not self.exists(found):
             raise Unreadable(f"`{found.path}` is not modelled")
         if isinstance(found, OtherMethod):
             raise Unreadable(f"a tensor's `{found.name}` is not modelled")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from tfe_trl.answer.binding.annotations import Arguments, Binding, Given
@@ -51,9 +52,11 @@ class ProgramNames(Names):
     """Nothing is imported unless the program imports it, and no file is read."""
 
     follows_fills = True
+    by_import_path: Mapping[str, Any] = MappingProxyType({})
+    harmless_options: Mapping[str, Callable[[Any], bool]] = MappingProxyType({})
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, answers: Mapping[Hashable, bool] | None = None) -> None:
+        super().__init__(answers)
         self._at_definition: dict[tuple[ast.expr, Function], Any] = {}
         self._lines: set[int] = set()
         self.in_functions: dict[ast.FunctionDef, Function] = {}  # the kernels that `forward` defines
@@ -138,7 +141,7 @@ def launched(
         }
         for name in sorted(settings.keys() - {*signature.parameters, *_OF_A_CONFIG}):
             raise Mistake(place, f"`{function.node.name}` has no parameter `{name}`, which a config sets")
-        for name in _OTHER_OPTIONS.intersection([*settings, *named]) - signature.parameters.keys():
+        for name in _OTHER_OPTIONS.intersection([*settings, *named]) - {*signature.parameters, *names.harmless_options}:
             raise Unreadable(f"the launch option `{name}` is not modelled")
         label = ", ".join(f"{name}={spelled(value)}" for name, value in settings.items())
         while label in choices:  # two may be spelled alike
@@ -174,7 +177,7 @@ class _OwnHost(Host):
         passed += signature.heuristics
         if heuristic not in signature.before_tuning:
             passed += self._tuned
-        return Meta({name: self._values[name] for name in passed if name in self._values})
+        return Meta(self._in_the_key({name: self._values[name] for name in passed if name in self._values}))
 
     def _evaluate(self, given: Given, is_grid: bool = False) -> Any:
         value = super()._evaluate(given, is_grid)

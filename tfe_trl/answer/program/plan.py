@@ -13,7 +13,7 @@ from tfe_trl.answer.binding.host_launch import HostLaunch, spelled
 from tfe_trl.answer.binding.places import Place, Refusal
 from tfe_trl.answer.binding.shapes import Box, cover, unbounded
 from tfe_trl.answer.binding.tensors import Size, Storage, Tensor
-from tfe_trl.answer.program.calling import Caller
+from tfe_trl.answer.program.calling import Caller, Calls
 from tfe_trl.answer.program.statements import Reader
 from tfe_trl.answer.program.steps import (
     Copy,
@@ -67,7 +67,10 @@ class Planned:
 
 def plan_program(text: str, task: Problem) -> list[Planned]:
     """The boxes make up the task's domain. Raises `Refusal`: the first that is INVALID, if any is."""
-    caller = Caller(task, text)
+    return plan_calls(Caller(task, text), task)
+
+
+def plan_calls(caller: Calls, task: Problem) -> list[Planned]:
     planned, refusals = list[Planned](), list[Refusal]()
 
     def work(box: Box) -> None:

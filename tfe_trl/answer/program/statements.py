@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
 
 from tfe_trl.answer.binding import arithmetic
 from tfe_trl.answer.binding.expressions import quoted, unwrapped
+from tfe_trl.answer.binding.modules import Module
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Tensor
 from tfe_trl.answer.known_values import Foreign, Library, List, plain
@@ -24,7 +25,7 @@ from tfe_trl.answer.program.values import Class, Initial, Instance, Routine, ite
 from tfe_trl.answer.rebinding import bound_names
 
 
-class _Exit(Enum):
+class Exit(Enum):
     RETURN = auto()
     BREAK = auto()
     CONTINUE = auto()
@@ -37,6 +38,9 @@ class Reader(HostEvaluator):
         self.top = top
         self.block(top.module.tree.body, top)
 
+    def module_of(self, scope: Scope) -> Module:
+        return self.top.module
+
     def run_body(self, routine: Routine, arguments: dict[str, Any]) -> Any:
         assert routine.definition
         scope = Scope(arguments, _locals(routine.definition), routine.lookup)
@@ -44,10 +48,10 @@ class Reader(HostEvaluator):
         self.block(routine.definition.body, scope)
         return scope.result
 
-    def block(self, statements: Iterable[ast.stmt], scope: Scope) -> _Exit | None:
+    def block(self, statements: Sequence[ast.stmt], scope: Scope) -> Exit | None:
         outer = self.trace.place
         for statement in statements:
-            self.trace.place = self.top.module.place(statement.lineno)
+            self.trace.place = self.module_of(scope).place(statement.lineno)
             with refusing_at(self.trace.place):
                 self.step()
                 leaving = self._statement(statement, scope)
@@ -61,24 +65,24 @@ class Reader(HostEvaluator):
             raise invalid(f"{quoted(test)} reads a tensor's values on the host.")
         return arithmetic.truth(found)
 
-    def _statement(self, statement: ast.stmt, scope: Scope) -> _Exit | None:
+    def _statement(self, statement: ast.stmt, scope: Scope) -> Exit | None:
         match statement:
             case ast.Return(value):
                 scope.result = value and self.value(value, scope.lookup)
-                return _Exit.RETURN
+                return Exit.RETURN
             case ast.Break() | ast.Continue():
-                return _Exit.BREAK if isinstance(statement, ast.Break) else _Exit.CONTINUE
+                return Exit.BREAK if isinstance(statement, ast.Break) else Exit.CONTINUE
             case ast.If(test, body, otherwise):
                 return self.block(body if self._holds(test, scope) else otherwise, scope)
             case ast.For(target, source, body, []):
                 for item in items_of(self.value(source, scope.lookup)):
                     self._assign(target, item, scope)
-                    if (leaving := self.block(body, scope)) in (_Exit.RETURN, _Exit.BREAK):
-                        return leaving if leaving is _Exit.RETURN else None
+                    if (leaving := self.block(body, scope)) in (Exit.RETURN, Exit.BREAK):
+                        return leaving if leaving is Exit.RETURN else None
             case ast.While(test, body, []):
                 while self._holds(test, scope):
-                    if (leaving := self.block(body, scope)) in (_Exit.RETURN, _Exit.BREAK):
-                        return leaving if leaving is _Exit.RETURN else None
+                    if (leaving := self.block(body, scope)) in (Exit.RETURN, Exit.BREAK):
+                        return leaving if leaving is Exit.RETURN else None
             case ast.With([ast.withitem(context, None)], body):
                 if (entered := self.value(context, scope.lookup)) is not NO_GRAD and entered is not ON_DEVICE:
                     raise Unreadable(f"{quoted(context)} is not modelled as a context")

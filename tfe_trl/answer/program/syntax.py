@@ -37,7 +37,7 @@ def parsed(text: str) -> TopLevel:
     allowed: set[ast.AST] = {node.left for node in nodes if isinstance(node, ast.Compare) and _asks_for_main(node)}
     allowed.update(part for node in nodes if isinstance(node, ast.FunctionDef) for part in _globals_of(node))
     for node in nodes:
-        if reason := _objection(node, allowed):
+        if reason := objection(node, allowed):
             with refusing_at(top.module.place(getattr(node, "lineno", 1))):
                 raise Unreadable(reason)
     return top
@@ -70,7 +70,7 @@ def _globals_of(function: ast.FunctionDef) -> list[ast.AST]:
     return [node for node in function.body if isinstance(node, ast.Global)]
 
 
-def _objection(node: ast.AST, allowed: set[ast.AST]) -> str | None:
+def objection(node: ast.AST, allowed: set[ast.AST]) -> str | None:
     match node:
         case ast.Name("__name__") if node not in allowed:
             return '`__name__` may only be compared with "__main__"'

@@ -85,6 +85,7 @@ class Torch:
     def _functions(self) -> dict[str, Callable[..., Any]]:
         return {
             **{name: partial(self._new, value) for name, value in _FILLS.items()},
+            "empty": self._empty,
             **{f"{name}_like": partial(self._like, value) for name, value in _FILLS.items()},
             "full": lambda size, fill_value, **options: self._new(
                 _number(fill_value), _shape(size), **_typed(fill_value, options)
@@ -168,6 +169,11 @@ class Torch:
         made = Tensor.of(Storage(None, shape or (1,), "f32" if dtype is None else _dtype(dtype)), shape)
         self._trace.made.append(made.storage)
         return made if value is None else self._filled(made, value)
+
+    def _empty(self, /, *sizes: Any, memory_format: Any = None, **options: Any) -> Tensor:
+        if memory_format not in (None, _CONTIGUOUS):
+            raise Unreadable("only the contiguous `memory_format` is modelled")
+        return self._new(None, *sizes, **options)
 
     def _like(
         self, value: Any, x: Any, /, *, dtype: Any = None, device: Any = None, memory_format: Any = None
