@@ -12,7 +12,7 @@ from tfe_trl.answer.binding.shapes import Box, region_of
 from tfe_trl.runs.scores import Score
 from tfe_trl.spec.problem import Problem
 from tfe_trl.spec.solution import Candidate
-from tfe_trl.verdicts import Kind
+from tfe_trl.verdicts import OVER_SHARED_MEMORY, Kind
 from tfe_trl.workers import Report
 from tfe_trl.workers.report import QUOTED_CHARACTERS, gravity, unquoted, with_costs
 
@@ -32,7 +32,18 @@ def _judged(part: Part, reports: Iterator[Report]) -> _Judged:
     if isinstance(part.job, Refusal):
         return _Judged(part, Report(part.job.kind, str(part.job)), part.job.place)
     report = next(reports)
+    if report.kind is Kind.INVALID and not _is_refused_by_triton(report):
+        report = replace(report, kind=Kind.UNSUPPORTED, counterexample=None, holds_when=None)
     return _Judged(part, unquoted(report), part.job[0].places.get(report.line or 0))
+
+
+def _is_refused_by_triton(report: Report) -> bool:
+    """And not only by the rules and limits of an answer, which a user's kernel need not keep."""
+    reason = unquoted(report).message
+    does_not_compile = (
+        reason.startswith(("Triton cannot compile", "It does not compile")) and "in a kernel" not in reason
+    )
+    return does_not_compile or bool(report.details.get(OVER_SHARED_MEMORY))
 
 
 def judge(plan: Plan, reports: Iterator[Report]) -> tuple[Score, dict[str, Any]]:

@@ -68,7 +68,7 @@ def _reports(reading: list[Planned] | Refusal, job: Job, path: Path) -> list[Rep
 def _excused(report: Report) -> Report:
     """A library need not keep the rules of an answer."""
     is_in_place = report.counterexample is not None and report.counterexample["fault"] == Breach.INPUT_WRITTEN
-    if report.verdict != "FAILED" or (report.counterexample and not is_in_place):
+    if report.kind is not Kind.INVALID and not is_in_place:
         return report
     message = report.message + _IN_PLACE * is_in_place
     return replace(report, kind=Kind.UNSUPPORTED, message=message, counterexample=None, holds_when=None)

@@ -94,6 +94,10 @@ def read_signature(function: Function, names: Names) -> Signature:
                     raise Unreadable(f"two heuristics set `{name}`")
                 signature.heuristics |= heuristics
     if unspecialised is None:
+        calls = (node for node in ast.walk(function.module.tree) if isinstance(node, ast.Call))
+        for call in (call for call in calls if function.node.name in map(ast.unparse, call.args[:1])):
+            message = f"`{function.node.name}` is no jit function, but {quoted(call)} may make one of it; name that."
+            raise Refusal(Kind.UNSUPPORTED, message, function.module.place(call.lineno))
         raise Refusal(Kind.INVALID, f"`{function.node.name}` needs `@triton.jit`.", function.place)
     with as_unsupported(function.place):
         signature.parameters = read_parameters(function, names, unspecialised)

@@ -212,7 +212,7 @@ class _LauncherCalls(Calls):
                 f"say which, as in --returns '{name}, _'."
             )
         if not fits:
-            message = f"It returns {_described(result)}, and {name} is to be a new {_described(wanted)}."
+            message = f"It returns {_described(result)}, and {name} is to be a new {_type(wanted)}."
             raise Refusal(Kind.UNSUPPORTED, message)
         return fits[0]
 
@@ -228,13 +228,15 @@ class _LauncherCalls(Calls):
 
     def _shaped(self, name: str, wanted: Tensor, found: Tensor) -> Tensor:
         if not self._fits(wanted, found):
-            raise Refusal(
-                Kind.UNSUPPORTED, f"It gives a {_described(found)} for {name}, which is a {_described(wanted)}."
-            )
+            raise Refusal(Kind.UNSUPPORTED, f"It gives a {_type(found)} for {name}, which is a {_type(wanted)}.")
         return views.reshaped(found, wanted.shape) or Tensor.of(self.reader.torch.copy(found).storage, wanted.shape)
+
+
+def _type(tensor: Tensor) -> str:
+    return f"{tensor.storage.dtype}[{', '.join(map(spelled, tensor.shape))}]"
 
 
 def _described(value: Any) -> str:
     if isinstance(value, Tensor):
-        return value.storage.name or f"{value.storage.dtype}[{', '.join(map(spelled, value.shape))}]"
+        return value.storage.name or _type(value)
     return f"({', '.join(map(_described, value))})" if isinstance(value, tuple) else "_"

@@ -6,17 +6,18 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial, reduce
+from functools import cmp_to_key, lru_cache, partial, reduce
 from typing import Any
 
 from tfe_trl.answer.binding import wrappers
 from tfe_trl.answer.binding.annotations import is_annotation
+from tfe_trl.answer.binding.arithmetic import compare
 from tfe_trl.answer.binding.expressions import quoted, unwrapped
 from tfe_trl.answer.binding.modules import Function, Module
 from tfe_trl.answer.binding.names import Names, Sibling, is_missing
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Tensor
-from tfe_trl.answer.known_values import Foreign, Library, Lookup, is_literal, plain
+from tfe_trl.answer.known_values import Foreign, Library, List, Lookup, is_literal, plain
 from tfe_trl.answer.launcher import decorators, libraries, surroundings
 from tfe_trl.answer.launcher.names import PackageNames
 from tfe_trl.answer.launcher.values import (
@@ -40,10 +41,12 @@ from tfe_trl.answer.program.torch_calls import NO_GRAD, ON_DEVICE
 from tfe_trl.answer.program.values import Device, Native, NoEffect, Routine, items_of
 from tfe_trl.answer.python_text import dotted
 from tfe_trl.spec.problem import Problem
+from tfe_trl.terms.term import Term
 
 _COMPARISONS = {"lt": ast.Lt, "le": ast.LtE, "eq": ast.Eq, "ne": ast.NotEq, "ge": ast.GtE, "gt": ast.Gt}
 _OPERATORS = {"add": ast.Add, "mul": ast.Mult}
 _OF_A_CONTEXT = ("save_for_backward", "mark_non_differentiable", "set_materialize_grads")
+_TYPES = {kind: Library(kind.__name__) for kind in (bool, int, float, str)} | {Term: Library("int")}
 _TEXT = NoEffect("a string")  # that is made of values which are not known, as for a log
 
 
@@ -77,8 +80,17 @@ class LibraryReader(Reader):
             ),
             "getattr": lambda owner, name, default=None, /: self._member(owner, name),
             "hasattr": self._has,
+            "sorted": self._sorted,
+            "type": _type_of,
             **dict.fromkeys(("os.environ.get", "os.getenv"), self._unset),
         }
+
+    def _sorted(self, source: Any, /, *, key: Any = None, reverse: Any = False) -> List:
+        keyed = [(self.call(key, [item], {}) if key else item, item) for item in items_of(source)]
+        if not all(isinstance(number, int | Term) for number, _ in keyed) or not isinstance(reverse, bool):
+            raise Unreadable("`sorted` is known only by integers")
+        by_key = cmp_to_key(lambda a, b: compare(ast.Gt(), a[0], b[0]) - compare(ast.Lt(), a[0], b[0]))
+        return List(item for _, item in sorted(keyed, key=by_key, reverse=reverse))
 
     def _unset(self, key: Any, default: Any = None) -> Any:
         if not isinstance(key, str):
@@ -192,7 +204,7 @@ class LibraryReader(Reader):
             case ast.Lambda() | ast.ListComp() | ast.GeneratorExp():
                 _check_syntax(node)
             case ast.Attribute() if self._file and isinstance(root := dotted(node)[0], str):
-                if isinstance(self.names.reached.get((self._file, root)), Library | Foreign | Sibling):
+                if isinstance(lookup(root), Library | Foreign | Sibling):
                     self._file.check_unchanged(ast.unparse(node))
             case ast.Dict(keys, items) if all(keys):
                 pairs = zip(filter(None, keys), items, strict=True)
@@ -223,6 +235,8 @@ class LibraryReader(Reader):
                 return False
             case str() if name in ("lower", "upper", "strip"):
                 return Native(name, lambda: getattr(owner, name)())
+            case str() if name == "split":
+                return Native(name, lambda separator, /: List(owner.split(_text(separator))))
         return super().attribute(owner, name, node)
 
     def _member(self, owner: Any, name: Any) -> Any:
@@ -262,6 +276,8 @@ class LibraryReader(Reader):
             is_there = isinstance(a, Native) or (isinstance(a, Library | Foreign) and a.path in self._existing)
             if b is None and is_there and a not in self.names.may_be_none:
                 return isinstance(op, ast.IsNot)
+            if a in _TYPES.values() and b in _TYPES.values():
+                return (a == b) == isinstance(op, ast.Is)
             if isinstance(b, bool) and is_literal(a):
                 return (a is b) == isinstance(op, ast.Is)
         return super()._compare(op, a, b, node)
@@ -278,6 +294,18 @@ class LibraryReader(Reader):
                 every = kinds if type(kinds) is tuple else (kinds,)
                 return _is_instance(value, tuple(x for x in every if x != surroundings.DISTRIBUTED_TENSOR))
         return super().call(callee, arguments, named)
+
+
+def _type_of(value: Any, /) -> Library:
+    if type(value) not in _TYPES:
+        raise Unreadable("`type` is known only of numbers and strings")
+    return _TYPES[type(value)]
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise Unreadable("a string is expected")
+    return value
 
 
 def _is_instance(value: Any, kinds: tuple[Any, ...]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfe_trl.answer.binding.modules import Module, Table
 from tfe_trl.answer.binding.places import Unreadable
-from tfe_trl.answer.known_values import Foreign, Members
+from tfe_trl.answer.known_values import Foreign, Members, is_literal
 from tfe_trl.answer.program.values import Lazy, Native, Routine, dtype_of, equal, torch_dtype
 
 _RELEASE = re.compile(r"(\d+(?:\.\d+)*?)(?:\.0)*(\+[\w.]+)?")
@@ -90,7 +90,12 @@ def entries_of(mapping: dict[str, Any] | Pairs) -> tuple[tuple[Any, Any], ...]:
 
 def found_in(mapping: dict[str, Any] | Pairs, key: Any) -> tuple[Any, ...]:
     """Its value, or nothing."""
-    return next(((value,) for each, value in entries_of(mapping) if equal(key, each)), ())
+    return next(((value,) for each, value in entries_of(mapping) if _is_same(key, each)), ())
+
+
+def _is_same(key: Any, other: Any) -> bool:
+    is_one_a_dtype = any(dtype_of(a) and is_literal(b) for a, b in ((key, other), (other, key)))
+    return not is_one_a_dtype and equal(key, other)
 
 
 def method_of(mapping: dict[str, Any] | Pairs, name: str) -> Native:
