@@ -89,8 +89,8 @@ class LibraryReader(Reader):
         keyed = [(self.call(key, [item], {}) if key else item, item) for item in items_of(source)]
         if not all(isinstance(number, int | Term) for number, _ in keyed) or not isinstance(reverse, bool):
             raise Unreadable("`sorted` is known only by integers")
-        by_key = cmp_to_key(lambda a, b: compare(ast.Gt(), a[0], b[0]) - compare(ast.Lt(), a[0], b[0]))
-        return List(item for _, item in sorted(keyed, key=by_key, reverse=reverse))
+        in_order = cmp_to_key(lambda a, b: compare(ast.Gt(), a, b) - compare(ast.Lt(), a, b))
+        return List(item for _, item in sorted(keyed, key=lambda pair: in_order(pair[0]), reverse=reverse))
 
     def _unset(self, key: Any, default: Any = None) -> Any:
         if not isinstance(key, str):
