@@ -15,7 +15,7 @@ from tfe_trl.answer.program.calling import Caller
 from tfe_trl.answer.program.steps import KernelLaunch, refusing_at
 from tfe_trl.terms.term import Term
 
-_BUILTINS = "abs all any bool dict enumerate float int isinstance len list max min range reversed staticmethod sum super"
+_BUILTINS = "abs all any bool dict divmod enumerate float int isinstance len list max min range reversed staticmethod sum super"
 _BUILTINS += " tuple zip __build_class__"
 
 

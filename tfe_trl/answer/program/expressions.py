@@ -12,6 +12,7 @@ from tfe_trl.answer.binding.arithmetic import Quotient
 from tfe_trl.answer.binding.expressions import Evaluator, bounded, quoted, unwrapped, within
 from tfe_trl.answer.binding.modules import Function
 from tfe_trl.answer.binding.places import Unreadable
+from tfe_trl.answer.binding.shapes import settled
 from tfe_trl.answer.binding.tensors import Tensor
 from tfe_trl.answer.known_values import Constexpr, Foreign, Library, List, Lookup, is_literal, plain
 from tfe_trl.answer.program import layer_calls, layers, values, views
@@ -27,6 +28,7 @@ from tfe_trl.answer.program.values import (
     Initial,
     Instance,
     Lazy,
+    Limits,
     Meta,
     Native,
     NoEffect,
@@ -123,6 +125,11 @@ class HostEvaluator(Evaluator, ABC):
                 return self._inherited(
                     ast.UnaryOp(op, _RIGHT), None, plain(found) if isinstance(op, ast.Not) else found
                 )
+            case ast.Compare(left, [ast.In() | ast.NotIn() as among], [ast.Set(items)]):
+                a, members = self.value(left, lookup), self._items(items, lookup)
+                if not _is_a_key((a, *members)):
+                    raise Unreadable("only strings, numbers and tuples of them can be looked for in a set")
+                return self._compare(among, a, members, node)
             case ast.Compare(left, ops, rights):
                 a = self.value(left, lookup)
                 for test, right in zip(ops, rights, strict=True):
@@ -161,6 +168,10 @@ class HostEvaluator(Evaluator, ABC):
                 return layers.member(owner, name, self.is_without_grad)
             case Extremes(extremes) if name == "values":
                 return extremes
+            case Limits(numbers) if name in numbers:
+                return numbers[name]
+            case int() | Term() if name == "bit_length" and (isinstance(owner, int) or owner.lo >= 0):
+                return Native(name, lambda: settled(int(owner) if isinstance(owner, int) else owner, int.bit_length))
             case Device() if name == "type":
                 return "cuda"
             case Instance(attributes=attributes) if name in attributes:

@@ -18,7 +18,8 @@ MODULES = frozenset(
 )
 _OTHERS = frozenset(
     """tfe_trl.implements torch.Size torch.Tensor torch.contiguous_format torch.device torch.dtype torch.no_grad
-    torch.nn.Module torch.nn.Parameter torch.nn.parameter.Parameter""".split()
+    torch.channels_last torch.channels_last_3d torch.nn.Module torch.nn.Parameter
+    torch.nn.parameter.Parameter""".split()
 )
 
 

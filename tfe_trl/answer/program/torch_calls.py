@@ -10,12 +10,12 @@ from typing import Any
 
 from tfe_trl.answer.binding.arithmetic import Quotient, constant, simplest
 from tfe_trl.answer.binding.places import Unreadable
-from tfe_trl.answer.binding.tensors import Size, Storage, Tensor, positive_sizes, product, spread
+from tfe_trl.answer.binding.tensors import Storage, Tensor, positive_sizes, product, spread
 from tfe_trl.answer.known_values import Foreign
 from tfe_trl.answer.program import views
 from tfe_trl.answer.program.library.catalogue import library_call
 from tfe_trl.answer.program.steps import Copy, Fill, Stage, Trace, invalid, tensors_among
-from tfe_trl.answer.program.values import Device, Native, NoEffect, OtherMethod, Shape, dtype_of, torch_dtype
+from tfe_trl.answer.program.values import Device, Limits, Native, NoEffect, OtherMethod, Shape, dtype_of, torch_dtype
 from tfe_trl.spec.encoding import MAX_RANK
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES, byte_width
@@ -23,6 +23,7 @@ from tfe_trl.terms.term import Term
 
 NO_GRAD, ON_DEVICE, ANNOTATION = map(NoEffect, ("torch.no_grad", "torch.cuda.device", "tfe_trl.implements"))
 _CONTIGUOUS = Foreign("torch.contiguous_format")
+_CHANNELS_LAST = {"torch.channels_last": 4, "torch.channels_last_3d": 5}  # with the rank of each
 _CASTS = {"float": "f32", "half": "f16", "bfloat16": "bf16", "double": "f64", "int": "i32", "long": "i64", "bool": "i1"}
 _FILLS = {"empty": None, "zeros": 0, "ones": 1}
 _ALSO_FUNCTIONS = (
@@ -100,6 +101,9 @@ class Torch:
             "no_grad": lambda: NO_GRAD,
             "cuda.device": lambda device, /: _gpu(device) and ON_DEVICE,
             "cuda.is_available": lambda: True,
+            "cuda.synchronize": lambda: None,
+            "finfo": partial(_limits, True),
+            "iinfo": partial(_limits, False),
         }
 
     def _methods(self, x: Tensor) -> dict[str, Callable[..., Any]]:
@@ -141,8 +145,8 @@ class Torch:
             "reshape_as": lambda other: reshape(_tensor(other).shape),
             "expand_as": lambda other: views.expand(x, _tensor(other).shape),
             **dict.fromkeys(("detach", "cuda"), lambda: x),
-            "contiguous": lambda: x if views.is_contiguous(x) else self.copy(x),
-            "clone": lambda: self.copy(x, strides=views.strides_like(x)),
+            "contiguous": partial(self._contiguous, x),
+            "clone": lambda: self._cloned(x),
             "to": partial(self._to, x),
             "type_as": lambda other: self._to(x, _tensor(other)),
             **{name: partial(self._to, x, torch_dtype(dtype)) for name, dtype in _CASTS.items()},
@@ -178,11 +182,28 @@ class Torch:
     def _like(
         self, value: Any, x: Any, /, *, dtype: Any = None, device: Any = None, memory_format: Any = None
     ) -> Tensor:
-        dtype = torch_dtype(_tensor(x).storage.dtype) if dtype is None else dtype
+        own = torch_dtype(_tensor(x).storage.dtype)
+        dtype = own if dtype is None else dtype
         if memory_format not in (None, _CONTIGUOUS):
             raise Unreadable("only the contiguous `memory_format` is modelled")
-        made = self._new(value, _tensor(x).shape, dtype=dtype, device=Device(True) if device is None else device)
-        return made if memory_format else replace(made, strides=views.strides_like(x))
+
+        def new(like: Tensor) -> Tensor:
+            return self._new(value, like.shape, dtype=dtype, device=Device(True) if device is None else device)
+
+        return new(x) if memory_format else _laid_out_like(x, new)
+
+    def _contiguous(self, x: Tensor, *, memory_format: Any = _CONTIGUOUS) -> Tensor:
+        order = tuple(range(len(x.shape)))
+        if isinstance(memory_format, Foreign) and _CHANNELS_LAST.get(memory_format.path) == len(order):
+            order = (0, *order[2:], 1)
+        elif memory_format != _CONTIGUOUS:
+            raise Unreadable("this `memory_format` is not modelled for a tensor of this rank")
+        if views.is_contiguous(in_order := x.permuted(order)):
+            return x
+        return self.copy(in_order).permuted([order.index(axis) for axis in range(len(order))])
+
+    def _cloned(self, x: Tensor, dtype: str | None = None) -> Tensor:
+        return _laid_out_like(x, lambda source: self.copy(source, dtype))
 
     def _filled(self, x: Tensor, value: Any) -> Tensor:
         if x.storage.name:
@@ -258,13 +279,31 @@ class Torch:
                 dtypes.append(target.storage.dtype if isinstance(target, Tensor) else _dtype(target))
             else:
                 _gpu(target)
-        return x if dtypes in ([], [x.storage.dtype]) else self.copy(x, dtypes[0], views.strides_like(x))
+        return x if dtypes in ([], [x.storage.dtype]) else self._cloned(x, dtypes[0])
 
-    def copy(self, x: Tensor, dtype: str | None = None, strides: tuple[Size, ...] | None = None) -> Tensor:
+    def copy(self, x: Tensor, dtype: str | None = None) -> Tensor:
         made = Tensor.of(Storage(None, x.shape or (1,), dtype or x.storage.dtype), x.shape)
-        made = replace(made, strides=strides or made.strides)
         self._trace.add(Copy(x, made, self._trace.place))
         return made
+
+
+def _laid_out_like(x: Tensor, make: Callable[[Tensor], Tensor]) -> Tensor:
+    """`make` gives a contiguous tensor in the shape of its argument. Torch keeps the strides of one without gaps."""
+    if order := views.dense_order(x):
+        return replace(make(x.permuted(order)), shape=x.shape, strides=x.strides)
+    return replace(make(x), strides=views.strides_like(x))
+
+
+def _limits(of_floats: bool, dtype: Any, /) -> Limits:
+    row = DTYPES[_dtype(dtype)]
+    if row.is_float != of_floats or row.name == "i1":
+        raise invalid(f"The host code would fail: {row.torch} has no `{'f' if of_floats else 'i'}info`.")
+    if not of_floats:
+        return Limits({"bits": row.bits, "max": row.largest, "min": -row.largest - 1})
+    least = dict.fromkeys(("tiny", "smallest_normal"), row.least_normal)
+    return Limits(
+        {"bits": row.bits, "max": row.largest, "min": -row.largest, "eps": 2.0 ** (1 - row.significand_bits), **least}
+    )
 
 
 def _gpu(device: Any) -> Device:

@@ -89,6 +89,13 @@ class Extremes:
     values: Tensor
 
 
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """A `torch.finfo` or a `torch.iinfo`."""
+
+    numbers: Mapping[str, int | float]
+
+
 @dataclass(frozen=True)
 class Device:
     is_indexed: bool  # a tensor's own is, and so differs from `torch.device("cuda")`
@@ -249,6 +256,7 @@ _BUILTINS: dict[str, Callable[..., Any]] = {
     "zip": lambda *each: Lazy(tuple(zip(*map(items_of, each), strict=False))),
     "enumerate": lambda x, /: Lazy(tuple(enumerate(items_of(x)))),
     "reversed": _reversed,
+    "divmod": lambda a, b, /: tuple(arithmetic.binary(op, *_integers((a, b))) for op in (ast.FloorDiv(), ast.Mod())),
 }
 BUILTINS = {name: Native(name, function) for name, function in _BUILTINS.items()}
 EAGER = frozenset({"min", "max", "tuple", "list", "sum", "math.prod", "all", "any"})  # they use a generator at once
@@ -258,5 +266,5 @@ def _integers(value: Any) -> tuple[Any, ...]:
     """How Python sums floats depends on its release."""
     items = items_of(value)
     if not all(isinstance(x, Term | int) for x in items):
-        raise Unreadable("only integers can be summed or multiplied together")
+        raise Unreadable("only integers can be summed, multiplied together or divided with a remainder")
     return items

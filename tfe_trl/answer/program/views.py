@@ -76,13 +76,21 @@ def as_window(x: Tensor, source: Tensor) -> tuple[Window, Tensor]:
     return tuple(window), _with(source, axes)
 
 
+def dense_order(x: Tensor) -> list[int] | None:
+    """Its axes, outermost first, if it is a permutation of a contiguous tensor and not one itself."""
+    if is_contiguous(x):
+        return None
+    order = sorted(range(len(x.shape)), key=lambda axis: sum(_less(x.strides[axis], other) for other in x.strides))
+    return order if is_contiguous(x.permuted(order)) else None
+
+
 def strides_like(x: Tensor) -> tuple[Size, ...]:
     """Of a new tensor that preserves the memory format of `x`."""
     if is_contiguous(x):
         return x.strides
     if all(_less(b, a) for a, b in pairwise((*x.strides, 0))):
         return _packed(x)
-    raise Unreadable("a tensor is made like one that is transposed or expanded; give its shape instead")
+    raise Unreadable("a tensor is made like one that is expanded, or transposed with gaps; give its shape instead")
 
 
 def reshaped(x: Tensor, *sizes: Any) -> Tensor | None:
