@@ -80,6 +80,8 @@ PYTHON = [
         "f(1) + (type(f(2)) is int) + (type(True) is int)",
     ),
     ("", "int(os.environ.get('NOT_SET_ANYWHERE', '8')) + (os.getenv('NOT_SET_ANYWHERE') is None)"),
+    ("@torch.no_grad\ndef f():\n    from math import prod\n    return prod([2, 3]) + ((9, 0) >= (8, 9))", "f()"),
+    ("def plus(ns):\n    def on(f):\n        n = ns[0]\n        return lambda: f() + n\n    return on\n@plus([4])\ndef g():\n    return 3", "g()"),
     ("if hasattr(tl, 'dot'):\n    N = 1\nelse:\n    N = tl.no_such", "N"),
 ]
 
@@ -112,6 +114,8 @@ def test_as_python_runs(top, expression):
             {1, 2},
         ),
         (norms(**TUNED, end="def unused():\n    return len(CONFIGS)\nprint(einops.version)"), {1024}),
+        (tiled("LEAST", before="from .utils import LEAST\n"), {64}),
+        (tiled("1 + (x.device == GPU)", "GPU = triton.runtime.driver.active.get_active_torch_device()"), {2}),
         (tiled("4, maxnreg=64, enable_fp_fusion=False"), {4}),
     ],
 )
@@ -129,6 +133,10 @@ def test_is_read(source, expected):
             "prune_configs_by",
         ),
         (norms(**TUNED | {"decorators": "@triton.autotune(CONFIGS, [], do_bench=tile_for)"}), "do_bench"),
+        (tiled("get()", "def make():\n    n = [1]\n    return lambda: n[0], n\nget, held = make()\nheld[0] = 2"), "`n` may have changed"),
+        (tiled("get()", "def make():\n    n = 1\n    def put():\n        nonlocal n\n        n = 2\n    return lambda: n, put\nget, put = make()\nput()"), "`nonlocal`"),
+        (tiled("A[-1]", "A = B = [1]\nB.append(2)"), "may change `A`"),
+        (tiled("f()", "def f():\n    try:\n        from .utils import LEAST\n    except ImportError:\n        return 1\n    return LEAST"), "not modelled"),
         (tiled("4, launch_pdl=True"), "only at its default"),
         (tiled("torch.cuda.get_device_properties(0).multi_processor_count + 1"), "only numbers"),
         (

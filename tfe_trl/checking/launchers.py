@@ -17,7 +17,7 @@ from tfe_trl.workers.attempts import caches_in, verify_job
 from tfe_trl.workers.batch import heed_alarms
 from tfe_trl.workers.job import Job
 from tfe_trl.workers.programs import Launched, verify_program
-from tfe_trl.workers.report import QUOTED_CHARACTERS, Report, gravity, summary
+from tfe_trl.workers.report import QUOTED_CHARACTERS, Report, gravity, summary, unquoted
 
 _IN_PLACE = " If the launcher is meant to work in place, pass it a copy, as in --args 'X.clone()'."
 
@@ -62,7 +62,7 @@ def _reports(reading: list[Planned] | Refusal, job: Job, path: Path) -> list[Rep
         return heed_alarms(summary(verify_job(each)), job.caches.folder)
 
     reports = verify_program(job, verify)
-    return [_placed(_excused(each), places[each.line - 1] if each.line else None, path) for each in reports]
+    return [_placed(_excused(unquoted(each)), places[each.line - 1] if each.line else None, path) for each in reports]
 
 
 def _excused(report: Report) -> Report:

@@ -14,6 +14,7 @@ from tfe_trl.answer.binding.modules import (
     Definition,
     Either,
     Function,
+    Import,
     Module,
     Table,
     definition,
@@ -94,6 +95,9 @@ class PackageNames(ProgramNames):
             if isinstance(owner, Library) and is_missing(lacking := owner.member(made.value.attr)):
                 return lacking  # as in the arm of an `if` that is for another release
         return super()._worked_out(made, name, module)
+
+    def imported(self, source: Import, module: Module) -> Any:
+        return self._worked_out(source, "", module)
 
     def defined(self, function: Function) -> Any:
         with self.at(function.module, function.table, function.node.lineno):

@@ -13,7 +13,7 @@ from tfe_trl.answer.binding import wrappers
 from tfe_trl.answer.binding.annotations import is_annotation
 from tfe_trl.answer.binding.arithmetic import compare
 from tfe_trl.answer.binding.expressions import quoted, unwrapped
-from tfe_trl.answer.binding.modules import Function, Module
+from tfe_trl.answer.binding.modules import Function, Import, Module
 from tfe_trl.answer.binding.names import Names, Sibling, is_missing
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Tensor
@@ -30,6 +30,7 @@ from tfe_trl.answer.launcher.values import (
     dict_of,
     entries_of,
     found_in,
+    is_a_container,
     method_of,
 )
 from tfe_trl.answer.program import values
@@ -47,6 +48,7 @@ _COMPARISONS = {"lt": ast.Lt, "le": ast.LtE, "eq": ast.Eq, "ne": ast.NotEq, "ge"
 _OPERATORS = {"add": ast.Add, "mul": ast.Mult}
 _OF_A_CONTEXT = ("save_for_backward", "mark_non_differentiable", "set_materialize_grads")
 _TYPES = {kind: Library(kind.__name__) for kind in (bool, int, float, str)} | {Term: Library("int")}
+_STALE = NoEffect("a list or a dict that a closure has kept")
 _TEXT = NoEffect("a string")  # that is made of values which are not known, as for a log
 
 
@@ -62,6 +64,8 @@ class LibraryReader(Reader):
         self._files: dict[ast.FunctionDef, Module] = {}
         self._file: Module | None = None  # of the statement at hand
         self._bodies: dict[Scope | None, list[Callable[[], None]]] = {}  # of a `with`, by its manager's scope
+        self._scopes: set[Scope] = set()  # of the functions that the statement of a top level has called
+        self._tries = 0  # that the statement at hand is in
         self._forwards: dict[AutogradFunction, Any] = {}
         self._functions = {**surroundings.FUNCTIONS, **decorators.of_host_code(self), **self._of_python()}
         paths = [*self._functions, *surroundings.CONSTANTS]
@@ -108,12 +112,16 @@ class LibraryReader(Reader):
     @contextmanager
     def importing(self, module: Module, line: int) -> Iterator[None]:
         """Code of a top level runs once, before any call."""
-        outer = self.trace.stage, self.trace.place, self._iterators, self._file
+        outer, scopes = (self.trace.stage, self.trace.place, self._iterators, self._file), self._scopes
+        self._scopes = set()
         self.trace.stage, self.trace.place, self._iterators, self._file = Stage.IMPORT, module.place(line), [], module
         try:
             with refusing_at(self.trace.place):
                 yield
         finally:
+            for scope in self._scopes:  # later statements may change what a closure holds, through another
+                scope.values |= {name: _STALE for name, x in scope.values.items() if is_a_container(x)}
+            self._scopes = scopes
             self.enter(outer[0])
             _, self.trace.place, self._iterators, self._file = outer
 
@@ -136,7 +144,8 @@ class LibraryReader(Reader):
         made: Any = routine
         for decorator, place in reversed(applied):
             with refusing_at(place):
-                made = made if decorator is NO_GRAD else self.call(decorator, [made], {})
+                is_idle = decorator is NO_GRAD or decorator == Foreign(NO_GRAD.spelling)
+                made = made if is_idle else self.call(decorator, [made], {})
         return made
 
     def run_body(self, routine: Routine, arguments: dict[str, Any]) -> Any:
@@ -149,6 +158,8 @@ class LibraryReader(Reader):
     def block(self, statements: Sequence[ast.stmt], scope: Scope) -> Exit | None:
         if None in self._bodies:  # the manager's first block
             self._bodies[scope] = self._bodies.pop(None)
+        if self.trace.stage is Stage.IMPORT:
+            self._scopes.add(scope)
         outer, self._file = self._file, self.module_of(scope)
         try:
             return super().block(statements, scope)
@@ -158,8 +169,16 @@ class LibraryReader(Reader):
     def _statement(self, statement: ast.stmt, scope: Scope) -> Exit | None:
         match statement:
             case ast.Try(body, _, otherwise, final):
-                leaving = self.block(body, scope) or self.block(otherwise, scope)
+                self._tries += 1
+                try:
+                    leaving = self.block(body, scope) or self.block(otherwise, scope)
+                finally:
+                    self._tries -= 1
                 return self.block(final, scope) or leaving
+            case ast.ImportFrom(source, aliases, level) if not self._tries:  # a `try` expects that it may fail
+                for alias in aliases:
+                    found = self.names.imported(Import(source or "", alias.name, level), self.module_of(scope))
+                    scope.bind(alias.asname or alias.name, found)
             case ast.With(items, body):
                 return self._within(items, body, scope)
             case ast.Expr(ast.Yield(None)) if self._bodies.get(scope):
@@ -201,6 +220,8 @@ class LibraryReader(Reader):
 
     def _value(self, node: ast.expr, lookup: Lookup) -> Any:
         match node:
+            case ast.Name(name) | ast.Subscript(ast.Name(name)) if lookup(name) is _STALE:
+                raise Unreadable(f"`{name}` may have changed since its function returned")
             case ast.Lambda() | ast.ListComp() | ast.GeneratorExp():
                 _check_syntax(node)
             case ast.Attribute() if self._file and isinstance(root := dotted(node)[0], str):
@@ -267,14 +288,15 @@ class LibraryReader(Reader):
         return super()._subscript(container, index, node)
 
     def _compare(self, op: ast.cmpop, a: Any, b: Any, node: ast.expr) -> Any:
-        if isinstance(a, Version) and isinstance(b, Version) and not (a.is_local and b.is_local):
+        are_versions = isinstance(a, Version) and isinstance(b, Version) and not (a.is_local and b.is_local)
+        if are_versions or all(type(x) is tuple and all(type(item) is int for item in x) for x in (a, b)):
             for name in (name for name, kind in _COMPARISONS.items() if isinstance(op, kind)):
                 return getattr(operator, name)(a, b)
         if isinstance(op, ast.In | ast.NotIn) and isinstance(b, Pairs):
             return bool(found_in(b, unwrapped(a))) == isinstance(op, ast.In)
         if isinstance(op, ast.Is | ast.IsNot):
             is_there = isinstance(a, Native) or (isinstance(a, Library | Foreign) and a.path in self._existing)
-            if b is None and is_there and a not in self.names.may_be_none:
+            if b is None and (is_there or a is surroundings.DEVICE_INDEX) and a not in self.names.may_be_none:
                 return isinstance(op, ast.IsNot)
             if a in _TYPES.values() and b in _TYPES.values():
                 return (a == b) == isinstance(op, ast.Is)
@@ -323,6 +345,8 @@ def _check_syntax(code: ast.FunctionDef | ast.expr) -> bool:
             is_generator = True
         elif reason := objection(node, {node} if isinstance(node, ast.Name) and node.id == "__name__" else set()):
             raise Unreadable(reason)
+        if isinstance(node, ast.FunctionDef) and any(isinstance(part, ast.Nonlocal) for part in ast.walk(node)):
+            raise Unreadable("it uses `nonlocal`")
         inner = node.body if isinstance(node, ast.FunctionDef) else []  # which is checked if it is called
         pending += [part for part in ast.iter_child_nodes(node) if part not in inner]
     return is_generator

@@ -54,6 +54,7 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "torch.is_autocast_enabled": lambda: False,
     "torch.is_grad_enabled": lambda: False,
     "torch.xpu.is_available": lambda: False,
+    "triton.runtime.driver.active.get_active_torch_device": lambda: Device(is_indexed=True),
     "triton.runtime.driver.active.get_current_target": lambda: _TARGET,
     "warnings.warn": ignored,
 }

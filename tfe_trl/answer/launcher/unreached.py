@@ -12,9 +12,10 @@ from typing import Any
 from tfe_trl.answer.binding.modules import Function, Module, parse, read_source
 from tfe_trl.answer.binding.names import Sibling
 from tfe_trl.answer.binding.places import Place, Refusal
-from tfe_trl.answer.known_values import Config, Constexpr, List
-from tfe_trl.answer.launcher.values import AutogradFunction, Pairs, entries_of
+from tfe_trl.answer.known_values import Config, Constexpr
+from tfe_trl.answer.launcher.values import AutogradFunction, is_a_container, parts_of
 from tfe_trl.answer.python_text import dotted, lines_of
+from tfe_trl.answer.rebinding import names_in
 from tfe_trl.verdicts import Kind
 
 _READING_METHODS = ("get", "items", "keys", "values", "index", "count", "copy")
@@ -51,14 +52,13 @@ def check_unchanged(reached: Mapping[tuple[Module, str], Any], start: Module) ->
     """By name alone, so it may refuse a change of something else. Raises `Refusal`."""
     reached = {(module, name): x for (module, name), x in reached.items() if not isinstance(x, Sibling)}
     for module in dict.fromkeys(module for module, _ in reached):
-        for opening in (
-            node for node in ast.walk(module.tree) if isinstance(node, ast.expr) and _opens_the_names(node)
-        ):
+        for opening in _openings(module.tree):
             raise _refusal("any name of this file", module.place(opening.lineno))
         own = {name: value for (owner, name), value in reached.items() if owner is module}
         for name, node in _changes(module.tree, own, are_own=True):
             raise _refusal(f"`{name}`", module.place(node.lineno))
-    every = {name: value for (_, name), value in reached.items()}
+    by_name = [(name, value) for (_, name), value in reached.items()]
+    every = dict(sorted(by_name, key=lambda pair: (_has_parts(pair[1]), is_a_container(pair[1]))))  # the strictest
     for file, tree in files_with(package_of(start.path), _mentions(every)) if start.path.is_file() else ():
         for name, node in _changes(tree, every, are_own=False):
             raise _refusal(f"`{name}`", _place(file, node.lineno))
@@ -87,7 +87,7 @@ def _mentions(values: Mapping[str, Any]) -> str:
     names, with_parts = any_of(lambda _: True), any_of(_has_parts)
     stores = [rf"\.{names}\s*(?:[,:)\]][^\n]*|[-+*/|&]*)=(?!=)", rf"setattr\([^)]*\b{names}\b"]
     return "|".join(
-        [*stores, rf"{with_parts}(?:\.| as )|^(?!from|import)\S.*{with_parts}\b", rf"{any_of(_is_a_container)}\b"]
+        [*stores, rf"{with_parts}(?:\.| as )|^(?!from|import)\S.*{with_parts}\b", rf"{any_of(is_a_container)}\b"]
     )
 
 
@@ -95,13 +95,14 @@ def _refusal(what: str, place: Place) -> Refusal:
     return Refusal(Kind.UNSUPPORTED, f"Code that the launcher does not reach may change {what}.", place)
 
 
-def _opens_the_names(node: ast.expr) -> bool:
-    match node:
-        case ast.Name("globals" | "exec") | ast.Call(ast.Name("vars"), []):
-            return True
-        case ast.Subscript(ast.Attribute(_, "modules"), ast.Name("__name__")):
-            return True
-    return False
+def _openings(tree: ast.Module) -> Iterator[ast.expr]:
+    """Where a file gets at all its names at once."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name("globals" | "exec") | ast.Call(ast.Name("vars"), []):
+                yield node
+            case ast.Subscript(ast.Attribute(_, "modules"), ast.Name("__name__")):
+                yield node
 
 
 def _changes(tree: ast.Module, values: Mapping[str, Any], are_own: bool) -> Iterator[tuple[str, ast.expr]]:
@@ -114,12 +115,16 @@ def _changes(tree: ast.Module, values: Mapping[str, Any], are_own: bool) -> Iter
         match statement:
             case ast.Assign([ast.Name(second)], ast.Name(first)) if first in meant:
                 meant.setdefault(second, meant[first])
+    for assignment in (node for node in parents if are_own and isinstance(node, ast.Assign)):
+        together = set().union(*map(names_in, assignment.targets))  # they may be given one object
+        for name in (name for name in together if is_a_container(values.get(name))):
+            meant |= dict.fromkeys(together - values.keys(), name)
     for node in parents:
         match node:
             case ast.Name(name, ast.Load()):
                 name = meant.get(name, "")
             case ast.AugAssign(ast.Name(name) as target) if not are_own:
-                yield from [(meant[name], target)] if _is_a_container(values.get(meant.get(name, ""))) else ()
+                yield from [(meant[name], target)] if is_a_container(values.get(meant.get(name, ""))) else ()
                 continue
             case ast.Attribute(_, name) if not are_own and dotted(node)[0] in imported:
                 yield from [(name, node)] if name in values and not isinstance(node.ctx, ast.Load) else ()
@@ -129,23 +134,13 @@ def _changes(tree: ast.Module, values: Mapping[str, Any], are_own: bool) -> Iter
             case _:
                 continue
         value = values.get(name)
-        if _has_parts(value) and not (_only_reads if _is_a_container(value) else _only_uses)(node, value, parents):
+        if _has_parts(value) and not (_only_reads if is_a_container(value) else _only_uses)(node, value, parents):
             yield name, node
 
 
 def _has_parts(value: Any) -> bool:
     """Whether it can be changed in place."""
-    return isinstance(value, Function | AutogradFunction | Constexpr) or _is_a_container(value)
-
-
-def _is_a_container(value: Any) -> bool:
-    return isinstance(value, List | dict | Pairs | Config) or any(map(_is_a_container, _parts(value)))
-
-
-def _parts(value: Any) -> Iterable[Any]:
-    if isinstance(value, dict | Pairs):
-        return [item for _, item in entries_of(value)]
-    return value if isinstance(value, tuple) else ()
+    return isinstance(value, Function | AutogradFunction | Constexpr) or is_a_container(value)
 
 
 def _only_uses(node: ast.expr, value: Any, parents: Mapping[ast.AST, ast.AST]) -> bool:
@@ -164,7 +159,7 @@ def _only_uses(node: ast.expr, value: Any, parents: Mapping[ast.AST, ast.AST]) -
 
 def _only_reads(node: ast.expr, value: Any, parents: Mapping[ast.AST, ast.AST]) -> bool:
     """A container may go only where nothing keeps it, or any container in it."""
-    is_flat, parent = not isinstance(value, Config) and not any(map(_is_a_container, _parts(value))), parents[node]
+    is_flat, parent = not isinstance(value, Config) and not any(map(is_a_container, parts_of(value))), parents[node]
     call = parents[parent] if isinstance(parent, ast.keyword | ast.List) else parent
     call = parents[call] if isinstance(call, ast.keyword) else call
     if isinstance(call, ast.Call) and node is not call.func and ast.unparse(call.func).endswith(_TRITONS):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tfe_trl.answer.binding.modules import Module, Table
 from tfe_trl.answer.binding.places import Unreadable
-from tfe_trl.answer.known_values import Foreign, Members, is_literal
+from tfe_trl.answer.known_values import Config, Foreign, List, Members, is_literal
 from tfe_trl.answer.program.values import Lazy, Native, Routine, dtype_of, equal, torch_dtype
 
 _RELEASE = re.compile(r"(\d+(?:\.\d+)*?)(?:\.0)*(\+[\w.]+)?")
@@ -109,3 +109,14 @@ def method_of(mapping: dict[str, Any] | Pairs, name: str) -> Native:
     if name not in methods:
         raise Unreadable(f"a dict's `{name}` is not modelled")
     return Native(name, methods[name])
+
+
+def is_a_container(value: Any) -> bool:
+    """Whether it is or holds something that Python can change in place."""
+    return isinstance(value, List | dict | Pairs | Config) or any(map(is_a_container, parts_of(value)))
+
+
+def parts_of(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict | Pairs):
+        return [item for _, item in entries_of(value)]
+    return value if isinstance(value, tuple) else ()
