@@ -83,15 +83,19 @@ def hold_against_gpu(judged: list[tuple[Row, Rollout, Score]], folder: Path) -> 
     workers = max(1, default_workers() // 2)
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(workers, spawn) as processes, ThreadPoolExecutor(workers) as threads:
-        runs = []
+        runs, scripts = [], []
         for number, (row, rollout, score) in enumerate(judged):
             if score.report.verdict == "PASS":
                 subjects = Contest.of([report for report, _ in score.configs], rollout.spec).subjects
-                runs.append((row, [processes.submit(agreement, subject.job) for subject in subjects]))
+                runs.append((row, [(subject.job, processes.submit(agreement, subject.job)) for subject in subjects]))
             elif score.report.counterexample:
-                runs.append((row, [threads.submit(replay, score, folder / f"fault{number}.py")]))
-        for row, futures in runs:
-            row["gpu"] = min((future.result() for future in futures), key="agrees".__eq__)
+                scripts.append((row, threads.submit(replay, score, folder / f"fault{number}.py")))
+    for row, script in scripts:
+        row["gpu"] = script.result()
+    for row, jobs in runs:
+        # The largest may have had no room beside the others.
+        found = (agreement(job) if "OutOfMemory" in future.result() else future.result() for job, future in jobs)
+        row["gpu"] = min(found, key="agrees".__eq__)
 
 
 def time_some(judged: list[tuple[Row, Rollout, Score]], count: int) -> None:
