@@ -185,7 +185,9 @@ def test_a_binding_sees_past_wrappers(planned, source, args, launch):
             NORM_ARGS,
             "a hook",
         ),
-        (HEADER + NORM + "k = rms", NORM_ARGS + ", launch_pdl=True", "only at its default"),
+        (HEADER + NORM + "k = rms", NORM_ARGS + ", launch_pdl=True", "at this value"),
+        (HEADER + NORM + "k = rms", NORM_ARGS + ", maxnreg=0", "at this value"),
+        (HEADER + NORM + "k = rms", NORM_ARGS + ", maxnreg=64.5", "at this value"),
     ],
 )
 def test_a_binding_is_unknown_past_any_other(planned, source, args, reason):

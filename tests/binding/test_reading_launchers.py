@@ -137,7 +137,7 @@ def test_is_read(source, expected):
         (tiled("get()", "def make():\n    n = 1\n    def put():\n        nonlocal n\n        n = 2\n    return lambda: n, put\nget, put = make()\nput()"), "`nonlocal`"),
         (tiled("A[-1]", "A = B = [1]\nB.append(2)"), "may change `A`"),
         (tiled("f()", "def f():\n    try:\n        from .utils import LEAST\n    except ImportError:\n        return 1\n    return LEAST"), "not modelled"),
-        (tiled("4, launch_pdl=True"), "only at its default"),
+        (tiled("4, launch_pdl=True"), "at this value"),
         (tiled("torch.cuda.get_device_properties(0).multi_processor_count + 1"), "only numbers"),
         (
             tiled(

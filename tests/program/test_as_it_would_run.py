@@ -133,7 +133,18 @@ REFUSED = {
         program(kernel=KERNEL.replace("jit", f"jit(do_not_specialize{how}=['BLOCK'])")) for how in ("", "_on_alignment")
     ],
     "passes it too": [program(kernel=RESTORED).replace("BLOCK=128", "BLOCK=128, num_ctas=1")],
-    "one row or column": [before("self.scale.view(2, 12) @ x.new_ones(3, 12, 1)"), before("x @ x.new_ones(3, 24, 2)")],
+    "one row or column": [
+        before("self.scale.view(2, 12) @ x.new_ones(3, 12, 1)"),
+        before("x @ x.new_ones(3, 24, 2)"),
+        before("self.scale.view(1, 2, 12) @ x.new_ones(3, 12, 1)"),
+        before("self.scale.view(1, 1, 24) @ x.new_ones(len(x), 24, 2)"),
+    ],
+    "adds nothing": [before(f"torch.nn.functional.pad(x[:1].t(), {amounts})") for amounts in ("()", "(0, 0)")],
+    "without elements": [before("x.new_empty(0)[None]"), before("x.new_empty(0)[...] = 1")],
+    "the launch option": [
+        program(kernel=f"@triton.heuristics({{'{name}': lambda a: 0}})\n{KERNEL}") for name in ("maxnreg", "debug")
+    ],
+    "a tensor's `permute`": [before("x[0, 0].permute()")],
     "more than 64 forms": [passing("1e39 / len(x)", kernel=WITH_C.replace("C: tl.constexpr", "C"))],
     "only with integers": [
         before(f"s = {code}")
@@ -165,6 +176,22 @@ def test_what_would_run_otherwise_is_unsupported(source, told):
     assert found.startswith("UNSUPPORTED") and told in found
 
 
+@pytest.mark.parametrize(
+    "call",
+    """float( half( to( to(x, to(x.dtype, to(x.device, to(x.device,x.dtype, new_empty(3, new_ones(3, new_full((3,),1.0,
+    clone( contiguous(""".split(),
+)
+def test_a_keyword_that_torch_refuses_is_refused_even_if_it_is_none(call):
+    refused = 0
+    for keyword in ("dtype", "device", "size", "memory_format", "other"):
+        try:
+            eval(code := f"x.{call} {keyword}=None)", {"x": torch.ones(2, 24)})
+        except TypeError:
+            refused += 1
+            assert refusal(before(code)).startswith("UNSUPPORTED"), code
+    assert refused
+
+
 def test_a_lambda_in_a_decorator_hides_no_name_from_the_kernel():
     kernel = "@triton.heuristics({'C': lambda h: 1})\n" + WITH_C.replace("x * ", "h(x) * ")
     assert "def h(x)" in plan_program(program(top=HELPER, kernel=kernel), AFFINE)[0].candidate.solution.source
@@ -189,6 +216,7 @@ def test_a_constructor_may_return_nothing():
         postponed(annotating("tl.int32")),
         before("s = (2,) + x.shape[:-1] + (len(x),)", "assert s[1:2] == (len(x),)", "x.to(device='cuda', dtype=x.dtype)"),
         before("n = triton.cdiv(len(x), B) + B * 2", "s = torch.empty((2, B), device=x.device)", top="B = tl.constexpr(8)"),
+        before("x.new_empty(3, dtype=None, device=None)", "x[0, 0].permute(())", "x.float()"),
         constructing("self.w = nn.Parameter(torch.Tensor(2, 3))", "self.c = nn.Conv2d(4, 4, 3, padding='same', groups=2)"),
         program(NEW, LAUNCH.replace("(triton.cdiv(x.numel(), 128),)", "self.grid"), "return y")
         + "    def grid(self, meta): return (triton.cdiv(meta['n'], meta['BLOCK']),)",

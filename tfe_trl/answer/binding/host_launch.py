@@ -26,7 +26,7 @@ from tfe_trl.terms.term import Term
 from tfe_trl.verdicts import Kind
 
 _CHOICES = {"num_warps": (1, 2, 4, 8, 16, 32), "num_stages": tuple(range(1, 17))}
-_OPTIONS = (*_CHOICES, "num_ctas", "maxnreg")
+_OPTIONS = (*_CHOICES, "num_ctas")
 _VOCABULARY = {
     "scratch": tensors.scratch,
     "cdiv": Library("triton.cdiv"),
@@ -101,7 +101,7 @@ class Host:
             self._given[name] = Given(None, place)
         for name in self._values.keys() - self._signature.parameters.keys() - set(_OPTIONS):
             if not self._names.harmless_options[name](plain(self._values[name])):
-                raise Refusal(Kind.UNSUPPORTED, f"The launch option `{name}` is modelled only at its default.")
+                raise Refusal(Kind.UNSUPPORTED, f"The launch option `{name}` is not modelled at this value.")
         if type(ctas := self._values.get("num_ctas", 1)) is not int or ctas != 1:
             raise Refusal(Kind.UNSUPPORTED, "Clusters of programs (`num_ctas`) are not modelled.")
         arguments = {name: Given(self._values[name], self._given[name].where) for name in self._signature.parameters}

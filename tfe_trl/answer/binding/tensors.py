@@ -75,7 +75,7 @@ class Tensor(Members):
             case "transpose", (first, second):
                 a, b = self.axis_at(first), self.axis_at(second)
                 return self.permuted([{a: b, b: a}.get(axis, axis) for axis in range(len(self.shape))])
-            case "permute", tuple(axes) if sorted(map(self.axis_at, axes)) == list(range(len(self.shape))):
+            case "permute", tuple(axes) if arguments and sorted(map(self.axis_at, axes)) == [*range(len(self.shape))]:
                 return self.permuted(axes)
         raise Unreadable(f"these are not the arguments of a tensor's `{method}`")
 

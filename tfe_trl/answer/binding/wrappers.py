@@ -31,7 +31,7 @@ def _is(default: Any) -> Callable[[Any], bool]:
 
 # Whether the option, at this value, computes what the verified launch does.
 HARMLESS_OPTIONS: Mapping[str, Callable[[Any], bool]] = {
-    "maxnreg": lambda value: True,  # fewer registers only spill
+    "maxnreg": lambda value: value is None or (type(value) is int and 0 < value < 2**31),  # fewer registers only spill
     "enable_fp_fusion": lambda value: isinstance(value, bool),  # the rounding bound holds either way
     "enable_reflect_ftz": _is(True),
     **dict.fromkeys(("debug", "launch_cooperative_grid", "launch_pdl"), _is(False)),

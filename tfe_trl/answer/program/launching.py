@@ -141,7 +141,8 @@ def launched(
         }
         for name in sorted(settings.keys() - {*signature.parameters, *_OF_A_CONFIG}):
             raise Mistake(place, f"`{function.node.name}` has no parameter `{name}`, which a config sets")
-        for name in _OTHER_OPTIONS.intersection([*settings, *named]) - {*signature.parameters, *names.harmless_options}:
+        options = _OTHER_OPTIONS.intersection([*settings, *named, *signature.heuristics])
+        for name in sorted(options - {*signature.parameters, *names.harmless_options}):
             raise Unreadable(f"the launch option `{name}` is not modelled")
         label = ", ".join(f"{name}={spelled(value)}" for name, value in settings.items())
         while label in choices:  # two may be spelled alike

@@ -64,8 +64,7 @@ class Torch:
         raise Unreadable(f"`{path}` is not modelled")
 
     def member(self, x: Tensor, name: str) -> Any:
-        if x.shape == (0,):
-            raise Unreadable("a tensor without elements can only be passed to a kernel")
+        views.check_elements(x)
         if name in ("ndim", "T", "t", "transpose", "permute", "numel"):
             return x.member(name)
         facts = {"dtype": torch_dtype(x.storage.dtype), "device": Device(True), "is_cuda": True, "data": x}
@@ -107,10 +106,12 @@ class Torch:
         }
 
     def _methods(self, x: Tensor) -> dict[str, Callable[..., Any]]:
-        own = {"dtype": torch_dtype(x.storage.dtype), "device": Device(True)}
+        def new(value: Any, /, *sizes: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
+            dtype = torch_dtype(x.storage.dtype) if dtype is None else dtype
+            return self._new(value, *sizes, dtype=dtype, device=Device(True) if device is None else device, **options)
 
-        def new(value: Any, /, *sizes: Any, **options: Any) -> Tensor:
-            return self._new(value, *sizes, **own | {n: given for n, given in options.items() if given is not None})
+        def cast(dtype: str, /) -> Tensor:
+            return self._to(x, torch_dtype(dtype))
 
         def view(*sizes: Any) -> Tensor:
             if (found := views.reshaped(x, *sizes)) is None:
@@ -149,7 +150,7 @@ class Torch:
             "clone": lambda: self._cloned(x),
             "to": partial(self._to, x),
             "type_as": lambda other: self._to(x, _tensor(other)),
-            **{name: partial(self._to, x, torch_dtype(dtype)) for name, dtype in _CASTS.items()},
+            **{name: partial(cast, dtype) for name, dtype in _CASTS.items()},
             **{f"new_{name}": partial(new, value) for name, value in _FILLS.items()},
             "new_full": lambda size, fill_value, **options: new(_number(fill_value), _shape(size), **options),
             "copy_": lambda src, /: self.assign(x, _tensor(src)),
@@ -248,6 +249,8 @@ class Torch:
         )
         if mode != "constant" or not are_amounts or not x.shape or not views.is_plain(x):
             raise Unreadable("`pad` is modelled for a contiguous tensor, a constant, and amounts that are not negative")
+        if not any(amounts) and not views.is_packed(x):  # torch then clones it, with its strides on axes of size 1
+            raise Unreadable("the strides of a `pad` that adds nothing are not known")
         amounts += [0] * (2 * len(x.shape) - len(amounts))
         before, after = amounts[-2::-2], amounts[::-2]
         shape = tuple(simplest(t.add(size, a + b)) for size, a, b in zip(x.shape, before, after, strict=True))
@@ -266,13 +269,13 @@ class Torch:
             raise self._trace.computing("an active dropout")
         return _tensor(input)
 
-    def _to(self, x: Tensor, /, *targets: Any, dtype: Any = None, device: Any = None) -> Tensor:
-        dtypes = [] if dtype is None else [_dtype(dtype)]
-        if device is not None:
+    def _to(self, x: Tensor, /, *targets: Any, dtype: Any = ..., device: Any = ...) -> Tensor:
+        dtypes = [] if dtype is ... else [_dtype(dtype)]
+        if device is not ...:
             _gpu(device)
         forms = ["tensor" if isinstance(each, Tensor) else "dtype" if dtype_of(each) else "device" for each in targets]
-        forms += ["device"] * (device is not None) + ["dtype"] * (dtype is not None)
-        if len(forms) > 1 and (forms != ["device", "dtype"] or (targets and device is not None)):
+        forms += ["device"] * (device is not ...) + ["dtype"] * (dtype is not ...)
+        if len(forms) > 1 and (forms != ["device", "dtype"] or (targets and device is not ...)):
             raise Unreadable("`to` is not known with these arguments")
         for target in targets:
             if isinstance(target, Tensor) or dtype_of(target):

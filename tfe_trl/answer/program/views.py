@@ -33,6 +33,12 @@ def _packed(x: Tensor) -> tuple[Size, ...]:
     return Tensor.of(x.storage, x.shape).strides
 
 
+def check_elements(x: Tensor) -> None:
+    """Torch has other rules for the views of a tensor that has none."""
+    if x.shape == (0,):
+        raise Unreadable("a tensor without elements can only be passed to a kernel")
+
+
 def is_contiguous(x: Tensor) -> bool:
     pairs = zip(_axes(x), _packed(x), strict=True)
     return all(stride == packed or same(size, 1) or same(stride, packed) for (size, stride), packed in pairs)
@@ -179,6 +185,7 @@ def select(x: Tensor, dim: Any, index: Any) -> Tensor:
 
 def indexed(x: Tensor, index: Any) -> Tensor:
     """By integers, slices, None and `...`."""
+    check_elements(x)
     items = list(index) if isinstance(index, tuple) and not isinstance(index, List) else [index]
     spare, at = len(x.shape) - sum(item is not None and item is not ... for item in items), 0
     if spare < 0 or sum(item is ... for item in items) > 1:

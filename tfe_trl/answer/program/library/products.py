@@ -31,7 +31,8 @@ def _matmul(call: Call, input: Any, other: Any, /) -> Tensor:
     a, b = (call.operand(x, ranks, has_any_strides=True) for x in (input, other))
     (*left, rows, depth), (*right, taken, width) = a.shape, b.shape
     call.require(views.same(depth, taken) and (call.name != "bmm" or views.same(left[0], right[0])))
-    if right and not left and min(rows.lo, width.lo) == 1:  # torch may transpose its result
+    # Torch may transpose its result. It takes a parameter's batch of one for a matrix.
+    if right and left != right and min(rows.lo, width.lo) == 1 and all(views.same(size, 1) for size in left):
         raise Unreadable("the strides of a matrix times a batch are not known if the result has one row or column")
 
     def value(index: Index) -> Term:
