@@ -59,6 +59,8 @@ class Bench:
         self.program, self.candidate, self.attempt = program, candidate, attempt
         self.steps_left = steps
         self.unfinished = 0  # runs that decided nothing
+        self.too_costly: set[Instance] = set()  # where the formula could not be worked out
+        self._credit = 0  # how far the present run may overdraw
         self.past = Earlier(before, self.spend) if before else None
         self.dependencies = Dependencies(program)
         self.faithful = Repeater(program, self.dependencies)
@@ -100,7 +102,7 @@ class Bench:
 
     def spend(self, steps: int) -> None:
         self.steps_left -= steps
-        if self.steps_left < 0:
+        if self.steps_left < -self._credit:
             raise Undecided("the search is too long")
 
     def run(self, interpreter: Interpreter, aim: Aim, inputs: Inputs, confirms: bool = False) -> Trace | None:
@@ -108,6 +110,7 @@ class Bench:
 
         A run that `confirms` what another has shown may overdraw the budget.
         """
+        self._credit = max(0, aim.step_limit - self.steps_left) if confirms else 0
         try:
             return interpreter.run(
                 inputs, aim.program, aim.step_limit if confirms else min(aim.step_limit, self.steps_left)
@@ -120,5 +123,6 @@ class Bench:
                 raise Unsafe(from_fault(fault, inputs, aim.program)) from None
         finally:
             self.steps_left -= interpreter.steps + _STEPS_TO_START
+            self._credit = 0
         self.run(self.faithful, aim, inputs)
         return None

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
+from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import DTYPES, FLOAT_BITS
 from tfe_trl.terms.evaluate import Array, evaluate, harmless_shifts, operation_count
+from tfe_trl.terms.substitute import rewrite, substitute
+from tfe_trl.terms.term import BINDERS, Term, TermOp, memoised
 from tfe_trl.verifier.refute.bench import Aim, Bench, Element
-from tfe_trl.verifier.refute.faults import Breach
+from tfe_trl.verifier.refute.bulk.evaluation import Evaluation
+from tfe_trl.verifier.refute.bulk.grids import distinct
+from tfe_trl.verifier.refute.faults import Breach, Undecided
 from tfe_trl.verifier.refute.findings import Finding
 from tfe_trl.verifier.refute.formats import roundoff
 from tfe_trl.verifier.refute.instance import Inputs, Tensor
@@ -20,6 +26,8 @@ from tfe_trl.verifier.refute.tolerance import tolerance
 _LEEWAY = 1.5  # on a harmless gap, for the kernel's literals and its lesser gaps at other steps
 _SAMPLE_OPERATIONS = 1 << 19
 _OPERATIONS_PER_STEP = 512
+_MOST_OPERATIONS = 16 * _SAMPLE_OPERATIONS  # of a formula that is laid out term by term
+_MOST_STEPS_IN_BULK = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -56,31 +64,38 @@ def samples(bench: Bench, aim: Aim, inputs: Inputs, trace: Trace, exact: bool = 
     """Every written element whose result fits its dtype or, where the formula is costly, a grid of them."""
     outputs = [(aim.instance.tensors[name], w) for name, w in trace.written.items() if name in bench.candidate.outputs]
     found = (_sample(bench, aim, inputs, tensor, written, exact) for tensor, written in outputs)
-    return [sample for sample in found if sample.flat.size]
+    try:
+        return [sample for sample in found if sample.flat.size]
+    except Undecided:
+        bench.unfinished += 1
+        return []
 
 
 def _sample(bench: Bench, aim: Aim, inputs: Inputs, tensor: Tensor, written: Accesses, exact: bool) -> Sample:
     formula, variables = aim.instance.formulas[tensor.name], bench.candidate.outputs[tensor.name].index
     coordinates = tensor.unflatten(written.indices)
-    axes = [_distinct(coordinate) for coordinate in coordinates]
+    axes = [distinct(coordinate) for coordinate in coordinates]
     counts = [len(axis) for axis in axes]
     last = {variable: int(axis[-1]) for variable, axis in zip(variables, axes, strict=True)}
 
     def cost(counts: list[int]) -> int:
-        return operation_count(formula, dict(zip(variables, counts, strict=True)), last)
+        return operation_count(_as_laid_out(formula), dict(zip(variables, counts, strict=True)), last)
 
-    while (operations := cost(counts)) > _SAMPLE_OPERATIONS and max(counts) > 1:
+    shared = cost([1] * len(counts))  # where one element is costly, it is mostly by what its neighbours need too
+    in_bulk = shared > _SAMPLE_OPERATIONS
+    while (operations := cost(counts)) > _SAMPLE_OPERATIONS + shared * in_bulk and max(counts) > 1:
         halved = [[(n + 1) // 2 if at == axis else n for at, n in enumerate(counts)] for axis in range(len(counts))]
         counts = min((option for option in halved if option != counts), key=cost)
     if counts != [len(axis) for axis in axes]:
         first = tensor.unflatten(_most_telling(aim, tensor, written))
         random = np.random.default_rng(abs(bench.steps_left))  # another sample in each run
         axes = [_thinned(axis, count, keep, random) for axis, count, keep in zip(axes, counts, first, strict=True)]
-    bench.steps_left -= 50 + operations // _OPERATIONS_PER_STEP
+    bench.steps_left -= 50 + (0 if in_bulk else operations // _OPERATIONS_PER_STEP)
 
     grid = np.ix_(*axes)
     formula, unit = (formula, 0.0) if exact else (aim.instance.rounded_formulas[tensor.name], roundoff("f32"))
-    results = evaluate(formula, dict(zip(variables, grid, strict=True)), inputs.read, unit)
+    index = dict(zip(variables, grid, strict=True))
+    results = _in_bulk(bench, inputs, formula, index, unit) if in_bulk else evaluate(formula, index, inputs.read, unit)
     flat, expected, error = (part.ravel() for part in (tensor.flatten(grid), *results))
     same = len(flat) == len(written.indices) and (flat == written.indices).all()
     places, kept = (slice(None), True) if same else written.find(flat)
@@ -91,14 +106,30 @@ def _sample(bench: Bench, aim: Aim, inputs: Inputs, tensor: Tensor, written: Acc
     return Sample(tensor, flat, positions, actual, expected, error, allowed)
 
 
-def _distinct(coordinates: Array) -> Array:
-    lowest = coordinates.min()
-    span = coordinates.max() - lowest + 1
-    if span > 8 * len(coordinates):
-        return np.unique(coordinates)
-    present = np.zeros(span, bool)
-    present[coordinates - lowest] = True
-    return np.flatnonzero(present) + lowest
+@memoised
+def _as_laid_out(formula: Term) -> Term:
+    """For its cost. A running total takes its terms anew for each of its lengths."""
+
+    def for_each_length(total: Term) -> Term:
+        if total.count.free <= total.body.free:
+            return total
+        return t.binder(total.op, total.variable, total.count, t.mul(total.body, t.to_real(total.count)))
+
+    return reduce(lambda term, op: rewrite(term, op, for_each_length), (TermOp.SUM, TermOp.PRODOF), formula)
+
+
+def _in_bulk(bench: Bench, inputs: Inputs, formula: Term, grid: dict[Term, Array], unit: float) -> Array:
+    """Like a run that confirms, it may overdraw the budget. What was too costly once is not tried again."""
+    floor = bench.steps_left - _MOST_STEPS_IN_BULK * (inputs.instance not in bench.too_costly)
+
+    def spend(steps: int) -> None:
+        bench.steps_left -= steps
+        if bench.steps_left < floor:
+            bench.too_costly.add(inputs.instance)
+            raise Undecided("the formula is too costly")
+
+    points = [coordinate.ravel() for coordinate in np.broadcast_arrays(*grid.values())]
+    return Evaluation(inputs.read, spend, unit).at(formula, list(grid), points)
 
 
 def _most_telling(aim: Aim, tensor: Tensor, written: Accesses) -> int:
@@ -117,6 +148,8 @@ def _thinned(axis: Array, count: int, keep: int, random: np.random.Generator) ->
 def is_harmless(bench: Bench, inputs: Inputs, element: Element, gap: float) -> bool:
     """Whether a harmless gap at one step of the formula could move the element so far."""
     instance = inputs.instance
+    if instance.cost(*element) > _MOST_OPERATIONS:
+        return True
     index = {variable: np.int64(at) for variable, at in instance.index(*element).items()}
     steps = 50 + instance.cost(*element) // _OPERATIONS_PER_STEP
     for shift in harmless_shifts(instance.formulas[element[0]], index, inputs.read):
@@ -128,7 +161,7 @@ def is_harmless(bench: Bench, inputs: Inputs, element: Element, gap: float) -> b
 
 def expected_at(inputs: Inputs, element: Element) -> float | None:
     """None if the formula is too costly there."""
-    is_costly = inputs.instance.cost(*element) > 8 * _SAMPLE_OPERATIONS
+    is_costly = inputs.instance.cost(*element) > _MOST_OPERATIONS
     return None if is_costly else inputs.instance.value(*element, inputs.read)
 
 
@@ -137,7 +170,7 @@ class Sources:
     """Where in the float inputs one output element comes from."""
 
     direct: tuple[Element, ...]  # read on their own
-    reduced: dict[str, Array]  # read by a reduction, in its order
+    reduced: dict[str, Array]  # read by a reduction, in its order; of a costly formula, only the ends
 
 
 def sources_of(inputs: Inputs, element: Element) -> Sources:
@@ -156,5 +189,14 @@ def sources_of(inputs: Inputs, element: Element) -> Sources:
             direct.append((name, int(where)))
         return np.float64(1)  # the places are wanted, not the values
 
-    instance.value(*element, read)
+    formula = instance.formulas[element[0]]
+    if instance.cost(*element) > _SAMPLE_OPERATIONS:
+        formula = reduce(lambda term, op: rewrite(term, op, _at_its_ends), sorted(BINDERS), formula)
+    evaluate(formula, {variable: np.int64(at) for variable, at in instance.index(*element).items()}, read)
     return Sources(tuple(dict.fromkeys(direct)), reduced)
+
+
+def _at_its_ends(reduction: Term) -> Term:
+    end = t.var(f"end {reduction.height}", lo=0, hi=1)
+    body = substitute(reduction.body, {reduction.variable: t.mul(end, t.sub(reduction.count, 1))})
+    return t.binder(reduction.op, end, 2, body)

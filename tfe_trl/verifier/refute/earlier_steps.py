@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -12,9 +11,10 @@ import numpy as np
 
 from tfe_trl.spec.solution import Call, Candidate, Copy, Fill, TorchStep
 from tfe_trl.terms.dtypes import FLOAT_BITS
-from tfe_trl.terms.evaluate import Array, evaluate, operation_count
+from tfe_trl.terms.evaluate import Array
 from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.triton_ir.program import Op, Program
+from tfe_trl.verifier.refute.bulk.calls import Called
 from tfe_trl.verifier.refute.faults import Fault, Undecided
 from tfe_trl.verifier.refute.formats import round_to
 from tfe_trl.verifier.refute.instance import Inputs, Instance, ProgramId
@@ -25,7 +25,8 @@ from tfe_trl.verifier.refute.totals import stretches, totals
 from tfe_trl.verifier.refute.writers import possible_writers
 
 _STEPS_TO_START = 30
-_OPERATIONS_PER_STEP, _MOST_OPERATIONS = 256, 1 << 22
+_OPERATIONS_PER_STEP = 256
+_RUN_STEPS = 1 << 19
 _REMEMBERED_RUNS = 4
 
 Found = tuple[Array, Array]
@@ -76,6 +77,7 @@ class Earlier:
         self.previous = Earlier(steps[:-1], spend) if steps[1:] else None
         self._step, self._spend = steps[-1], spend
         self._replays: dict[tuple[object, ...], _Replayed] = {}
+        self._calls: dict[tuple[object, ...], Called] = {}
         self.ops: list[Op] = [op for step in steps if isinstance(step, Launched) for op in step.program.walk()]
         self.written = {name for step in steps for name in _targets(step)}
 
@@ -110,31 +112,21 @@ class Earlier:
                 start, *steps = instance.candidate.extents((offset, *strides), instance.shape)
                 values, missing = before(source, start + sum(map(np.multiply, index, steps)))
             case Call():
-                values, missing = self._computed(step, inputs, before, flat), np.zeros(flat.shape, bool)
+                values, missing = self._called(step, inputs, arithmetic).take(flat), np.zeros(flat.shape, bool)
         if tensor.dtype not in FLOAT_BITS and isinstance(step, Copy) and values.dtype.kind == "f":
             raise Undecided("a cast from floats to integers")
         rounds = tensor.dtype in FLOAT_BITS and not arithmetic.exact
         return (round_to(values, tensor.dtype) if rounds else values).astype(arithmetic.dtype(tensor.dtype)), missing
 
-    def _computed(self, call: Call, inputs: Inputs, before: Callable[[str, Array], Found], flat: Array) -> Array:
-        instance = inputs.instance
-
-        def read(name: str, index: tuple[Array, ...]) -> Array:
-            tensor = instance.tensors[name]  # a padded window asks about places outside it
-            where = np.asarray(
-                tensor.flatten(tuple(np.clip(i, 0, n - 1) for i, n in zip(index, tensor.shape, strict=True)))
-            )
-            values, missing = before(name, where.ravel())
-            if missing.any():
-                raise Undecided("the library is given an element that is not written")
-            return values.reshape(where.shape)
-
-        formula = instance.candidate.bind(call.value, instance.shape)
-        each = operation_count(formula, dict.fromkeys(call.index, 1))
-        self._spend(each * flat.size // _OPERATIONS_PER_STEP)
-        parts = np.array_split(flat, min(flat.size, math.ceil(each * flat.size / _MOST_OPERATIONS) or 1))
-        indices = (dict(zip(call.index, instance.tensors[call.tensor].unflatten(part), strict=True)) for part in parts)
-        return np.concatenate([evaluate(formula, index, read)[0] for index in indices])
+    def _called(self, call: Call, inputs: Inputs, arithmetic: Arithmetic) -> Called:
+        """What only torch has made is the same in every arithmetic that rounds alike, and cheap to read ahead in."""
+        key = arithmetic if self.ops else arithmetic.exact, *_identity(inputs)
+        if key not in self._calls:
+            if len(self._calls) == _REMEMBERED_RUNS:
+                del self._calls[next(iter(self._calls))]
+            before = partial(_before, self.previous, inputs, arithmetic)
+            self._calls[key] = Called(call, inputs.instance, before, self._spend, pages=not self.ops)
+        return self._calls[key]
 
     def _stored(self, launch: Launched, inputs: Inputs, arithmetic: Arithmetic, name: str, flat: Array) -> Found:
         replayed = self._replay_of(launch, inputs, arithmetic)
@@ -184,7 +176,7 @@ class Earlier:
         return totals(old, addends, instance.tensors[name].dtype, arithmetic), missing
 
     def _replay_of(self, launch: Launched, inputs: Inputs, arithmetic: Arithmetic) -> _Replayed:
-        key = arithmetic, *inputs.instance.shape.values(), json.dumps(inputs.recipe.to_json())
+        key = arithmetic, *_identity(inputs)
         if key not in self._replays:
             if len(self._replays) == _REMEMBERED_RUNS:
                 del self._replays[next(iter(self._replays))]
@@ -195,7 +187,7 @@ class Earlier:
 
     def _run(self, replayed: _Replayed, program: ProgramId) -> None:
         try:
-            trace = replayed.interpreter.run(replayed.inputs, program, _MOST_OPERATIONS // 8)
+            trace = replayed.interpreter.run(replayed.inputs, program, _RUN_STEPS)
         except Fault:  # it is found when that launch has its own turn
             raise Undecided("an earlier launch faults") from None
         replayed.programs.add(program)
@@ -208,6 +200,10 @@ class Earlier:
                 replayed.added.setdefault((name, place), []).append(addend)
         lanes = sum(each.indices.size for each in (*trace.written.values(), *trace.added.values()))
         self._spend(_STEPS_TO_START + replayed.interpreter.steps + lanes // 16)
+
+
+def _identity(inputs: Inputs) -> tuple[object, ...]:
+    return *inputs.instance.shape.values(), json.dumps(inputs.recipe.to_json())
 
 
 def _targets(step: Launched | TorchStep) -> set[str]:
