@@ -1,4 +1,4 @@
-"""`tl.atomic_add` in programs: right totals, and twins that miscount, race, round or are spoilt by an autotuner."""
+"""Atomics in programs: right totals and maxima, and twins that miscount, race, round or are spoilt by an autotuner."""
 
 import re
 from dataclasses import replace
@@ -13,7 +13,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.term import TermOp
 from tfe_trl.verifier import composition
 from tfe_trl.verifier.refute.lanewise import FAITHFUL, Arithmetic
-from tfe_trl.verifier.refute.totals import totals
+from tfe_trl.verifier.refute.totals import extrema, totals
 
 _B, _b, _c = map(t.var, "Bbc")
 COLUMNS = Problem(
@@ -66,13 +66,14 @@ def told(report):
         (ADD.replace("c < 24", "c < 25"), "UNSAFE .* out of bounds"),
         (f"{ADD}; tl.atomic_add(X, 0.0)", "UNSAFE .* read-only input"),
         (ADD.replace("tl.sum(x, 0)", "tl.sum(x, 0) + tl.load(X + c, c < 0)"), "UNSAFE .* undefined"),
-        (f"if first == 0: tl.store(Y + c, 0.0, c < 24)\n    tl.debug_barrier(); {ADD}", "UNSAFE .* adds to y.* race"),
+        (f"if first == 0: tl.store(Y + c, 0.0, c < 24)\n    tl.debug_barrier(); {ADD}", "UNSAFE .* atomically updates y.* race"),
         (f"x += 0 * tl.load(Y + c, c < 24, 0.0); {ADD}", "UNSAFE .* reads y.* race"),
         (f"tl.atomic_add(Y, 1e9); {ADD}; tl.atomic_add(Y, -1e9)", "NUMERICS"),
         (f"tl.atomic_add(Y, tl.sum({ADD}, 0) * 0)", "UNSUPPORTED An atomic whose result is used"),
         (ADD.replace("c < 24", "c < 24, scope='cta'"), "UNSUPPORTED"),
         (f"{ADD}; tl.atomic_add(Y.to(tl.pointer_type(tl.int32)), 1)", "UNSUPPORTED"),
-        (f"{ADD}; tl.atomic_max(Y, 0.0)", "UNSUPPORTED"),
+        (f"{ADD}; tl.atomic_max(Y, 0.0)", "UNPROVED .* another kind of access"),
+        (f"{ADD}; tl.atomic_xchg(Y, 0.0)", "UNSUPPORTED"),
         (f"for _ in tl.range(1, warp_specialize=True): {ADD}", "UNSUPPORTED An atomic beside"),
     ],
 )  # fmt: skip
@@ -89,7 +90,7 @@ def test_a_total_has_every_program_trip_and_lane_that_hits_it(judged, monkeypatc
         ([ZEROS, LAUNCH, LAUNCH], "MISMATCH"),
         ([ZEROS, LAUNCH, "y.zero_()", LAUNCH], "QUICK"),
         ([ZEROS.replace("zeros", "empty"), LAUNCH], "UNSUPPORTED .* an earlier step has written"),
-        ([ZEROS.replace("zeros", "empty"), LAUNCH, "y = y.clone()"], "UNSAFE .* adds to .* undefined"),
+        ([ZEROS.replace("zeros", "empty"), LAUNCH, "y = y.clone()"], "UNSAFE .* atomically updates .* undefined"),
         ([ZEROS + ".half()", LAUNCH, "y = y.float()"], "NUMERICS"),
     ],
 )
@@ -154,6 +155,79 @@ def test_a_replayed_total_is_rounded_and_flushed_at_each_addition():
     assert totals(old, addends, "f32", FAITHFUL).tolist() == [0, 2050, 0]
     assert totals(old, addends, "f16", FAITHFUL).tolist() == [0, 2048, 0]
     assert totals(old.astype(float), addends, "f16", Arithmetic(exact=True)).tolist() == [2e-39, 2050, 0]
+
+
+_X = t.read("x", [_b, _c])
+PEAKS = replace(COLUMNS, outputs={"y": replace(COLUMNS.outputs["y"], value=t.binder(TermOp.MAXOF, _b, _B, _X))})
+LOWEST = t.neg(t.binder(TermOp.MAXOF, _b, _B, t.neg(_X)))
+TROUGHS = replace(COLUMNS, outputs={"y": replace(COLUMNS.outputs["y"], value=LOWEST)})
+MAX = "tl.atomic_max(Y + c + 0 * r, x, (r < n) & (c < 24))"
+MIN = MAX.replace("max", "min")
+BITS = "p, v, m = (Y + c + 0 * r).to(tl.pointer_type(tl.int32)), x.to(tl.int32, bitcast=True), (r < n) & (c < 24); "
+
+
+@pytest.mark.parametrize(
+    ("task", "start", "body", "verdict"),
+    [
+        (PEAKS, "-math.inf", MAX, "QUICK"),
+        (PEAKS, "-1e30", "tl.atomic_max(Y + c, tl.max(tl.where(r < n, x, -1e30), 0), c < 24)", "QUICK"),
+        (PEAKS, "-math.inf", f"{MAX}; {MAX}", "QUICK"),
+        (TROUGHS, "math.inf", MIN, "QUICK"),
+        (PEAKS, "0.0", MAX, "MISMATCH"),
+        (TROUGHS, "0.0", MIN, "MISMATCH"),
+        (PEAKS, "-math.inf", "tl.atomic_max(Y + c, tl.max(x, 0), c < 24)", "MISMATCH"),  # its padding takes part
+        (PEAKS, "math.inf", MIN, "MISMATCH"),
+        (PEAKS, "-math.inf", MAX.replace("(r < n)", "(r < n) & (r != 1)"), "MISMATCH"),
+        (PEAKS, "-math.inf", MAX.replace("24", "25"), "UNSAFE .* out of bounds"),
+        (PEAKS, "-math.inf", f"{MAX}; tl.atomic_min(Y, 1e9)", "UNPROVED .* another kind of access"),
+        (PEAKS, "-math.inf", f"tl.store(Y + first, -1e30, first < 24); {MAX}", "UN(SAFE|PROVED) .*(race|access)"),
+        (PEAKS, "-math.inf", f"{MAX}; tl.atomic_max(Y, float('nan'))", "UNPROVED .* NaN"),
+        (PEAKS, "math.nan", MAX, "UN(PROVED|SUPPORTED)"),
+        (PEAKS, "-math.inf", f"{MAX}; tl.atomic_max(Y + c, tl.load(X + c, c < 0), c < 24)", "UNSAFE .* undefined"),
+        (PEAKS, "-math.inf", f"tl.atomic_max(Y, tl.max({MAX}))", "UNSUPPORTED An atomic whose result is used"),
+        (PEAKS, "-math.inf", MAX.replace("24))", "24), scope='cta')"), "UNSUPPORTED"),
+        (PEAKS, "-math.inf", f"{BITS}tl.atomic_max(p, v, m)", "UNSUPPORTED .* only in fp32"),
+    ],
+)  # fmt: skip
+def test_an_extremum_has_its_start_and_every_lane_that_hits_it(judged, monkeypatch, task, start, body, verdict):
+    if verdict != "QUICK":
+        monkeypatch.setattr(composition, "cross_check", lambda *given: None)
+    source = SUMS.replace(ADD, body).replace("torch.zeros(24,", f"torch.full((24,), {start},")
+    assert re.match(verdict, found := told(judged(source, task))), found
+
+
+BY_HAND = (
+    "y, m = Y + c + 0 * r, (r < n) & (c < 24); v = x.to(tl.int32, bitcast=True); u = x.to(tl.uint32, bitcast=True)"
+    "; p, q = y.to(tl.pointer_type(tl.int32)), y.to(tl.pointer_type(tl.uint32)); low = (u >> 31) != 0"
+    "; high = low ^ True; tl.atomic_max(p, v, m & high); tl.atomic_min(q, u, m & low)"
+)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("", ""),
+        ("31", "30"),
+        ("!= 0", "== 0"),
+        ("!= 0", "!= 1"),
+        ("^ True", "^ False"),
+        ("m & low", "(c < 9) & low"),
+        ("min(q, u", "max(q, u"),
+        ("min(q, u", "min(p, v"),
+        ("u = x.", "u = (-x)."),
+        ("(u >> 31)", "((-x).to(tl.uint32, bitcast=True) >> 31)"),
+        ("), y.to", "), (y + 0 * r).to"),
+    ],
+)
+def test_two_integer_atomics_are_a_maximum_only_if_they_split_one_float_by_its_sign(proved, old, new):
+    source = SUMS.replace(ADD, BY_HAND.replace(old, new)).replace("torch.zeros(24,", "torch.full((24,), -math.inf,")
+    assert proved(source, PEAKS).kind == ("UNSUPPORTED" if old else "QUICK")
+
+
+def test_a_replayed_extremum_tells_the_zeros_apart_and_keeps_subnormals():
+    old, entrants = np.float32([-0.0, 0.0, 0, 5]), [[0.0], [-0.0], [1e-39], []]
+    assert extrema(old, entrants, is_least=False).tobytes() == np.float32([0, 0, 1e-39, 5]).tobytes()
+    assert extrema(old, entrants, is_least=True).tobytes() == np.float32([-0.0, -0.0, 0, 5]).tobytes()
 
 
 def test_the_prompt_of_a_program_allows_just_that_atomic():

@@ -149,7 +149,8 @@ class Opcode(StrEnum):
     # A descriptor's access has the attrs offsets and extents, which are values.
     LOAD = "load", "pointer bool? any? -> any", [ACCESSES], "tt.load"  # with a mask, and what masked lanes get
     STORE = "store", "pointer any bool? ->", [ACCESSES, WRITES], "tt.store"
-    ATOMIC_ADD = "atomic_add", "pointer any bool? ->", [ACCESSES, WRITES], "tt.atomic_rmw"  # of floats; no result
+    # combines: fadd, max or min, of floats; no result. Optimised code may have max, min, umax or umin of their bits.
+    ATOMIC_ADD = "atomic", "pointer any bool? ->", [ACCESSES, WRITES], "tt.atomic_rmw"
     BARRIER = "barrier", "->", [BARRIERS], "gpu.barrier ttg.barrier"
     ASSUME = "assume", "bool ->", [CLAIMS], "llvm.intr.assume"  # rule, if it is the hardware's: in words
     HINT = "hint", "any ->", [CLAIMS]  # claim: divisibility, contiguity or constancy; values: one for each axis

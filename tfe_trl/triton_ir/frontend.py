@@ -48,8 +48,10 @@ def translate(kernel: CleanKernel, is_a_step: bool = False) -> Translation:
 def _check_atomics(program: Program, is_a_step: bool) -> None:
     """A kernel on its own finds its outputs undefined, and the timer runs it again on what it left."""
     for atomic in (op for op in program.walk() if op.name is Opcode.ATOMIC_ADD):
+        if not atomic.operands[1].type.is_float:
+            raise UnsupportedKernel("An atomic maximum or minimum is modelled only in fp32.", atomic.line)
         if not is_a_step:
-            message = "`tl.atomic_add` is modelled only in a program, on a tensor that an earlier step has written."
+            message = "An atomic is modelled only in a program, on a tensor that an earlier step has written."
             raise UnsupportedKernel(message, atomic.line)
         if any(op.attrs.get("flatten") or op.attrs.get("warp_specialize") for op in program.walk()):
             raise UnsupportedKernel("An atomic beside `flatten` or `warp_specialize` is not modelled.", atomic.line)

@@ -14,6 +14,7 @@ from tfe_trl.answer.kernel.refusals import InvalidKernel, UnsupportedKernel
 from tfe_trl.spec import limits
 from tfe_trl.terms.dtypes import byte_width
 from tfe_trl.terms.opcodes import ACCESSES, COMPARISONS, ROUNDED, Opcode
+from tfe_trl.triton_ir import atomics
 from tfe_trl.triton_ir.program import Block, Op, Type, Value
 from tfe_trl.triton_ir.statement_parts import Parts, parse_constant
 
@@ -95,7 +96,8 @@ _WORDS = {
     **dict.fromkeys([Opcode.PROGRAM_ID, Opcode.NUM_PROGRAMS], "([xyz])"),
     **dict.fromkeys(COMPARISONS, _PREDICATES),
     **dict.fromkeys(ACCESSES, r"(?:cacheModifier = \w+)? ?(?:evictionPolicy = \w+)?"),
-    Opcode.ATOMIC_ADD: "fadd (?:relaxed|acquire|release|acq_rel) (?:gpu|sys)",  # one block's scope would lose others'
+    # One block's scope would lose what other blocks do.
+    Opcode.ATOMIC_ADD: "(fadd|u?max|u?min) (?:relaxed|acquire|release|acq_rel) (?:gpu|sys)",
 }
 
 
@@ -137,9 +139,11 @@ def _operation(
         case Opcode.LOAD:
             return [out.one(opcode, operands, replace(operands[0].type, pointer=False))]
         case Opcode.ATOMIC_ADD:
-            out.emit(opcode, operands, [])
-            out.fetched.add(result := out.value(operands[1].type))
-            return [result]
+            return [_atomic(out, word, operands)]
+        case Opcode.SELECT if out.fetched.issuperset(operands[1:]):
+            return [operands[1]]
+        case Opcode.BITCAST if operands[0] in out.fetched:
+            return operands
         case Opcode.RESHAPE if word:
             return [_flatten(out, operands, *parts.result_types())]
         case Opcode.BITCAST if parts.result_types() == [operands[0].type]:
@@ -158,6 +162,16 @@ def _operation(
             if byte_width(operands[0].type.element) > 1 or not operands[0].type.is_float:  # it concerns only fp8
                 parts.attributes.pop("maxNumImpreciseAcc", None)
     return out.emit(opcode, operands, parts.result_types() * len(opcode.results) if opcode.results else [], attrs)
+
+
+def _atomic(out: Emitter, word: str, operands: list[Value]) -> Value:
+    is_second = [op.name for op in out.ops[-2:]] == [Opcode.ATOMIC_ADD, Opcode.ANDI]  # with only its mask between
+    if is_second and (whole := atomics.of_floats(out.ops[-2], word, operands, out.definitions)):
+        out.ops[-2] = whole
+    else:
+        out.emit(Opcode.ATOMIC_ADD, operands, [], {"combines": word})
+    out.fetched.add(result := out.value(operands[1].type))
+    return result
 
 
 def _boolean(like: Value) -> Type:

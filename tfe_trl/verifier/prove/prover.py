@@ -147,7 +147,7 @@ class _Proof:
         for test in trace.infinity_tests if not self.leads else ():
             self._check_infinity_test(test)
         for access in trace.accesses:
-            if access.stored is not None and access.tensor in outputs and not access.adds:
+            if access.stored is not None and access.tensor in outputs and not access.combines:
                 self._check_output(access, access.stored, trace)
             elif access.stored is not None and access.tensor not in self._goal.candidate.inputs:
                 # Its value matters only once it is read again, and is then part of what is checked there.

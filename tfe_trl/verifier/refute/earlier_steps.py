@@ -21,7 +21,7 @@ from tfe_trl.verifier.refute.instance import Inputs, Instance, ProgramId
 from tfe_trl.verifier.refute.lanewise import Arithmetic
 from tfe_trl.verifier.refute.slicing import Dependencies
 from tfe_trl.verifier.refute.tile_interpreter import Interpreter
-from tfe_trl.verifier.refute.totals import stretches, totals
+from tfe_trl.verifier.refute.totals import extrema, stretches, totals
 from tfe_trl.verifier.refute.writers import possible_writers
 
 _STEPS_TO_START = 30
@@ -52,8 +52,19 @@ class Launched:
         """Likewise for its atomics."""
         return self.accessed_by(Opcode.ATOMIC_ADD)
 
+    def combines(self, name: str) -> str:
+        """How its atomics update one of those."""
+        atomics = [op for op in self.program.walk() if op.name is Opcode.ATOMIC_ADD and name in self._reached([op])]
+        kind, *others = {op.attrs["combines"] for op in atomics}
+        if others:
+            raise Undecided("a launch has atomics of several kinds on one tensor")
+        return str(kind)
+
     def accessed_by(self, access: Opcode) -> set[str]:
-        pointers = self.dependencies.behind(op.operands[0] for op in self.program.walk() if op.name is access)
+        return self._reached([op for op in self.program.walk() if op.name is access])
+
+    def _reached(self, accesses: Sequence[Op]) -> set[str]:
+        pointers = self.dependencies.behind(op.operands[0] for op in accesses)
         arguments = zip(self.program.parameters, self.program.body.arguments, strict=True)
         return {name for name, value in arguments if value in pointers and value.type.pointer}
 
@@ -86,7 +97,7 @@ class Earlier:
         if name not in _targets(step) or name in inputs.instance.candidate.inputs:
             return before(name, flat)
         if isinstance(step, Launched):
-            return (self._summed if name in step.totals else self._stored)(step, inputs, arithmetic, name, flat)
+            return (self._combined if name in step.totals else self._stored)(step, inputs, arithmetic, name, flat)
         self._spend(1 + flat.size // _OPERATIONS_PER_STEP)
         instance, tensor = inputs.instance, inputs.instance.tensors[name]
         if isinstance(step, Call) or step.window is None:
@@ -156,7 +167,7 @@ class Earlier:
             values[missing], missing[missing] = _before(self.previous, inputs, arithmetic, name, flat[missing])
         return values, missing
 
-    def _summed(self, launch: Launched, inputs: Inputs, arithmetic: Arithmetic, name: str, flat: Array) -> Found:
+    def _combined(self, launch: Launched, inputs: Inputs, arithmetic: Arithmetic, name: str, flat: Array) -> Found:
         """Every program that may hit an element must run, and not just the first that does."""
         replayed = self._replay_of(launch, inputs, arithmetic)
         instance, places = replayed.inputs.instance, flat.tolist()
@@ -173,6 +184,8 @@ class Earlier:
             old[missing], missing[missing] = _before(self.previous, inputs, arithmetic, name, flat[missing])
         addends = [replayed.added.get((name, place), ()) for place in places]
         self._spend(sum(map(len, addends)) // 16 + max(map(len, addends), default=0))
+        if (combines := launch.combines(name)) != "fadd":
+            return extrema(old, addends, is_least=combines == "min"), missing
         return totals(old, addends, instance.tensors[name].dtype, arithmetic), missing
 
     def _replay_of(self, launch: Launched, inputs: Inputs, arithmetic: Arithmetic) -> _Replayed:

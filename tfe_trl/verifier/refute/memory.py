@@ -105,13 +105,15 @@ class Memory:
             raise Undecided("an atomic is of another dtype than its tensor")
         missing = None if addition.values is None else self._recall(tensor, addition.indices)[1]
         for flat in () if missing is None else addition.indices[missing][:1].tolist():
-            action = f"adds to {tensor.label(flat)}, which is undefined, since no earlier step has written it"
+            action = (
+                f"atomically updates {tensor.label(flat)}, which is undefined, since no earlier step has written it"
+            )
             raise Fault(Breach.UNDEFINED, action, (tensor.name, flat))
         self.additions[tensor.name].append(addition)
 
     def _refuse_totals(self, tensor: Tensor, flat: Array) -> None:
         if any(np.isin(flat, addition.indices).any() for addition in self.additions.get(tensor.name, ())):
-            raise Undecided("a program loads or stores an element that it has added to")
+            raise Undecided("a program loads or stores an element that its atomics have updated")
 
     def added(self) -> dict[str, Accesses]:
         """With repeats."""

@@ -49,7 +49,7 @@ def _check_apart(inputs: Inputs, writer: ProgramId, writes: Trace, other: Progra
     for verb, accesses, changed in (
         ("writes", touches.written, writes.written),
         ("reads", touches.read, writes.written),
-        ("adds to", touches.added, writes.written),
+        ("atomically updates", touches.added, writes.written),
         ("reads", touches.read, writes.added),
     ):
         for name in sorted(changed.keys() & accesses.keys()):

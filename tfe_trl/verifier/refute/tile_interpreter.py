@@ -242,7 +242,7 @@ class Interpreter(Machine):
                 action = f"stores to {tensor.label(flat)} a result that depends on {UNDEFINED}"
                 raise Fault(Breach.UNDEFINED, action, (tensor.name, flat))
 
-    _op_atomic_add = _op_store
+    _op_atomic = _op_store
 
     def _op_barrier(self, op: Op) -> None:
         self._memory.barrier()

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import FLOAT_BITS, INTEGER_BITS, byte_width
-from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Term
 from tfe_trl.triton_ir.program import Op
@@ -16,7 +15,7 @@ from tfe_trl.verifier.prove.execution import words
 from tfe_trl.verifier.prove.execution.addresses import split_offset
 from tfe_trl.verifier.prove.execution.executor import Executor
 from tfe_trl.verifier.prove.execution.tiles import Tile, lane_variables, targets
-from tfe_trl.verifier.prove.execution.trace import Access, Place
+from tfe_trl.verifier.prove.execution.trace import Access, Control, Place
 from tfe_trl.verifier.prove.execution.writers import writer_of
 from tfe_trl.verifier.prove.goal import within
 from tfe_trl.verifier.prove.rounding.error import NARROW_ACCUMULATOR
@@ -64,15 +63,17 @@ def _store(executor: Executor, op: Op, tensor: str, address: Term, value: Term, 
         if dtype == "i1" and not 0 <= stored.lo <= stored.hi <= 1:
             raise Unsupported(f"a store to {tensor} of a byte that may be neither 0 nor 1")
         access = _record(executor, op, tensor, offset, mask, place, stored)
-        if access.adds:
-            _check_total(executor, op, access)
+        if access.combines:
+            _check_atomic(executor, op, access, stored)
 
 
-def _check_total(executor: Executor, op: Op, addition: Access) -> None:
+def _check_atomic(executor: Executor, op: Op, atomic: Access, value: Term) -> None:
     if FLOAT_BITS[op.operands[0].type.element] < 32:
-        executor.require(Obligation.NUMERICS, op, addition.guard, t.FALSE, NARROW_ACCUMULATOR)
-    old = executor.contents.at(executor.goal, addition.tensor, addition.index, addition.time)
-    executor.steer("the total of an atomic", op, addition.guard, old)
+        executor.require(Obligation.NUMERICS, op, atomic.guard, t.FALSE, NARROW_ACCUMULATOR)
+    old = executor.contents.at(executor.goal, atomic.tensor, atomic.index, atomic.time)
+    executor.steer("the total of an atomic", op, atomic.guard, old)
+    if atomic.combines != "fadd":  # it compares bits, by which a NaN wins or loses as its sign happens to be
+        executor.trace.infinity_tests += [Control("an atomic", op.position, atomic.guard, x) for x in (value, old)]
 
 
 def _in_memory(dtype: str) -> str:
@@ -110,8 +111,8 @@ def _record(
     message = f"a {op.name} of {tensor} may be out of bounds"
     executor.require(Obligation.BOUNDS, op, guard, within(index, shape), message)
     lanes = lane_variables(op.operands[0].type.shape)
-    adds = op.name is Opcode.ATOMIC_ADD
-    access = Access(op.position, next(executor.clock), tensor, guard, place.counters, lanes, index, stored, adds)
+    combines = op.attrs.get("combines")
+    access = Access(op.position, next(executor.clock), tensor, guard, place.counters, lanes, index, stored, combines)
     executor.trace.accesses.append(access)
     return access
 

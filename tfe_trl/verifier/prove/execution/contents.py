@@ -65,13 +65,14 @@ class Contents:
     def after_launch(self, trace: Trace, goal: Goal, solver: Solver) -> Contents:
         values, stores = dict(self.values), [each for each in trace.accesses if each.stored is not None]
         stores = [store for store in stores if solver.possible(store.guard)]
-        for store in sorted((each for each in stores if not each.adds), key=lambda store: store.time):
+        for store in sorted((each for each in stores if each.replaces), key=lambda store: store.time):
             old = values.get(store.tensor) or self.at(goal, store.tensor, element_of(goal, store.tensor))
             values[store.tensor] = t.ite(*at_each_element(store, goal, solver), old)
-        for tensor in sorted({each.tensor for each in stores if each.adds}):
-            additions, element = [x for x in stores if x.adds and x.tensor == tensor], element_of(goal, tensor)
-            old = values.get(tensor) or self.at(goal, tensor, element)
-            values[tensor] = totals.total(old, additions, element, goal, solver)
+        for tensor, combines in sorted({(each.tensor, each.combines) for each in stores if each.combines}):
+            atomics = [each for each in stores if (each.tensor, each.combines) == (tensor, combines)]
+            old = values.get(tensor) or self.at(goal, tensor, element_of(goal, tensor))
+            combined = totals.total if combines == "fadd" else totals.extremum
+            values[tensor] = combined(old, atomics, element_of(goal, tensor), goal, solver)
         return Contents(values, self.computed | {store.tensor for store in stores}, self.step + 1)
 
     def after(self, step: TorchStep, goal: Goal, solver: Solver) -> Contents:

@@ -40,11 +40,11 @@ class Access:
     lanes: tuple[Term, ...]
     index: tuple[Term, ...]
     stored: Term | None
-    adds: bool = False  # whether that is added, atomically, to what is there
+    combines: str | None = None  # how an atomic joins that to what is there: fadd, max or min
 
     @property
     def replaces(self) -> bool:
-        return self.stored is not None and not self.adds
+        return self.stored is not None and not self.combines
 
     def meets(self, other: Access, rename: dict[Term, Term]) -> Term:
         index = [substitute(i, rename) for i in other.index]

@@ -26,10 +26,10 @@ def races(trace: Trace, goal: Goal, solver: Solver, updates: Collection[tuple[in
         if first.tensor != second.tensor or (first.stored is None and second.stored is None):
             continue
         own, programs = twins((*second.counters, *second.lanes)), twins(goal.program_variables)
-        if first.adds != second.adds:  # even past a barrier, since a summary has no order between the two
-            message = f"an element of {first.tensor} may get both an atomic and a plain load or store in one launch"
+        if first.combines != second.combines:  # even past a barrier, since a summary has no order between the two
+            message = f"an element of {first.tensor} may get both an atomic and another kind of access in one launch"
             yield Hazard(Obligation.RACE, message, second.position, first.meets(second, own | programs))
-        if first.adds or second.adds:
+        if first.combines or second.combines:
             continue
         if first is not second and not solver.possible(first.meets(second, own | programs)):
             continue  # one question without alternatives settles both of those below
