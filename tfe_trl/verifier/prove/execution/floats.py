@@ -122,10 +122,19 @@ def evaluate(op: Op, operands: Sequence[Term], time: int) -> Term:
     elif op.name is Opcode.UITOFP and value.lo < 0:
         raise Unsupported("an unsigned integer that may have its top bit set is converted to a float")
     else:
-        value = t.to_real(value) if max(-value.lo, value.hi) <= 2**24 else rounded(t.to_real(value), "f32")
+        value = _as_real(value) if max(-value.lo, value.hi) <= 2**24 else rounded(t.to_real(value), "f32")
     if target == "f64" and op.name.startswith(("exp", "pow")):
         raise Unsupported("an exponential in fp64, which does not underflow where one in fp32 does")
     return value if target == "f32" else rounded(value, target)
+
+
+def _as_real(whole: Term) -> Term:
+    """A choice among numbers, such as the lengths of a row's tiles, stays one, so that a sum can take it by cases."""
+    if whole.is_masked and whole.hi > 1 and not whole.uses(TermOp.READ, TermOp.UNDEFINED, TermOp.HOLE):
+        arms = [_as_real(arm) for arm in whole.arms]
+        if not any(arm.uses(TermOp.TO_REAL) for arm in arms):
+            return t.ite(whole.condition, *arms)
+    return t.to_real(whole)
 
 
 def undefined_float(why: str, identity: Identity) -> Term:

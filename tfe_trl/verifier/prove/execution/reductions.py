@@ -28,6 +28,7 @@ from tfe_trl.verifier.prove.goal import counter, solved_for
 from tfe_trl.verifier.prove.made import MERGES, REDUCTION, SCAN, Made, made_at
 from tfe_trl.verifier.prove.numerics.extended import is_unrounded
 from tfe_trl.verifier.prove.rounding.error import NARROW_ACCUMULATOR
+from tfe_trl.verifier.prove.scope import prune
 
 _ORDERLESS = opcodes.BITWISE | opcodes.EXTREMA & opcodes.INTEGER | {Opcode.ADDI}
 _NOT_IN_COMBINERS = opcodes.ACCESSES | opcodes.BARRIERS | {Opcode.GATHER}
@@ -68,7 +69,7 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
     if op.name is Opcode.REDUCE and sorted(element.sort for element in elements) == [Sort.INT, Sort.REAL]:
         return _best_pair(executor, variable, elements, combine, fold)
     if not all(operand.type.is_float for operand in op.operands):
-        return [_of_integers(executor, op, variable, elements[0], combine)]
+        return [_of_integers(executor, op, variable, elements[0], combine, place)]
     left, right = ([make(TermOp.HOLE, Sort.REAL, data=(side, i)) for i in range(len(tiles))] for side in _SIDES)
     combined = combine(left, right)
     if any(map(is_narrow, combined)):
@@ -104,7 +105,9 @@ def _best_pair(
     return [best, place][::order]
 
 
-def _of_integers(executor: Executor, op: Op, variable: Term, element: Term, combine: combiners.Combine) -> Term:
+def _of_integers(
+    executor: Executor, op: Op, variable: Term, element: Term, combine: combiners.Combine, place: Place
+) -> Term:
     """A short axis, an extremum, a count of lanes, or one lane picked out by a sum."""
     (region,), count = op.regions, int(variable.hi) + 1
     is_one_op = len(region.ops) == 1 and region.ops[0].results == region.yields
@@ -115,14 +118,31 @@ def _of_integers(executor: Executor, op: Op, variable: Term, element: Term, comb
             return functools.reduce(combine, parts)[0]
         if name in (Opcode.MINSI, Opcode.MAXSI) and element.sort is Sort.INT:
             return extreme_over(TermOp.MIN if name is Opcode.MINSI else TermOp.MAX, variable, t.integer(count), element)
+        is_wide = INTEGER_BITS[op.results[0].type.element] >= 32
+        if name is Opcode.ADDI and element in (t.integer(0), t.integer(1)) and is_wide:  # a mask that never varies
+            return t.mul(count, element)
         if name is Opcode.ADDI and element.op is TermOp.ITE and element.otherwise is t.integer(0):
             condition, value = element.condition, element.then
-            is_wide = INTEGER_BITS[op.results[0].type.element] >= 32
             if value is t.integer(1) and condition.free <= {variable} and is_wide:
                 return t.integer(executor.workspace.solver.count([variable], condition))
             if lane := solved_for(variable, condition):
                 return t.ite(t.below(lane, count), substitute(value, {variable: lane}), 0)
+            if value is t.integer(1) and is_wide and (length := _stretch(executor, variable, condition, place)):
+                return length
     raise Unsupported("this reduction of integers")
+
+
+def _stretch(executor: Executor, lane: Term, condition: Term, place: Place) -> Term | None:
+    """How many lanes meet `condition`, if they are just the first few, as under a mask at a row's end."""
+    if condition.has_reals or condition.uses(TermOp.READ, TermOp.HOLE, TermOp.UNDEFINED):
+        return None
+    solver, count = executor.workspace.solver, int(lane.hi) + 1
+    (first_outside,) = solver.witness(place.facts, [lane], t.not_(condition))
+    length = t.ite(substitute(condition, {lane: t.integer(count - 1)}), count, first_outside)
+    is_right = t.and_(t.below(length, count + 1), t.ite(condition, t.lt(lane, length), t.le(length, lane)))
+    if lane in length.free or not solver.holds(place.facts, is_right):
+        return None
+    return prune(solver, place.facts, length)
 
 
 def dot(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> Term:
