@@ -25,6 +25,7 @@ Element = tuple[str, int]  # a tensor and a flat index
 AIMED_RUN_STEPS = 600_000
 GUESSED_RUN_STEPS = 80_000
 _STEPS_TO_START = 30
+_RESERVE_STEPS = 600_000  # for all of a bench's searches together
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class Bench:
         self.program, self.candidate, self.attempt = program, candidate, attempt
         self.steps_left = steps
         self.unfinished = 0  # runs that decided nothing
-        self.too_costly: set[Instance] = set()  # where the formula could not be worked out
+        self.dearest_run = 0  # in steps, with those of the earlier steps that it needed
+        self._reserve = _RESERVE_STEPS
         self._credit = 0  # how far the present run may overdraw
         self.past = Earlier(before, self.spend) if before else None
         self.dependencies = Dependencies(program)
@@ -105,11 +107,19 @@ class Bench:
         if self.steps_left < -self._credit:
             raise Undecided("the search is too long")
 
+    def spend_on_the_formula(self, steps: int) -> None:
+        """A run that has ended is worth comparing, so a costly formula may go on to use a reserve."""
+        self._reserve -= max(0, steps - max(0, self.steps_left))
+        self.steps_left -= steps
+        if self.steps_left < 0 and self._reserve < 0:
+            raise Undecided("the formula is too costly")
+
     def run(self, interpreter: Interpreter, aim: Aim, inputs: Inputs, confirms: bool = False) -> Trace | None:
         """None if the run decides nothing. Only what happens in faithful arithmetic is held against a kernel.
 
         A run that `confirms` what another has shown may overdraw the budget.
         """
+        at_the_start = self.steps_left
         self._credit = max(0, aim.step_limit - self.steps_left) if confirms else 0
         try:
             return interpreter.run(
@@ -123,6 +133,6 @@ class Bench:
                 raise Unsafe(from_fault(fault, inputs, aim.program)) from None
         finally:
             self.steps_left -= interpreter.steps + _STEPS_TO_START
-            self._credit = 0
+            self._credit, self.dearest_run = 0, max(self.dearest_run, at_the_start - self.steps_left)
         self.run(self.faithful, aim, inputs)
         return None

@@ -26,8 +26,7 @@ from tfe_trl.verifier.refute.tolerance import tolerance
 _LEEWAY = 1.5  # on a harmless gap, for the kernel's literals and its lesser gaps at other steps
 _SAMPLE_OPERATIONS = 1 << 19
 _OPERATIONS_PER_STEP = 512
-_MOST_OPERATIONS = 16 * _SAMPLE_OPERATIONS  # of a formula that is laid out term by term
-_MOST_STEPS_IN_BULK = 2_000_000
+_MOST_OPERATIONS = 8 * _SAMPLE_OPERATIONS  # of a formula that is laid out term by term
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def _sample(bench: Bench, aim: Aim, inputs: Inputs, tensor: Tensor, written: Acc
         return operation_count(_as_laid_out(formula), dict(zip(variables, counts, strict=True)), last)
 
     shared = cost([1] * len(counts))  # where one element is costly, it is mostly by what its neighbours need too
-    in_bulk = shared > _SAMPLE_OPERATIONS
+    in_bulk = shared > _MOST_OPERATIONS
     while (operations := cost(counts)) > _SAMPLE_OPERATIONS + shared * in_bulk and max(counts) > 1:
         halved = [[(n + 1) // 2 if at == axis else n for at, n in enumerate(counts)] for axis in range(len(counts))]
         counts = min((option for option in halved if option != counts), key=cost)
@@ -119,17 +118,8 @@ def _as_laid_out(formula: Term) -> Term:
 
 
 def _in_bulk(bench: Bench, inputs: Inputs, formula: Term, grid: dict[Term, Array], unit: float) -> Array:
-    """Like a run that confirms, it may overdraw the budget. What was too costly once is not tried again."""
-    floor = bench.steps_left - _MOST_STEPS_IN_BULK * (inputs.instance not in bench.too_costly)
-
-    def spend(steps: int) -> None:
-        bench.steps_left -= steps
-        if bench.steps_left < floor:
-            bench.too_costly.add(inputs.instance)
-            raise Undecided("the formula is too costly")
-
     points = [coordinate.ravel() for coordinate in np.broadcast_arrays(*grid.values())]
-    return Evaluation(inputs.read, spend, unit).at(formula, list(grid), points)
+    return Evaluation(inputs.read, bench.spend_on_the_formula, unit).at(formula, list(grid), points)
 
 
 def _most_telling(aim: Aim, tensor: Tensor, written: Accesses) -> int:
@@ -190,7 +180,7 @@ def sources_of(inputs: Inputs, element: Element) -> Sources:
         return np.float64(1)  # the places are wanted, not the values
 
     formula = instance.formulas[element[0]]
-    if instance.cost(*element) > _SAMPLE_OPERATIONS:
+    if instance.cost(*element) > _MOST_OPERATIONS:
         formula = reduce(lambda term, op: rewrite(term, op, _at_its_ends), sorted(BINDERS), formula)
     evaluate(formula, {variable: np.int64(at) for variable, at in instance.index(*element).items()}, read)
     return Sources(tuple(dict.fromkeys(direct)), reduced)

@@ -9,7 +9,7 @@ from itertools import chain, product
 
 from tfe_trl.spec.problem import Problem
 from tfe_trl.terms.dtypes import DTYPES, FLOAT_BITS
-from tfe_trl.terms.term_ops import BINDERS
+from tfe_trl.terms.term import BINDERS, Term, TermOp, subterms
 from tfe_trl.verifier.refute.bench import Aim, Bench, Element
 from tfe_trl.verifier.refute.comparison import Sources, sources_of
 from tfe_trl.verifier.refute.formats import neighbours, roundoff
@@ -23,6 +23,12 @@ _ROWS_APART = (1, 2, 4, 8, 16, 32, 64, 128)
 
 def _grows(spec: Problem, name: str) -> bool:
     return any(variable.name in spec.domains for axis in spec.inputs[name].shape for variable in axis.free)
+
+
+def _has_a_variance(formula: Term) -> bool:
+    """Or any other sum of terms from which a sum is taken."""
+    sums = (node for node in subterms(formula) if node.op is TermOp.SUM)
+    return any(node.op is TermOp.SUB and node.right.uses(TermOp.SUM) for each in sums for node in subterms(each.body))
 
 
 def _distinct(recipes: Iterable[Recipe]) -> Iterator[Recipe]:
@@ -53,7 +59,9 @@ class Recipes:
         """For a kernel that may well be right over the reals: first what makes it overflow or cancel."""
         if not self.floats:
             return iter(self)
-        first = [self.base, self.large()], self.suspected(), self.opposed(), self.beside_massive_rows(), self.peaked()
+        off_centre = [self.lopsided(1)] if any(map(_has_a_variance, self.instance.formulas.values())) else []
+        plain = [self.base, *off_centre, self.large()]
+        first = plain, self.suspected(), self.opposed(), self.beside_massive_rows(), self.peaked()
         then = self.extremes(), self.nearly_constant(), self.swept(), self.at_offsets()
         return _distinct(chain(*first, *then, self))
 

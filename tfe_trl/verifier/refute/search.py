@@ -25,6 +25,7 @@ _LEAD_STEPS = 900_000  # for all the leads of one verdict kind
 _GUESSING_STEPS = 200_000  # for each search that no lead guides
 _GLANCE_STEPS = 1000  # the first and last trips of a long loop
 _SITES_PER_LEAD = 6
+_FEWEST_RUNS = 5
 _PRECEDENCE = (Kind.UNSAFE, Kind.INVALID, Kind.MISMATCH, Kind.NUMERICS)
 _STAGES = (
     tuple(obligation for obligation in Obligation if obligation.is_safety),
@@ -148,10 +149,20 @@ class _Search:
             [
                 self.guess_unwritten,
                 lambda: self.mismatch.search(self.other_shapes()),
-                lambda: self.mismatch.search(self.exact_trials([])),
+                lambda: self.mismatch.search(self.afforded(self.exact_trials([]))),
             ],
-            [lambda: self.inaccuracy(self.rounding_trials([])), lambda: self.inaccuracy(self.other_shapes())],
+            [
+                lambda: self.inaccuracy(self.afforded(self.rounding_trials([]))),
+                lambda: self.inaccuracy(self.other_shapes()),
+            ],
         )
+
+    def afforded(self, trials: Trials) -> Trials:
+        """A task of one shape has no smaller one to try, so its search may make a few runs even if they are long."""
+        bench = self.bench
+        if all(dimension.lo == dimension.hi for dimension in bench.candidate.domains.values()):
+            bench.steps_left = max(bench.steps_left, min(_FEWEST_RUNS * bench.dearest_run, _LEAD_STEPS))
+        return trials
 
     def guess_bad_access(self, step_limit: int) -> None:
         for instance in guessed_problems(self.bench):

@@ -20,8 +20,9 @@ from tfe_trl.verifier.refute.bulk.products import Product, as_product, labelled
 from tfe_trl.verifier.refute.faults import Undecided
 
 _LONG = 2048  # terms of a reduction that is worth remembering
-_OPERATIONS_PER_STEP = 512
+_OPERATIONS_PER_STEP = 384
 _ROOMS_OF_A_FACTOR = 8
+_PASSES_OF_A_SUM = 6  # over its terms, to estimate its roundings
 
 
 class Evaluation:
@@ -92,7 +93,8 @@ class _BulkScope(_Scope):
     def term_by_term(self, term: Term) -> Any:
         variable, count, _ = term.args
         length = max(1, int(np.max(self.get(count))))
-        self._claim(length * _size(list(map(self.get, term.free))), length)
+        size = length * _size(list(map(self.get, term.free)))
+        self._claim(size, size * (_PASSES_OF_A_SUM if self.roundoff else 1))
         if (variable, count) not in self.inner:
             steps = {variable: np.arange(length).reshape(-1, *[1] * self.rank)}
             self.inner[variable, count] = _BulkScope(self.whole, steps, self.rank + 1, self.room, self)
