@@ -75,10 +75,13 @@ def _sample(bench: Bench, aim: Aim, inputs: Inputs, tensor: Tensor, written: Acc
     coordinates = tensor.unflatten(written.indices)
     axes = [distinct(coordinate) for coordinate in coordinates]
     counts = [len(axis) for axis in axes]
-    last = {variable: int(axis[-1]) for variable, axis in zip(variables, axes, strict=True)}
+    ends = [{variable: int(axis[end]) for variable, axis in zip(variables, axes, strict=True)} for end in (0, -1)]
+    laid_out = _as_laid_out(formula)
+    # A running total is longest at one end or the other.
+    longest = max(ends, key=lambda end: operation_count(laid_out, dict.fromkeys(variables, 1), end))
 
     def cost(counts: list[int]) -> int:
-        return operation_count(_as_laid_out(formula), dict(zip(variables, counts, strict=True)), last)
+        return operation_count(laid_out, dict(zip(variables, counts, strict=True)), longest)
 
     shared = cost([1] * len(counts))  # where one element is costly, it is mostly by what its neighbours need too
     in_bulk = shared > _MOST_OPERATIONS

@@ -87,6 +87,7 @@ class Recipes:
         yield self.lopsided(1)
         yield self.lopsided(-1)
         yield self.drawn(self.activations, 1e-12)
+        yield self.drawn(self.activations, 1e-6)  # at which an epsilon matters beside a product, but not a factor
         yield self.poked(((name, int(flats[-1])), math.inf) for name, flats in self.sources.reduced.items())
 
     def large(self) -> Recipe:
