@@ -98,7 +98,7 @@ class Earlier:
             return before(name, flat)
         if isinstance(step, Launched):
             return (self._combined if name in step.totals else self._stored)(step, inputs, arithmetic, name, flat)
-        self._spend(1 + flat.size // _OPERATIONS_PER_STEP)
+        self._spend(_STEPS_TO_START + flat.size // _OPERATIONS_PER_STEP)
         instance, tensor = inputs.instance, inputs.instance.tensors[name]
         if isinstance(step, Call) or step.window is None:
             return self._assigned(step, inputs, arithmetic, flat, tensor.unflatten(flat))
@@ -212,7 +212,7 @@ class Earlier:
             for place, addend in zip(added.indices.tolist(), added.values.tolist(), strict=True):
                 replayed.added.setdefault((name, place), []).append(addend)
         lanes = sum(each.indices.size for each in (*trace.written.values(), *trace.added.values()))
-        self._spend(_STEPS_TO_START + replayed.interpreter.steps + lanes // 16)
+        self._spend(2 * _STEPS_TO_START + replayed.interpreter.steps + lanes // 16)
 
 
 def _identity(inputs: Inputs) -> tuple[object, ...]:

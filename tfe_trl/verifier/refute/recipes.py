@@ -10,6 +10,7 @@ from itertools import chain, product
 from tfe_trl.spec.problem import Problem
 from tfe_trl.terms.dtypes import DTYPES, FLOAT_BITS
 from tfe_trl.terms.term import BINDERS, Term, TermOp, subterms
+from tfe_trl.verifier.intervals import factors, is_a_dot, unmasked
 from tfe_trl.verifier.refute.bench import Aim, Bench, Element
 from tfe_trl.verifier.refute.comparison import Sources, sources_of
 from tfe_trl.verifier.refute.formats import neighbours, roundoff
@@ -29,6 +30,10 @@ def _has_a_variance(formula: Term) -> bool:
     """Or any other sum of terms from which a sum is taken."""
     sums = (node for node in subterms(formula) if node.op is TermOp.SUM)
     return any(node.op is TermOp.SUB and node.right.uses(TermOp.SUM) for each in sums for node in subterms(each.body))
+
+
+def _is_a_factor(name: str, total: Term) -> bool:
+    return is_a_dot(total) and any(x.reads_a_real and x.name == name for x in factors(unmasked(total.body)))
 
 
 def _distinct(recipes: Iterable[Recipe]) -> Iterator[Recipe]:
@@ -60,7 +65,7 @@ class Recipes:
         if not self.floats:
             return iter(self)
         off_centre = [self.lopsided(1)] if any(map(_has_a_variance, self.instance.formulas.values())) else []
-        plain = [self.base, *off_centre, self.large()]
+        plain = [self.base, *off_centre, self.large(), *self.underflowing()]
         first = plain, self.suspected(), self.opposed(), self.beside_massive_rows(), self.peaked()
         then = self.extremes(), self.nearly_constant(), self.swept(), self.at_offsets()
         return _distinct(chain(*first, *then, self))
@@ -100,6 +105,20 @@ class Recipes:
             mean = self.size(name) * (0.1002 if sign > 0 else 0.8)
             draws[name] = normal(mean / 500, mean * (sign if name == self.activations[0] else 1))
         return self.base.drawing(draws)
+
+    def underflowing(self) -> Iterator[Recipe]:
+        """For an fp32 task done in fp16: one factor is too small for it, the others are large, and no bias hides it."""
+        ops = [*self.bench.dependencies.ops, *(self.bench.past.ops if self.bench.past else ())]
+        if self.bench.candidate.problem.dtype != "f32" or all(
+            x.type.element != "f16" for op in ops for x in op.results
+        ):
+            return
+        steps = [step for formula in self.instance.formulas.values() for step in subterms(formula)]
+        added = [x.name for step in steps if step.op in (TermOp.ADD, TermOp.SUB) for x in step.args if x.reads_a_real]
+        for name in reversed(self.floats):
+            if any(_is_a_factor(name, step) for step in steps):
+                zeros = {bias: constant(self.floats[bias], 0.0) for bias in added}
+                yield self.large().drawing(zeros | {name: normal(DTYPES["f16"].least_normal / 2048)})
 
     def opposed(self) -> Iterator[Recipe]:
         """Two massive channels whose products cancel, but for a last bit that the task's dtype has no room for."""

@@ -1,4 +1,4 @@
-"""A mean whose divisor the kernel counts from its masks, and a variance in one pass at a large shape."""
+"""A mean whose divisor is counted from masks, and faults of precision that ordinary inputs hide."""
 
 from dataclasses import replace
 
@@ -74,3 +74,30 @@ def forward(x):
 
 def test_a_variance_in_one_pass_is_refuted_where_each_run_is_long(judged):
     assert judged(ONE_PASS, task(nn.InstanceNorm2d(1), 2, 1, 256, 512)).kind == "NUMERICS"
+
+
+HALVED = f"""{HEAD}
+@triton.jit
+def linear(X, W, B, Y):
+    i = tl.arange(0, 16)
+    x, w = tl.load(X + i[:, None] * 16 + i), tl.load(W + i * 16 + i[:, None])
+    tl.store(Y + i[:, None] * 16 + i, tl.dot(x.to(tl.float16), w.to(tl.float16)) + tl.load(B + i))
+
+
+class ModelNew(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(16, 16)
+
+    def forward(self, x):
+        y = torch.empty_like(x)
+        linear[(1,)](x, self.layer.weight, self.layer.bias, y)
+        return y
+"""
+
+
+@pytest.mark.parametrize(("cast", "kind"), [("float16", "NUMERICS"), ("float32", "QUICK")])
+def test_a_bias_does_not_hide_a_factor_that_underflows_in_fp16(judged, cast, kind):
+    problem = task(nn.Linear(16, 16), 16, 16)
+    report = judged(HALVED.replace("float16", cast), replace(problem, module=replace(problem.module, tf32=True)))
+    assert report.kind == kind and (kind == "QUICK" or "BIAS all 0" in report.message), report.message
