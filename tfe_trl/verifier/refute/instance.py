@@ -186,6 +186,9 @@ class Instance:
         x, y, _ = self.grid
         return number % x, number // x % y, number // (x * y)
 
+    def number(self, program: ProgramId) -> int:
+        return program[0] + self.grid[0] * (program[1] + self.grid[1] * program[2])
+
     def index(self, name: str, flat: int) -> dict[Term, Array]:
         """The value of each of an output's index variables at an element."""
         return dict(zip(self.candidate.outputs[name].index, self.tensors[name].unflatten(flat), strict=True))
