@@ -150,6 +150,15 @@ def test_atomics_count_as_much_work(proved):
     assert report.verdict != "PASS" and "work" in report.message, report.message
 
 
+@pytest.mark.parametrize(("test", "passes"), [("k % 2 == 0", True), ("k % 4 < 2", False), ("(j + k) % 2 == 0", False)])
+def test_a_branch_that_skips_every_other_trip_counts_half(proved, test, passes):
+    idle = "tl.store(W + first // 8 * 1024 + tl.arange(0, 1024), 0.0, tl.zeros([1024], tl.int1))"
+    loops = f"for j in range(350):\n        for k in range(1024):\n            if {test}: {idle}\n    "
+    source = SUMS.replace("Y, n", "Y, W, n").replace("x, y,", "x, y, x.new_zeros(1),").replace(ADD, loops + ADD)
+    report = proved(source, replace(COLUMNS, domains={"B": Dimension(1, 2**16, 40)}))
+    assert (report.verdict == "PASS") == passes and (passes or "work" in report.message), report.message
+
+
 def test_a_replayed_total_is_rounded_and_flushed_at_each_addition():
     old, addends = np.float32([0, 2048, 0]), [[1e-39, 1e-39], [1, 1], []]
     assert totals(old, addends, "f32", FAITHFUL).tolist() == [0, 2050, 0]

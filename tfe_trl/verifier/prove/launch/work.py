@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tfe_trl.spec.limits import MAX_WORK_FACTOR
 from tfe_trl.terms import build as t
+from tfe_trl.terms.substitute import substitute
+from tfe_trl.terms.term import Term
 from tfe_trl.verifier.effort import formula_work, least_work
 from tfe_trl.verifier.leads import Obligation
 from tfe_trl.verifier.prove.execution.executor import THREADS
 from tfe_trl.verifier.prove.execution.trace import Hazard, Trace
+from tfe_trl.verifier.prove.goal import twins
+from tfe_trl.verifier.prove.solver import Solver
 from tfe_trl.verifier.prove.workspace import Workspace
 
 _LONGEST_PROGRAM = THREADS << 30  # lanes, which one block gets through in seconds
@@ -32,9 +36,16 @@ def excess(trace: Trace, workspace: Workspace) -> Iterator[Hazard]:
         for place, size in trace.work:
             facts = t.and_(place.facts, smaller)
             if workspace.solver.possible(facts):
-                variables = (*goal.program_variables, *place.counters)
-                work += size * math.prod(workspace.solver.highest(facts, v) + 1 for v in variables)
+                trips = math.prod(_trips(workspace.solver, facts, place.counters, each) for each in place.counters)
+                work += size * trips * math.prod(workspace.solver.highest(facts, v) + 1 for v in goal.program_variables)
         if work > allowed:
             message = f"the kernel may do more than {MAX_WORK_FACTOR} times the work of the spec"
             yield Hazard(Obligation.WORK, message, None, t.and_(goal.launched, smaller))
             return
+
+
+def _trips(solver: Solver, facts: Term, counters: Sequence[Term], counter: Term) -> float:
+    """On how many trips of its loop one program may meet `facts`. A strided convolution skips every other tap."""
+    most, other = solver.highest(facts, counter) + 1, twins(counters)
+    in_a_row = t.and_(substitute(facts, other), t.eq(other[counter], t.add(counter, 1)))
+    return most if facts.has_reals or solver.possible(facts, in_a_row) else (most + 1) // 2
