@@ -45,20 +45,28 @@ class Replayed:
         self._settled: set[tuple[str, int]] = set()  # the elements to which no other program adds
 
     def run_a_writer_of_each(self, name: str, wanted: Sequence[int]) -> None:
-        """A search is dear, and the next element is mostly the next program's, or one as far on as the last was."""
+        """A search is dear, so guess first: that the next programs go on, or that a stretch starts as far on again."""
         known = self.written.setdefault(name, {})
         last: int | None = None  # the number of the program that ran last
-        searched: list[int] = []  # those found since a guess was last right
-        stride, right_guesses = 1, 0
+        starts: list[int] = []  # of those from which the guesses have gone on
+        stride, luck, went_on = 1, 0, False
         for element in wanted:
             if element not in known and last is not None:
-                last = self._run_after(last, stride, right_guesses)
-                searched, right_guesses = ([], right_guesses + 1) if element in known else (searched, 0)
+                last = self._run_after(last, stride, luck)
+                luck, went_on = (luck + 1, True) if element in known else (max(0, luck - 2), went_on)
+            if (
+                element not in known
+                and len(starts) > 2
+                and (jump := starts[-1] - starts[-2]) == starts[-2] - starts[-3]
+            ):
+                last = self._run_after(starts[-1], jump, 0)
+                if element in known:
+                    starts.append(last)
+                    stride, went_on = stride if went_on else jump, False
             while element not in known and (program := self._next_writer(name, element, element)):
                 self._run(program)
-                searched.append(last := self._instance.number(program))
-                if len(searched) > 2:
-                    stride = last - searched[-2] if last - searched[-2] == searched[-2] - searched[-3] else 1
+                starts.append(last := self._instance.number(program))
+                stride, went_on = 1, False
             if element not in known:
                 last = None
                 if self._next_writer(name, element, wanted[-1]) is None:
@@ -77,9 +85,9 @@ class Replayed:
         writers = possible_writers(self._program, self._stores, self._instance, (name, first), self._spend, last)
         return next((program for program in writers if program not in self._done), None)
 
-    def _run_after(self, last: int, stride: int, right_guesses: int) -> int:
-        """Each right guess doubles the next. Gives the number of the last program that has now run."""
-        most = max(1, min(1 << right_guesses // 2, self._most_abreast))
+    def _run_after(self, last: int, stride: int, luck: int) -> int:
+        """The more guesses were right, the more are run. Gives the number of the last program that has now run."""
+        most = max(1, min(1 << luck // 2, self._most_abreast))
         numbers = [last + stride * (1 + at) for at in range(most)]
         numbers = [number for number in numbers if 0 <= number < self._instance.program_count]
         fresh = {number: new for number in numbers if (new := self._instance.program(number)) not in self._done}
