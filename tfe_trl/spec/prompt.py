@@ -44,8 +44,8 @@ triton.heuristics and triton.autotune with up to {limits.MAX_PROGRAM_CONFIGS} co
 - Leave only allocations, views, casts, copies and fills to torch. Keep no state between calls, read no tensor's \
 values on the host, and refuse no shape of the domain. A call may take {limits.MAX_PROGRAM_STEPS} steps on the GPU, \
 and {limits.MAX_BOXES} ranges of shapes may differ in their constexprs or branches.
-- tl.atomic_add may add to an fp32 tensor that an earlier step has written, if its result is unused and its launch \
-does not load or store those elements. An autotuner must reset or restore that tensor.""",
+- tl.atomic_add, atomic_max or atomic_min may update an fp32 tensor that an earlier step has written, if its result is \
+unused and its launch does not otherwise access those elements. An autotuner must reset or restore that tensor.""",
 }
 _IMPORTS = "\n".join(allowed.IMPORTS[name] for name in ("triton", "tl", "libdevice"))
 

@@ -59,7 +59,7 @@ def evaluate(term: Term, indices: Mapping[Term, Array], read: Reader, roundoff: 
     """
     shape = np.broadcast_shapes(*(np.shape(index) for index in indices.values()))
     with np.errstate(all="ignore"):
-        value, error, _ = _Scope(dict(indices), len(shape), read, roundoff).get(term).plain()
+        value, error, _ = Scope(dict(indices), len(shape), read, roundoff).get(term).plain()
     return np.broadcast_to(value, shape), np.broadcast_to(np.where(np.isnan(error), np.inf, error), shape)
 
 
@@ -76,7 +76,7 @@ def harmless_shifts(term: Term, index: Mapping[Term, Array], read: Reader) -> It
 
     def value(at: Term | None, signs: Callable[[tuple[int, ...]], Array] = np.ones) -> float:
         with np.errstate(all="ignore"):
-            return float(_Scope(dict(index), 0, read, 0.0, partial(with_gap, at, signs)).get(term).plain().value)
+            return float(Scope(dict(index), 0, read, 0.0, partial(with_gap, at, signs)).get(term).plain().value)
 
     exact = value(None)
     for step in subterms(term):
@@ -95,7 +95,7 @@ def operation_count(term: Term, extents: Mapping[Term, int], largest: Mapping[Te
         if node.op in BINDERS:
             variable, count, body = node.args
             last = {name: np.int64((largest or {}).get(name, sizes[name] - 1)) for name in count.free}
-            longest = _Scope(last, 0, lambda *_: np.int64(1), 0.0).get(count)
+            longest = Scope(last, 0, lambda *_: np.int64(1), 0.0).get(count)
             visit(body, {**sizes, variable: max(1, int(longest))})
         else:
             for arg in node.args:
@@ -121,7 +121,7 @@ _SATURATING: dict[TermOp, Callable[[Array], Array]] = {
 }  # fmt: skip
 
 
-class _Scope(TermInterpreter):
+class Scope(TermInterpreter):
     """The values of terms under one binder, whose variable runs along a new first axis."""
 
     covers = SPEC_OPS | {TermOp.ROUND}
@@ -135,9 +135,9 @@ class _Scope(TermInterpreter):
         altered: Callable[[Term, Estimate], Estimate] | None = None,  # applied to the result of each real step
     ) -> None:
         self.known, self.rank, self.read, self.roundoff, self.altered = known, rank, read, roundoff, altered
-        self.outer: _Scope | None = None
+        self.outer: Scope | None = None
         self.variables = frozenset(known)
-        self.inner: dict[tuple[Term, Term], _Scope] = {}  # binders over the same range share their subterms
+        self.inner: dict[tuple[Term, Term], Scope] = {}  # binders over the same range share their subterms
 
     def get(self, term: Term) -> Any:
         """An `Estimate` for a real term, else an array."""
@@ -215,7 +215,7 @@ class _Scope(TermInterpreter):
         counts = self.get(count)
         steps = np.arange(max(1, int(np.max(counts)))).reshape(-1, *[1] * self.rank)
         if (variable, count) not in self.inner:
-            scope = _Scope({variable: steps}, self.rank + 1, self.read, self.roundoff, self.altered)
+            scope = Scope({variable: steps}, self.rank + 1, self.read, self.roundoff, self.altered)
             self.inner[variable, count], scope.outer = scope, proxy(self)
         inner = self.inner[variable, count].get(body)
         live = steps < counts

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.dtypes import TF32
-from tfe_trl.terms.evaluate import HARMLESS_SHARE, Array, Estimate, Reader, _Scope
+from tfe_trl.terms.evaluate import HARMLESS_SHARE, Array, Estimate, Reader, Scope
 from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, memoised
 from tfe_trl.verifier.refute.bulk import products
 from tfe_trl.verifier.refute.bulk.grids import Crowded, at_points
@@ -64,9 +64,9 @@ class Evaluation:
         return _BulkScope(self, dict(zip(variables, grid, strict=True)), len(grid), room)
 
 
-class _BulkScope(_Scope):
+class _BulkScope(Scope):
     def __init__(
-        self, whole: Evaluation, known: dict[Term, Any], rank: int, room: int, outer: _Scope | None = None
+        self, whole: Evaluation, known: dict[Term, Any], rank: int, room: int, outer: Scope | None = None
     ) -> None:
         super().__init__(known, rank, whole.read, whole.roundoff or 0.0)
         self.whole, self.room, self.outer = whole, room, outer and proxy(outer)
