@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 
 from tfe_trl.spec.problem import Input
-from tfe_trl.terms.build import ZERO, integer, rebuild
+from tfe_trl.terms.build import ZERO, rebuild, sub
 from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.opcodes import Opcode
-from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, memoised
 from tfe_trl.terms.term_ops import EXTREMA, FUNCTIONS
 from tfe_trl.verifier.intervals import FORMATS, is_narrow
 from tfe_trl.verifier.prove.constants import is_a_power_of_two
-from tfe_trl.verifier.prove.made import ATOMICS, MERGES, REDUCTION, SCAN, Made, is_a_dot, made_by
+from tfe_trl.verifier.prove.made import ATOMICS, MERGES, REDUCTION, RIVALS, Made, is_a_dot, made_by
 
 ACROSS_THREADS = 12  # roundings of a reduction, from a thread's own total to the block's
+TWO_COPIES = "two copies of a sum that threads may round differently"
 _NEVER_UNDERFLOWS = 2.0**-50  # in a product of two such factors
 
 
@@ -51,6 +52,34 @@ def differs_between_threads(term: Term, inputs: Mapping[str, Input], by_underflo
     return any(total.data.by != REDUCTION or any(map(rounds, total.real_args)) for total in _totals_of_threads(term))
 
 
+def may_be_a_false_square(product: Term, inputs: Mapping[str, Input]) -> bool:
+    """Whether the product of two values may, in some lane, read as the square of one that threads disagree on."""
+    own, others = (
+        [factor for factor in _factors_of_any_lane(side) if differs_between_threads(factor, inputs, by_underflow=True)]
+        for side in product.args
+    )
+    return any(itertools.starmap(_may_coincide, itertools.product(own, others)))
+
+
+@memoised
+def _factors_of_any_lane(term: Term) -> frozenset[Term]:
+    is_open = term.op in (TermOp.MUL, TermOp.ITE)
+    return frozenset().union(*map(_factors_of_any_lane, term.real_args)) if is_open else frozenset([term])
+
+
+@memoised
+def _may_coincide(a: Term, b: Term) -> bool:
+    """Whether they may become one term, as on the diagonal of an outer product, once their lanes are put in."""
+    if TermOp.ITE in (a.op, b.op):
+        choice, other = (a, b) if a.op is TermOp.ITE else (b, a)
+        return any(_may_coincide(arm, other) for arm in choice.arms)
+    if a.op is not b.op or a.data != b.data:
+        return {a.op, b.op} <= {TermOp.TO_REAL, TermOp.REAL} and TermOp.TO_REAL in (a.op, b.op)
+    if a.op is TermOp.READ:
+        return not any(gap.op is TermOp.INT and gap.data for gap in map(sub, a.indices, b.indices))
+    return all(map(_may_coincide, a.real_args, b.real_args))
+
+
 def is_linear_in_one_reduction(term: Term) -> bool:
     """Then nothing amplifies the few additions in which threads join their own totals."""
     if term.op is TermOp.SUM:
@@ -83,11 +112,13 @@ def rounded_unless_fused(operand: Term, site: str) -> Term:
 def fusable(term: Term, by_underflow: bool = False) -> frozenset[Term]:
     """The steps that may end in a product, and be this very float once the compiler has removed idle steps.
 
-    A maximum may be such a step. A product with a power of two, as ends libdevice's exp, rounds only `by_underflow`.
+    A maximum may be such a step, in a lane where the compiler finds its other members masked or the same.
+    A product with a power of two, as ends libdevice's exp, rounds only `by_underflow`.
     """
     if term.op is TermOp.HOLE:  # what a loop carries, and not a combiner's operand
         return frozenset([term] if isinstance(term.data[0], Term) and not term.data[2] else [])
-    if is_narrow(term) or is_a_dot(term) or term.op is TermOp.LITERAL or _has_rivals(term):
+    is_kept = term.op is TermOp.MAXOF and term.data is not None and term.data.site == RIVALS
+    if is_narrow(term) or is_a_dot(term) or term.op is TermOp.LITERAL or is_kept:
         return frozenset()
     if term.op is TermOp.EXP:
         is_libdevices = term.data is not None and term.data.by not in tuple(Opcode)
@@ -98,14 +129,3 @@ def fusable(term: Term, by_underflow: bool = False) -> frozenset[Term]:
     if is_a_product or term.op in FUNCTIONS - {TermOp.NEG, TermOp.ABS}:
         return frozenset([term])
     return frozenset().union(*(fusable(arg, by_underflow) for arg in term.real_args))
-
-
-@memoised
-def _has_rivals(term: Term) -> bool:
-    """Whether it is a maximum of different values, which the compiler cannot remove. A scan's first has only one."""
-    if term.op is TermOp.MAX:
-        return any(map(_has_rivals, term.args))
-    if term.op is not TermOp.MAXOF or (term.data and term.data.site == SCAN):
-        return False
-    first, second = (substitute(term.body, {term.variable: integer(i)}) for i in (0, 1))
-    return bool(fusable(first) and fusable(second)) and fusable(first).isdisjoint(fusable(second))

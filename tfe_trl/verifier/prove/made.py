@@ -23,7 +23,7 @@ class Made(NamedTuple):
 
 ONE_BY_ONE = Made("a loop, which adds each operand to its total")
 ATOMICS = "atomics"  # which keep a running total as a loop does, but in any order
-SCAN = "scan"
+RIVALS = "rivals"  # the site of a maximum that the compiler cannot remove
 REDUCTION, MERGES = "reduce", "a combiner that may give another float when its sides are swapped"
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from tfe_trl.spec.solution import Call, Candidate, TorchStep
 from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import formula as formula_text
+from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Sort, Term, TermOp, subterms
 from tfe_trl.terms.term_ops import EXTREMA, INTEGER_DIVISIONS
 from tfe_trl.triton_ir.program import Program
@@ -20,6 +21,7 @@ from tfe_trl.verifier.prove.execution.contents import Contents, at_each_element,
 from tfe_trl.verifier.prove.execution.execute import Execution
 from tfe_trl.verifier.prove.execution.trace import Access, Control, Hazard, Trace
 from tfe_trl.verifier.prove.explaining.parting import explain
+from tfe_trl.verifier.prove.fusion import TWO_COPIES, may_be_a_false_square
 from tfe_trl.verifier.prove.goal import Goal, within
 from tfe_trl.verifier.prove.launch import coverage, races, work
 from tfe_trl.verifier.prove.lemmas import Lemmas
@@ -74,6 +76,11 @@ def after_torch_step(step: TorchStep, candidate: Candidate, contents: Contents) 
         may_be_special = workspace.solver.possible(t.and_(scope.facts, t.not_(number.finite)))
         if may_be_special or workspace.ranges.trouble(number.value, scope, "f32"):
             raise Unsupported(f"a library call on {tensor}, which may hold an element that is unwritten or not finite")
+    for product in subterms(goal.bind(step.value)) if isinstance(step, Call) else ():
+        if product.op is TermOp.MUL and product.sort is Sort.REAL and product.left is not product.right:
+            held = rewrite(product, TermOp.READ, lambda read: contents.at(goal, read.name, read.indices))
+            if may_be_a_false_square(held, candidate.inputs):
+                raise Unsupported(f"a library call that multiplies {TWO_COPIES}")
     return contents.after(step, goal, workspace.solver)
 
 

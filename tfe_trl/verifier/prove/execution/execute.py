@@ -12,7 +12,6 @@ from tfe_trl.terms.dtypes import byte_width
 from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.term import Sort, Term, TermOp
 from tfe_trl.triton_ir.program import Op, Program, Value
-from tfe_trl.verifier.intervals import factors
 from tfe_trl.verifier.leads import Obligation
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.execution import accesses, comparisons, floats, loops, reductions, words
@@ -22,8 +21,8 @@ from tfe_trl.verifier.prove.execution.hints import Hints
 from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.machine import Machine
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, choose, lanes, rearrange
-from tfe_trl.verifier.prove.execution.trace import Barrier, Control, Place
-from tfe_trl.verifier.prove.fusion import differs_between_threads
+from tfe_trl.verifier.prove.execution.trace import Barrier, Control, Place, Step
+from tfe_trl.verifier.prove.fusion import TWO_COPIES, differs_between_threads, may_be_a_false_square
 from tfe_trl.verifier.prove.made import marked
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -48,6 +47,7 @@ class Execution(Executor):
         except Unsupported:
             self.goal.give_up_groups()
             raise
+        self._refuse_false_squares()
         asked = [term for access in self.trace.accesses for term in (access.guard, *access.index)]
         if any(TermOp.PRODUCT in term.ops for term in (*asked, *[hazard.formula for hazard in self.trace.hazards])):
             self.goal.give_up_groups()
@@ -66,8 +66,10 @@ class Execution(Executor):
             return rearrange(op, operands)
         if op.name in opcodes.INTEGER:
             return [Tile(self._integer(op, terms, place))]
-        if op.name in (Opcode.MULF, Opcode.FMA):
-            self._refuse_false_squares(*op.operands[:2])
+        if op.name in (Opcode.MULF, Opcode.FMA) or (op.name is Opcode.DOT and op.results[0].type.is_float):
+            self._note_product(op, terms)
+        if op.name in opcodes.EXTREMA and (terms[0] is t.neg(terms[1]) or terms[1] is t.neg(terms[0])):
+            self.require_agreed(terms[0], f"an absolute value made of {TWO_COPIES}")
         if op.name in floats.RULES:
             return [Tile(floats.evaluate(op, terms, next(self.clock)))]
         match op.name:
@@ -156,15 +158,22 @@ class Execution(Executor):
                     return t.mul(*pair)
         return self.values[value].term
 
-    def _refuse_false_squares(self, left: Value, right: Value) -> None:
-        """Two values with one term may come from threads that disagree even on its sign."""
-        inputs, terms = self.goal.candidate.inputs, (self.values[side].term for side in (left, right))
-        if not all(TermOp.HOLE in x.ops or differs_between_threads(x, inputs, by_underflow=True) for x in terms):
+    def _note_product(self, op: Op, terms: list[Term]) -> None:
+        """Only one value times itself is a square. A dot takes each operand from a layout of its own."""
+        inputs = self.goal.candidate.inputs
+        if not all(TermOp.HOLE in x.ops or differs_between_threads(x, inputs, by_underflow=True) for x in terms[:2]):
             return
-        for a, b in itertools.product(self._multiplied(left), self._multiplied(right)):
-            shared = () if a is b else factors(self.values[a].term) & factors(self.values[b].term)
-            for factor in shared:
-                self.require_agreed(factor, "a product of two copies of a sum that threads may round differently")
+        for a, b in itertools.product(*map(self._multiplied, op.operands[:2])):
+            if a is not b or op.name is Opcode.DOT:
+                self.trace.products.append(Step(op.position, t.mul(self.values[a].term, self.values[b].term)))
+
+    def _refuse_false_squares(self) -> None:
+        """Two values with one term may come from threads that disagree even on its sign."""
+        for product in self.trace.products:
+            if may_be_a_false_square(product.term, self.goal.candidate.inputs):
+                refusal = Unsupported(f"a product of {TWO_COPIES}")
+                refusal.position = product.position
+                raise refusal
 
     def _multiplied(self, product: Value) -> set[Value]:
         seen, pending = {product}, [product]

@@ -25,8 +25,9 @@ from tfe_trl.verifier.prove.execution.tiles import Tile, at, lanes
 from tfe_trl.verifier.prove.execution.trace import Place
 from tfe_trl.verifier.prove.fusion import may_be_fused
 from tfe_trl.verifier.prove.goal import counter, solved_for
-from tfe_trl.verifier.prove.made import MERGES, REDUCTION, SCAN, Made, made_at
+from tfe_trl.verifier.prove.made import MERGES, REDUCTION, RIVALS, Made, made_at
 from tfe_trl.verifier.prove.numerics.extended import is_unrounded
+from tfe_trl.verifier.prove.rivals import has_rivals
 from tfe_trl.verifier.prove.rounding.error import NARROW_ACCUMULATOR
 
 _ORDERLESS = opcodes.BITWISE | opcodes.EXTREMA & opcodes.INTEGER | {Opcode.ADDI}
@@ -62,7 +63,9 @@ def reduce(executor: Executor, op: Op, tiles: Sequence[Term], place: Place) -> l
             return make(combiner, Sort.REAL, pair, made if may_differ else None)
         if combiner is TermOp.ADD:
             return _fold(combiner, variable, count, element, made)
-        made_there = made_at(next(executor.clock), element, SCAN if op.name is Opcode.SCAN else "")
+        given = executor.workspace.solver, variable, element, place.facts, index, place.counters
+        is_kept = op.name is Opcode.REDUCE and has_rivals(*given)  # a scan's first lane has one member
+        made_there = made_at(next(executor.clock), element, RIVALS if is_kept else "")
         return _fold(combiner, variable, count, element, made_there)
 
     if op.name is Opcode.REDUCE and sorted(element.sort for element in elements) == [Sort.INT, Sort.REAL]:

@@ -99,6 +99,7 @@ class Trace:
     controls: list[Control] = field(default_factory=list)
     infinity_tests: list[Control] = field(default_factory=list)  # of rounded values, which must not overflow
     agreed: list[tuple[Term, str]] = field(default_factory=list)  # for `require_agreed`, once their holes are filled
+    products: list[Step] = field(default_factory=list)  # of two values that may be copies of one total
     work: list[tuple[Place, int]] = field(default_factory=list)  # lanes computed each time a block runs
     steps: list[Step] = field(default_factory=list)
     outer: Trace | None = None  # while this one holds a loop's body
@@ -117,5 +118,6 @@ class Trace:
         self.hazards += [hazard._replace(formula=fill(hazard.formula)) for hazard in other.hazards]
         self.controls += [c._replace(guard=fill(c.guard), term=fill(c.term)) for c in other.controls]
         self.infinity_tests += [c._replace(guard=fill(c.guard), term=fill(c.term)) for c in other.infinity_tests]
+        self.products += [step._replace(fills=(*step.fills, fill)) for step in other.products]
         self.work += other.work
         self.steps += [step._replace(fills=(*step.fills, fill)) for step in other.steps]
