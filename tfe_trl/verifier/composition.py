@@ -8,7 +8,7 @@ from functools import reduce
 
 from tfe_trl.answer.kernel.source import read_kernel
 from tfe_trl.spec.problem import Launch
-from tfe_trl.spec.solution import Candidate, Solution, TorchStep
+from tfe_trl.spec.solution import Call, Candidate, Solution, TorchStep
 from tfe_trl.terms import build as t
 from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.printing import python_expression
@@ -20,6 +20,8 @@ from tfe_trl.verifier.leads import Attempt
 from tfe_trl.verifier.prove.budgets import Stopped
 from tfe_trl.verifier.prove.execution.contents import Contents
 from tfe_trl.verifier.prove.lemmas import Lemmas
+from tfe_trl.verifier.prove.parts.instances import posed
+from tfe_trl.verifier.prove.parts.library import as_an_input
 from tfe_trl.verifier.prove.prover import after_torch_step, prove_launch, prove_outputs
 from tfe_trl.verifier.prove.rounding.bound import flushes_everywhere
 from tfe_trl.verifier.refute.cross_check import cross_check
@@ -52,10 +54,14 @@ class _Composition:
         )
 
     def judged(self) -> Outcome:
-        self._prove()
+        has_parts = self._prove(by_parts=True)
         whole, at = _joined(self._attempts), len(self._attempts) - 1
+        furthest, stop = whole, min(at, len(self._steps) - 1)
+        if has_parts and (whole.leads or whole.unsupported):  # only leads in the task's own inputs can be run
+            self._prove(by_parts=False)
+            whole, at = _joined(self._attempts), len(self._attempts) - 1
         if whole.leads or whole.unsupported:
-            return with_readings(self._refuted(at, whole) or _at(min(at, len(self._steps) - 1), unknown(whole)), whole)
+            return with_readings(self._refuted(at, whole) or _at(stop, unknown(furthest)), whole)
         if not self._is_direct and self._contents.computed.isdisjoint(self._candidate.outputs):
             return Outcome(Kind.INVALID, "Nothing that a kernel stores reaches an output.")
         last, before = self._last()
@@ -66,7 +72,9 @@ class _Composition:
                 return _at(at, outcome)
         return with_readings(outcome, whole)
 
-    def _prove(self) -> None:
+    def _prove(self, by_parts: bool) -> bool:
+        """Whether it went on from a library call's result, as it may `by_parts`."""
+        self._contents, self._attempts, task = Contents(), [], self._candidate
         flushes = any(flushes_everywhere(launch.program) for launch in self._launches.values())
         for at, step in enumerate(self._steps):
             attempt = Attempt()
@@ -76,18 +84,27 @@ class _Composition:
                 )
             elif isinstance(step, Translation):
                 is_last = self._is_direct and at == len(self._steps) - 1
-                given = step.program, step.kernel.candidate, self._lemmas, self._contents, flushes, is_last
+                own = posed(step.kernel.candidate, task.problem)
+                given = step.program, own, self._lemmas, self._contents, flushes, is_last
                 attempt, self._contents = prove_launch(*given)
             else:
                 try:
-                    self._contents = after_torch_step(step, self._candidate, self._contents)
+                    before, self._contents = self._contents, after_torch_step(step, task, self._contents)
                 except Stopped as stopped:
                     attempt = Attempt(unsupported=str(stopped))
+                else:
+                    if (
+                        by_parts
+                        and isinstance(step, Call)
+                        and (left := as_an_input(step, task, before, self._contents))
+                    ):
+                        task, self._contents = left
             self._attempts.append(attempt)
             if attempt.leads or attempt.unsupported:
-                return
+                return task is not self._candidate
         if not self._is_direct:
-            self._attempts.append(prove_outputs(self._candidate, self._lemmas, self._contents, flushes))
+            self._attempts.append(prove_outputs(task, self._lemmas, self._contents, flushes))
+        return task is not self._candidate
 
     def _spoiled_by_trials(self, at: int) -> str | None:
         """A tensor whose earlier values matter. A last launch leaves right ones in an output on every trial."""

@@ -8,6 +8,7 @@ EXECUTED_OPS = 60_000
 POLYNOMIAL_STEPS = 400_000
 COEFFICIENT_BITS = 4096
 CASES = 600  # for one store
+PARTS = 256  # and members of maxima, for one store
 UNROLLED_TRIPS = 64
 TAPS = 16  # of a convolution, which is compared term by term
 

@@ -27,14 +27,13 @@ from tfe_trl.verifier.prove.launch import coverage, races, work
 from tfe_trl.verifier.prove.lemmas import Lemmas
 from tfe_trl.verifier.prove.numbering import NumbersItsPrograms
 from tfe_trl.verifier.prove.outlines import outline, position_of
+from tfe_trl.verifier.prove.parts.computed import ByParts
 from tfe_trl.verifier.prove.places import is_the_formulas_place
-from tfe_trl.verifier.prove.rounding.approximations import with_approximations
+from tfe_trl.verifier.prove.rounding.approximations import compared
 from tfe_trl.verifier.prove.rounding.bound import allowances, flushes_everywhere
 from tfe_trl.verifier.prove.rounding.error import NoBound
-from tfe_trl.verifier.prove.rounding.guessed_knees import with_real_knees
 from tfe_trl.verifier.prove.scope import Scope, conjuncts
 from tfe_trl.verifier.prove.sites import Element, Sites
-from tfe_trl.verifier.prove.values.equality import Difference, Equality
 from tfe_trl.verifier.prove.values.maxima import with_the_formulas_maxima
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -161,13 +160,22 @@ class _Proof:
                 self._is_defined(access, access.stored)
 
     def _check_output(self, store: Access, stored: Term, trace: Trace) -> None:
+        unbounded = None
         try:
             if self._goal.candidate.problem.module:
                 store, stored = self._at_each_element(store, stored, trace)
                 if self._is_the_formulas_place(store, stored):
                     return
+                try:
+                    if self._is_proved_by_parts(store, stored):
+                        return
+                except NoBound as found:
+                    unbounded = _without_a_bound(found, store, store.guard, trace)
                 stored = self._as_in_the_formula(store, stored)
             self._check_store(store, stored, races.overwritten(store, trace, self._solver), trace)
+            if unbounded and self.leads:  # it says more than that two maxima are not shown equal
+                self._exclude([unbounded], (store.tensor, store.index))
+                self.leads.insert(0, self.leads.pop())
         except Stopped as stopped:
             stopped.position = store.position
             self._lead(
@@ -193,6 +201,16 @@ class _Proof:
             return False
         formula = self._goal.element(store.tensor, store.index)
         return is_the_formulas_place(self._workspace, stored, formula, store.guard) and self._is_defined(store, stored)
+
+    def _is_proved_by_parts(self, store: Access, stored: Term) -> bool:
+        """Raises `NoBound`."""
+        if self.leads or self._goal.candidate.outputs[store.tensor].dtype != "f32":
+            return False
+        with suppress(Stopped):
+            formula = self._goal.element(store.tensor, store.index)
+            self.allowed |= dict.fromkeys(ByParts(self._workspace).allowances(stored, formula, store.guard))
+            return True
+        return False
 
     def _as_in_the_formula(self, store: Access, stored: Term) -> Term:
         """An added task's formula may have maxima."""
@@ -247,7 +265,9 @@ class _Proof:
         expected = t.ite(workspace.extended.of(on_data, scope).value, self._goal.element(*element), t.ZERO)
         explain_where = partial(explain, self._goal, trace.steps, store, stored)
         self._while_comparing = partial(explain_where, final)
-        value, differences = self._compared(number.value, expected, store, scope.assume(number.finite))
+        value, differences = compared(
+            workspace.ranges, number.value, expected, scope.assume(number.finite), store.counters
+        )
         self._while_comparing = None
         hazard = _unequal(store, t.or_(*[difference.facts for difference in differences]))
         for difference in differences:
@@ -258,21 +278,7 @@ class _Proof:
         try:
             self.allowed |= dict.fromkeys(allowances(workspace, value, scope, *element))
         except NoBound as unbounded:
-            position = position_of(unbounded.step, [(op.position, op.term) for op in trace.steps]) or store.position
-            message = unbounded.why.format(f"`{outline(unbounded.step)}`")
-            self._exclude([Hazard(Obligation.NUMERICS, message, position, scope.facts)], element)
-
-    def _compared(self, value: Term, expected: Term, store: Access, scope: Scope) -> tuple[Term, list[Difference]]:
-        """Where it differs from the spec, once any approximations that make the two equal are marked in it."""
-        normal, value = self._workspace.normal, with_real_knees(value) if self._goal.candidate.problem.module else value
-        if not (differences := list(Equality(normal, value, expected, store.counters).differences(scope))):
-            return value, []
-        marked = with_approximations(value, scope, self._workspace.ranges)
-        if TermOp.APPROXIMATION in marked.ops and not any(
-            Equality(normal, marked, expected, store.counters).differences(scope)
-        ):
-            return marked, []
-        return value, differences
+            self._exclude([_without_a_bound(unbounded, store, scope.facts, trace)], element)
 
     def _exclude(self, hazards: Iterable[Hazard], element: Element | None = None) -> bool:
         """Whether all are impossible. Each that may not be leaves a lead."""
@@ -300,6 +306,11 @@ class _Proof:
 def _unequal(store: Access, where: Term) -> Hazard:
     message = f"the value stored in {store.tensor} could not be shown equal to the spec"
     return Hazard(Obligation.VALUE, message, store.position, where)
+
+
+def _without_a_bound(unbounded: NoBound, store: Access, where: Term, trace: Trace) -> Hazard:
+    position = position_of(unbounded.step, [(op.position, op.term) for op in trace.steps]) or store.position
+    return Hazard(Obligation.NUMERICS, unbounded.why.format(f"`{outline(unbounded.step)}`"), position, where)
 
 
 def _undefined_in(what: str, term: Term) -> str:

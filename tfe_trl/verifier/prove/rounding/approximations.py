@@ -6,6 +6,7 @@ The algebra then reads what is meant, and the rounding bound carries the gap to 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from functools import cache
 
 from tfe_trl.terms import build as t
@@ -18,11 +19,27 @@ from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.rounding import tails
 from tfe_trl.verifier.prove.rounding.allowance import LEAST_RESULT
 from tfe_trl.verifier.prove.rounding.error import MOST_IN_A_FUNCTION, MOST_RELATIVE, THRESHOLD_SLACK, Gap
+from tfe_trl.verifier.prove.rounding.guessed_knees import with_real_knees
 from tfe_trl.verifier.prove.scope import Scope
+from tfe_trl.verifier.prove.values.equality import Difference, Equality
 
 _MOST_COMPARISONS = 4
 _LEAST_THRESHOLD = 1  # so that an absolute error of the subject is at most as large a relative one there
 _LEAST_WEIGHT = 2.0**-30  # beside the largest of a softmax, which is 1
+
+
+def compared(
+    ranges: Ranges, value: Term, expected: Term, scope: Scope, counters: Sequence[Term] = ()
+) -> tuple[Term, list[Difference]]:
+    """Where it differs from the spec, once any approximations that make the two equal are marked in it."""
+    normal = ranges.normal
+    value = with_real_knees(value) if normal.state.goal.candidate.problem.module else value
+    if not (differences := list(Equality(normal, value, expected, counters).differences(scope))):
+        return value, []
+    marked = with_approximations(value, scope, ranges)
+    if TermOp.APPROXIMATION in marked.ops and not any(Equality(normal, marked, expected, counters).differences(scope)):
+        return marked, []
+    return value, differences
 
 
 def with_approximations(value: Term, scope: Scope, ranges: Ranges) -> Term:

@@ -109,7 +109,10 @@ class Arithmetic(TermInterpreter):
         return error._replace(relative=relative, steps=steps, underflow=error.underflow + least, inexact=None)
 
     def on_read(self, term: Term, where: Where) -> Error:
-        return Error(size_of(term), sign_of(term), underflow=self._least if self._least == FLUSHED else 0)
+        error = Error(size_of(term), sign_of(term), underflow=self._least if self._least == FLUSHED else 0)
+        if term.op is TermOp.READ and (part := self._ranges.normal.state.carried.get(term.name)):
+            return error._replace(steps=part.steps, bias=part.bias, underflow=max(part.underflow, error.underflow))
+        return error
 
     on_var = on_to_real = on_read
 

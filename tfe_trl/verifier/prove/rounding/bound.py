@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +13,14 @@ from tfe_trl.terms.opcodes import Opcode
 from tfe_trl.terms.term import Sort, Term, TermOp, subterms
 from tfe_trl.terms.term_ops import EXTREMA
 from tfe_trl.triton_ir.program import Program
-from tfe_trl.verifier.intervals import is_narrow
+from tfe_trl.verifier.intervals import Interval, hull, is_narrow
 from tfe_trl.verifier.prove.numerics.ranges import Known
 from tfe_trl.verifier.prove.outlines import outline
+from tfe_trl.verifier.prove.proof_state import Carried
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.analysis import Analysis
 from tfe_trl.verifier.prove.rounding.arithmetic import Where
-from tfe_trl.verifier.prove.rounding.error import NoBound
+from tfe_trl.verifier.prove.rounding.error import NoBound, worse
 from tfe_trl.verifier.prove.rounding.factors import refuse_parts_of_factors
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.modelled import with_the_models_roundings
@@ -39,18 +42,29 @@ def flushes_everywhere(program: Program) -> bool:
     )
 
 
+class Bound(NamedTuple):
+    allowed: list[str]
+    interval: Interval
+    error: Carried
+
+
 def allowances(workspace: Workspace, value: Term, scope: Scope, tensor: str, index: Sequence[Term]) -> list[str]:
-    """Raises `NoBound`. The ranges also meet the side conditions that the algebra took for granted."""
-    ranges, problem = workspace.ranges, workspace.goal.candidate.problem
-    dtype = problem.outputs[tensor].dtype
+    """Raises `NoBound`."""
+    dtype = workspace.goal.candidate.outputs[tensor].dtype
     if not DTYPES[dtype].is_float:
         _refuse_inexact_steps(value, workspace.flushes)
         return []
+    return bound_of(workspace, value, workspace.goal.as_modelled(tensor, index), scope, dtype).allowed
+
+
+def bound_of(workspace: Workspace, value: Term, modelled: Term, scope: Scope, dtype: str) -> Bound:
+    """Raises `NoBound`. The ranges also meet the side conditions that the algebra took for granted."""
+    ranges = workspace.ranges
     if not (cases := ranges.fitting_cases(value, scope, dtype)):
         step, trouble = ranges.first_trouble(value, scope)
         raise NoBound(step, f"in {{}}, {trouble}")
-    formula = Formula(workspace.goal.as_modelled(tensor, index))
-    written = value
+    formula = Formula(modelled)
+    written, interval = value, hull(ranges.at(value, scope, known) for known in cases)
     try:
         analysis = _bounded(workspace, value, formula, scope, cases, dtype)
     except NoBound:
@@ -61,7 +75,9 @@ def allowances(workspace: Workspace, value: Term, scope: Scope, tensor: str, ind
     refuse_parts_of_factors(workspace.normal, written, formula.result, scope)
     ranges.sharpener.presumed.clear()
     entering = {outline(rounding) for rounding in analysis.entering_dots}
-    return [words for step in subterms(value) if (words := _in_words(step, entering))]
+    allowed = [words for step in subterms(value) if (words := _in_words(step, entering))]
+    error = reduce(worse, (analysis.of(value, Where(scope, known)) for known in cases))
+    return Bound(allowed, interval, Carried(error.steps, error.bias, error.underflow))
 
 
 def _refuse_inexact_steps(value: Term, flushes: bool) -> None:

@@ -26,7 +26,7 @@ def refuse_parts_of_factors(normal: Normaliser, value: Term, formula: Term, scop
     steps = list(unbound_subterms(formula))
     if not any(step.op is TermOp.MUL and all(map(_has_a_bare_sum, step.args)) for step in steps):
         return
-    wholes = [step for step in steps if step.op in _SUMS and TermOp.SUM in step.ops and _is_linear(step)]
+    wholes = [step for step in steps if is_a_linear_sum(step)]
     summed = frozenset().union(*map(tensors, wholes))
 
     def is_whole(step: Term, case: Scope) -> bool:
@@ -43,6 +43,10 @@ def refuse_parts_of_factors(normal: Normaliser, value: Term, formula: Term, scop
             raise NoBound(step, "{} is only a part of a sum that the formula multiplies")
 
     visit(value)
+
+
+def is_a_linear_sum(step: Term) -> bool:
+    return step.op in _SUMS and TermOp.SUM in step.ops and _is_linear(step)
 
 
 @memoised
