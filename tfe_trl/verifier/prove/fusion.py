@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 
 from tfe_trl.spec.problem import Input
 from tfe_trl.terms.build import ZERO, rebuild, sub
 from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.opcodes import Opcode
-from tfe_trl.terms.term import Sort, Term, TermOp, memoised
+from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, memoised
 from tfe_trl.terms.term_ops import EXTREMA, FUNCTIONS
 from tfe_trl.verifier.intervals import FORMATS, is_narrow
-from tfe_trl.verifier.prove.constants import is_a_power_of_two
+from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
 from tfe_trl.verifier.prove.made import ATOMICS, MERGES, REDUCTION, RIVALS, Made, is_a_dot, made_by
 
 ACROSS_THREADS = 12  # roundings of a reduction, from a thread's own total to the block's
@@ -78,6 +79,24 @@ def _may_coincide(a: Term, b: Term) -> bool:
     if a.op is TermOp.READ:
         return not any(gap.op is TermOp.INT and gap.data for gap in map(sub, a.indices, b.indices))
     return all(map(_may_coincide, a.real_args, b.real_args))
+
+
+def has_one_use(value: Term, is_a_copy: Callable[[Term], bool]) -> bool:
+    """Of such steps together, and alike in all the lanes of a reduction. Then no two copies of them can cancel."""
+
+    @cache
+    def holds_one(step: Term) -> bool:
+        return is_a_copy(step) or any(holds_one(arg) for arg in step.args if arg.has_reals)
+
+    step, lanes = value, set[Term]()
+    while holders := [arg for arg in step.args if holds_one(arg)]:
+        is_a_fill = step.is_masked and any(map(is_constant, step.arms))
+        is_alike = is_a_fill or all(arg in holders or arg.free.isdisjoint(lanes) for arg in step.args)
+        if len(holders) > 1 or is_a_copy(step) or not is_alike:
+            return False
+        lanes |= {step.variable} if step.op in BINDERS else set()
+        (step,) = holders
+    return is_a_copy(step)
 
 
 def is_linear_in_one_reduction(term: Term) -> bool:

@@ -77,7 +77,8 @@ class Extended:
             exposed, number = t.not_(t.or_(*settles)), Number(value)
         else:
             exposed, number = t.TRUE, self._arithmetic(term, value, operands[0], operands[-1])
-            if len(operands) == 2 and term.op not in (TermOp.MUL, TermOp.DIV):
+            is_scaled = term.op is TermOp.MUL or (term.op is TermOp.DIV and operands[1].infinite is t.FALSE)
+            if len(operands) == 2 and not is_scaled:
                 number = number._replace(nan=t.or_(number.nan, self._hides_trouble(operands[0], operands[1], scope)))
         nan = t.or_(number.nan, t.and_(exposed, t.or_(*[operand.nan for operand in operands])))
         return number._replace(nan=nan, undefined=t.and_(exposed, t.or_(*[o.undefined for o in operands])))
@@ -114,6 +115,8 @@ class Extended:
                 equal = t.or_(t.and_(a.minus, b.minus), t.and_(a.plus, b.plus))
                 outcome = {TermOp.LT: less, TermOp.EQ: equal, TermOp.LE: t.or_(less, equal)}[op]
                 return Number(t.ite(t.or_(a.infinite, b.infinite), outcome, value))
+            case TermOp.DIV if a.infinite is t.FALSE:
+                return Number(t.ite(b.infinite, t.ZERO, value))
             case TermOp.MUL | TermOp.DIV:
                 for scaled, scale in ((a, b), (b, a))[: 2 if op is TermOp.MUL else 1]:
                     size = self._ranges.anywhere(scale.value)

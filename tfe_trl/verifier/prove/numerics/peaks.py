@@ -127,12 +127,23 @@ class Peaks:
     def _constant_bound(self, term: Term, scope: Scope) -> float:
         def highest(spelled: Term) -> float:
             cases = self._normal.cases(spelled, scope)
-            return max((self._ranges.within(to_term(p), case).hi for case, p in cases), default=math.inf)
+            return max((self._less_a_relu(p, case) for case, p in cases), default=math.inf)
 
         if (plain := highest(term)) <= 0 or scope.outer is None:
             return plain
         pinned = self._normal.sums.pinned(term, scope)
         return plain if pinned is term else min(plain, highest(pinned))
+
+    def _less_a_relu(self, p: Polynomial, scope: Scope) -> float:
+        """A bound on p, which knows that x − max(x, c) ≤ 0."""
+        relus = [(m, x) for m, c in p.items() if c < 0 and (x := self._peak_in(m)) and x.op is TermOp.MAX]
+        larger = [
+            self._in_place_of(p, monomial, relu, self._normal.of(operand, scope))
+            for monomial, relu in relus
+            for operand in relu.args
+            if not relu.uses(TermOp.MAXOF, TermOp.INF, TermOp.ITE)
+        ]
+        return min(self._ranges.within(to_term(bound), scope).hi for bound in (p, *larger))
 
     def _members(self, peak: Term, scope: Scope) -> list[Member]:
         """The maximum is one of these, and at least each of them."""

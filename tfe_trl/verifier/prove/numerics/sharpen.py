@@ -87,7 +87,7 @@ class Sharpener:
         else:
             least = self._constant(term, scope) if TermOp.SUM in term.ops and TermOp.READ not in term.ops else -math.inf
         least = rounded(least, least).lo if math.isfinite(least) else least
-        if least > interval.lo and _is_computed(term):
+        if least > interval.lo and _is_computed(term) and self._normal.sums.parts.keys().isdisjoint(subterms(term)):
             self.presumed[term, scope.about(term)] = True
         return interval._replace(lo=max(interval.lo, min(interval.hi, least)))
 

@@ -1,4 +1,4 @@
-"""Parts that a kernel computes: the formula's maxima, and its dots where their operands are rounded to tf32.
+"""Parts that a kernel computes: the formula's maxima, and the dots that it goes on from.
 
 A maximum moves no further than its members do. So if each is the formula's, within the rounding bound, the maximum is
 the formula's as it may be computed, and what follows is held against the rest of the formula with that very float.
@@ -13,7 +13,6 @@ from typing import NamedTuple
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import UNIT
-from tfe_trl.terms.dtypes import TF32
 from tfe_trl.terms.integers import by_rank
 from tfe_trl.terms.substitute import replace, rewrite, substitute
 from tfe_trl.terms.term import Sort, Term, TermOp, subterms, unbound_subterms
@@ -22,11 +21,11 @@ from tfe_trl.verifier.intervals import Interval, hull, is_exact
 from tfe_trl.verifier.prove import budgets
 from tfe_trl.verifier.prove.budgets import Budget, Unsupported
 from tfe_trl.verifier.prove.execution.literals import literal
-from tfe_trl.verifier.prove.fusion import fusable
+from tfe_trl.verifier.prove.fusion import fusable, has_one_use
 from tfe_trl.verifier.prove.goal import Goal, within
 from tfe_trl.verifier.prove.made import roundings_in_a_total
 from tfe_trl.verifier.prove.numerics.forms import tensors
-from tfe_trl.verifier.prove.parts.copies import Copy, is_one_float, is_used_once
+from tfe_trl.verifier.prove.parts.copies import Copy, is_one_float
 from tfe_trl.verifier.prove.parts.instances import Part, posed, unused_name, with_operands
 from tfe_trl.verifier.prove.parts.members import Members, Pair, element_for, is_everywhere, maximum_of, paired
 from tfe_trl.verifier.prove.proof_state import Carried
@@ -38,6 +37,7 @@ from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.workspace import Workspace
 
+_MOST_STEPS = 2 * MOST_WITHOUT_A_SUM  # what an exponent may have, and a function of it
 _ONE_UNLESS_FUSED = literal(1 + UNIT, t.ONE)  # a use may leave out the last rounding of a product
 
 
@@ -112,12 +112,14 @@ class ByParts:
         pairs = [pair for copy in copies for pair in copy.pairs]
         bounds = [self._proved(_of_a_pair(claim, pair, name)) for pair in pairs]
         for pair, bound in zip(pairs, bounds, strict=True):
-            if bound.error.steps > MOST_WITHOUT_A_SUM:
+            if bound.error.steps > _MOST_STEPS:
                 raise NoBound(pair.own, "{} is rounded too often")
         if not (interval := hull(filter(None, (others, *(bound.interval for bound in bounds))))).fits("f32"):
             raise Unsupported("a part whose range is not known")
         if not all(is_exact(pair.own) for pair in pairs):
-            if not is_one_float(copies, claim.task.inputs) and not is_used_once(name, value):
+            if not is_one_float(copies, claim.task.inputs) and not has_one_use(
+                value, lambda step: step.reads_a_real and step.name == name
+            ):
                 raise NoBound(pairs[0].own, "{} may be another float in each of its uses")
             if any(fusable(pair.own) for pair in pairs):
                 value = _with_reads(value, name, lambda read: t.mul(read, _ONE_UNLESS_FUSED))
@@ -207,7 +209,7 @@ def _outermost_maxima(formula: Term, scope: Scope) -> list[tuple[Term, Scope]]:
 
 
 def _dots(value: Term, formula: Term) -> tuple[Term, Term] | None:
-    """A kernel's whole dot in tf32, with its bias, and the formula's, if that goes on from it."""
+    """A kernel's whole dot, with its bias, and the formula's, if that goes on from it."""
 
     @cache
     def outermost(step: Term) -> frozenset[Term]:
@@ -222,7 +224,7 @@ def _dots(value: Term, formula: Term) -> tuple[Term, Term] | None:
 
     for own in wholes(value):
         theirs = [step for step in wholes(formula) if tensors(step) == tensors(own)]
-        if len(theirs) == 1 and any(step.op is TermOp.ROUND and step.data == TF32.name for step in subterms(own)):
+        if len(theirs) == 1:
             return own, theirs[0]
     return None
 

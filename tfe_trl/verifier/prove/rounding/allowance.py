@@ -8,14 +8,19 @@ from functools import reduce
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import rewrite
-from tfe_trl.terms.term import Sort, Term, TermOp, subterms, unbound_subterms
+from tfe_trl.terms.term import Sort, Term, TermOp, memoised, subterms, unbound_subterms
 from tfe_trl.verifier.intervals import FORMATS, factors
 from tfe_trl.verifier.prove.constants import is_constant
-from tfe_trl.verifier.prove.made import is_shift
+from tfe_trl.verifier.prove.made import is_peak, is_shift
 from tfe_trl.verifier.prove.numerics.forms import form_of, loaded_from, tensors, with_places
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
-from tfe_trl.verifier.prove.rounding.exponentials import reads_outside_functions, spellings_of_exponents, unscaled
+from tfe_trl.verifier.prove.rounding.exponentials import (
+    nesting,
+    reads_outside_functions,
+    spellings_of_exponents,
+    unscaled,
+)
 from tfe_trl.verifier.prove.rounding.formula import (
     MOST_AMONG_INPUTS,
     MOST_ROUNDINGS,
@@ -53,7 +58,7 @@ _TOO_MANY = "{} is rounded too often, or amplifies its rounding errors"
 class Allowance:
     def __init__(self, ranges: Ranges, formula: Formula, dtype: str, value: Term = t.ZERO) -> None:
         """`dtype` is the task's, and `value` the kernel's."""
-        self._spellings = spellings_of_exponents(value)
+        self.value, self._spellings = value, spellings_of_exponents(value)
         self._operands: dict[frozenset[str], Term] = {}  # how the kernel computes those of the formula that may cancel
         self._ranges, self._normal, self._formula, self._dtype = ranges, ranges.normal, formula, dtype
 
@@ -159,8 +164,9 @@ class Allowance:
         subject, _, gain = unscaled(exponent)
         # A dot has errors of this kind whatever is taken from it, and `Exponentials` sees that they are the same.
         is_a_dot = all(TermOp.SUM in step.value.ops for step in steps)
-        if not is_a_dot and (is_shift(subject) or not self._is_alone(exponent)):
+        if not is_a_dot and (self.is_shifted(exponent) or not self._is_alone(exponent)):
             return False
+        steps = [step for step in steps if is_a_dot or not self._are_stages(nesting(step.value), nesting(exponent))]
         candidates = [step.value for step in instances(steps, terms if is_a_dot else subject)]
 
         def is_large(scale: Term | None) -> bool:
@@ -197,20 +203,34 @@ class Allowance:
         It does in a weight, less a maximum, or in the formula's own exponent if all its exponentials are of one float.
         """
         steps = [step for step in self._formula.exponents if tensors(step.value) & tensors(exponent)]
-        if is_shift(unscaled(exponent).subject):
-            return any(step.variables for step in steps) and roundings <= MOST_WITHOUT_A_SUM
+        if self.is_shifted(exponent):
+            is_modest = roundings <= MOST_WITHOUT_A_SUM and not _is_exponential(exponent)
+            return is_modest and any(step.variables for step in steps)
         roots = (node for step in steps for node in subterms(step.value) if node.op is TermOp.SQRT)
         most = MOST_ROUNDINGS if any(TermOp.SUM in root.ops for root in roots) else MOST_WITHOUT_A_SUM
         is_modest = bool(steps) and roundings <= most and self._is_alone(exponent)
         either = dict.fromkeys((exponent, rewrite(exponent, TermOp.ABS, lambda size: size.operand)))  # f(|x|) for ±f(x)
         return is_modest and any(self._is_one_of(x, x, steps, scope, lambda case: False) for x in either)
 
+    def is_shifted(self, exponent: Term) -> bool:
+        """By a maximum. Where there is no softmax, that of two values is a clamp or a ReLU."""
+        return is_shift(unscaled(exponent).subject) and (self.has_weights or TermOp.MAXOF in exponent.ops)
+
     def _is_alone(self, exponent: Term) -> bool:
         """Whether it is one of the spellings, and those that share its tensors are one for each formula's exponent."""
         known = {tensors(step.value) for step in self._formula.exponents}
-        rivals = [(names, ways) for names, ways in self._spellings.items() if names & tensors(exponent)]
-        are_known = len(rivals) == 1 or all(names in known for names, _ in rivals)
+        rivals = [
+            (names, ways)
+            for (names, depth), ways in self._spellings.items()
+            if names & tensors(exponent) and not self._are_stages(depth, nesting(exponent))
+        ]
+        groups = {names for names, _ in rivals}
+        are_known = len(groups) == len(rivals) and (len(groups) == 1 or groups <= known)
         return reads_outside_functions(exponent) and are_known and {len(ways) for _, ways in rivals} == {1}
+
+    def _are_stages(self, depth: int, other: int) -> bool:
+        """Whether the formula has exponents at both, so that each of the kernel's can stand only for its own depth's."""
+        return depth != other and {depth, other} <= {nesting(step.value) for step in self._formula.exponents}
 
     def is_a_scaled_query(self, operand: Term, other: Term) -> bool:
         """Then this factor of a sum's terms may be rounded."""
@@ -244,6 +264,13 @@ class Allowance:
         kind, own = FORMATS[rounding.data], FORMATS[self._dtype]
         is_cut_off = rounding.data == "tf32" and own.significand_bits == kind.significand_bits
         return kind.significand_bits >= own.significand_bits or is_cut_off
+
+
+@memoised
+def _is_exponential(term: Term) -> bool:
+    """Whether it has the relative error of one, already amplified."""
+    is_fresh = term.op is TermOp.LOG or is_peak(term) or TermOp.EXP not in term.ops
+    return not is_fresh and (term.op is TermOp.EXP or any(map(_is_exponential, term.real_args)))
 
 
 def _scaled_input(term: Term) -> str:

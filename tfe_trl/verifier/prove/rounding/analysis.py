@@ -12,11 +12,11 @@ from functools import partial
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import EXPONENT_ROUNDINGS, FLUSHED, LOG_ABSOLUTE, ROUNDINGS, UNIT
-from tfe_trl.terms.term import Term, TermOp, memoised, subterms
+from tfe_trl.terms.term import Term, TermOp, subterms
 from tfe_trl.verifier.intervals import LARGEST_DIVISOR, Interval, is_exact
 from tfe_trl.verifier.prove.constants import LOG_2, is_constant
 from tfe_trl.verifier.prove.fusion import differs_between_threads
-from tfe_trl.verifier.prove.made import is_peak, is_shift
+from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.arithmetic import NEGLIGIBLE, NOTHING, Arithmetic, Where, refuse_stray, sign_of
@@ -26,6 +26,7 @@ from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM
 from tfe_trl.verifier.prove.scope import Scope
 
 _LAST_EXPONENT = 104.0  # past it, exp underflows or overflows
+_NEGLIGIBLE_WEIGHT = 76.0  # this far below a maximum, a weight's error counts as an absolute one
 _STEEPEST = 1.13  # erf's slope at 0
 _MOST_IN_A_DIVISOR = 2.0**-5  # a relative error, whose square is neglected
 _LEAST_IN_A_FUNCTION = 2.0**-100  # an absolute error of tanh above this counts against its size, which is 1
@@ -35,7 +36,7 @@ _BOUNDED_LOGARITHM = 128
 class Analysis(Arithmetic):
     def __init__(self, ranges: Ranges, allowance: Allowance, flushes: bool) -> None:
         super().__init__(ranges, allowance, flushes)
-        self._exponentials = Exponentials(ranges)
+        self._exponentials = Exponentials(ranges, allowance.value)
 
     def check_presumed(self) -> None:
         """What the ranges took to be near its real value, also where only its being a number matters."""
@@ -108,9 +109,15 @@ class Analysis(Arithmetic):
         # The formula's own exponent may have a relative error, so it counts once, and not `reach` times.
         relative = error.relative + EXPONENT_ROUNDINGS
         steps = max(error.steps + EXPONENT_ROUNDINGS, min(relative, MOST_WITHOUT_A_SUM))
-        if _is_exponential(term.operand) or not self._allowance.counts_once(term.operand, relative, where.scope):
+        if not self._allowance.counts_once(term.operand, relative, where.scope):
             relative, steps = relative * max(1, reach), steps + relative * max(1, reach)
-        elif _is_a_weight(term):
+        elif self._allowance.is_shifted(term.operand):
+            if interval.lo < -_LAST_EXPONENT and self._largest(term, where) <= 2:  # its error falls off as it does
+                reach, lost = (
+                    _NEGLIGIBLE_WEIGHT,
+                    2 * relative * UNIT * _NEGLIGIBLE_WEIGHT * math.exp(-_NEGLIGIBLE_WEIGHT),
+                )
+                error = error._replace(underflow=lost)
             error = error._replace(of_weights=error.of_weights + relative * reach)
         if reach > 1:
             refuse_stray(error.stray, "an exponential")
@@ -173,14 +180,3 @@ class Analysis(Arithmetic):
         """Over the reals too, so without what comparisons of floats say."""
         is_sure = term.op is TermOp.EXP and TermOp.GUESS not in term.ops
         return is_sure and self._ranges.within(term.operand, case).hi < -_LAST_EXPONENT
-
-
-def _is_a_weight(term: Term) -> bool:
-    return term.op is TermOp.EXP and is_shift(unscaled(term.operand).subject)
-
-
-@memoised
-def _is_exponential(term: Term) -> bool:
-    """Whether it has the relative error of one, already amplified."""
-    is_fresh = term.op is TermOp.LOG or is_peak(term) or TermOp.EXP not in term.ops
-    return not is_fresh and (term.op is TermOp.EXP or any(map(_is_exponential, term.real_args)))

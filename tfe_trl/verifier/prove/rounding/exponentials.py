@@ -14,7 +14,7 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import replace, substitute
 from tfe_trl.terms.term import Term, TermOp, memoised, subterms
 from tfe_trl.verifier.prove.constants import is_a_power_of_two, is_constant
-from tfe_trl.verifier.prove.fusion import differs_between_threads
+from tfe_trl.verifier.prove.fusion import differs_between_threads, has_one_use
 from tfe_trl.verifier.prove.goal import same, twins
 from tfe_trl.verifier.prove.made import is_peak
 from tfe_trl.verifier.prove.numerics.forms import form_of, tensors, with_places
@@ -22,6 +22,7 @@ from tfe_trl.verifier.prove.numerics.ingredients import core, ingredients, is_sc
 from tfe_trl.verifier.prove.numerics.ranges import Ranges
 from tfe_trl.verifier.prove.numerics.residue import residue
 from tfe_trl.verifier.prove.rounding.error import NoBound
+from tfe_trl.verifier.prove.rounding.formula import EXPONENTIALS
 from tfe_trl.verifier.prove.scope import Scope, conjuncts
 
 _HARMLESS_RESIDUE = 2.0**-8
@@ -43,7 +44,8 @@ class _Shared(NamedTuple):
 
 
 class Exponentials:
-    def __init__(self, ranges: Ranges) -> None:
+    def __init__(self, ranges: Ranges, value: Term) -> None:
+        self._value = value
         self._ranges, self._solver = ranges, ranges.normal.state.solver
         self._inputs = ranges.normal.state.goal.candidate.inputs
         self._uses: list[_Use] = []
@@ -53,8 +55,9 @@ class Exponentials:
         exponent = replace(power.operand, dict.fromkeys(conjuncts(scope.facts), t.TRUE))  # such masks change nothing
         use = _Use(exponent, scope, frozenset(read.name for _, read in _reads(terms)), defaultdict(set))
         if (
-            differs_between_threads(power.operand, self._inputs)
+            self._is_unequal(power)
             and self._ranges.anywhere(terms).magnitude > _MODEST_TERMS
+            and self._may_cancel(power)
         ):
             raise NoBound(power, "{} has a sum of rounded products, which may differ between threads")
         for guard, read in _reads(terms):
@@ -66,6 +69,13 @@ class Exponentials:
         if any(self._may_differ(use, other, shared) for other, shared in rivals):
             raise NoBound(power, "{} must cancel with an exponential of the same score that is rounded otherwise")
         return max((shared.residue for _, shared in rivals if shared), default=0)
+
+    def _is_unequal(self, step: Term) -> bool:
+        return step.op in EXPONENTIALS and differs_between_threads(step.operand, self._inputs)
+
+    def _may_cancel(self, power: Term) -> bool:
+        """With another thread's copy of its sum: in a maximum that is taken from it, or in another exponential."""
+        return power.uses(TermOp.MAX, TermOp.MIN, TermOp.MAXOF) or not has_one_use(self._value, self._is_unequal)
 
     def _shared_spelling(self, a: _Use, b: _Use) -> _Shared | None:
         shape = core(with_places(a.exponent))
@@ -118,14 +128,21 @@ def unscaled(exponent: Term) -> Unscaled:
     return Unscaled(inner.subject, inner.rounding_factors + rounding, gain)
 
 
-def spellings_of_exponents(value: Term) -> dict[frozenset[str], set[object]]:
-    """By their tensors. Two of one spelling differ by an exact factor."""
-    found: dict[frozenset[str], set[object]] = defaultdict(set)
+def spellings_of_exponents(value: Term) -> dict[tuple[frozenset[str], int], set[object]]:
+    """By their tensors and `nesting`. Two of one spelling differ by an exact factor."""
+    found: dict[tuple[frozenset[str], int], set[object]] = defaultdict(set)
     for exponent in (node.operand for node in subterms(value) if node.op is TermOp.EXP):
         subject, scales, _ = unscaled(exponent)
         if reads_outside_functions(subject):
-            found[tensors(exponent)].add((form_of(with_places(subject)), scales))
+            found[tensors(exponent), nesting(exponent)].add((form_of(with_places(subject)), scales))
     return dict(found)
+
+
+@memoised
+def nesting(exponent: Term) -> int:
+    """How many exponentials deep its tensors lie: 1 in the tanh of a swish."""
+    inner = 0 if is_peak(exponent) else max(map(nesting, exponent.real_args), default=0)
+    return inner + (exponent.op in EXPONENTIALS and not is_constant(exponent))
 
 
 @memoised

@@ -62,13 +62,21 @@ def _summed(step: Term) -> float | None:
     if step.op is TermOp.SUM:
         terms = 1.0
         while step.op is TermOp.SUM:  # over several axes, which a kernel may walk as one
-            terms, step = terms * length_of(step), unmasked(step.body)
+            terms, step = terms * length_of(step), _without_scales(step.body)
         return terms + (_summed(step) or 0)
     counts = [count for arg in step.real_args if (count := _summed(arg)) is not None]
     is_costly = step.op in (TermOp.SQRT, *EXPONENTIALS) or (step.op is TermOp.DIV and not is_constant(step.right))
     if not counts:
         return 0 if is_costly else None
     return sum(counts) if step.op in (TermOp.MUL, TermOp.DIV) else max(counts)
+
+
+def _without_scales(step: Term) -> Term:
+    """Nor masks, as between the sums of a mean over several axes."""
+    step = unmasked(step)
+    varying = [arg for arg in step.real_args if not is_constant(arg)]
+    is_scaled = len(varying) == 1 and (step.op is TermOp.MUL or (step.op is TermOp.DIV and varying == [step.left]))
+    return _without_scales(varying[0]) if is_scaled else step
 
 
 class Formula:

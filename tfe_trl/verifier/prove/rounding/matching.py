@@ -23,7 +23,7 @@ from tfe_trl.verifier.prove.values.coordinates import indices
 from tfe_trl.verifier.prove.values.normal import Normaliser
 
 MOST_GROWTH = 16
-_GROWTHS = (1, 2, 3, 4, MOST_GROWTH)
+_GROWTHS = (1, 2, 3, 4, 8, MOST_GROWTH)
 _CONSTANTS_SLACK = 1 + Fraction(1, 128)  # their sizes are rounded up
 _MODEST = 64
 _MOST_INSTANCES = 16

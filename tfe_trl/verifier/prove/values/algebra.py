@@ -208,6 +208,11 @@ class Algebra:
         self.logarithms[logarithm] = self._reduced({base: 1}, Fraction(1))
         return atom(logarithm)
 
+    def leaves(self, p: Polynomial) -> frozenset[Term]:
+        """Its atoms, with those of each group in that one's place."""
+        bases = {base for monomial in p for base, _ in monomial}
+        return frozenset().union(*(self.leaves(self._groups[x]) if x in self._groups else [x] for x in bases))
+
     def is_group(self, base: Term) -> bool:
         return base in self._groups
 

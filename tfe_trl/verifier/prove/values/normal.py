@@ -51,13 +51,26 @@ class Normaliser(TermInterpreter):
         self.signs = Signs(state.solver, self.algebra, self.of, bounds)
         self._done: dict[tuple[Term, Scope | None], Polynomial] = {}
         self._canonical: dict[tuple[str, int, Term, Term], Term] = {}
+        self._tanhs: dict[frozenset[Term], list[Polynomial]] = {}  # by the atoms that they are made of
 
     def of(self, term: Term, scope: Scope) -> Polynomial:
         scope = scope.about(term)
         key = term, scope if term.free or term.uses(TermOp.READ, TermOp.GUESS, TermOp.LEAST) else None
         if key not in self._done:
-            self._done[key] = self.rules[term.op](self, term, scope)
+            self._done[key] = self._as_a_known_tanh(term, self.rules[term.op](self, term, scope))
         return self._done[key]
+
+    def _as_a_known_tanh(self, term: Term, p: Polynomial) -> Polynomial:
+        """A quotient has many forms, and a function of it is an atom. So a tanh takes the form that it first had."""
+        if term.op not in (TermOp.TANH, TermOp.DIV, TermOp.ADD, TermOp.SUB) or not term.uses(TermOp.TANH, TermOp.EXP):
+            return p
+        known = self._tanhs.setdefault(self.algebra.leaves(p), [])
+        for q in (scaled(q, sign) for q in known for sign in (1, -1)):
+            if p == q or not self.algebra.numerator(minus(p, q)):
+                return q
+        if term.op is TermOp.TANH:
+            known.append(p)
+        return p
 
     def cases(self, term: Term, scope: Scope) -> list[tuple[Scope, Polynomial]]:
         return list(by_cases(self._solver, scope, lambda case: self.of(term, case)))

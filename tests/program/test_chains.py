@@ -1,0 +1,75 @@
+"""Chains of activations and reductions, as added tasks have them. The prover runs alone."""
+
+from dataclasses import replace
+from functools import cache
+
+import pytest
+import torch
+from program.test_parts import program
+from torch.nn import functional
+
+from tfe_trl.datasets_builder.added.task import Code, task_of
+
+FORMULAS = {
+    "sum of sigmoids": lambda x, w, b: torch.sigmoid(x[:, :30]).sum(1),
+    "mean over two axes": lambda x, w, b: functional.adaptive_avg_pool2d(functional.gelu(w[None]), 1).view(1),
+    "gelu of tanh": lambda x, w, b: functional.gelu(torch.tanh(functional.silu(x))),
+    "tanh of swish": lambda x, w, b: torch.tanh(functional.silu(x).clamp(-1, 1)),
+    "softmax of relu": lambda x, w, b: torch.relu(x * 0.5).softmax(1),
+    "sigmoid of softmax": lambda x, w, b: torch.sigmoid(x.softmax(1) - b),
+    "sigmoid of dot": lambda x, w, b: torch.sigmoid((x * b).sum(1)) + b[0],
+    "tanh of mean": lambda x, w, b: torch.tanh((x * b + 1).sum(1) + x[:, 0] * x[:, 0]),
+}
+SHAPES = {"mean over two axes": 1, "sum of sigmoids": 16, "sigmoid of dot": 16, "tanh of mean": 16}
+STORES = {1: "tl.store(Y, y)", 16: "tl.store(Y + i, y)", (16, 32): "tl.store(Y + i[:, None] * 32 + j, y)"}
+
+
+@cache
+def task(name):
+    given = torch.randn(16, 32), torch.randn(32, 32), torch.randn(32)
+    added = task_of("mine@1.0:chain", Code(FORMULAS[name], given, None, None))
+    return replace(added, module=replace(added.module, library=()))
+
+
+PADDED = "v = tl.load(X + i[:, None] * 32 + j, j < 30, {})\ny = tl.sum({}, 1)"
+SWISH = "s = x * tl.sigmoid(x)\n"
+GELU = "\ny = 0.5 * v * (1 + tl.erf(v * 0.7071067811865476))"
+CLAMPED = SWISH + "e = tl.exp(2 * tl.minimum(tl.maximum({}, -1.0), 1.0))\ny = (e - 1) / (e + 1)"
+SOFTMAX = "v = {}\ne = tl.exp(v - tl.max({}, 1)[:, None])\ny = e / tl.sum(e, 1)[:, None]"
+TOTAL = "v = tl.sum(x * b + 1, 1) + tl.load(X + i * 32) * tl.load(X + i * 32)\n"
+NEARLY_ONE = """a = tl.minimum(tl.maximum(x, -80.0), 80.0)
+r = tl.exp(a) * tl.exp(-a * tl.exp(0 * x))
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "reason"),
+    [
+        ("sum of sigmoids", PADDED.format("gone", "tl.sigmoid(v)"), None),
+        ("sum of sigmoids", PADDED.format("-gone", "tl.sigmoid(v)"), "equal"),
+        ("sum of sigmoids", PADDED.format("gone", "tl.sigmoid(v) + (v - v) / (1 + tl.exp(-v))"), "NaN"),
+        ("sum of sigmoids", PADDED.format("gone", "tl.exp(-v) * tl.exp(v) / (1 + tl.exp(-v))"), "NaN"),
+        ("sum of sigmoids", PADDED.format("gone", "tl.where(j < 30, 1.0, x * 1e37) / (1 + tl.exp(-v))"), "NaN"),
+        ("mean over two axes", "v = tl.reshape(w, (1024,))" + GELU + "\ny = tl.sum(y) / 1024", None),
+        ("gelu of tanh", SWISH + "v = 2 * tl.sigmoid(2 * s) - 1" + GELU, None),
+        ("gelu of tanh", SWISH + "v = 1 - 2 / (1 + tl.exp(2 * s))" + GELU, None),
+        ("gelu of tanh", SWISH + "v = 1 - 2 * tl.sigmoid(2 * s)" + GELU, "equal"),
+        ("gelu of tanh", SWISH + "v = 2 * tl.sigmoid(s) - 1" + GELU, "equal"),
+        ("tanh of swish", CLAMPED.format("s"), None),
+        ("tanh of swish", CLAMPED.format("s.to(tl.float16).to(tl.float32)"), "rounded to f16"),
+        ("tanh of swish", NEARLY_ONE + "r *= r\n" * 6 + CLAMPED.format("s * r"), "too often"),
+        ("softmax of relu", SOFTMAX.format("tl.maximum(x * 0.5, 0.0)", "v"), None),
+        ("softmax of relu", SOFTMAX.format("tl.maximum(x * 0.5, 0.0)", "tl.maximum(x * 4, 0.0)"), "zero"),
+        ("sigmoid of softmax", SOFTMAX.format("x", "v") + "\ny = tl.sigmoid(y - b)", None),
+        ("sigmoid of softmax", SOFTMAX.format("x", "v") + "\ny = tl.sigmoid((y + 999) - (b + 999))", "cancel"),
+        ("tanh of mean", TOTAL + "y = 1 - 2 / (1 + tl.exp(2 * v))", None),
+        ("tanh of mean", TOTAL + "y = tl.sigmoid(2 * v) - tl.sigmoid(-2 * v)", "another float"),
+        ("sigmoid of dot", "y = tl.sigmoid(tl.sum(x * b, 1)) + tl.load(B)", None),
+        ("sigmoid of dot", "s = tl.sigmoid(tl.sum(x * b, 1))\ny = 2 * s - tl.gather(s, i, 0) + tl.load(B)", "float"),
+    ],
+)
+def test_a_chain_is_proved_only_if_it_is_accurate(proved, name, body, reason):
+    shape = SHAPES.get(name, (16, 32))
+    report = proved(program(f"{body}\n{STORES[shape]}", shape), task(name))
+    assert report.kind == ("QUICK" if reason is None else "UNPROVED"), report.message
+    assert (reason or "") in report.message
