@@ -37,8 +37,8 @@ GELU = "\ny = 0.5 * v * (1 + tl.erf(v * 0.7071067811865476))"
 CLAMPED = SWISH + "e = tl.exp(2 * tl.minimum(tl.maximum({}, -1.0), 1.0))\ny = (e - 1) / (e + 1)"
 SOFTMAX = "v = {}\ne = tl.exp(v - tl.max({}, 1)[:, None])\ny = e / tl.sum(e, 1)[:, None]"
 TOTAL = "v = tl.sum(x * b + 1, 1) + tl.load(X + i * 32) * tl.load(X + i * 32)\n"
-NEARLY_ONE = """a = tl.minimum(tl.maximum(x, -80.0), 80.0)
-r = tl.exp(a) * tl.exp(-a * tl.exp(0 * x))
+NEARLY_ONE = """a = tl.minimum(tl.maximum(x, -40.0), 40.0)
+r = tl.minimum(tl.exp(a) * tl.exp(-a * tl.exp(0 * x)), 1.5)
 """
 
 

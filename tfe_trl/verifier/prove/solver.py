@@ -49,12 +49,17 @@ def _query(method: _Query) -> _Query:
     return cast(_Query, budgeted)
 
 
+def renew_operations() -> None:
+    """isl has one count for all solvers."""
+    _CONTEXT.reset_operations()
+    _CONTEXT.set_max_operations(budgets.SOLVER_OPERATIONS)
+
+
 class Solver:
     """Every variable is taken to lie within its own bounds."""
 
     def __init__(self, inputs: Mapping[str, Input], queries: int = budgets.SOLVER_QUERIES) -> None:
-        _CONTEXT.reset_operations()
-        _CONTEXT.set_max_operations(budgets.SOLVER_OPERATIONS)
+        renew_operations()
         self._inputs = inputs
         self._budget = Budget(queries, "solver queries")
         self._symbols: dict[str, Term] = {}

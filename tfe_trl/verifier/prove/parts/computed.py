@@ -35,6 +35,7 @@ from tfe_trl.verifier.prove.rounding.error import NoBound
 from tfe_trl.verifier.prove.rounding.factors import is_a_linear_sum
 from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM
 from tfe_trl.verifier.prove.scope import Scope
+from tfe_trl.verifier.prove.solver import renew_operations
 from tfe_trl.verifier.prove.workspace import Workspace
 
 _MOST_STEPS = 2 * MOST_WITHOUT_A_SUM  # what an exponent may have, and a function of it
@@ -69,7 +70,12 @@ class ByParts:
         task = self._workspace.goal.candidate
         if task.problem.dtype != "f32" or facts.has_reals or TermOp.LEAST in value.ops:
             raise Unsupported("parts of this task")
-        self._by_parts(_Claim(value, formula, facts, task, {}))
+        if TermOp.MAXOF not in formula.ops and not _dots(value, formula):
+            raise Unsupported("a formula that has no part to go on from")
+        try:
+            self._by_parts(_Claim(value, formula, facts, task, {}))
+        finally:
+            renew_operations()  # for the proof of the whole, which may yet succeed
         self._workspace.used("from_a_part")
         return self._allowed
 

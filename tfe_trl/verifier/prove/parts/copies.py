@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfe_trl.spec.problem import Input
-from tfe_trl.terms.term import Term
 from tfe_trl.verifier.prove.fusion import differs_between_threads
 from tfe_trl.verifier.prove.numerics.forms import form_of, with_places
 from tfe_trl.verifier.prove.parts.members import Pair

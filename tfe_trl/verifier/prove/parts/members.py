@@ -6,6 +6,7 @@ other, and the caller must still prove that the two sides of each pair are equal
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,13 +15,16 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import substitute
 from tfe_trl.terms.term import BINDERS, Term, TermOp, subterms
+from tfe_trl.terms.term_ops import EXTREMA
 from tfe_trl.verifier.prove.budgets import Unsupported
 from tfe_trl.verifier.prove.constants import is_plain_constant
 from tfe_trl.verifier.prove.goal import same, within
 from tfe_trl.verifier.prove.numerics.extended import Number
-from tfe_trl.verifier.prove.scope import Scope
+from tfe_trl.verifier.prove.scope import Scope, conjuncts
+from tfe_trl.verifier.prove.solver import Solver
 from tfe_trl.verifier.prove.workspace import Workspace
 
+_FEW_MEMBERS, _MOST_EDGES = 8, 6
 _MOST_MEMBERS = 128  # as they are written, each of which may stand for many lanes and trips
 
 
@@ -92,7 +96,7 @@ def element_for(workspace: Workspace, own: Members, theirs: Members, axes: Seque
     first = dict.fromkeys(own.scope.beyond(scope)[0], t.integer(0))
     their_first = {variable: t.integer(0) for variable in theirs.scope.bound if variable not in axes}
     meet = _meeting(substitute(own.value, first), substitute(theirs.value, their_first))
-    return workspace.solver.witness(scope.facts, axes, meet) if axes else []
+    return _solution(workspace.solver, scope.facts, axes, meet)
 
 
 def paired(workspace: Workspace, own: Sequence[Members], theirs: Members, scope: Scope) -> list[Pair] | None:
@@ -104,14 +108,43 @@ def paired(workspace: Workspace, own: Sequence[Members], theirs: Members, scope:
     pairs, reached = [], []
     for value, inner in own:
         meet = t.and_(domain, _meeting(value, wanted))
-        place = solver.witness(inner.facts, places, meet) if places else []
+        place = _solution(solver, inner.facts, places, meet)
         at = dict(zip(places, place, strict=True))
         if not solver.holds(inner.facts, t.and_(within(place, extents), substitute(meet, at))):
             return None
         lanes, present = inner.beyond(scope)
-        reached.append(solver.eliminate(scope.facts, lanes, t.and_(present, same(places, place))))
+        reached.append((lanes, t.and_(present, same(places, place))))
         pairs.append(Pair(value, substitute(wanted, at), inner))
-    return pairs if solver.holds(t.and_(scope.facts, domain), t.or_(*reached)) else None
+    return pairs if _covers(solver, scope.facts, reached, places, domain) else None
+
+
+def _covers(
+    solver: Solver, facts: Term, reached: Sequence[tuple[Sequence[Term], Term]], places: Sequence[Term], domain: Term
+) -> bool:
+    """Whether some lanes reach each place. For an unrolled window, many small questions beat one large one."""
+    ranges = [range(int(place.hi) + 1) for place in places]
+    is_unrolled = len(reached) > _FEW_MEMBERS and math.prod(map(len, ranges)) <= _MOST_MEMBERS
+    edges = [t.le(*x.args) for x in subterms(domain) if is_unrolled and x.op in EXTREMA and x.free.isdisjoint(places)]
+    each = itertools.product(*ranges) if is_unrolled else [()]
+    settings = [dict(zip(places, map(t.integer, place), strict=False)) for place in each]
+    for sides in itertools.product(*((edge, t.not_(edge)) for edge in edges[:_MOST_EDGES])):
+        if not solver.possible(case := t.and_(facts, *sides)):
+            continue
+        claim = t.or_(t.not_(domain), *[solver.eliminate(case, *each) for each in reached])
+        if not all(solver.holds(case, substitute(claim, setting)) for setting in settings):
+            return False
+    return True
+
+
+def _solution(solver: Solver, facts: Term, unknowns: Sequence[Term], formula: Term) -> list[Term]:
+    """A guess. Where each unknown has an equation of its own, it has none of the cases that the solver's would."""
+    found = {}
+    for gap in (t.sub(*fact.args) for fact in conjuncts(formula) if fact.op is TermOp.EQ):
+        for unknown in unknowns:
+            stride = linear_parts(gap)[1].get(unknown, 0)
+            if stride and (rest := t.sub(gap, t.mul(stride, unknown))).free.isdisjoint(unknowns):
+                found[unknown] = t.floordiv(rest if stride < 0 else t.neg(rest), abs(stride))
+    return [found[x] for x in unknowns] if len(found) == len(unknowns) else solver.witness(facts, unknowns, formula)
 
 
 def _meeting(own: Term, theirs: Term) -> Term:

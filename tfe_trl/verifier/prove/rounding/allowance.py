@@ -229,7 +229,7 @@ class Allowance:
         return reads_outside_functions(exponent) and are_known and {len(ways) for _, ways in rivals} == {1}
 
     def _are_stages(self, depth: int, other: int) -> bool:
-        """Whether the formula has exponents at both, so that each of the kernel's can stand only for its own depth's."""
+        """Whether the formula has exponents at both, so that a kernel's stands only for one of its own depth."""
         return depth != other and {depth, other} <= {nesting(step.value) for step in self._formula.exponents}
 
     def is_a_scaled_query(self, operand: Term, other: Term) -> bool:
