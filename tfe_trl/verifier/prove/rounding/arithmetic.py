@@ -232,6 +232,8 @@ class Arithmetic(TermInterpreter):
         picks_one, has_one_sign = self._has_one_term(body, inner), all(variable not in x.free for x in each.sign.odd)
         if has_one_sign or picks_one:  # no `terms` would carry a rounded operand's error
             each = self.of(body, Where(inner))
+        if each.steps * count > _MOST_STEPS:  # as in a mean of losses, where the formula's logarithms must allow it
+            each = each.without_offset()
         roundings *= not (picks_one or (_is_a_count(body) and count <= 2**20))
         # Only data can make a long sum's roundings as bad as they count, and then the formula's are too.
         steps = each.steps * (count if each.offset else 1) + (roundings if TermOp.READ not in each.size.ops else 0)

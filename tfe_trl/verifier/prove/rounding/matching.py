@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
+from functools import partial
 
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
@@ -92,6 +93,7 @@ def growth(normal: Normaliser, terms: Term, allowed: Term, case: Scope, is_a_var
     terms = _with_clamps_of(allowed, terms, normal, case)
     sizes = (rewrite(terms, TermOp.SIZE, _bounded_exponential), terms)
     bounds = [*sizes, *(rewrite(size, TermOp.SIZE, _multiplied_out) for size in sizes)]
+    bounds.append(rewrite(terms, TermOp.SIZE, partial(_bounded_shift, normal)))
     for bound in dict.fromkeys(map(form, bounds)):
         found = normal.of(bound, case)
         for factor in _GROWTHS:
@@ -121,6 +123,13 @@ def _bounded_exponential(size: Term) -> Term:
     """As in 1 − 2 / (1 + exp(x)), for a formula that has tanh."""
     is_bounded = size.data is not None and size.data <= _MODEST
     return number(size.data) if is_bounded and TermOp.EXP in size.ops and TermOp.MAXOF not in size.ops else size
+
+
+def _bounded_shift(normal: Normaliser, size: Term) -> Term:
+    """A logit less its maximum has no like term in the formula, whose logarithm may allow for all of its range."""
+    if TermOp.MAXOF not in size.ops or not (interval := normal.bounds.anywhere(size)).is_finite:
+        return size
+    return number(interval.magnitude)
 
 
 def _multiplied_out(size: Term) -> Term:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tfe_trl.terms import build as t
-from tfe_trl.terms.term import Term, TermOp, subterms
+from tfe_trl.terms.substitute import replace
+from tfe_trl.terms.term import Term, TermOp, subterms, unbound_subterms
 from tfe_trl.verifier.prove.constants import is_constant
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.values import algebra as poly
@@ -39,6 +40,19 @@ def by_sides(choice: Term, scope: Scope, algebra: Algebra, normalised: Normalise
         for side, arm in zip(_SIDES, arms, strict=True)
         for monomial, coefficient in normalised(arm, scope).items()
     ])  # fmt: skip
+
+
+def by_flag(step: Term, scope: Scope, algebra: Algebra, normalised: Normalise) -> Polynomial | None:
+    """Likewise for a choice or a conversion of a loaded 0 or 1, such as a mask's element, that a sum moves."""
+    test = step.args[0]
+    flags = [node for node in subterms(test) if node.op is TermOp.READ] if TermOp.READ in test.ops else []
+    if len(flags) != 1 or (flags[0].lo, flags[0].hi) != (0, 1) or flags[0].free.isdisjoint(scope.bound):
+        return None
+    if _is_partial(step) or flags[0] not in unbound_subterms(step):
+        return None
+    arms = (replace(step, {flags[0]: t.integer(bit)}) for bit in (0, 1))
+    sides = (atom(t.ite(t.eq(flags[0], 0), *side)) for side in _SIDES)
+    return plus(*[algebra.times(side, normalised(arm, scope)) for side, arm in zip(sides, arms, strict=True)])
 
 
 def _is_partial(term: Term) -> bool:

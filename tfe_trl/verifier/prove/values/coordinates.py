@@ -16,16 +16,23 @@ class Coordinate(NamedTuple):
     spellings: list[Term]  # equal wherever the facts hold
 
 
-def indices(term: Term) -> list[tuple[str, int, Term]]:
-    """(tensor, axis, index) for each index of a float read that no binder inside `term` moves."""
+def indices(term: Term, through_data: bool = False) -> list[tuple[str, int, Term]]:
+    """(tensor, axis, index) for each index of a float read that no binder inside `term` moves.
+
+    `through_data`, an index that is loaded gives way to those of its own read.
+    """
     seen: set[tuple[Term, frozenset[Term]]] = set()
 
     def visit(node: Term, bound: frozenset[Term]) -> Iterator[tuple[str, int, Term]]:
         if TermOp.READ not in node.ops or (node, bound) in seen:
             return
         seen.add((node, bound))
-        if node.reads_a_real:
-            yield from ((node.name, axis, i) for axis, i in enumerate(node.indices) if i.free.isdisjoint(bound))
+        if node.reads_a_real or (through_data and node.op is TermOp.READ):
+            for axis, i in enumerate(node.indices):
+                if through_data and TermOp.READ in i.ops:
+                    yield from visit(i, bound)
+                elif i.free.isdisjoint(bound):
+                    yield node.name, axis, i
         else:
             for arg in node.args:
                 yield from visit(arg, bound | {node.variable} if node.op in BINDERS else bound)
@@ -33,9 +40,11 @@ def indices(term: Term) -> list[tuple[str, int, Term]]:
     return sorted(set(visit(term, frozenset())), key=lambda found: (*found[:2], found[2].rank))
 
 
-def coordinates(solver: Solver, facts: Term, term: Term, variables: Collection[Term]) -> list[Coordinate]:
+def coordinates(
+    solver: Solver, facts: Term, term: Term, variables: Collection[Term], through_data: bool = False
+) -> list[Coordinate]:
     found: list[Coordinate] = []
-    for tensor, axis, index in indices(term):
+    for tensor, axis, index in indices(term, through_data):
         if not index.free.isdisjoint(variables):
             equal = next((c for c in found if solver.holds(facts, t.eq(c.spellings[0], index))), None)
             if equal is None:
@@ -55,7 +64,8 @@ def with_coordinates(term: Term, places: Sequence[Coordinate], values: Sequence[
         if TermOp.READ not in node.ops or (node.op in BINDERS and node.variable in involved):
             return node
         if node not in done:
-            done[node] = t.rebuild(node, [replacements.get(a, a) if node.reads_a_real else visit(a) for a in node.args])
+            own = replacements if node.op is TermOp.READ else {}
+            done[node] = t.rebuild(node, [own.get(arg) or visit(arg) for arg in node.args])
         return done[node]
 
     return visit(term)

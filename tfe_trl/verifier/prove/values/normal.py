@@ -29,7 +29,7 @@ from tfe_trl.verifier.prove.values.algebra import (
     plus,
     scaled,
 )
-from tfe_trl.verifier.prove.values.choices import by_sides, is_a_side
+from tfe_trl.verifier.prove.values.choices import by_flag, by_sides, is_a_side
 from tfe_trl.verifier.prove.values.knees import knee_of
 from tfe_trl.verifier.prove.values.signs import Bounds, Signs
 from tfe_trl.verifier.prove.values.sums import Sums
@@ -92,6 +92,8 @@ class Normaliser(TermInterpreter):
 
     def on_ite(self, term: Term, scope: Scope) -> Polynomial:
         is_on_floats = term.condition.compares_reals and self.state.goal.candidate.problem.module
+        if not is_on_floats and (sides := by_flag(term, scope, self.algebra, self.of)) is not None:
+            return sides
         term = knee.strict if is_on_floats and (knee := knee_of(term)) else term
         taken = self.bounds.side_of_guard(term, scope)
         try:
@@ -265,6 +267,8 @@ class Normaliser(TermInterpreter):
         return self._canonical[key]
 
     def on_to_real(self, conversion: Term, scope: Scope) -> Polynomial:
+        if (sides := by_flag(conversion, scope, self.algebra, self.of)) is not None:
+            return sides
         term = conversion.operand
         lo, hi = self._solver.lowest(scope.facts, term), self._solver.highest(scope.facts, term)
         if 0 <= hi - lo < _FEW_VALUES:

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from tfe_trl.terms import build as t
 from tfe_trl.terms.substitute import substitute, unused
 from tfe_trl.terms.term import Term, TermOp, memoised
-from tfe_trl.verifier.prove.goal import same, twins
+from tfe_trl.verifier.prove.goal import same, solved_for, twins
 from tfe_trl.verifier.prove.proof_state import ProofState
-from tfe_trl.verifier.prove.scope import Scope, by_cases, truth
+from tfe_trl.verifier.prove.scope import Scope, by_cases, conjuncts, truth
 from tfe_trl.verifier.prove.values import algebra as poly
 from tfe_trl.verifier.prove.values.algebra import Algebra, Monomial, Polynomial, atom, minus, plus, scaled
 from tfe_trl.verifier.prove.values.coordinates import Coordinate, coordinates, indices, with_coordinates
@@ -72,7 +72,10 @@ class Sums:
             body = t.mul(poly.monomial_term(others), innermost) if others else innermost
             self._state.used("sum_flatten")
         variables, domain = inner.beyond(scope)
-        places = coordinates(self._solver, inner.facts, body, variables)
+        if scope.outer is not None and (pick := _picked(variables, domain)):
+            self._state.used("sum_unroll")
+            return self._normalised(substitute(t.ite(domain, body, t.ZERO), pick), scope)
+        places = coordinates(self._solver, inner.facts, body, variables, through_data=True)
         if TermOp.EQ in domain.ops or len(places) > 1:
             body, places = self._without_pinned(body, places, inner.facts)
         if body.free.isdisjoint(variables):
@@ -249,6 +252,19 @@ class Sums:
             kept = frozenset(power for power in monomial if power[0] not in values)
             terms.append(self._algebra.product([{kept: c}, *replaced]))
         return plus(*terms)
+
+
+def _picked(variables: Sequence[Term], domain: Term) -> dict[Term, Term] | None:
+    """The one term that a loaded index picks, if that is surely among the sum's."""
+    for fact in conjuncts(domain) if len(variables) == 1 and TermOp.READ in domain.ops else ():
+        (variable,) = variables
+        if (
+            variable in fact.free
+            and (value := solved_for(variable, fact))
+            and variable.lo <= value.lo <= value.hi <= variable.hi
+        ):
+            return {variable: value}
+    return None
 
 
 @memoised
