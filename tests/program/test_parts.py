@@ -21,6 +21,8 @@ FORMULAS = {
     "swish of least": lambda x, w, b: functional.silu((x @ w + b).amin(1)),
     "least and bias": lambda x, w, b: (x @ w + b).amin(1) + b[0],
     "padded": lambda x, w, b: functional.max_pool1d(functional.pad(x, (4, 0))[:, :32] + b, 4).clamp(min=101),
+    "norm": lambda x, w, b: functional.layer_norm(torch.relu(x @ w + b), (32,)),
+    "total": lambda x, w, b: (x * b).sum(1),
     "gelu": lambda x, w, b: functional.gelu(x @ w + b),
     "softmax": lambda x, w, b: torch.sigmoid(torch.addmm(b, x, w).softmax(1)),
 }
@@ -187,3 +189,30 @@ def test_a_library_call_is_a_part_only_if_it_is_the_formulas(judged, call, kind)
     source = program(AFTER_A_CALL, (16, 32), call.replace("functional", "nn.functional"))
     report = judged(source, task("softmax"))
     assert report.kind == kind, report.message
+
+
+STORED = "\ntl.store(Y + i[:, None] * 32 + j, tl.maximum(v, 0.0))"
+
+
+@pytest.mark.parametrize(
+    ("body", "tf32", "reason"),
+    [
+        ("v = tl.dot(x, w) + b", True, None),
+        (SUMMED, False, None),
+        ("v = tl.dot(x, w) + b", False, "rounded to tf32"),
+        ("v = (tl.dot(x, w) + b).to(tl.bfloat16).to(tl.float32)", True, "rounded to bf16"),
+        ("v = (tl.dot(x, w) + 2.0**30 + b) - 2.0**30", True, ""),
+        ("v = tl.dot(x, w) + tl.where(j < 31, b, 0.0)", True, "equal"),
+        ("v = tl.dot(x, w.T) + b", True, "equal"),
+    ],
+)
+def test_a_kernel_may_leave_a_part_for_later_steps(proved, body, tf32, reason):
+    report = proved(program(body + STORED, (16, 32), after="nn.functional.layer_norm(y, (32,))"), task("norm", tf32))
+    assert report.kind == ("QUICK" if reason is None else "UNPROVED"), report.message
+    assert (reason or "") in report.message
+
+
+@pytest.mark.parametrize(("scale", "kind"), [("2.0**-1", "QUICK"), ("2.0**-100", "UNPROVED")])
+def test_a_call_is_no_part_at_a_scale_where_it_underflows(proved, scale, kind):
+    body = f"y = tl.sum(x, 1) / {scale}" + ROWS
+    assert proved(program(body, 16, f"x = x * b * {scale}"), task("total")).kind == kind

@@ -20,8 +20,8 @@ from tfe_trl.verifier.leads import Attempt
 from tfe_trl.verifier.prove.budgets import Stopped
 from tfe_trl.verifier.prove.execution.contents import Contents
 from tfe_trl.verifier.prove.lemmas import Lemmas
-from tfe_trl.verifier.prove.parts.instances import posed
-from tfe_trl.verifier.prove.parts.library import as_an_input
+from tfe_trl.verifier.prove.parts.instances import FROM_A_PART, posed
+from tfe_trl.verifier.prove.parts.stored import Rest, after_call, after_launch
 from tfe_trl.verifier.prove.prover import after_torch_step, prove_launch, prove_outputs
 from tfe_trl.verifier.prove.rounding.bound import flushes_everywhere
 from tfe_trl.verifier.refute.cross_check import cross_check
@@ -73,38 +73,39 @@ class _Composition:
         return with_readings(outcome, whole)
 
     def _prove(self, by_parts: bool) -> bool:
-        """Whether it went on from a library call's result, as it may `by_parts`."""
+        """Whether it went on from a part of the formula that a step left in a tensor, as it may `by_parts`."""
         self._contents, self._attempts, task = Contents(), [], self._candidate
         flushes = any(flushes_everywhere(launch.program) for launch in self._launches.values())
         for at, step in enumerate(self._steps):
-            attempt = Attempt()
+            attempt, before = Attempt(), self._contents
             if spoiled := self._spoiled_by_trials(at):
                 attempt = Attempt(
                     unsupported=f"the autotuner's trials may change {spoiled}; name it in `restore_value`"
                 )
             elif isinstance(step, Translation):
                 is_last = self._is_direct and at == len(self._steps) - 1
-                own = posed(step.kernel.candidate, task.problem)
-                given = step.program, own, self._lemmas, self._contents, flushes, is_last
+                given = step.program, posed(step.kernel.candidate, task.problem), self._lemmas, before, flushes, is_last
                 attempt, self._contents = prove_launch(*given)
             else:
                 try:
-                    before, self._contents = self._contents, after_torch_step(step, task, self._contents)
+                    self._contents = after_torch_step(step, task, before)
                 except Stopped as stopped:
                     attempt = Attempt(unsupported=str(stopped))
-                else:
-                    if (
-                        by_parts
-                        and isinstance(step, Call)
-                        and (left := as_an_input(step, task, before, self._contents))
-                    ):
-                        task, self._contents = left
             self._attempts.append(attempt)
             if attempt.leads or attempt.unsupported:
                 return task is not self._candidate
+            if by_parts and (rest := self._rest_after(at, task, before, flushes)):
+                task, self._contents = rest.task, rest.contents
+                self._attempts[-1] = replace(attempt, allowed=tuple(rest.allowed), rules=(*attempt.rules, FROM_A_PART))
         if not self._is_direct:
             self._attempts.append(prove_outputs(task, self._lemmas, self._contents, flushes))
         return task is not self._candidate
+
+    def _rest_after(self, at: int, task: Candidate, before: Contents, flushes: bool) -> Rest | None:
+        if isinstance(step := self._steps[at], Call):
+            return after_call(step, task, before, self._contents)
+        is_read_later = at in self._launches and at < len(self._steps) - 1
+        return after_launch(task, before, self._contents, flushes) if is_read_later else None
 
     def _spoiled_by_trials(self, at: int) -> str | None:
         """A tensor whose earlier values matter. A last launch leaves right ones in an output on every trial."""
@@ -161,6 +162,7 @@ def _joined(attempts: Sequence[Attempt]) -> Attempt:
         attempts[-1],
         readings={literal: value for each in attempts for literal, value in each.readings.items()},
         read_as={literal: words for each in attempts for literal, words in each.read_as.items()},
+        allowed=tuple(dict.fromkeys(words for each in attempts for words in each.allowed)),
         rules=tuple(dict.fromkeys(rule for each in attempts for rule in each.rules)),
     )
 

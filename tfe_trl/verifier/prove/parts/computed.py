@@ -6,7 +6,7 @@ the formula's as it may be computed, and what follows is held against the rest o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, reduce
 from typing import NamedTuple
 
@@ -15,9 +15,9 @@ from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import UNIT
 from tfe_trl.terms.integers import by_rank
 from tfe_trl.terms.substitute import replace, rewrite, substitute
-from tfe_trl.terms.term import Sort, Term, TermOp, subterms, unbound_subterms
+from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, subterms, unbound_subterms
 from tfe_trl.terms.term_ops import EXTREMA
-from tfe_trl.verifier.intervals import Interval, hull, is_exact
+from tfe_trl.verifier.intervals import Interval, hull, is_a_dot, is_exact, unmasked
 from tfe_trl.verifier.prove import budgets
 from tfe_trl.verifier.prove.budgets import Budget, Unsupported
 from tfe_trl.verifier.prove.execution.literals import literal
@@ -26,12 +26,11 @@ from tfe_trl.verifier.prove.goal import Goal, within
 from tfe_trl.verifier.prove.made import roundings_in_a_total
 from tfe_trl.verifier.prove.numerics.forms import tensors
 from tfe_trl.verifier.prove.parts.copies import Copy, is_one_float
-from tfe_trl.verifier.prove.parts.instances import Part, posed, unused_name, with_operands
+from tfe_trl.verifier.prove.parts.instances import FROM_A_PART, Part, outermost, unused_name, with_operands
 from tfe_trl.verifier.prove.parts.members import Members, Pair, element_for, is_everywhere, maximum_of, paired
-from tfe_trl.verifier.prove.proof_state import Carried
 from tfe_trl.verifier.prove.rounding.approximations import compared
 from tfe_trl.verifier.prove.rounding.bound import Bound, bound_of
-from tfe_trl.verifier.prove.rounding.error import NoBound
+from tfe_trl.verifier.prove.rounding.error import Carried, NoBound
 from tfe_trl.verifier.prove.rounding.factors import is_a_linear_sum
 from tfe_trl.verifier.prove.rounding.formula import MOST_WITHOUT_A_SUM
 from tfe_trl.verifier.prove.scope import Scope
@@ -49,7 +48,6 @@ class _Claim(NamedTuple):
     formula: Term
     facts: Term
     task: Candidate
-    carried: Mapping[str, Carried]  # for those of its inputs that are parts
 
 
 class _Found(NamedTuple):
@@ -73,17 +71,30 @@ class ByParts:
         if TermOp.MAXOF not in formula.ops and not _dots(value, formula):
             raise Unsupported("a formula that has no part to go on from")
         try:
-            self._by_parts(_Claim(value, formula, facts, task, {}))
+            self._by_parts(_Claim(value, formula, facts, task))
         finally:
             renew_operations()  # for the proof of the whole, which may yet succeed
-        self._workspace.used("from_a_part")
+        self._workspace.used(FROM_A_PART)
         return self._allowed
+
+    def bound_of_part(self, value: Term, part: Term, facts: Term) -> Bound:
+        """Likewise, for one that the formula goes on from."""
+        try:
+            bound = self._as_a_part(_Claim(value, part, facts, self._workspace.goal.candidate))
+        finally:
+            renew_operations()
+        return bound._replace(allowed=self._allowed)
+
+    def _as_a_part(self, claim: _Claim) -> Bound:
+        if (bound := self._proved(claim)).error.steps > _MOST_STEPS:
+            raise NoBound(claim.value, "{} is rounded too often")
+        return bound
 
     def _workspace_for(self, claim: _Claim) -> Workspace:
         """Its own, since ranges hold only if the rounding bound has checked what they presumed."""
         self._budget.spend()
         workspace = Workspace(Goal(claim.task, self._workspace.goal.numbering), self._workspace.flushes)
-        workspace.carried, workspace.rules = claim.carried, self._workspace.rules
+        workspace.rules = self._workspace.rules
         return workspace
 
     def _proved(self, claim: _Claim) -> Bound:
@@ -111,15 +122,11 @@ class ByParts:
         return bound
 
     def _by_parts(self, claim: _Claim) -> Bound:
-        workspace, name = self._workspace_for(claim), unused_name("part", claim.task)
-        value, formula, part, copies, others = (_maximum if TermOp.MAXOF in claim.formula.ops else _dot)(
-            workspace, claim, name
-        )
+        kind, find = ("maximum", _maximum) if TermOp.MAXOF in claim.formula.ops else ("dot", _dot)
+        name = unused_name(kind, claim.task)
+        value, formula, part, copies, others = find(self._workspace_for(claim), claim, name)
         pairs = [pair for copy in copies for pair in copy.pairs]
-        bounds = [self._proved(_of_a_pair(claim, pair, name)) for pair in pairs]
-        for pair, bound in zip(pairs, bounds, strict=True):
-            if bound.error.steps > _MOST_STEPS:
-                raise NoBound(pair.own, "{} is rounded too often")
+        bounds = [self._as_a_part(_of_a_pair(claim, pair, name)) for pair in pairs]
         if not (interval := hull(filter(None, (others, *(bound.interval for bound in bounds))))).fits("f32"):
             raise Unsupported("a part whose range is not known")
         if not all(is_exact(pair.own) for pair in pairs):
@@ -130,9 +137,8 @@ class ByParts:
             if any(fusable(pair.own) for pair in pairs):
                 value = _with_reads(value, name, lambda read: t.mul(read, _ONE_UNLESS_FUSED))
             formula = _with_reads(formula, name, lambda read: t.mul(read, t.ONE))  # which is no input's exact value
-        carried = {**claim.carried, name: Carried(*map(max, zip(*(bound.error for bound in bounds), strict=True)))}
-        task = posed(claim.task, part.given_in(claim.task.problem, interval))
-        return self._proved(_Claim(value, formula, claim.facts, task, carried))
+        error = Carried(*map(max, zip(*(bound.error for bound in bounds), strict=True)))
+        return self._proved(_Claim(value, formula, claim.facts, part.given_in(claim.task, interval, error)))
 
 
 def _with_reads(term: Term, name: str, change: Callable[[Term], Term]) -> Term:
@@ -148,7 +154,9 @@ def _of_a_pair(claim: _Claim, pair: Pair, name: str) -> _Claim:
 
 def _maximum(workspace: Workspace, claim: _Claim, name: str) -> _Found:
     top, solver = Scope(claim.facts), workspace.solver
-    peak, around = max(_outermost_maxima(claim.formula, top), key=lambda found: len(found[1].bound))
+    peak, around = max(
+        outermost(claim.formula, top, lambda step: step.op is TermOp.MAXOF), key=lambda found: len(found[1].bound)
+    )
     bound = [x for x in around.bound if x in peak.free]
     axes = [t.var(f"axis{n} of {name}", lo=0, hi=x.hi) for n, x in enumerate(bound)]
     peak, shape = substitute(peak, dict(zip(bound, axes, strict=True))), [t.integer(int(x.hi) + 1) for x in axes]
@@ -199,37 +207,29 @@ def _numbers_of(workspace: Workspace, numbers: Sequence[Members], scope: Scope) 
         yield t.ite(workspace.solver.decide(scope.facts, where), number, t.MINUS_INFINITY)
 
 
-def _outermost_maxima(formula: Term, scope: Scope) -> list[tuple[Term, Scope]]:
-    found = []
-
-    @cache
-    def visit(step: Term, scope: Scope) -> Term:
-        if step.op is TermOp.MAXOF:
-            found.append((step, scope))
-        elif TermOp.MAXOF in step.ops:
-            with_operands(step, scope, visit)
-        return step
-
-    visit(formula, scope)
-    return found
+def has_one_dot(step: Term) -> bool:
+    """Of a formula: or one convolution, whose results no other reduction joins."""
+    reductions = [node for node in subterms(step) if node.op in BINDERS]
+    is_one = 0 < len(reductions) == step.height and all(x.op is TermOp.SUM for x in reductions)
+    return is_one and all(is_a_dot(x) or unmasked(x.body).op is TermOp.SUM for x in reductions)
 
 
 def _dots(value: Term, formula: Term) -> tuple[Term, Term] | None:
     """A kernel's whole dot, with its bias, and the formula's, if that goes on from it."""
 
     @cache
-    def outermost(step: Term) -> frozenset[Term]:
+    def linear_sums(step: Term) -> frozenset[Term]:
         if is_a_linear_sum(step):
             return frozenset([step])
-        return frozenset().union(*map(outermost, step.args if TermOp.SUM in step.ops else ()))
+        return frozenset().union(*map(linear_sums, step.args if TermOp.SUM in step.ops else ()))
 
     def wholes(term: Term) -> list[Term]:
         # What a running total takes in is no float of its own.
         joined = {arg for step in subterms(term) if roundings_in_a_total(step) for arg in step.args}
-        return sorted(outermost(term).intersection(unbound_subterms(term)) - joined - {term}, key=by_rank)
+        return sorted(linear_sums(term).intersection(unbound_subterms(term)) - joined - {term}, key=by_rank)
 
     for own in wholes(value):
-        theirs = [step for step in wholes(formula) if tensors(step) == tensors(own)]
+        theirs = [step for step in wholes(formula) if tensors(step) == tensors(own) and has_one_dot(step)]
         if len(theirs) == 1:
             return own, theirs[0]
     return None

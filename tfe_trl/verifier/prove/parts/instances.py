@@ -5,21 +5,25 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from fractions import Fraction
+from functools import cache, partial
 
-from tfe_trl.spec.problem import Input, Problem
+from tfe_trl.spec.problem import Problem
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.terms import build as t
 from tfe_trl.terms.integers import linear_parts
 from tfe_trl.terms.substitute import substitute, unused
-from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, subterms
+from tfe_trl.terms.term import BINDERS, Sort, Term, TermOp, memoised, subterms
 from tfe_trl.verifier.intervals import Interval
 from tfe_trl.verifier.prove.goal import within
 from tfe_trl.verifier.prove.numerics.forms import tensors
 from tfe_trl.verifier.prove.proof_state import ProofState
+from tfe_trl.verifier.prove.rounding.error import Carried, CheckedPart, times
 from tfe_trl.verifier.prove.scope import Scope
 
+FROM_A_PART = "from_a_part"  # the rule's name
 _COMMUTATIVE = (TermOp.ADD, TermOp.MUL, TermOp.MAX, TermOp.MIN)
+_MOST_SCALE = 16  # between a part and a sum's term, so that it underflows no sooner to speak of
 _MOST_GUESSES = 64
 _Pair = tuple[Term, Term, Term]  # of integers or conditions: the call's, the formula's, and what is known there
 
@@ -49,33 +53,55 @@ def with_operands(step: Term, scope: Scope, change: Callable[[Term, Scope], Term
     return t.rebuild(step, [change(arg, scope) for arg in step.args])
 
 
+def outermost(formula: Term, scope: Scope, is_wanted: Callable[[Term], bool]) -> list[tuple[Term, Scope]]:
+    """Such steps, each with what is known there."""
+    found = []
+
+    @cache
+    def visit(step: Term, scope: Scope) -> Term:
+        if step.sort is Sort.REAL and is_wanted(step):
+            found.append((step, scope))
+        elif step.has_reals and step.height:
+            with_operands(step, scope, visit)
+        return step
+
+    visit(formula, scope)
+    return found
+
+
 class Part:
     """A tensor whose element at `index` is `value`."""
 
     def __init__(self, state: ProofState, name: str, index: Sequence[Term], value: Term, shape: Sequence[Term]) -> None:
-        self._solver, self._goal, self._name, self._shape = state.solver, state.goal, name, tuple(shape)
+        self._solver, self._goal, self.name, self._shape = state.solver, state.goal, name, tuple(shape)
         self._axes = [t.var(f"axis{axis} of a part", lo=x.lo, hi=x.hi) for axis, x in enumerate(index)]
         self._value = substitute(value, dict(zip(index, self._axes, strict=True)))
 
-    def given_in(self, problem: Problem, interval: Interval) -> Problem:
-        return replace(problem, inputs={**problem.inputs, self._name: Input(self._shape, "f32", *interval[:2])})
+    def given_in(self, task: Candidate, interval: Interval, error: Carried) -> Candidate:
+        inputs = {**task.inputs, self.name: CheckedPart(self._shape, "f32", interval.lo, interval.hi, error=error)}
+        return posed(task, replace(task.problem, inputs=inputs))
 
     def read_in(self, formula: Term, scope: Scope) -> Term:
         """With a read in place of each element of the part."""
 
         @cache
-        def visit(step: Term, scope: Scope) -> Term:
+        def visit(step: Term, scope: Scope, is_summed: bool = False) -> Term:
             if not tensors(self._value) <= tensors(step):
                 return step
-            if (index := self._index_of(step, scope)) is not None:
-                return t.read(self._name, index)
-            return with_operands(step, scope, visit)
+            if (index := self._index_of(self._value, step, scope)) is not None:
+                return t.read(self.name, index)
+            if is_summed and step.sort is Sort.REAL:  # a formula has its constant factors outside its sums
+                (own, scale), (theirs, their_scale) = _without_scale(self._value), _without_scale(step)
+                is_near = 0 < abs(scale) <= _MOST_SCALE * abs(their_scale) <= _MOST_SCALE**2 * abs(scale)
+                if is_near and (index := self._index_of(own, theirs, scope)) is not None:
+                    return t.mul(t.read(self.name, index), their_scale / scale)
+            return with_operands(step, scope, partial(visit, is_summed=step.op is TermOp.SUM))
 
         return visit(formula, scope)
 
-    def _index_of(self, step: Term, scope: Scope) -> list[Term] | None:
+    def _index_of(self, value: Term, step: Term, scope: Scope) -> list[Term] | None:
         pairs: dict[_Pair, None] = {}
-        if not _align(self._value, step, scope, pairs):
+        if not _align(value, step, scope, pairs):
             return None
         found: dict[Term, Term] = {}
         for axis, extent in zip(self._axes, self._shape, strict=True):
@@ -101,6 +127,23 @@ class Part:
         return claim is t.TRUE or self._solver.holds(self._goal.bind(facts), self._goal.bind(claim))
 
 
+@memoised
+def _without_scale(step: Term) -> tuple[Term, Fraction]:
+    """The product of its other factors, and that of its numbers."""
+    if step.op is TermOp.REAL:
+        return t.ONE, step.data
+    if step.op is TermOp.DIV and step.right.op is TermOp.REAL and step.right.data:
+        rest, scale = _without_scale(step.left)
+        return rest, scale / step.right.data
+    if step.op is TermOp.SUM:
+        rest, scale = _without_scale(step.body)
+        return t.rebuild(step, [step.variable, step.count, rest]), scale
+    if step.op is not TermOp.MUL:
+        return step, Fraction(1)
+    (a, scale), (b, other) = map(_without_scale, step.args)
+    return times(a, b), scale * other
+
+
 def _align(own: Term, theirs: Term, scope: Scope, pairs: dict[_Pair, None]) -> bool:
     """Whether they are the same steps, given that each of the `pairs` that this adds is equal."""
 
@@ -111,7 +154,14 @@ def _align(own: Term, theirs: Term, scope: Scope, pairs: dict[_Pair, None]) -> b
         if a.sort is not Sort.REAL and not (a.has_reals or b.has_reals):
             pairs[a, b, scope.facts] = None
             return True
-        if a.op is not b.op or a.data != b.data or len(a.args) != len(b.args) or tensors(a) != tensors(b):
+        (a, scale), (b, their_scale) = _without_scale(a), _without_scale(b)
+        if (
+            scale != their_scale
+            or a.op is not b.op
+            or a.data != b.data
+            or len(a.args) != len(b.args)
+            or tensors(a) != tensors(b)
+        ):
             return False
         if a.op in BINDERS:
             inner, body = scope.open(b)

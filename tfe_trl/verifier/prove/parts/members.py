@@ -95,8 +95,8 @@ def element_for(workspace: Workspace, own: Members, theirs: Members, axes: Seque
     """A guess at which of the formula's maxima a kernel's is, from what their first members read."""
     first = dict.fromkeys(own.scope.beyond(scope)[0], t.integer(0))
     their_first = {variable: t.integer(0) for variable in theirs.scope.bound if variable not in axes}
-    meet = _meeting(substitute(own.value, first), substitute(theirs.value, their_first))
-    return _solution(workspace.solver, scope.facts, axes, meet)
+    meet = meeting(substitute(own.value, first), substitute(theirs.value, their_first))
+    return solution(workspace.solver, scope.facts, axes, meet)
 
 
 def paired(workspace: Workspace, own: Sequence[Members], theirs: Members, scope: Scope) -> list[Pair] | None:
@@ -107,8 +107,8 @@ def paired(workspace: Workspace, own: Sequence[Members], theirs: Members, scope:
     extents = [t.integer(int(place.hi) + 1) for place in places]
     pairs, reached = [], []
     for value, inner in own:
-        meet = t.and_(domain, _meeting(value, wanted))
-        place = _solution(solver, inner.facts, places, meet)
+        meet = t.and_(domain, meeting(value, wanted))
+        place = solution(solver, inner.facts, places, meet)
         at = dict(zip(places, place, strict=True))
         if not solver.holds(inner.facts, t.and_(within(place, extents), substitute(meet, at))):
             return None
@@ -136,7 +136,7 @@ def _covers(
     return True
 
 
-def _solution(solver: Solver, facts: Term, unknowns: Sequence[Term], formula: Term) -> list[Term]:
+def solution(solver: Solver, facts: Term, unknowns: Sequence[Term], formula: Term) -> list[Term]:
     """A guess. Where each unknown has an equation of its own, it has none of the cases that the solver's would."""
     found = {}
     for gap in (t.sub(*fact.args) for fact in conjuncts(formula) if fact.op is TermOp.EQ):
@@ -147,7 +147,7 @@ def _solution(solver: Solver, facts: Term, unknowns: Sequence[Term], formula: Te
     return [found[x] for x in unknowns] if len(found) == len(unknowns) else solver.witness(facts, unknowns, formula)
 
 
-def _meeting(own: Term, theirs: Term) -> Term:
+def meeting(own: Term, theirs: Term) -> Term:
     """That they begin to read each tensor at the same element."""
     mine = dict(_first_reads(own))
     return t.and_(*[same(mine[name], index) for name, index in _first_reads(theirs) if name in mine])

@@ -30,7 +30,7 @@ from tfe_trl.verifier.prove.numerics.forms import unless_masked
 from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges, as_written
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
-from tfe_trl.verifier.prove.rounding.error import MOST_RELATIVE, Error, NoBound, Sign, number, size_of
+from tfe_trl.verifier.prove.rounding.error import MOST_RELATIVE, CheckedPart, Error, NoBound, Sign, number, size_of
 from tfe_trl.verifier.prove.rounding.formula import clamped, operands_that_size
 from tfe_trl.verifier.prove.scope import Scope
 
@@ -110,8 +110,9 @@ class Arithmetic(TermInterpreter):
 
     def on_read(self, term: Term, where: Where) -> Error:
         error = Error(size_of(term), sign_of(term), underflow=self._least if self._least == FLUSHED else 0)
-        if term.op is TermOp.READ and (part := self._ranges.normal.state.carried.get(term.name)):
-            return error._replace(steps=part.steps, bias=part.bias, underflow=max(part.underflow, error.underflow))
+        if term.op is TermOp.READ and isinstance(part := self._inputs[term.name], CheckedPart):
+            steps, bias, underflow = part.error
+            return error._replace(steps=steps, bias=bias, underflow=max(underflow, error.underflow))
         return error
 
     on_var = on_to_real = on_read

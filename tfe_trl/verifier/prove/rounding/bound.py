@@ -16,11 +16,10 @@ from tfe_trl.triton_ir.program import Program
 from tfe_trl.verifier.intervals import Interval, hull, is_narrow
 from tfe_trl.verifier.prove.numerics.ranges import Known
 from tfe_trl.verifier.prove.outlines import outline
-from tfe_trl.verifier.prove.proof_state import Carried
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
 from tfe_trl.verifier.prove.rounding.analysis import Analysis
 from tfe_trl.verifier.prove.rounding.arithmetic import Where
-from tfe_trl.verifier.prove.rounding.error import NoBound, worse
+from tfe_trl.verifier.prove.rounding.error import Carried, NoBound, worse
 from tfe_trl.verifier.prove.rounding.factors import refuse_parts_of_factors
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.modelled import with_the_models_roundings

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
+from tfe_trl.spec.problem import Input
 from tfe_trl.terms import build as t
 from tfe_trl.terms.accuracy import UNIT
 from tfe_trl.terms.term import Sort, Term, TermOp, make, memoised
@@ -90,6 +92,21 @@ class Error(NamedTuple):
         size, terms = plus(self.size, constant), plus(self.terms, constant)
         depth = max(self.depth, _OFFSET_DEPTH)
         return self._replace(size=size, terms=terms, depth=depth, offset=0, is_centred=False, inexact=None)
+
+
+class Carried(NamedTuple):
+    """What a part of the formula keeps of its `Error` once it has been checked."""
+
+    steps: float = 0.0
+    bias: float = 0.0
+    underflow: float = 0.0
+
+
+@dataclass(frozen=True)
+class CheckedPart(Input):
+    """Such a part, as an input of what is left to prove."""
+
+    error: Carried = field(default_factory=Carried)
 
 
 def number(value: float) -> Term:
