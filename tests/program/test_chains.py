@@ -18,6 +18,9 @@ FORMULAS = {
     "softmax of relu": lambda x, w, b: torch.relu(x * 0.5).softmax(1),
     "sigmoid of softmax": lambda x, w, b: torch.sigmoid(x.softmax(1) - b),
     "sigmoid of dot": lambda x, w, b: torch.sigmoid((x * b).sum(1)) + b[0],
+    "mish": lambda x, w, b: functional.mish(x + b - 0.5),
+    "elu": lambda x, w, b: functional.elu(x * b),
+    "step": lambda x, w, b: torch.where(x * b > 1, x * b, 0.0),
     "tanh of mean": lambda x, w, b: torch.tanh((x * b + 1).sum(1) + x[:, 0] * x[:, 0]),
 }
 SHAPES = {"mean over two axes": 1, "sum of sigmoids": 16, "sigmoid of dot": 16, "tanh of mean": 16}
@@ -37,6 +40,8 @@ GELU = "\ny = 0.5 * v * (1 + tl.erf(v * 0.7071067811865476))"
 CLAMPED = SWISH + "e = tl.exp(2 * tl.minimum(tl.maximum({}, -1.0), 1.0))\ny = (e - 1) / (e + 1)"
 SOFTMAX = "v = {}\ne = tl.exp(v - tl.max({}, 1)[:, None])\ny = e / tl.sum(e, 1)[:, None]"
 TOTAL = "v = tl.sum(x * b + 1, 1) + tl.load(X + i * 32) * tl.load(X + i * 32)\n"
+MISH = "v = x + b - 0.5\ns = {}\ny = v * {}"
+SOFTPLUS, TANH = "tl.log(1 + tl.exp(v))", "libdevice.tanh(s)"
 NEARLY_ONE = """a = tl.minimum(tl.maximum(x, -40.0), 40.0)
 r = tl.minimum(tl.exp(a) * tl.exp(-a * tl.exp(0 * x)), 1.5)
 """
@@ -62,8 +67,27 @@ r = tl.minimum(tl.exp(a) * tl.exp(-a * tl.exp(0 * x)), 1.5)
         ("softmax of relu", SOFTMAX.format("tl.maximum(x * 0.5, 0.0)", "tl.maximum(x * 4, 0.0)"), "zero"),
         ("sigmoid of softmax", SOFTMAX.format("x", "v") + "\ny = tl.sigmoid(y - b)", None),
         ("sigmoid of softmax", SOFTMAX.format("x", "v") + "\ny = tl.sigmoid((y + 999) - (b + 999))", "cancel"),
+        ("mish", MISH.format(SOFTPLUS, TANH), None),
+        ("mish", MISH.format(SOFTPLUS, "(1 - 2 / (1 + tl.exp(2 * s)))"), None),
+        ("mish", MISH.format(f"tl.where(v > 20, v, {SOFTPLUS})", TANH), None),
+        ("mish", MISH.format("tl.maximum(v, 0.0) + tl.log(1 + tl.exp(-tl.abs(v)))", TANH), None),
+        ("mish", MISH.format(SOFTPLUS, "(tl.exp(2 * s) - 1) / (tl.exp(2 * s) + 1)"), "overflow"),
+        ("mish", MISH.format(SOFTPLUS, f"({TANH} + s - s)"), "overflow"),
+        ("mish", MISH.format(SOFTPLUS, "libdevice.tanh(s * 0.125 * 8)"), "overflow"),
+        ("mish", MISH.format(SOFTPLUS, f"{TANH} * (tl.exp(-s) * (1 + tl.exp(v)))"), "overflow"),
+        ("mish", MISH.format(SOFTPLUS, f"{TANH} * (1 / s * tl.minimum(s, 200.0))"), "equal"),
+        ("mish", MISH.format("tl.log((1 + tl.exp(v)).to(tl.float16).to(tl.float32))", TANH), "overflow"),
+        ("mish", MISH.format(f"tl.where(v > 3, v, {SOFTPLUS})", TANH), "equal"),
+        ("mish", MISH.format(SOFTPLUS, TANH).replace("b - 0.5", "(b + 2.0**20) - (2.0**20 + 0.5)"), "cancel"),
+        ("elu", "v = x * b\ny = tl.where(v > 0, v, tl.exp(v) - 1)", None),
+        ("elu", "v = x * b\ny = tl.where(v > 0.5, v, tl.exp(v) - 1)", "equal"),
+        ("elu", "v = x * b\ny = tl.where(v > 0, v, tl.exp(v) - 1) + (v - v) * 2.0**24", "cancel"),
+        ("step", "v = x * b\ny = tl.where(v > 1, v, 0.0)", None),
+        ("step", "v = x * b\ny = tl.where(v >= 1, v, 0.0)", "equal"),
+        ("step", "v = x * b\ny = tl.where(v > 1, tl.where(x * 3 * b / 3 > 1, v, 999.0), 0.0)", "equal"),
+        ("step", "v = (x * b).to(tl.float16).to(tl.float32)\ny = tl.where(v > 1, v, 0.0)", "equal"),
         ("tanh of mean", TOTAL + "y = 1 - 2 / (1 + tl.exp(2 * v))", None),
-        ("tanh of mean", TOTAL + "y = tl.sigmoid(2 * v) - tl.sigmoid(-2 * v)", "another float"),
+        ("tanh of mean", TOTAL + "y = tl.sigmoid(2 * v) - tl.sigmoid(-2 * v)", "between threads"),
         ("sigmoid of dot", "y = tl.sigmoid(tl.sum(x * b, 1)) + tl.load(B)", None),
         ("sigmoid of dot", "s = tl.sigmoid(tl.sum(x * b, 1))\ny = 2 * s - tl.gather(s, i, 0) + tl.load(B)", "float"),
     ],

@@ -37,6 +37,7 @@ _HIGHEST_POWER = 64
 _MODEST = 2.0**10  # scaling by more than this could bring an overflowed value back into range
 LARGEST_DIVISOR = 2.0**125  # the GPU's fast division returns 0 above 2^126
 _SATURATED = 128.0  # from here on, exp(−x), tanh and their like are what they are at ∞
+_FLAT = 64.0  # tanh and erf are so sooner
 
 
 def is_narrow(term: Term) -> bool:
@@ -100,6 +101,8 @@ def after_overflow(op: TermOp, operands: Sequence[Interval], result: Interval) -
         other = operands[place - 1]
         if op is TermOp.DIV and place == 1:
             continue  # the rounding bound charges what the quotient loses
+        if op in (TermOp.TANH, TermOp.ERF) and x.onset >= _FLAT:
+            continue
         if op in EXTREMA and other.magnitude > x.onset:
             return troubled(f"{OVERFLOW}, and then be compared with a larger one")
         elif op in (TermOp.ADD, TermOp.SUB):
@@ -107,9 +110,16 @@ def after_overflow(op: TermOp, operands: Sequence[Interval], result: Interval) -
             onset = min(onset, x.onset - max(0, -y.lo if x.hi == math.inf else 0, y.hi if x.lo == -math.inf else 0))
         elif op in (TermOp.MUL, TermOp.DIV):
             onset = min(onset, x.onset * other.least_magnitude if op is TermOp.MUL else x.onset / other.magnitude)
-        elif op is not TermOp.EXP:
+        elif op is not TermOp.EXP or x.onset < _SATURATED:
             onset = min(onset, x.onset)
     return troubled(f"{OVERFLOW}, and then be made small") if onset < _SATURATED else result._replace(onset=onset)
+
+
+def logarithm_of_overflow(a: Interval) -> Interval | None:
+    """It is ∞ where its real value is modest, which only a tanh or a larger scale can make harmless, as in Mish."""
+    if a.trouble or a.hi < math.inf or not 0 < a.lo < a.onset or math.log(a.onset) < _FLAT:
+        return None
+    return Interval(logarithm(Interval(a.lo, a.lo)).lo, math.inf, onset=math.log(a.onset))
 
 
 def hull(parts: Iterable[Interval]) -> Interval:

@@ -184,6 +184,8 @@ class Ranges(IntervalInterpreter):
                 operands[0] = self.sharpener.within_format(term.operand, operands[0], scope, term.data)
         elif scope is not None and term.op in (TermOp.DIV, TermOp.LOG, TermOp.SQRT):
             operands[-1] = self.sharpener.from_below(term.args[-1], operands[-1], scope)
+        if term.op is TermOp.LOG and (overflowed := intervals.logarithm_of_overflow(operands[0])):
+            return overflowed
         result = intervals.after_overflow(term.op, operands, self._apply(term, operands, scope, known))
         if scope is not None and term.op is TermOp.DIV and all(operand.is_finite for operand in operands):
             return self.sharpener.within_format(term, result, scope, "f32")  # a mean with weights of any size

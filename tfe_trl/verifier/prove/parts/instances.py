@@ -109,9 +109,9 @@ class Part:
             guesses = dict.fromkeys(x for pair in pairs for x in _guesses(axis, *pair[:2]) if x.free <= step.free)
             is_idle = extent is t.integer(1) or axis not in self._value.free
             tried = [t.integer(0)] if is_idle else itertools.islice(guesses, _MOST_GUESSES)
-            if (value := next((x for x in tried if self._agree(own, {axis: x})), None)) is None:
+            if (place := next((x for x in tried if self._agree(own, {axis: x})), None)) is None:
                 return None
-            found[axis] = value
+            found[axis] = place
         index = list(found.values())
         return (
             index if self._agree(list(pairs), found) and self._holds(scope.facts, within(index, self._shape)) else None

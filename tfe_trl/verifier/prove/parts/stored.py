@@ -22,9 +22,10 @@ from tfe_trl.verifier.prove.budgets import Stopped, Unsupported
 from tfe_trl.verifier.prove.execution.contents import Contents, element_of
 from tfe_trl.verifier.prove.goal import Goal, within
 from tfe_trl.verifier.prove.numerics.forms import tensors
-from tfe_trl.verifier.prove.parts.computed import ByParts, has_one_dot
+from tfe_trl.verifier.prove.parts.computed import ByParts
 from tfe_trl.verifier.prove.parts.instances import Part, outermost, unused_name
 from tfe_trl.verifier.prove.parts.members import meeting, solution
+from tfe_trl.verifier.prove.parts.operands import has_one_dot
 from tfe_trl.verifier.prove.rounding.error import Carried, NoBound
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.workspace import Workspace

@@ -16,8 +16,8 @@ from tfe_trl.verifier.prove.numerics.forms import form_of, loaded_from, tensors,
 from tfe_trl.verifier.prove.numerics.ranges import Ranges, as_written
 from tfe_trl.verifier.prove.rounding.error import Error, NoBound, plus, size_of, times
 from tfe_trl.verifier.prove.rounding.exponentials import (
+    may_be_the_formulas,
     nesting,
-    reads_outside_functions,
     spellings_of_exponents,
     unscaled,
 )
@@ -58,7 +58,8 @@ _TOO_MANY = "{} is rounded too often, or amplifies its rounding errors"
 class Allowance:
     def __init__(self, ranges: Ranges, formula: Formula, dtype: str, value: Term = t.ZERO) -> None:
         """`dtype` is the task's, and `value` the kernel's."""
-        self.value, self._spellings = value, spellings_of_exponents(value)
+        self._depths = {nesting(step.value) for step in formula.exponents}
+        self.value, self._spellings = value, spellings_of_exponents(value, self._depths)
         self._operands: dict[frozenset[str], Term] = {}  # how the kernel computes those of the formula that may cancel
         self._ranges, self._normal, self._formula, self._dtype = ranges, ranges.normal, formula, dtype
 
@@ -226,11 +227,11 @@ class Allowance:
         ]
         groups = {names for names, _ in rivals}
         are_known = len(groups) == len(rivals) and (len(groups) == 1 or groups <= known)
-        return reads_outside_functions(exponent) and are_known and {len(ways) for _, ways in rivals} == {1}
+        return may_be_the_formulas(exponent, self._depths) and are_known and {len(ways) for _, ways in rivals} == {1}
 
     def _are_stages(self, depth: int, other: int) -> bool:
         """Whether the formula has exponents at both, so that a kernel's stands only for one of its own depth."""
-        return depth != other and {depth, other} <= {nesting(step.value) for step in self._formula.exponents}
+        return depth != other and {depth, other} <= self._depths
 
     def is_a_scaled_query(self, operand: Term, other: Term) -> bool:
         """Then this factor of a sum's terms may be rounded."""

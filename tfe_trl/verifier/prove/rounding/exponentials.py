@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 from tfe_trl.terms import build as t
@@ -128,14 +129,19 @@ def unscaled(exponent: Term) -> Unscaled:
     return Unscaled(inner.subject, inner.rounding_factors + rounding, gain)
 
 
-def spellings_of_exponents(value: Term) -> dict[tuple[frozenset[str], int], set[object]]:
+def spellings_of_exponents(value: Term, depths: Collection[int]) -> dict[tuple[frozenset[str], int], set[object]]:
     """By their tensors and `nesting`. Two of one spelling differ by an exact factor."""
     found: dict[tuple[frozenset[str], int], set[object]] = defaultdict(set)
     for exponent in (node.operand for node in subterms(value) if node.op is TermOp.EXP):
         subject, scales, _ = unscaled(exponent)
-        if reads_outside_functions(subject):
+        if may_be_the_formulas(subject, depths):
             found[tensors(exponent), nesting(exponent)].add((form_of(with_places(subject)), scales))
     return dict(found)
+
+
+def may_be_the_formulas(exponent: Term, depths: Collection[int]) -> bool:
+    """One that is made of functions alone is none of its exponents, unless those too are nested to such `depths`."""
+    return _reads_outside_functions(exponent) or nesting(exponent) in set(depths) - {0}
 
 
 @memoised
@@ -146,9 +152,9 @@ def nesting(exponent: Term) -> int:
 
 
 @memoised
-def reads_outside_functions(exponent: Term) -> bool:
+def _reads_outside_functions(exponent: Term) -> bool:
     is_closed = is_peak(exponent) or exponent.op in (TermOp.EXP, TermOp.LOG, TermOp.TANH, TermOp.ERF)
-    return exponent.reads_a_real or (not is_closed and any(map(reads_outside_functions, exponent.real_args)))
+    return exponent.reads_a_real or (not is_closed and any(map(_reads_outside_functions, exponent.real_args)))
 
 
 @memoised

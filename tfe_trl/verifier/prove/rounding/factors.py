@@ -36,7 +36,7 @@ def refuse_parts_of_factors(normal: Normaliser, value: Term, formula: Term, scop
     def visit(step: Term) -> None:
         if summed.isdisjoint(tensors(step)):
             return
-        if not step.reads_a_real and not (step.op in _SUMS and _is_linear(step)):
+        if not step.reads_a_real and not (step.op in _SUMS and is_linear(step)):
             for operand in step.args[:1] if step.op is TermOp.APPROXIMATION else step.real_args:
                 visit(operand)
         elif worst_case(normal, scope, lambda case: not is_whole(step, case)):
@@ -46,20 +46,20 @@ def refuse_parts_of_factors(normal: Normaliser, value: Term, formula: Term, scop
 
 
 def is_a_linear_sum(step: Term) -> bool:
-    return step.op in _SUMS and TermOp.SUM in step.ops and _is_linear(step)
+    return step.op in _SUMS and TermOp.SUM in step.ops and is_linear(step)
 
 
 @memoised
 def _has_a_bare_sum(step: Term) -> bool:
     """Outside functions and divisors."""
     if step.op is TermOp.SUM:
-        return _is_linear(step)
+        return is_linear(step)
     is_open = step.op in (*_LINEAR, TermOp.ITE, TermOp.ABS, *EXTREMA)
     return is_open and any(map(_has_a_bare_sum, step.real_args[: 1 if step.op is TermOp.DIV else None]))
 
 
 @memoised
-def _is_linear(step: Term) -> bool:
+def is_linear(step: Term) -> bool:
     """In each tensor, with no product of sums."""
     if step.reads_a_real or is_constant(step):
         return True
@@ -68,4 +68,4 @@ def _is_linear(step: Term) -> bool:
     if step.op is TermOp.MUL and all(TermOp.SUM in arg.ops for arg in step.args):
         return False
     is_open = step.is_masked or (step.op in _LINEAR and (step.op is not TermOp.DIV or is_constant(step.right)))
-    return is_open and all(map(_is_linear, step.real_args))
+    return is_open and all(map(is_linear, step.real_args))
