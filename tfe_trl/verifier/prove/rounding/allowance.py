@@ -167,7 +167,7 @@ class Allowance:
         is_a_dot = all(TermOp.SUM in step.value.ops for step in steps)
         if not is_a_dot and (self.is_shifted(exponent) or not self._is_alone(exponent)):
             return False
-        steps = [step for step in steps if is_a_dot or not self._are_stages(nesting(step.value), nesting(exponent))]
+        steps = [step for step in steps if is_a_dot or self._may_stand_for(nesting(exponent), nesting(step.value))]
         candidates = [step.value for step in instances(steps, terms if is_a_dot else subject)]
 
         def is_large(scale: Term | None) -> bool:
@@ -220,14 +220,20 @@ class Allowance:
     def _is_alone(self, exponent: Term) -> bool:
         """Whether it is one of the spellings, and those that share its tensors are one for each formula's exponent."""
         known = {tensors(step.value) for step in self._formula.exponents}
-        rivals = [
-            (names, ways)
-            for (names, depth), ways in self._spellings.items()
-            if names & tensors(exponent) and not self._are_stages(depth, nesting(exponent))
+        sharing = [
+            (names, depth, ways) for (names, depth), ways in self._spellings.items() if names & tensors(exponent)
         ]
+        # A tanh or an erf is no spelling, and is then as alone as the exponentials in it.
+        rivals = [(names, ways) for names, depth, ways in sharing if not self._are_stages(depth, nesting(exponent))]
+        rivals = rivals or [(names, ways) for names, _, ways in sharing]
         groups = {names for names, _ in rivals}
         are_known = len(groups) == len(rivals) and (len(groups) == 1 or groups <= known)
         return may_be_the_formulas(exponent, self._depths) and are_known and {len(ways) for _, ways in rivals} == {1}
+
+    def _may_stand_for(self, depth: int, formulas: int) -> bool:
+        """The kernel's deepest may be for a deeper one, as where the tanh of a softplus has become a quotient."""
+        is_deepest = all(depth >= other for _, other in self._spellings)
+        return (is_deepest and depth < formulas) or not self._are_stages(depth, formulas)
 
     def _are_stages(self, depth: int, other: int) -> bool:
         """Whether the formula has exponents at both, so that a kernel's stands only for one of its own depth."""
