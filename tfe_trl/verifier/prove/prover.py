@@ -10,6 +10,7 @@ from functools import partial
 from tfe_trl.spec.solution import Call, Candidate, TorchStep
 from tfe_trl.terms import build as t
 from tfe_trl.terms.printing import formula as formula_text
+from tfe_trl.terms.substitute import rewrite
 from tfe_trl.terms.term import Sort, Term, TermOp, subterms
 from tfe_trl.terms.term_ops import EXTREMA, INTEGER_DIVISIONS
 from tfe_trl.triton_ir.program import Program
@@ -20,19 +21,19 @@ from tfe_trl.verifier.prove.execution.contents import Contents, at_each_element,
 from tfe_trl.verifier.prove.execution.execute import Execution
 from tfe_trl.verifier.prove.execution.trace import Access, Control, Hazard, Trace
 from tfe_trl.verifier.prove.explaining.parting import explain
+from tfe_trl.verifier.prove.fusion import TWO_COPIES, may_be_a_false_square
 from tfe_trl.verifier.prove.goal import Goal, within
 from tfe_trl.verifier.prove.launch import coverage, races, work
 from tfe_trl.verifier.prove.lemmas import Lemmas
 from tfe_trl.verifier.prove.numbering import NumbersItsPrograms
 from tfe_trl.verifier.prove.outlines import outline, position_of
+from tfe_trl.verifier.prove.parts.computed import ByParts
 from tfe_trl.verifier.prove.places import is_the_formulas_place
-from tfe_trl.verifier.prove.rounding.approximations import with_approximations
+from tfe_trl.verifier.prove.rounding.approximations import compared
 from tfe_trl.verifier.prove.rounding.bound import allowances, flushes_everywhere
 from tfe_trl.verifier.prove.rounding.error import NoBound
-from tfe_trl.verifier.prove.rounding.guessed_knees import with_real_knees
 from tfe_trl.verifier.prove.scope import Scope, conjuncts
 from tfe_trl.verifier.prove.sites import Element, Sites
-from tfe_trl.verifier.prove.values.equality import Difference, Equality
 from tfe_trl.verifier.prove.values.maxima import with_the_formulas_maxima
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -74,6 +75,11 @@ def after_torch_step(step: TorchStep, candidate: Candidate, contents: Contents) 
         may_be_special = workspace.solver.possible(t.and_(scope.facts, t.not_(number.finite)))
         if may_be_special or workspace.ranges.trouble(number.value, scope, "f32"):
             raise Unsupported(f"a library call on {tensor}, which may hold an element that is unwritten or not finite")
+    for product in subterms(goal.bind(step.value)) if isinstance(step, Call) else ():
+        if product.op is TermOp.MUL and product.sort is Sort.REAL and product.left is not product.right:
+            held = rewrite(product, TermOp.READ, lambda read: contents.at(goal, read.name, read.indices))
+            if may_be_a_false_square(held, candidate.inputs):
+                raise Unsupported(f"a library call that multiplies {TWO_COPIES}")
     return contents.after(step, goal, workspace.solver)
 
 
@@ -154,13 +160,22 @@ class _Proof:
                 self._is_defined(access, access.stored)
 
     def _check_output(self, store: Access, stored: Term, trace: Trace) -> None:
+        unbounded = None
         try:
             if self._goal.candidate.problem.module:
                 store, stored = self._at_each_element(store, stored, trace)
                 if self._is_the_formulas_place(store, stored):
                     return
+                try:
+                    if self._is_proved_by_parts(store, stored):
+                        return
+                except NoBound as found:
+                    unbounded = _without_a_bound(found, store, store.guard, trace)
                 stored = self._as_in_the_formula(store, stored)
             self._check_store(store, stored, races.overwritten(store, trace, self._solver), trace)
+            if unbounded and self.leads:  # it says more than that two maxima are not shown equal
+                self._exclude([unbounded], (store.tensor, store.index))
+                self.leads.insert(0, self.leads.pop())
         except Stopped as stopped:
             stopped.position = store.position
             self._lead(
@@ -186,6 +201,16 @@ class _Proof:
             return False
         formula = self._goal.element(store.tensor, store.index)
         return is_the_formulas_place(self._workspace, stored, formula, store.guard) and self._is_defined(store, stored)
+
+    def _is_proved_by_parts(self, store: Access, stored: Term) -> bool:
+        """Raises `NoBound`."""
+        if self.leads or self._goal.candidate.outputs[store.tensor].dtype != "f32":
+            return False
+        with suppress(Stopped):
+            formula = self._goal.element(store.tensor, store.index)
+            self.allowed |= dict.fromkeys(ByParts(self._workspace).allowances(stored, formula, store.guard))
+            return True
+        return False
 
     def _as_in_the_formula(self, store: Access, stored: Term) -> Term:
         """An added task's formula may have maxima."""
@@ -240,7 +265,9 @@ class _Proof:
         expected = t.ite(workspace.extended.of(on_data, scope).value, self._goal.element(*element), t.ZERO)
         explain_where = partial(explain, self._goal, trace.steps, store, stored)
         self._while_comparing = partial(explain_where, final)
-        value, differences = self._compared(number.value, expected, store, scope.assume(number.finite))
+        value, differences = compared(
+            workspace.ranges, number.value, expected, scope.assume(number.finite), store.counters
+        )
         self._while_comparing = None
         hazard = _unequal(store, t.or_(*[difference.facts for difference in differences]))
         for difference in differences:
@@ -251,21 +278,7 @@ class _Proof:
         try:
             self.allowed |= dict.fromkeys(allowances(workspace, value, scope, *element))
         except NoBound as unbounded:
-            position = position_of(unbounded.step, [(op.position, op.term) for op in trace.steps]) or store.position
-            message = unbounded.why.format(f"`{outline(unbounded.step)}`")
-            self._exclude([Hazard(Obligation.NUMERICS, message, position, scope.facts)], element)
-
-    def _compared(self, value: Term, expected: Term, store: Access, scope: Scope) -> tuple[Term, list[Difference]]:
-        """Where it differs from the spec, once any approximations that make the two equal are marked in it."""
-        normal, value = self._workspace.normal, with_real_knees(value) if self._goal.candidate.problem.module else value
-        if not (differences := list(Equality(normal, value, expected, store.counters).differences(scope))):
-            return value, []
-        marked = with_approximations(value, scope, self._workspace.ranges)
-        if TermOp.APPROXIMATION in marked.ops and not any(
-            Equality(normal, marked, expected, store.counters).differences(scope)
-        ):
-            return marked, []
-        return value, differences
+            self._exclude([_without_a_bound(unbounded, store, scope.facts, trace)], element)
 
     def _exclude(self, hazards: Iterable[Hazard], element: Element | None = None) -> bool:
         """Whether all are impossible. Each that may not be leaves a lead."""
@@ -293,6 +306,11 @@ class _Proof:
 def _unequal(store: Access, where: Term) -> Hazard:
     message = f"the value stored in {store.tensor} could not be shown equal to the spec"
     return Hazard(Obligation.VALUE, message, store.position, where)
+
+
+def _without_a_bound(unbounded: NoBound, store: Access, where: Term, trace: Trace) -> Hazard:
+    position = position_of(unbounded.step, [(op.position, op.term) for op in trace.steps]) or store.position
+    return Hazard(Obligation.NUMERICS, unbounded.why.format(f"`{outline(unbounded.step)}`"), position, where)
 
 
 def _undefined_in(what: str, term: Term) -> str:

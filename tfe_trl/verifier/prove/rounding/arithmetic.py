@@ -30,7 +30,7 @@ from tfe_trl.verifier.prove.numerics.forms import unless_masked
 from tfe_trl.verifier.prove.numerics.ranges import Known, Ranges, as_written
 from tfe_trl.verifier.prove.rounding import error as errors
 from tfe_trl.verifier.prove.rounding.allowance import Allowance
-from tfe_trl.verifier.prove.rounding.error import MOST_RELATIVE, Error, NoBound, Sign, number, size_of
+from tfe_trl.verifier.prove.rounding.error import MOST_RELATIVE, CheckedPart, Error, NoBound, Sign, number, size_of
 from tfe_trl.verifier.prove.rounding.formula import clamped, operands_that_size
 from tfe_trl.verifier.prove.scope import Scope
 
@@ -109,7 +109,11 @@ class Arithmetic(TermInterpreter):
         return error._replace(relative=relative, steps=steps, underflow=error.underflow + least, inexact=None)
 
     def on_read(self, term: Term, where: Where) -> Error:
-        return Error(size_of(term), sign_of(term), underflow=self._least if self._least == FLUSHED else 0)
+        error = Error(size_of(term), sign_of(term), underflow=self._least if self._least == FLUSHED else 0)
+        if term.op is TermOp.READ and isinstance(part := self._inputs[term.name], CheckedPart):
+            steps, bias, underflow = part.error
+            return error._replace(steps=steps, bias=bias, underflow=max(underflow, error.underflow))
+        return error
 
     on_var = on_to_real = on_read
 
@@ -229,6 +233,8 @@ class Arithmetic(TermInterpreter):
         picks_one, has_one_sign = self._has_one_term(body, inner), all(variable not in x.free for x in each.sign.odd)
         if has_one_sign or picks_one:  # no `terms` would carry a rounded operand's error
             each = self.of(body, Where(inner))
+        if each.steps * count > _MOST_STEPS:  # as in a mean of losses, where the formula's logarithms must allow it
+            each = each.without_offset()
         roundings *= not (picks_one or (_is_a_count(body) and count <= 2**20))
         # Only data can make a long sum's roundings as bad as they count, and then the formula's are too.
         steps = each.steps * (count if each.offset else 1) + (roundings if TermOp.READ not in each.size.ops else 0)

@@ -29,7 +29,7 @@ from tfe_trl.verifier.prove.values.algebra import (
     plus,
     scaled,
 )
-from tfe_trl.verifier.prove.values.choices import by_sides, is_a_side
+from tfe_trl.verifier.prove.values.choices import by_flag, by_sides, is_a_side
 from tfe_trl.verifier.prove.values.knees import knee_of
 from tfe_trl.verifier.prove.values.signs import Bounds, Signs
 from tfe_trl.verifier.prove.values.sums import Sums
@@ -51,13 +51,26 @@ class Normaliser(TermInterpreter):
         self.signs = Signs(state.solver, self.algebra, self.of, bounds)
         self._done: dict[tuple[Term, Scope | None], Polynomial] = {}
         self._canonical: dict[tuple[str, int, Term, Term], Term] = {}
+        self._tanhs: dict[frozenset[Term], list[Polynomial]] = {}  # by the atoms that they are made of
 
     def of(self, term: Term, scope: Scope) -> Polynomial:
         scope = scope.about(term)
         key = term, scope if term.free or term.uses(TermOp.READ, TermOp.GUESS, TermOp.LEAST) else None
         if key not in self._done:
-            self._done[key] = self.rules[term.op](self, term, scope)
+            self._done[key] = self._as_a_known_tanh(term, self.rules[term.op](self, term, scope))
         return self._done[key]
+
+    def _as_a_known_tanh(self, term: Term, p: Polynomial) -> Polynomial:
+        """A quotient has many forms, and a function of it is an atom. So a tanh takes the form that it first had."""
+        if term.op not in (TermOp.TANH, TermOp.DIV, TermOp.ADD, TermOp.SUB) or not term.uses(TermOp.TANH, TermOp.EXP):
+            return p
+        known = self._tanhs.setdefault(self.algebra.leaves(p), [])
+        for q in (scaled(q, sign) for q in known for sign in (1, -1)):
+            if p == q or not self.algebra.numerator(minus(p, q)):
+                return q
+        if term.op is TermOp.TANH:
+            known.append(p)
+        return p
 
     def cases(self, term: Term, scope: Scope) -> list[tuple[Scope, Polynomial]]:
         return list(by_cases(self._solver, scope, lambda case: self.of(term, case)))
@@ -79,6 +92,8 @@ class Normaliser(TermInterpreter):
 
     def on_ite(self, term: Term, scope: Scope) -> Polynomial:
         is_on_floats = term.condition.compares_reals and self.state.goal.candidate.problem.module
+        if not is_on_floats and (sides := by_flag(term, scope, self.algebra, self.of)) is not None:
+            return sides
         term = knee.strict if is_on_floats and (knee := knee_of(term)) else term
         taken = self.bounds.side_of_guard(term, scope)
         try:
@@ -252,6 +267,8 @@ class Normaliser(TermInterpreter):
         return self._canonical[key]
 
     def on_to_real(self, conversion: Term, scope: Scope) -> Polynomial:
+        if (sides := by_flag(conversion, scope, self.algebra, self.of)) is not None:
+            return sides
         term = conversion.operand
         lo, hi = self._solver.lowest(scope.facts, term), self._solver.highest(scope.facts, term)
         if 0 <= hi - lo < _FEW_VALUES:
