@@ -47,7 +47,7 @@ def translate(kernel: CleanKernel, is_a_step: bool = False) -> Translation:
 
 def _check_atomics(program: Program, is_a_step: bool) -> None:
     """A kernel on its own finds its outputs undefined, and the timer runs it again on what it left."""
-    for atomic in (op for op in program.walk() if op.name is Opcode.ATOMIC_ADD):
+    for atomic in (op for op in program.walk() if op.name is Opcode.ATOMIC):
         if not atomic.operands[1].type.is_float:
             raise UnsupportedKernel("An atomic maximum or minimum is modelled only in fp32.", atomic.line)
         if not is_a_step:

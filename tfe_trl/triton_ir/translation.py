@@ -97,7 +97,7 @@ _WORDS = {
     **dict.fromkeys(COMPARISONS, _PREDICATES),
     **dict.fromkeys(ACCESSES, r"(?:cacheModifier = \w+)? ?(?:evictionPolicy = \w+)?"),
     # One block's scope would lose what other blocks do.
-    Opcode.ATOMIC_ADD: "(fadd|u?max|u?min) (?:relaxed|acquire|release|acq_rel) (?:gpu|sys)",
+    Opcode.ATOMIC: "(fadd|u?max|u?min) (?:relaxed|acquire|release|acq_rel) (?:gpu|sys)",
 }
 
 
@@ -138,7 +138,7 @@ def _operation(
             return [out.one(opcode, operands, operands[0].type)]
         case Opcode.LOAD:
             return [out.one(opcode, operands, replace(operands[0].type, pointer=False))]
-        case Opcode.ATOMIC_ADD:
+        case Opcode.ATOMIC:
             return [_atomic(out, word, operands)]
         case Opcode.SELECT if out.fetched.issuperset(operands[1:]):
             return [operands[1]]
@@ -165,11 +165,11 @@ def _operation(
 
 
 def _atomic(out: Emitter, word: str, operands: list[Value]) -> Value:
-    is_second = [op.name for op in out.ops[-2:]] == [Opcode.ATOMIC_ADD, Opcode.ANDI]  # with only its mask between
+    is_second = [op.name for op in out.ops[-2:]] == [Opcode.ATOMIC, Opcode.ANDI]  # with only its mask between
     if is_second and (whole := atomics.of_floats(out.ops[-2], word, operands, out.definitions)):
         out.ops[-2] = whole
     else:
-        out.emit(Opcode.ATOMIC_ADD, operands, [], {"combines": word})
+        out.emit(Opcode.ATOMIC, operands, [], {"combines": word})
     out.fetched.add(result := out.value(operands[1].type))
     return result
 

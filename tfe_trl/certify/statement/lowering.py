@@ -32,7 +32,7 @@ class Kernel:
     lacks = frozenset({
         Opcode.GATHER, Opcode.SCAN, Opcode.BITCAST, Opcode.ABSI, Opcode.DIVUI, Opcode.REMUI, Opcode.SHRUI, Opcode.MINUI,
         Opcode.MAXUI, Opcode.FPTOSI, Opcode.FPTOUI, Opcode.FLOOR, Opcode.CEIL, Opcode.REMF, Opcode.POWF, Opcode.SIN,
-        Opcode.COS, Opcode.ATOMIC_ADD,
+        Opcode.COS, Opcode.ATOMIC,
     })  # fmt: skip
 
     def __init__(self, program: Program, readings: Mapping[float, Term], exp_floor: int | None = None) -> None:

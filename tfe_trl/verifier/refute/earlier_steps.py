@@ -48,11 +48,11 @@ class Launched:
     @cached_property
     def totals(self) -> set[str]:
         """Likewise for its atomics."""
-        return self.accessed_by(Opcode.ATOMIC_ADD)
+        return self.accessed_by(Opcode.ATOMIC)
 
     def combines(self, name: str) -> str:
         """How its atomics update one of those."""
-        atomics = [op for op in self.program.walk() if op.name is Opcode.ATOMIC_ADD and name in self._reached([op])]
+        atomics = [op for op in self.program.walk() if op.name is Opcode.ATOMIC and name in self._reached([op])]
         kind, *others = {op.attrs["combines"] for op in atomics}
         if others:
             raise Undecided("a launch has atomics of several kinds on one tensor")

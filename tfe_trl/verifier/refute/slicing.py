@@ -119,7 +119,7 @@ def _deciders(op: Op) -> tuple[Value, ...]:
             return op.regions[0].yields[:1]
         case Opcode.LOAD:
             return op.operands[:2]
-        case Opcode.STORE | Opcode.ATOMIC_ADD:
+        case Opcode.STORE | Opcode.ATOMIC:
             return op.operands[::2]
         case Opcode.REDUCE | Opcode.SCAN:
             return op.operands + op.regions[0].yields

@@ -234,7 +234,7 @@ class Interpreter(Machine):
         if not addresses.size:
             return
         stored = _pick(value[0], kind.shape, active) if known else None
-        self._memory.store(addresses, kind.element, op.position, stored, adds=op.name is Opcode.ATOMIC_ADD)
+        self._memory.store(addresses, kind.element, op.position, stored, adds=op.name is Opcode.ATOMIC)
         if known and value[1] is not None:
             for address in addresses[_pick(value[1], kind.shape, active)][:1].tolist():
                 tensor = self._memory.owner(address)

@@ -100,7 +100,7 @@ class _RangeRun:
                 return [(op.attrs["value"],) * 2]
             case Opcode.ARANGE:
                 return [(op.attrs["start"], op.attrs["start"] + op.results[0].type.shape[0] - 1)]
-            case Opcode.STORE | Opcode.ATOMIC_ADD:
+            case Opcode.STORE | Opcode.ATOMIC:
                 pointer, width = operands[0], byte_width(op.operands[0].type.element)
                 misses = pointer is not None and (pointer[0] > self.target[1] or pointer[1] + width <= self.target[0])
                 if not misses and operands[2:] != [(0, 0)]:

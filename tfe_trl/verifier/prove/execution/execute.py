@@ -104,7 +104,7 @@ class Execution(Executor):
                 return [self._choose(op, terms[0], op.operands[1:], operands[1], operands[2])]
             case Opcode.LOAD:
                 return [Tile(accesses.load(self, op, operands, place))]
-            case Opcode.STORE | Opcode.ATOMIC_ADD:
+            case Opcode.STORE | Opcode.ATOMIC:
                 accesses.store(self, op, operands, place)
             case Opcode.DOT:
                 return [Tile(reductions.dot(self, op, terms, place))]

@@ -103,7 +103,7 @@ def _sees_only_offsets(op: Op) -> bool:
 
 def _lanes_computed(op: Op) -> int:
     sizes = [math.prod(value.type.shape) for value in (*op.operands, *op.results)]
-    if op.name is Opcode.ATOMIC_ADD:  # lanes that hit one element take turns
+    if op.name is Opcode.ATOMIC:  # lanes that hit one element take turns
         return THREADS * sizes[0]
     if op.name is Opcode.DOT:
         return sizes[-1] * op.operands[0].type.shape[-1]

@@ -36,7 +36,7 @@ def flushes_everywhere(program: Program) -> bool:
     return any(
         (op.name in _KEEP_SUBNORMALS and op.attrs.get("libdevice"))
         or op.attrs.get("precision") == "tf32x3"
-        or op.name is Opcode.ATOMIC_ADD
+        or op.name is Opcode.ATOMIC
         for op in program.walk()
     )
 
