@@ -11,6 +11,7 @@ from itertools import chain, count
 from typing import Any
 
 from tfe_trl.answer.binding.jit import check_names, check_text
+from tfe_trl.answer.binding.left_out import LANGUAGE, check_hashed_names, check_hashed_value, check_statements
 from tfe_trl.answer.binding.modules import Function, Import
 from tfe_trl.answer.binding.names import Names, Undefined
 from tfe_trl.answer.binding.places import Place, Refusal, Unreadable, as_unsupported
@@ -103,6 +104,7 @@ class Assembly:
                 is_repeat = isinstance(then, Import) and isinstance(now, Import) and vars(then) == vars(now)
                 if then is not now and not is_repeat:
                     raise Unreadable(f"`{name}` is bound after the parameters of `{function.node.name}` use it")
+            check_hashed_names(function, assigned, self._names.in_kernel(function.module))
             node = copy.deepcopy(function.node)
             node.decorator_list, node.returns = [], None
             for parameter in node.args.args:
@@ -111,6 +113,7 @@ class Assembly:
             defaults = [] if function is self._kernel and len(self._uses[function]) == 1 else node.args.defaults
             node.args.defaults = [self.reference(self._names.at_definition(x, function)) for x in defaults]
             node.body = list(map(_Globals(self, function, self._names).visit, node.body))
+        check_statements(node.body, function)
         return node
 
 
@@ -135,11 +138,17 @@ class _Globals(ast.NodeTransformer):
     visit_Attribute = visit_Name
 
     def _resolved(self, path: str, attributes: list[str], node: ast.Name | ast.Attribute) -> ast.expr:
-        value = self._lookup(path)
+        value, is_hashed = self._lookup(path), True
+        check_hashed_value(path, value)
         while attributes and isinstance(value, Members):
+            is_hashed = is_hashed and value != LANGUAGE
             path = f"{path}.{attributes[0]}"
             value = value.member(attributes.pop(0))
             self._module.check_unchanged(path)
+            if is_hashed:
+                check_hashed_value(path, value)
+        if isinstance(value, Constexpr) and attributes[:1] == ["value"] and attributes[1:]:
+            raise Unreadable(f"Triton may fail to hash a member of `{path}.value`")
         if isinstance(value, Library) and (first := value.spelling.partition(".")[0]) in self._variables:
             raise Unreadable(f"`{path}` is `{value.spelling}`, but `{first}` is a variable here")
         if not isinstance(node.ctx, ast.Load):

@@ -15,12 +15,13 @@ from tfe_trl.answer.binding.arithmetic import Quotient, constant
 from tfe_trl.answer.binding.assembly import Assembly, Source, unused_name
 from tfe_trl.answer.binding.host_launch import HostLaunch, spelled
 from tfe_trl.answer.binding.jit import check_cached
+from tfe_trl.answer.binding.left_out import check_launched
 from tfe_trl.answer.binding.modules import Function
 from tfe_trl.answer.binding.names import Names
 from tfe_trl.answer.binding.places import NotUnderstood, Refusal, Unreadable, as_mistake, as_unsupported
 from tfe_trl.answer.binding.shapes import Box, fixed, settled, unbounded
 from tfe_trl.answer.binding.signature import Parameter, Signature
-from tfe_trl.answer.binding.tensors import DTYPES, Size, Storage, Tensor
+from tfe_trl.answer.binding.tensors import DTYPES, Size, Storage, Tensor, product
 from tfe_trl.answer.known_values import Constexpr, literal, plain
 from tfe_trl.answer.python_text import expression, quietly_parsed
 from tfe_trl.spec.encoding import INT32_MAX, RESERVED, read_candidate, solution_data
@@ -48,6 +49,7 @@ def job(
     scratch: Mapping[Storage, str] | None = None,
 ) -> tuple[Source, Candidate]:
     """Raises `Mistake` or `Refusal`. `scratch` is what the steps of a program share."""
+    check_launched(signature.function)
     entry = _Entry(task, Assembly(names, signature.function), scratch or {})
     call = ast.Call(entry.assembly.reference(signature.function), [], [])
     for name, given in launch.arguments.items():
@@ -100,6 +102,9 @@ def _check_grid(grid: tuple[Size, ...]) -> None:
         if (side := _interval(size, (1, most + 1))) != 1:
             trouble = "has no programs" if side == 0 else f"is past CUDA's limit of {most:,} on axis {axis}"
             raise Refusal(Kind.INVALID, f"The grid {spelled(grid)} {trouble}.")
+    # Triton's launcher multiplies the axes in 32 bits, and silently launches nothing unless that is positive.
+    if _interval(product(grid), (INT32_MAX + 1,)):
+        raise Refusal(Kind.UNSUPPORTED, f"The grid {spelled(grid)} has more than {INT32_MAX:,} programs.")
 
 
 def _interval(size: Size, starts: tuple[int, ...]) -> int:

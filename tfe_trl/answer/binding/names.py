@@ -258,6 +258,16 @@ def _spelled(value: Any) -> Any:
     return value.spelling if isinstance(value, Library) else (value, repr(value))
 
 
+def installed(value: Library) -> Any:
+    """What it is in the installed Triton, or None."""
+    if not value.path.startswith("triton.") or value.path.startswith("triton.runtime.driver"):
+        return None
+    found: Any = import_module("triton")
+    for name in value.path.split(".")[1:]:
+        found = getattr(found, name, None)
+    return found
+
+
 def is_missing(value: Any) -> bool:
     """Whether the installed Triton lacks it, so that importing it would fail."""
     if not isinstance(value, Library) or not value.path.startswith("triton."):

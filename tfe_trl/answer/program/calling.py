@@ -13,7 +13,7 @@ from tfe_trl.answer.binding.shapes import Box, fixed
 from tfe_trl.answer.binding.tensors import Storage, Tensor
 from tfe_trl.answer.known_values import List
 from tfe_trl.answer.program import views
-from tfe_trl.answer.program.layers import named_tensors
+from tfe_trl.answer.program.layers import modules_in, named_tensors
 from tfe_trl.answer.program.statements import Reader
 from tfe_trl.answer.program.steps import Fill, KernelLaunch, Stage, Step, Trace, invalid, refusing_at
 from tfe_trl.answer.program.syntax import parsed
@@ -89,7 +89,7 @@ class Caller(Calls):
                 raise Unreadable(f"this task does not know its constructor's arguments; define `{FUNCTION_NAME}`")
             reader.enter(Stage.CONSTRUCTOR)
             self._entry = reader.call(made, self._given(self._module.constructor or (), {}), {})
-            self._matches = self._matched(self._entry)
+            self._matches, reader.submodules = self._matched(self._entry), modules_in(self._entry)
         elif isinstance(function, Routine):
             self._entry = function
         else:

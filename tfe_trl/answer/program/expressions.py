@@ -52,6 +52,8 @@ class HostEvaluator(Evaluator, ABC):
         self.task, self.trace, self.names = task, trace, names or ProgramNames()
         self.names.evaluator = self
         self.parameters: Mapping[Initial, Tensor] = {}  # those of the module that are the task's
+        self.submodules: set[Instance] = set()  # those that `eval()` reaches, and none that a list or a closure holds
+        self.allocated: set[Initial] = set()  # by the constructor
         self.unshared: dict[int, Any] = {}  # by identity, those that nothing but indexing has read since they were made
         self.is_without_grad = False
         self._iterators: list[Lazy] = []
@@ -84,6 +86,8 @@ class HostEvaluator(Evaluator, ABC):
             raise Unreadable(f"a tensor's `{found.name}` is not modelled")
         if isinstance(found, Lazy) and not found.is_range:
             self._iterators.append(found)
+        if self.trace.stage is Stage.CONSTRUCTOR:
+            self.allocated.update(layers.with_own_memory(found))
         is_kept = isinstance(found, Initial) and self.trace.stage is Stage.FORWARD
         if is_kept and found.role == "buffer" and not isinstance(node, ast.Attribute):  # moving a module replaces it
             raise Unreadable("a buffer is given a second name")
@@ -96,13 +100,17 @@ class HostEvaluator(Evaluator, ABC):
             raise Unreadable(f"{spelling} matches no one parameter of the task, by name or by order and shape")
         return self.parameters[tensor]
 
+    def _mode(self, module: Instance) -> bool | None:
+        """Whether it is training, if that is known."""
+        return self.task.module.training if self.task.module and module in self.submodules else None
+
     def _layer_call(self, layer: Instance, arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
         spelling, x = f"`nn.{layer.kind}`", arguments[0] if len(arguments) == 1 and not named else None
         if not isinstance(x, Tensor) or not (self.trace.library or layer.kind in layer_calls.WITHOUT_ARITHMETIC):
             raise self.trace.computing(spelling)
         if layer.kind in ("Identity", "Flatten"):
             return x if layer.kind == "Identity" else self.torch.member(x, "flatten")([], layer.attributes)
-        name, own = layer_calls.as_function(layer, x, self.task.module.training if self.task.module else None)
+        name, own = layer_calls.as_function(layer, x, self._mode(layer))
         own = {n: self._parameter(y, f"its {n}") if isinstance(y, Initial) else y for n, y in own.items()}
         if name == "dropout":
             return self.torch.function("torch.nn.functional.dropout", [x], own)
@@ -180,9 +188,8 @@ class HostEvaluator(Evaluator, ABC):
                 if isinstance(member := members[name], Routine) and not member.is_static:
                     return Native(name, lambda *given, **named: self.call(member, [owner, *given], named))
                 return member
-            case Instance() if name == "training" and self.task.module and self.trace.stage is Stage.FORWARD:
-                if self.task.module.training is not None:
-                    return self.task.module.training
+            case Instance() if name == "training" and self._mode(owner) is not None:
+                return self._mode(owner)
             case Instance(Class()) if name in ("register_buffer", "register_parameter"):
                 return Native(name, partial(self._register, owner, name.removeprefix("register_")))
             case Class(members=members) if name in members:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -19,7 +20,7 @@ from tfe_trl.answer.binding.places import Mistake, Place, Unreadable
 from tfe_trl.answer.binding.shapes import Box
 from tfe_trl.answer.binding.signature import Signature, read_signature
 from tfe_trl.answer.binding.tensors import Tensor
-from tfe_trl.answer.known_values import Lookup, holds_a_list
+from tfe_trl.answer.known_values import Constexpr, Library, Lookup, holds_a_list, is_literal
 from tfe_trl.answer.program.steps import KernelLaunch, invalid, tensors_among
 from tfe_trl.answer.program.values import Meta, Native
 from tfe_trl.answer.program.views import is_expanded
@@ -94,11 +95,22 @@ class ProgramNames(Names):
         inherited = super().in_kernel(module)
 
         def meaning(name: str) -> Any:
-            if isinstance(value := inherited(name), int | float | str | tuple):
+            value = inherited(name)
+            is_pythons = isinstance(value, Library) and value.path.partition(".")[0] != "triton"
+            is_renamed = is_pythons and name in module.table and value != Library("math")
+            if is_renamed or isinstance(value, int | float | str | tuple):
                 raise Unreadable(f"Triton lets a kernel read `{name}` only if it is made with `tl.constexpr(...)`")
+            if isinstance(value, Constexpr) and not _equals_its_copy(value.value):
+                raise Unreadable(f"Triton holds `{name}` against a copy, so it cannot hold a NaN or a function")
             return value
 
         return meaning
+
+
+def _equals_its_copy(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_equals_its_copy, value))
+    return is_literal(value) and not (isinstance(value, float) and math.isnan(value))
 
 
 def check_config(arguments: Sequence[Any], named: Mapping[str, Any]) -> None:

@@ -59,7 +59,9 @@ def as_function(layer: Instance, x: Tensor, training: bool | None) -> tuple[str,
 
 def _known(training: bool | None) -> bool:
     if training is None:
-        raise Unreadable("a layer depends on whether it is training, and the task has no one mode")
+        raise Unreadable(
+            "a layer depends on whether it is training, and it is no submodule or the task has no one mode"
+        )
     return training
 
 

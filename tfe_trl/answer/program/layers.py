@@ -142,6 +142,13 @@ def scaled(x: Initial, number: Any) -> Initial:
     return Initial(x.shape, x.dtype)
 
 
+def with_own_memory(value: Any) -> list[Initial]:
+    """A tensor that is new, or those of one of torch's layers."""
+    if isinstance(value, Instance) and value.of is None:
+        return [tensor for _, tensor in named_tensors(value, set())]
+    return [value] if isinstance(value, Initial) and not value.is_shared else []
+
+
 def modules_in(value: Any) -> set[Instance]:
     """It and those below it, if it is a module."""
     found: set[Instance] = set()

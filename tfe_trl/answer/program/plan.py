@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -131,6 +131,11 @@ def _term(size: Size) -> Term:
     return unbounded(t.lift(size))
 
 
+def _most_bytes(tensors: Iterable[Input | Output | Scratch], task: Problem, box: Box) -> int:
+    largest = {name: hi for name, (_, hi) in box.ranges.items()}
+    return sum(math.prod(task.extents(tensor.shape, largest)) * byte_width(tensor.dtype) for tensor in tensors)
+
+
 class _Planner:
     """What is returned gets the name of its output. Any other new tensor is scratch."""
 
@@ -151,15 +156,15 @@ class _Planner:
         self._check_size()
 
     def _check_size(self) -> None:
-        task, largest = self._reader.task, {name: hi for name, (_, hi) in self._box.ranges.items()}
-
-        def size(tensor: Input | Output | Scratch) -> int:
-            return math.prod(task.extents(tensor.shape, largest)) * byte_width(tensor.dtype)
-
-        allowed = limits.MAX_SCRATCH_FACTOR * sum(map(size, task.tensors.values())) + 2**30
+        task = self._reader.task
         scratch = {*self._scratch, *self._reader.trace.made} - self._outputs.keys()
-        if (taken := sum(size(scratch_of(storage)) for storage in scratch)) > allowed:
-            raise Refusal(Kind.UNSUPPORTED, f"Its scratch takes {taken:,} bytes, which is more than {allowed:,}.")
+        of_constructor = sum(math.prod(x.shape) * byte_width(x.dtype) for x in self._reader.allocated)
+        for what, taken, box in (
+            ("scratch", _most_bytes(map(scratch_of, scratch), task, self._box), self._box),
+            ("constructor", of_constructor, Box.of(task)),
+        ):
+            if taken > (allowed := limits.MAX_SCRATCH_FACTOR * _most_bytes(task.tensors.values(), task, box) + 2**30):
+                raise Refusal(Kind.UNSUPPORTED, f"Its {what} takes {taken:,} bytes, which is more than {allowed:,}.")
 
     def choices(self, step: Step) -> list[PlannedStep]:
         with refusing_at(step.place):

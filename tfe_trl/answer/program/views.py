@@ -13,10 +13,12 @@ from tfe_trl.answer.binding import arithmetic
 from tfe_trl.answer.binding.places import Unreadable
 from tfe_trl.answer.binding.tensors import Size, Tensor, is_inferred, positive_sizes, product, spread
 from tfe_trl.answer.known_values import List
+from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term
 
 _plus, _minus = partial(arithmetic.binary, ast.Add()), partial(arithmetic.binary, ast.Sub())
 _less, same = partial(arithmetic.compare, ast.Lt()), partial(arithmetic.compare, ast.Eq())
+_LARGEST = 2**62
 _Axis = tuple[Size, Size]  # a size and its stride
 Window = tuple[tuple[Size, Size], ...]  # a block of a storage: where it starts on each axis, and its extent there
 
@@ -25,7 +27,14 @@ def _axes(x: Tensor) -> list[_Axis]:
     return list(zip(x.shape, x.strides, strict=True))
 
 
+def _check_small(*numbers: Size) -> None:
+    """Torch counts in 64 bits, and then raises or wraps."""
+    if any(t.lift(number).hi >= _LARGEST for number in numbers):
+        raise Unreadable("a view has a stride, a step or a number of elements that may overflow in torch")
+
+
 def _with(x: Tensor, axes: Sequence[_Axis]) -> Tensor:
+    _check_small(product([size for size, _ in axes]), *(stride for _, stride in axes))
     return replace(x, shape=tuple(size for size, _ in axes), strides=tuple(stride for _, stride in axes))
 
 
@@ -219,6 +228,7 @@ def _sliced(x: Tensor, at: int, part: slice) -> Tensor:
 
     axes = _axes(x)
     (size, stride), (step,) = axes[at], positive_sizes([1 if part.step is None else part.step])
+    _check_small(step)
     start, stop = 0 if part.start is None else clamped(part.start), size if part.stop is None else clamped(part.stop)
     (length,) = positive_sizes([arithmetic.call("triton.cdiv", [_minus(stop, start), step])])
     axes[at] = length, product([stride, step])
