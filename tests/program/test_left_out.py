@@ -4,10 +4,12 @@ import textwrap
 from dataclasses import replace
 
 import pytest
-from program.samples import AFFINE, KERNEL, LAUNCH, NEW, PARAMETERS, program
+import torch
+from program.samples import AFFINE, HEAD, KERNEL, LAUNCH, NEW, PARAMETERS, program
 from program.test_host_code import before, calls, refusal
 
 from tfe_trl.answer.program.plan import plan_program
+from tfe_trl.datasets_builder.added.task import Code, task_of
 
 IN_EVAL = replace(AFFINE, module=replace(AFFINE.module, training=False))
 HELPER = "@triton.jit\ndef h(x): return x\n"
@@ -122,3 +124,26 @@ def test_their_ordinary_neighbours_are_read(source):
 
 def test_the_largest_grid_is_read():
     assert calls(on_grid("(65536, 32767)"))[0].startswith("affine[(65536, 32767)]")
+
+
+PIPELINED = f"""{HEAD}
+@triton.jit
+def product(X, W, Y, depth, stride, start):
+    i = tl.arange(0, 128)
+    total = tl.zeros((128, 128), tl.float32)
+    for k in range(0, depth, 128):
+        x = tl.load(X + start + i[:, None] * depth + k + i[None, :])
+        total = tl.dot(x, tl.load(W + start + (k + i[:, None]) * stride + i[None, :]), total)
+    tl.store(Y + i[:, None] * stride + i[None, :], total)
+
+def forward(x, w):
+    y = x.new_empty(128, 128)
+    product[(1,)](x, w, y, 256, 128, 0, num_stages=STAGES)
+    return y
+"""
+
+
+def test_shared_memory_must_suffice_once_triton_knows_that_sizes_are_aligned(judged):
+    task = task_of("mine@1.0:product", Code(lambda x, w: x @ w, (torch.ones(128, 256).half(), torch.ones(256, 128).half())))
+    assert judged(PIPELINED.replace("STAGES", "3"), task).kind == "QUICK"
+    assert "393,216 bytes of shared memory" in judged(PIPELINED.replace("STAGES", "6"), task).message

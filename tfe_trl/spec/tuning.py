@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import product
+from math import prod
 
 from tfe_trl.spec.problem import Config, Launch, Problem
 from tfe_trl.spec.solution import Candidate
@@ -69,4 +70,6 @@ def corner_grids(candidate: Candidate) -> list[tuple[int, ...]]:
 
 def _grid_fits(spec: Problem, config: Config) -> bool:
     grids = corner_grids(Candidate.plain(spec, config=config))
-    return all(1 <= size <= most for grid in grids for size, most in zip(grid, TARGET.largest_grid, strict=False))
+    axes = (pair for grid in grids for pair in zip(grid, TARGET.largest_grid, strict=False))
+    # Triton's launcher multiplies the axes in 32 bits.
+    return all(1 <= size <= most for size, most in axes) and max(map(prod, grids)) < 2**31

@@ -150,7 +150,7 @@ class Opcode(StrEnum):
     LOAD = "load", "pointer bool? any? -> any", [ACCESSES], "tt.load"  # with a mask, and what masked lanes get
     STORE = "store", "pointer any bool? ->", [ACCESSES, WRITES], "tt.store"
     # combines: fadd, max or min, of floats; no result. Optimised code may have max, min, umax or umin of their bits.
-    ATOMIC = "read-modify-write", "pointer any bool? ->", [ACCESSES, WRITES], "tt.atomic_rmw"
+    ATOMIC = "atomic", "pointer any bool? ->", [ACCESSES, WRITES], "tt.atomic_rmw"
     BARRIER = "barrier", "->", [BARRIERS], "gpu.barrier ttg.barrier"
     ASSUME = "assume", "bool ->", [CLAIMS], "llvm.intr.assume"  # rule, if it is the hardware's: in words
     HINT = "hint", "any ->", [CLAIMS]  # claim: divisibility, contiguity or constancy; values: one for each axis

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from triton._C.libtriton import passes
@@ -13,10 +14,12 @@ from tfe_trl.answer.kernel.source import CleanKernel
 from tfe_trl.spec import limits
 from tfe_trl.spec.solution import Candidate
 from tfe_trl.spec.tuning import corner_grids
+from tfe_trl.terms.dtypes import byte_width
 from tfe_trl.terms.opcodes import CONTROL, VIEWS, Opcode
 from tfe_trl.terms.targets import TARGET
 from tfe_trl.triton_ir import compiler, ttir
 from tfe_trl.triton_ir.accumulation import refuse_misread_updates
+from tfe_trl.triton_ir.axes import ALIGNMENT
 from tfe_trl.triton_ir.diagnostics import captured, explain, raise_if_the_machine_failed
 from tfe_trl.triton_ir.flattening import refuse_false_fusions
 from tfe_trl.triton_ir.guard import FILE_NAME
@@ -88,12 +91,40 @@ def lower(translation: Translation) -> dict[str, Any]:
             refuse_false_splits(optimised, candidate.launch.num_warps)
         if name == "ttgir" and "warp_specialize" in kernel.text and "ttg.warp_specialize(" in module.str_nodebug():
             refuse_false_splits(optimised, candidate.launch.num_warps, was_split=True)
-        if (shared := facts.get("shared", 0)) > TARGET.shared_bytes:
-            raise OverSharedMemory(
-                f"The kernel needs {shared:,} bytes of shared memory; {TARGET.name} has {TARGET.shared_bytes:,}."
-            )
+        _check_shared(facts)
+    if facts["shared"] + _pipelined_bytes(optimised, candidate.launch.num_stages) > TARGET.shared_bytes:
+        _check_shared_when_aligned(kernel)
     _check_scratch(facts.get("global_scratch_size") or 0, candidate)
     return {"shared_bytes": facts["shared"], "binary_bytes": len(module)}
+
+
+def _check_shared(facts: dict[str, Any]) -> None:
+    if (shared := facts.get("shared", 0)) > TARGET.shared_bytes:
+        raise OverSharedMemory(
+            f"The kernel needs {shared:,} bytes of shared memory; {TARGET.name} has {TARGET.shared_bytes:,}."
+        )
+
+
+def _pipelined_bytes(program: Program, num_stages: int) -> int:
+    """The most that buffers for the loads in loops could take."""
+    loops = [op for op in program.walk() if op.name is Opcode.FOR]
+    if not any(op.name is Opcode.DOT or op.attrs.get("stages") for op in program.walk()):
+        return 0
+    loads = [op.results[0].type for op in program.walk() if op.name is Opcode.LOAD] if loops else []
+    stages = max([num_stages, *(loop.attrs.get("stages") or 0 for loop in loops)])
+    return stages * sum(math.prod(tile.shape) * byte_width(tile.element) for tile in loads)
+
+
+def _check_shared_when_aligned(kernel: CleanKernel) -> None:
+    """A launch tells Triton which sizes are multiples of 16, and only then may it pipeline a load."""
+    candidate = kernel.candidate
+    sizes = {name: candidate.bind(size) for name, size in candidate.launch.sizes.items()}
+    if aligned := [name for name, size in sizes.items() if size.free or size.data % ALIGNMENT == 0]:
+        module, (stages, facts) = compiler.front_end(kernel, aligned)[1], compiler.back_end(candidate.launch)
+        for stage in takewhile(lambda _: "shared" not in facts, stages.values()):
+            with captured(), compiler.without_line_tables():
+                module = stage(module, facts)
+        _check_shared(facts)
 
 
 def _check_code_size(program: Program, num_warps: int) -> None:

@@ -195,10 +195,10 @@ class Interpreter(Machine):
         """The active lanes (None for all) and their addresses."""
         shape, active = op.operands[0].type.shape, None
         if mask is not None:
-            require_defined(mask, f"masks a {op.name} with")
+            require_defined(mask, f"masks its {op.name} with")
             active = None if mask[0].all() else full(mask[0], shape)
         if pointer[1] is not None and _pick(pointer[1], shape, active).any():
-            raise Fault(Breach.UNDEFINED, f"computes the address of a {op.name} from {UNDEFINED}")
+            raise Fault(Breach.UNDEFINED, f"computes the address of its {op.name} from {UNDEFINED}")
         return active, _pick(pointer[0], shape, active)
 
     def _fetch(self, op: Op, pointer: Tile, mask: Tile | None) -> tuple[Array, Tile]:

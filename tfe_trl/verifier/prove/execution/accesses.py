@@ -99,7 +99,7 @@ def _elements(executor: Executor, op: Op, tensor: str, address: Term, mask: Term
     if element != _in_memory(dtype) and not (count and element in INTEGER_BITS and dtype not in INTEGER_BITS):
         raise Unsupported(f"{tensor} is accessed as {element}, which is not its dtype")
     aligned = t.eq(t.mod(address, byte_width(element)), 0)
-    executor.require(Obligation.BOUNDS, op, guard, aligned, f"a {op.name} of {tensor} may be misaligned")
+    executor.require(Obligation.BOUNDS, op, guard, aligned, f"the {op.name} of {tensor} may be misaligned")
     return [t.add(t.floordiv(address, byte_width(dtype)), i) for i in range(count)]
 
 
@@ -108,7 +108,7 @@ def _record(
 ) -> Access:
     guard, shape = t.and_(place.facts, mask), executor.goal.shapes[tensor]
     index = split_offset(executor.workspace.solver, guard, offset, shape)
-    message = f"a {op.name} of {tensor} may be out of bounds"
+    message = f"the {op.name} of {tensor} may be out of bounds"
     executor.require(Obligation.BOUNDS, op, guard, within(index, shape), message)
     lanes = lane_variables(op.operands[0].type.shape)
     combines = op.attrs.get("combines")

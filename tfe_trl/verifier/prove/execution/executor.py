@@ -55,7 +55,7 @@ class Executor(ABC):
             self._budget.spend()
             operands = [self.values[operand] for operand in op.operands]
             if _sees_only_offsets(op) and any(isinstance(tile.tensor, Either) for tile in operands):
-                raise Unsupported(f"a {op.name} on pointers into several tensors")
+                raise Unsupported(f"this {op.name} on pointers into several tensors")
             results = self.evaluate(op, operands, place)
         except Stopped as stopped:
             stopped.position = op.position if stopped.position is None else stopped.position
