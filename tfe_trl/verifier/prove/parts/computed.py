@@ -19,6 +19,7 @@ from tfe_trl.verifier.prove.execution.literals import literal
 from tfe_trl.verifier.prove.fusion import has_one_use
 from tfe_trl.verifier.prove.goal import Goal
 from tfe_trl.verifier.prove.numerics.forms import tensors
+from tfe_trl.verifier.prove.parts import uses
 from tfe_trl.verifier.prove.parts.claims import Claim, with_reads
 from tfe_trl.verifier.prove.parts.copies import is_one_float, may_end_unrounded
 from tfe_trl.verifier.prove.parts.instances import FROM_A_PART, unused_name
@@ -108,16 +109,27 @@ class ByParts:
         bounds = [self._as_a_part(_of_a_pair(claim, pair, name)) for pair in pairs]
         if not (interval := hull(filter(None, (others, *(bound.interval for bound in bounds))))).fits("f32"):
             raise Unsupported("a part whose range is not known")
+        error = Carried(*map(max, zip(*(bound.error for bound in bounds), strict=True)))
+        rest = Claim(value, formula, claim.facts, part.given_in(claim.task, interval, error))
         if not all(is_exact(pair.own) for pair in pairs):
             is_agreed = is_one_float(copies, claim.task.inputs)
+            self._check_uses(rest, name, pairs, is_agreed)
             if not is_agreed and not has_one_use(value, lambda step: step.reads_a_real and step.name == name):
                 raise NoBound(pairs[0].own, "{} may be another float in each of its uses")
             if any(may_end_unrounded(workspace.solver, pair) for pair in pairs):
                 value = with_reads(value, name, lambda read: t.mul(read, _ONE_UNLESS_FUSED))
             value = rewrite(value, TermOp.GUESS, partial(_settled, name))
             formula = with_reads(formula, name, lambda read: t.mul(read, t.ONE))  # which is no input's exact value
-        error = Carried(*map(max, zip(*(bound.error for bound in bounds), strict=True)))
-        return self._proved(Claim(value, formula, claim.facts, part.given_in(claim.task, interval, error)))
+        return self._proved(rest._replace(value=value, formula=formula))
+
+    def _check_uses(self, rest: Claim, name: str, pairs: list[Pair], is_agreed: bool) -> None:
+        workspace = Workspace(Goal(rest.task, self._workspace.goal.numbering))
+        steps = (step for _, theirs, scope in pairs for step in uses.dots_in(theirs, scope) or [(theirs, scope)])
+        is_left = any(uses.is_left_in(workspace.solver, rest.formula, Scope(rest.facts), *step) for step in steps)
+        if is_left and not (is_agreed and uses.is_computed_alike(rest.value, [pair.own for pair in pairs])):
+            raise NoBound(pairs[0].own, "{} is also computed in another way, whose errors would not cancel")
+        if not all(uses.errs_as_the_model(pair.own, pair.theirs) for pair in pairs):
+            uses.refuse_sensitive_uses(workspace, rest.formula, name)
 
 
 def _settled(name: str, guess: Term) -> Term:

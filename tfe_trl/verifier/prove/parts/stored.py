@@ -22,15 +22,17 @@ from tfe_trl.verifier.prove.budgets import Stopped, Unsupported
 from tfe_trl.verifier.prove.execution.contents import Contents, element_of
 from tfe_trl.verifier.prove.goal import Goal, within
 from tfe_trl.verifier.prove.numerics.forms import tensors
+from tfe_trl.verifier.prove.parts import uses
 from tfe_trl.verifier.prove.parts.computed import ByParts
 from tfe_trl.verifier.prove.parts.instances import Part, outermost, unused_name
 from tfe_trl.verifier.prove.parts.members import meeting, solution
 from tfe_trl.verifier.prove.parts.operands import has_one_dot
-from tfe_trl.verifier.prove.rounding.error import Carried, NoBound
+from tfe_trl.verifier.prove.rounding.error import Carried, CheckedPart, NoBound
 from tfe_trl.verifier.prove.scope import Scope
 from tfe_trl.verifier.prove.workspace import Workspace
 
 _MOST_GUESSES = 3
+_NEGLIGIBLE_UNDERFLOW = 2.0**-90
 
 
 class Rest(NamedTuple):
@@ -47,11 +49,17 @@ def after_call(call: Call, task: Candidate, before: Contents, after: Contents) -
     operands = [before.at(goal, name, element_of(goal, name)) for name in tensors(call.value)]
     if not _is_in_fp32(task, call.tensor) or not operands or not all(x.reads_a_real for x in operands):
         return None
+    sources = (task.inputs[x.name] for x in operands)
+    if any(isinstance(x, CheckedPart) and x.error.underflow > _NEGLIGIBLE_UNDERFLOW for x in sources):
+        return None  # the result would forget it
     value = rewrite(call.value, TermOp.READ, lambda read: before.at(goal, read.name, read.indices))
     part = Part(workspace, unused_name(call.tensor, task), call.index, value, task.tensors[call.tensor].shape)
     with suppress(Stopped):
         interval = workspace.ranges.anywhere(after.values[call.tensor])
-        return _rest(_reading(part, task), after, call.tensor, part, interval, Carried())
+        rest = _rest(_reading(part, task), after, call.tensor, part, interval, Carried())
+        element = dict(zip(call.index, element_of(goal, call.tensor), strict=True))
+        _refuse_dots_that_are_left(rest.task, call.tensor, substitute(goal.bind(value), element))
+        return rest
     return None
 
 
@@ -69,6 +77,9 @@ def after_launch(task: Candidate, before: Contents, after: Contents, flushes: bo
                     reading = _reading(part, task)
                     bound = ByParts(workspace).bound_of_part(value, guess, within(element, shape))
                     rest = _rest(reading, after, tensor, part, bound.interval, bound.error)
+                    _refuse_dots_that_are_left(rest.task, tensor, guess)
+                    if not uses.errs_as_the_model(value, guess):
+                        _refuse_sensitive_uses(rest.task, part.name)
                     return rest._replace(allowed=bound.allowed)
     return None
 
@@ -112,6 +123,28 @@ def _reading(part: Part, task: Candidate) -> Candidate:
     if not any(part.name in tensors(y.value) for y in outputs.values()):
         raise Unsupported("no part of the formula")
     return replace(task, problem=replace(task.problem, outputs=outputs))
+
+
+def _formulas(goal: Goal) -> Iterator[tuple[Term, Scope]]:
+    for output in goal.candidate.outputs:
+        element = element_of(goal, output)
+        yield goal.element(output, element), Scope(within(element, goal.shapes[output]))
+
+
+def _refuse_dots_that_are_left(rest: Candidate, tensor: str, value: Term) -> None:
+    """`value` is the part at each element. Another step would compute such a dot again, with other errors."""
+    solver = Workspace(goal := Goal(rest)).solver
+    element = element_of(goal, tensor)
+    scope = Scope(within(element, goal.shapes[tensor]), tuple(x for x in element if x.op is TermOp.VAR))
+    for formula, dot in itertools.product(_formulas(goal), uses.dots_in(value, scope)):
+        if uses.is_left_in(solver, *formula, *dot):
+            raise Unsupported("a part whose dot the formula has elsewhere too")
+
+
+def _refuse_sensitive_uses(rest: Candidate, name: str) -> None:
+    workspace = Workspace(goal := Goal(rest))
+    for formula, _ in _formulas(goal):
+        uses.refuse_sensitive_uses(workspace, formula, name)
 
 
 def _rest(task: Candidate, contents: Contents, tensor: str, part: Part, interval: Interval, error: Carried) -> Rest:

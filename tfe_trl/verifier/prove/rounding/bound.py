@@ -23,6 +23,7 @@ from tfe_trl.verifier.prove.rounding.error import Carried, NoBound, worse
 from tfe_trl.verifier.prove.rounding.factors import refuse_parts_of_factors
 from tfe_trl.verifier.prove.rounding.formula import Formula
 from tfe_trl.verifier.prove.rounding.modelled import with_the_models_roundings
+from tfe_trl.verifier.prove.rounding.precisions import refuse_dots_of_two_precisions
 from tfe_trl.verifier.prove.rounding.vocabulary import refuse_foreign_steps
 from tfe_trl.verifier.prove.rounding.weights import check_underflow
 from tfe_trl.verifier.prove.scope import Scope
@@ -72,6 +73,7 @@ def bound_of(workspace: Workspace, value: Term, modelled: Term, scope: Scope, dt
         value, analysis = found[0], _bounded(workspace, found[0], Formula(found[1]), scope, cases, dtype)
     refuse_foreign_steps(workspace.normal, written, formula, scope)
     refuse_parts_of_factors(workspace.normal, written, formula.result, scope)
+    refuse_dots_of_two_precisions(written, formula.result)
     ranges.sharpener.presumed.clear()
     entering = {outline(rounding) for rounding in analysis.entering_dots}
     allowed = [words for step in subterms(value) if (words := _in_words(step, entering))]
