@@ -23,7 +23,7 @@ FORMULAS = {
     "sign of tanh": lambda x, w, b: torch.where(torch.tanh(x).amax(1, keepdim=True) > 0, x, 0.0),
     "softsign": lambda x, w, b: (v := torch.tanh(x @ w + b)) / (v.abs() + 1),
     "nearly a sign": lambda x, w, b: (v := torch.tanh(x @ w + b)) / (v.abs() + 1e-9),
-    "scaled size": lambda x, w, b: (x @ w + b).abs() * 1e9 * 1e9 * 100,
+    "scaled size": lambda x, w, b: (x @ w + b).abs() * 1e18,
 }
 
 
@@ -61,14 +61,14 @@ TANH = "y = 2 * tl.sigmoid(2 * v) - 1"
         ("less its mean", "y = u", "torch.tanh(y - (x @ w + b).mean(1, keepdim=True))", False),
         # Jumps
         ("saturated", SATURATED.format(""), "y", True),
-        ("saturated", SATURATED.format(" * (1 / 41) * 41"), "y", False),
+        ("saturated", SATURATED.format(" * (1 / 61) * 61"), "y", False),
         ("elu of tanh", PEAK + "y = tl.where(m > 0, m, tl.exp(m) - 1) * x", "y", True),
         ("sign of tanh", PEAK + "y = tl.where(m > 0, x, 0.0)", "y", False),
         # Small divisors and large factors
         ("softsign", TANH, "y / (y.abs() + 1)", True),
         ("nearly a sign", TANH, "y / (y.abs() + 1e-9)", False),
-        ("scaled size", "y = v", "y.abs() * 1e9 * 1e9 * 100", True),
-        ("scaled size", "y = v * 2.0**-74 * 2.0**74", "y.abs() * 1e9 * 1e9 * 100", False),
+        ("scaled size", "y = v", "y.abs() * 1e18", True),
+        ("scaled size", "y = v * 2.0**-74 * 2.0**74", "y.abs() * 1e18", False),
     ],
 )
 def test_a_part_is_used_only_where_its_errors_stay_small(proved, name, body, after, is_right):
