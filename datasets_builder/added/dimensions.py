@@ -12,8 +12,7 @@ from torch.export import Dim
 from tfe_trl.datasets_builder.no_task import Untraceable
 from tfe_trl.spec.encoding import INT32_MAX
 from tfe_trl.spec.keys import did_you_mean
-from tfe_trl.spec.limits import MAX_TIMING_SHAPES
-from tfe_trl.spec.problem import Dimension
+from tfe_trl.spec.problem import MAX_TIMING_SHAPES, Dimension
 from tfe_trl.terms import build as t
 from tfe_trl.terms.term import Term
 

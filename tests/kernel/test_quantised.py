@@ -53,8 +53,10 @@ def test_the_verdict(weight, expected):
     assert kind(weight) == expected
 
 
-def test_an_integer_with_many_values_is_still_an_index():
-    assert kind(RIGHT, replace(SPEC, inputs=INPUTS | {"Q": replace(INPUTS["Q"], hi=256)})) == "UNPROVED"
+def test_an_integer_with_many_values_is_proved_and_one_wrong_value_is_not():
+    wide = replace(SPEC, inputs=INPUTS | {"Q": replace(INPUTS["Q"], hi=256)})
+    assert kind(RIGHT, wide) == "QUICK"
+    assert kind("(tl.where(q == 213, 212, q) - 8).to(tl.float32)", wide).verdict != "PASS"
 
 
 def test_lean_accepts_the_right_kernel(library, tmp_path):

@@ -96,7 +96,9 @@ y = tl.sigmoid(x) * (1 + tl.sum(q - q) * 2.0**24)"""
     [
         ("q = tl.max(tl.where(k <= i + 1, p, gone), 1)", True),
         ("q = tl.max(tl.where(k <= i + tl.program_id(0), p, gone), 1)", True),
+        ("q = tl.maximum(tl.max(tl.where(k <= i, p, gone), 1), tl.max(p * 3))", True),
         ("q = tl.max(tl.where(k <= i, p, gone), 1)", False),
+        ("q = tl.maximum(tl.max(tl.where(k <= i, p, gone), 1), tl.max(tl.where(k < i, p * 3, gone), 1))", False),
         ("q = tl.max(tl.where(k >= i, p, gone), 1)", False),
         ("q = tl.max(tl.where(k + tl.program_id(0) <= i + tl.program_id(0), p, gone), 1)", False),
         ("if tl.program_id(0) == 0:\n    q = tl.max(tl.where(k <= i + tl.program_id(0), p, gone), 1)", False),

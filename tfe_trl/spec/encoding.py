@@ -13,10 +13,11 @@ from typing import Any
 from tfe_trl.errors import TfeError
 from tfe_trl.spec.fields import plain_name, real_number, record, sequence, whole_number
 from tfe_trl.spec.keys import Key
-from tfe_trl.spec.limits import MAX_PROGRAM_STEPS, MAX_TIMING_SHAPES
+from tfe_trl.spec.limits import MAX_PROGRAM_STEPS
 from tfe_trl.spec.module_encoding import module_data, read_module
 from tfe_trl.spec.problem import (
     KERNEL_NAME,
+    MAX_TIMING_SHAPES,
     Dimension,
     Input,
     Launch,

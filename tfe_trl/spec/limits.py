@@ -24,4 +24,3 @@ MAX_PROGRAM_CONFIGS = 32
 MAX_PROGRAM_STEPS = 16  # launches, fills, copies and library calls in one call
 MAX_PROGRAM_LAUNCHES = 128  # to verify, over all boxes and choices of configs
 MAX_SCRATCH_FACTOR = 64  # times the bytes of the task's tensors, and a GiB more
-MAX_TIMING_SHAPES = 8

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfe_trl.spec.fields import record, sequence, whole_number
-from tfe_trl.spec.limits import MAX_TIMING_SHAPES
-from tfe_trl.spec.problem import Graph, Input, Module, Operation, Output, Plain, TensorRef
+from tfe_trl.spec.problem import MAX_TIMING_SHAPES, Graph, Input, Module, Operation, Output, Plain, TensorRef
 from tfe_trl.terms import build as t
 from tfe_trl.terms.json_form import brief
 

@@ -17,6 +17,7 @@ from tfe_trl.terms.term import Sort, Term, TermOp, make, subterms
 
 KERNEL_NAME = "kernel"
 EVERY_CALL = "all"
+MAX_TIMING_SHAPES = 8
 
 Shape = Mapping[str, int]
 """A value for each free dimension, such as {"M": 3}."""

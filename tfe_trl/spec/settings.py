@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tfe_trl.errors import TfeError
 from tfe_trl.spec.encoding import INT32_MAX
 from tfe_trl.spec.keys import choose
-from tfe_trl.spec.limits import MAX_TIMING_SHAPES
+from tfe_trl.spec.problem import MAX_TIMING_SHAPES
 from tfe_trl.terms.dtypes import DTYPES
 from tfe_trl.terms.json_form import brief
 

@@ -136,8 +136,7 @@ def fusable(term: Term, by_underflow: bool = False) -> frozenset[Term]:
     """
     if term.op is TermOp.HOLE:  # what a loop carries, and not a combiner's operand
         return frozenset([term] if isinstance(term.data[0], Term) and not term.data[2] else [])
-    is_kept = term.op is TermOp.MAXOF and term.data is not None and term.data.site == RIVALS
-    if is_narrow(term) or is_a_dot(term) or term.op is TermOp.LITERAL or is_kept:
+    if is_narrow(term) or is_a_dot(term) or term.op is TermOp.LITERAL or is_kept(term):
         return frozenset()
     if term.op is TermOp.EXP:
         is_libdevices = term.data is not None and term.data.by not in tuple(Opcode)
@@ -148,3 +147,12 @@ def fusable(term: Term, by_underflow: bool = False) -> frozenset[Term]:
     if is_a_product or term.op in FUNCTIONS - {TermOp.NEG, TermOp.ABS}:
         return frozenset([term])
     return frozenset().union(*(fusable(arg, by_underflow) for arg in term.real_args))
+
+
+@memoised
+def is_kept(term: Term) -> bool:
+    """Whether it is a maximum that the compiler cannot remove. One with such a member has a rival for every other."""
+    if term.op is TermOp.MAXOF:
+        return (term.data is not None and term.data.site == RIVALS) or is_kept(term.body)
+    is_open = term.op is TermOp.MAX or term.is_masked  # as after a loop that may have no trip
+    return is_open and any(map(is_kept, term.real_args))

@@ -136,6 +136,11 @@ class _Proof:
     def check_launch(self, trace: Trace, updates: Collection[tuple[int, int]]) -> None:
         self._exclude(races.races(trace, self._goal, self._solver, updates))
         self._exclude(work.excess(trace, self._workspace))
+        for product in trace.products:  # two values with one term may come from threads that disagree even on its sign
+            if may_be_a_false_square(product.term, self._goal.candidate.inputs):
+                refusal = Unsupported(f"a product of {TWO_COPIES}")
+                refusal.position = product.position
+                raise refusal
 
     def check_contents(self, contents: Contents) -> None:
         for tensor in self._goal.candidate.outputs:

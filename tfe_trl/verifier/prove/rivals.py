@@ -34,7 +34,7 @@ def has_rivals(
 
     # With two reads of one tensor, members may be mirror images of each other.
     alone = [read for read in reads if sum(read.name == each.name for each in reads) == 1]
-    on_integers = [fact for fact in conjuncts(facts) if not fact.has_reals]
+    on_integers = [fact for fact in conjuncts(facts) if not (fact.has_reals or fact.uses(TermOp.READ))]
     known = t.and_(*on_integers)
     rivalry = t.and_(known, t.or_(*map(apart, alone)))
     open_ended = [c for c in counters if any(c in fact.free and len(fact.free) > 1 for fact in on_integers)]
@@ -45,7 +45,8 @@ def has_rivals(
 
     with suppress(Unsupported):
         unrolled = {*lanes, *counters}.difference(open_ended)
-        return holds(unrolled, t.TRUE) and all(holds({*unrolled, c}, t.lt(c, _PEELED)) for c in open_ended)
+        is_always = solver.possible(known) and holds(unrolled, t.TRUE)
+        return is_always and all(holds({*unrolled, c}, t.lt(c, _PEELED)) for c in open_ended)
     return False
 
 

@@ -26,8 +26,9 @@ from tfe_trl.verifier.prove.execution import steps
 from tfe_trl.verifier.prove.execution.rescaling import NEW, OLD, Rescaling, provided_finite
 from tfe_trl.verifier.prove.execution.selections import Pair, extreme_over, selection_by
 from tfe_trl.verifier.prove.execution.steps import DROPPED, KEPT
+from tfe_trl.verifier.prove.fusion import is_kept
 from tfe_trl.verifier.prove.goal import solved_for
-from tfe_trl.verifier.prove.made import Made, made_at, marked
+from tfe_trl.verifier.prove.made import RIVALS, Made, made_at, marked
 from tfe_trl.verifier.prove.numerics.extended import is_unrounded
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -93,9 +94,9 @@ class Accumulators:
     def _own_holes(self, term: Term) -> list[Term]:
         return sorted((hole for hole in steps.holes(term) if hole.data[0] is self._trip), key=by_rank)
 
-    def _over_trips(self, op: TermOp, element: Term, how: Made = _IN_A_LOOP) -> Term:
+    def _over_trips(self, op: TermOp, element: Term, how: Made = _IN_A_LOOP, site: str = "") -> Term:
         element = self.fill(element)
-        made = how if op is TermOp.SUM else made_at(self._trip, element)
+        made = how if op is TermOp.SUM else made_at(self._trip, element, site)
         return t.binder(op, self._trip, _TRIPS, element, made)
 
     def _close(self, slot: int, step: Term) -> Term:
@@ -105,7 +106,8 @@ class Accumulators:
         if (entrant := steps.entrant(step, hole)) and not steps.depends(entrant, hole):
             used("loop_maximum")
             self._entrants[slot] = entrant
-            return marked(t.maximum(initial, self._over_trips(TermOp.MAXOF, entrant)), self._trip)
+            site = RIVALS if is_kept(initial) else ""  # even in a run in which an earlier loop had no trip
+            return marked(t.maximum(initial, self._over_trips(TermOp.MAXOF, entrant, site=site)), self._trip)
         how = _IN_A_LOOP._replace(site=f"{self._trip} {slot}")
         if (shape := steps.affine(step, hole)) is None:
             raise Unsupported(_NO_RULE)

@@ -22,7 +22,7 @@ from tfe_trl.verifier.prove.execution.literals import Readings, literal
 from tfe_trl.verifier.prove.execution.machine import Machine
 from tfe_trl.verifier.prove.execution.tiles import Tile, at, choose, lanes, rearrange
 from tfe_trl.verifier.prove.execution.trace import Barrier, Control, Place, Step
-from tfe_trl.verifier.prove.fusion import TWO_COPIES, differs_between_threads, may_be_a_false_square
+from tfe_trl.verifier.prove.fusion import TWO_COPIES, differs_between_threads
 from tfe_trl.verifier.prove.made import marked
 from tfe_trl.verifier.prove.workspace import Workspace
 
@@ -47,7 +47,6 @@ class Execution(Executor):
         except Unsupported:
             self.goal.give_up_groups()
             raise
-        self._refuse_false_squares()
         asked = [term for access in self.trace.accesses for term in (access.guard, *access.index)]
         if any(TermOp.PRODUCT in term.ops for term in (*asked, *[hazard.formula for hazard in self.trace.hazards])):
             self.goal.give_up_groups()
@@ -166,14 +165,6 @@ class Execution(Executor):
         for a, b in itertools.product(*map(self._multiplied, op.operands[:2])):
             if a is not b or op.name is Opcode.DOT:
                 self.trace.products.append(Step(op.position, t.mul(self.values[a].term, self.values[b].term)))
-
-    def _refuse_false_squares(self) -> None:
-        """Two values with one term may come from threads that disagree even on its sign."""
-        for product in self.trace.products:
-            if may_be_a_false_square(product.term, self.goal.candidate.inputs):
-                refusal = Unsupported(f"a product of {TWO_COPIES}")
-                refusal.position = product.position
-                raise refusal
 
     def _multiplied(self, product: Value) -> set[Value]:
         seen, pending = {product}, [product]
