@@ -154,5 +154,9 @@ def is_kept(term: Term) -> bool:
     """Whether it is a maximum that the compiler cannot remove. One with such a member has a rival for every other."""
     if term.op is TermOp.MAXOF:
         return (term.data is not None and term.data.site == RIVALS) or is_kept(term.body)
+    if term.op is TermOp.MAX and any(arg.op is TermOp.REAL for arg in term.args):  # no dot is known to pass a number
+        products = frozenset().union(*map(fusable, term.args))
+        if products and all(x.op is TermOp.MUL and any(map(is_a_dot, x.args)) for x in products):
+            return True
     is_open = term.op is TermOp.MAX or term.is_masked  # as after a loop that may have no trip
     return is_open and any(map(is_kept, term.real_args))
