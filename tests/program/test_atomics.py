@@ -61,7 +61,7 @@ def told(report):
         (f"{ADD}; {ADD}", "MISMATCH"),
         (f"for _ in range(1 + (n == 300)): {ADD}", "MISMATCH At B = 300"),
         (f"if first != 400: {ADD}", "MISMATCH At B = 401"),
-        ("tl.atomic_add(Y + c + 0 * r, tl.sum(x, 0), c < 24)", "MISMATCH"),
+        ("tl.atomic_add(Y + c + 0 * r, tl.sum(x, 0) + 0 * r, c + 0 * r < 24)", "MISMATCH"),
         ("tl.atomic_add(Y + c // 2 * 2, tl.sum(x, 0), c < 24)", "MISMATCH"),
         (ADD.replace("c < 24", "c < 25"), "UNSAFE .* out of bounds"),
         (f"{ADD}; tl.atomic_add(X, 0.0)", "UNSAFE .* read-only input"),
